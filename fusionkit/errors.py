@@ -1,0 +1,30 @@
+"""The errors that fusionkit raises on purpose, and help with wording them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class PluginError(ValueError):
+    """A component is unknown, ambiguous or broken."""
+
+
+class TooLargeError(MemoryError, ValueError):
+    """A job was refused before it began, because it would not fit."""
+
+
+def examples(items: Iterable[Any], limit: int = 5) -> str:
+    """List the first few items, and count the rest."""
+    shown = [repr(item.item() if hasattr(item, "item") else item) for item in items]
+    rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + rest
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> str:
+    """Say that ``name`` is none of ``choices``, and which of them it resembles."""
+    valid = sorted(choices)
+    near = difflib.get_close_matches(str(name).lower(), valid)
+    guess = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    return f"Unknown {what} {name!r}.{guess} Valid: {', '.join(valid) or 'none'}."

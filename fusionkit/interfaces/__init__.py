@@ -1,0 +1,1 @@
+"""The abstract class of each kind of component."""

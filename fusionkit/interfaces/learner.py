@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+import abc
+import copy
+
+import numpy as np
+
+from fusionkit.interfaces.component import Trainable
+from fusionkit.labels import Labels
+from fusionkit.parallel import map_jobs
+from fusionkit.views import Views
+
+
+class Learner(Trainable):
+    """A classifier for one view. Implement ``learn`` and :meth:`predict`.
+
+    ``X`` holds the view alone, as features, distances or a kernel; :class:`Points` gives
+    distances and kernels from any of them. A class may have no rows.
+    """
+
+    kind = "learner"
+    needs_labels = True
+    needs_features = True
+
+    @abc.abstractmethod
+    def predict(self, X: Views) -> np.ndarray:
+        """The (samples, classes) scores, in [0, 1]."""
+
+    def fit_held_out(self, X: Views, y: Labels) -> np.ndarray:
+        """Fit, and return scores for these rows that their own unit's labels had no part in.
+
+        By default a copy is fitted for each of ``y.folds()``. Override this with a shortcut.
+        """
+        folds = y.folds()
+        jobs = ((copy.deepcopy(self), X[train], y[train], X[test]) for train, test in folds)
+        scores = np.empty(y.positive.shape)
+        for (_, test), predicted in zip(folds, list(map_jobs(_fit_and_predict, jobs))):
+            scores[test] = predicted
+        self.fit(X, y)
+        return scores
+
+
+def _fit_and_predict(learner: Learner, X: Views, y: Labels, held_out: Views) -> np.ndarray:
+    return learner.fit(X, y).predict(held_out)

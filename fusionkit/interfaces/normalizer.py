@@ -1,0 +1,25 @@
+from __future__ import annotations
+
+import abc
+
+import numpy as np
+
+from fusionkit.interfaces.component import Trainable
+
+
+class Normalizer(Trainable):
+    """Brings every view's raw scores to a common scale, on which higher is better.
+
+    Scores are (samples, views, columns) and may hold NaN, which stays NaN. A two-class problem
+    given as one score a view arrives as one column, with ``y`` as a single multi-label column.
+    """
+
+    kind = "normalizer"
+    needs_scores = True
+
+    bounded: bool = True
+    """Whether the results lie in [0, 1]."""
+
+    @abc.abstractmethod
+    def transform(self, scores: np.ndarray) -> np.ndarray:
+        """The normalised scores, in the same shape. Each row is treated on its own."""

@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+import abc
+
+import numpy as np
+
+from fusionkit.interfaces.component import Trainable
+from fusionkit.labels import Labels
+from fusionkit.views import Views
+
+
+class Strategy(Trainable):
+    """A whole fusion method. Only :meth:`fuse` is required.
+
+    ``X.scores`` is always a normalised float64 array (samples, views, classes), with two columns
+    for two classes. A strategy may also offer ``weights(X)``, of that same shape, which backs
+    ``fusion_weights``.
+    """
+
+    kind = "strategy"
+    needs_scores = True
+
+    handles_missing: bool = False
+    """Whether scores may hold NaN. Otherwise gaps are filled with the other views' mean."""
+    needs_probabilities: bool = False
+    """Whether scores must lie in [0, 1]. Unbounded ones then pass through the logistic curve."""
+    gives_probabilities: bool = False
+    """Whether probabilities in give probabilities out, up to their sum. If not, the estimator
+    fits a temperature."""
+    batch_only: bool = False
+    """Whether a row's result depends on its batch. The estimator then refuses to predict, and
+    fuses only the rows given as ``unlabeled=``."""
+
+    @abc.abstractmethod
+    def fuse(self, X: Views) -> np.ndarray:
+        """The (samples, classes) ranking scores. Several threads may call this at once."""
+
+    def fit_jointly(self, X: Views, y: Labels | None, unlabeled: Views) -> np.ndarray:
+        """Fit with the unlabelled rows in sight, and return their ranking scores."""
+        return self.fit(X, y).fuse(unlabeled)
+
+    def calibration_scores(self, X: Views, y: Labels) -> tuple[np.ndarray, Labels]:
+        """Scores and labels to fit the temperature on, given the training rows.
+
+        Override this with held-out scores if :meth:`fuse` would flatter those rows.
+        """
+        rows, sample = y.sample(5_000)
+        return self.fuse(X[rows]), sample

@@ -1,0 +1,118 @@
+"""The labels as components see them: one column per class, with weights and groups."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from typing import Any
+
+import attrs
+import numpy as np
+
+from fusionkit.sampling import spread
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+@attrs.frozen(eq=False, slots=False)
+class Labels:
+    """The labels of some rows. ``numpy.asarray(y)`` gives class numbers, or the indicator matrix.
+
+    Folds and samples are drawn by each row's content, so they don't depend on the rows' order.
+    """
+
+    positive: np.ndarray
+    """(rows, classes), True where the row belongs to the class. A column may be empty."""
+    weight: np.ndarray
+    """(rows,) and positive: sample weight times class weight."""
+    keys: np.ndarray
+    """(rows,) hashes of the rows' content."""
+    groups: np.ndarray | None = None
+    """(rows,) integers. Rows of one group must never stand on both sides of a split."""
+    multilabel: bool = False
+    n_folds: int = 5
+
+    def __len__(self) -> int:
+        return len(self.positive)
+
+    def __getitem__(self, rows: Any) -> Labels:
+        groups = None if self.groups is None else self.groups[rows]
+        taken = {name: getattr(self, name)[rows] for name in ("positive", "weight", "keys")}
+        return attrs.evolve(self, groups=groups, **taken)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.positive if self.multilabel else self.codes, dtype or np.intp)
+
+    @property
+    def n_classes(self) -> int:
+        return self.positive.shape[1]
+
+    @functools.cached_property
+    def codes(self) -> np.ndarray:
+        """Each row's class number. For multi-label rows, that of their rarest label."""
+        if not self.multilabel:
+            return self.positive.argmax(axis=1)
+        by_rarity = np.argsort(self.positive.sum(axis=0), kind="stable")
+        return by_rarity[self.positive[:, by_rarity].argmax(axis=1)]
+
+    @functools.cached_property
+    def order(self) -> np.ndarray:
+        """The row numbers by class, and shuffled within each class."""
+        return np.lexsort((self.keys, self.codes))
+
+    @property
+    def frequency(self) -> np.ndarray:
+        """The weighted share of the rows that each class has."""
+        return np.einsum("i,ic->c", self.weight, self.positive) / self.weight.sum()
+
+    @functools.cached_property
+    def units(self) -> np.ndarray:
+        """Each row's number among the units to hold out: its group, or its exact duplicates.
+
+        Data with only a few distinct rows is categorical rather than duplicated: new rows will
+        repeat the same values, so there each row is its own unit.
+        """
+        source = self.keys if self.groups is None else self.groups
+        distinct, units = np.unique(source, return_inverse=True)
+        categorical = self.groups is None and len(distinct) < min(50, len(self) / 5)
+        return np.arange(len(self)) if categorical else units
+
+    def folds(self, n_folds: int | None = None) -> list[Split]:
+        """Stratified (train, test) row numbers that keep each unit whole; fewer if units are."""
+        n_units = self.units.max() + 1
+        if n_units < 2:
+            raise ValueError("Holding rows out needs at least two groups; there is only one.")
+        n_folds = min(n_folds or self.n_folds, n_units)
+        # Deal the units out in turn, each under its rarest class.
+        rows = self.order[
+            np.argsort(np.bincount(self.codes)[self.codes[self.order]], kind="stable")
+        ]
+        first_seen = np.unique(self.units[rows], return_index=True)[1]
+        fold = (np.argsort(np.argsort(first_seen)) % n_folds)[self.units]
+        return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
+
+    def sample(self, n_rows: int) -> tuple[np.ndarray, Labels]:
+        """At most about ``n_rows`` row numbers, and their labels.
+
+        Large classes are thinned first, and weighted up so that every class keeps its share.
+        """
+        if len(self) <= n_rows:
+            return np.arange(len(self)), self
+        sizes = np.bincount(self.codes)
+        ascending = np.sort(sizes)
+        smaller = np.cumsum(ascending) - ascending
+        quota = max(1, ((n_rows - smaller) // np.arange(len(sizes), 0, -1)).max())
+        by_class = np.split(self.order, np.cumsum(sizes)[:-1])
+        rows = np.sort(np.concatenate([spread(members, quota) for members in by_class]))
+        thinning = np.maximum(1, sizes / quota)[self.codes[rows]]
+        return rows, attrs.evolve(self[rows], weight=self.weight[rows] * thinning / thinning.mean())
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        digest = hashlib.sha256(np.packbits(self.positive).tobytes())
+        for array in (self.weight, self.keys, self.groups):
+            digest.update(b"-" if array is None else array.tobytes())
+        return digest.digest()
+
+    def _shared_as(self) -> tuple[Any, ...]:
+        return self._digest, self.multilabel, self.n_folds

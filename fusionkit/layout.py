@@ -1,0 +1,87 @@
+"""The views, classes and columns that a model was fitted on, against which new input is matched."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from fusionkit import intake
+from fusionkit.errors import examples
+from fusionkit.views import Views
+
+_NOUNS = ("features", "distances", "kernels")
+
+
+@attrs.frozen(eq=False)
+class Layout:
+    """Names are None where the user gave none; then position decides."""
+
+    score_shape: tuple[int, ...] | None
+    view_names: list[Any] | None
+    classes: list[Any] | None
+    matrices: dict[str, str]
+    """For each feature view, whether it came as features, distances or kernels."""
+    widths: dict[str, int]
+    columns: dict[str, list[Any] | None]
+
+    @classmethod
+    def of(cls, X: Views, classes: list[Any] | None) -> Layout:
+        """``classes`` names the score columns, in the order in which they were given."""
+        return cls(
+            None if X.scores is None else X.scores.shape[1:],
+            None if X.view_names is None else list(X.view_names),
+            classes,
+            {name: noun for noun in _NOUNS for name in getattr(X, noun)},
+            {name: int(np.prod(data.shape[1:])) for name, data in X.features.items()},
+            {name: intake.column_names(data) for name, data in X.features.items()},
+        )
+
+    def conform(self, X: Views, model: str) -> Views:
+        """``X`` with its views and columns in the fitted order, or an error naming the misfit."""
+        if self.score_shape is not None:
+            X = self._conform_scores(X, self.score_shape, model)
+        if not self.matrices and not (X.features or X.distances or X.kernels):
+            return X
+        parts: dict[str, dict[str, Any]] = {noun: {} for noun in _NOUNS}
+        for name, noun in self.matrices.items():
+            if name not in getattr(X, noun):
+                raise ValueError(
+                    f"{model} was fitted with the {noun} of view {name!r}; X lacks them."
+                )
+            data = getattr(X, noun)[name]
+            parts[noun][name] = self._conform_columns(name, data) if noun == "features" else data
+        return X.replace(**parts)
+
+    def _conform_scores(self, X: Views, shape: tuple[int, ...], model: str) -> Views:
+        if X.scores is None:
+            raise ValueError(f"{model} was fitted with scores, and X has none.")
+        scores, fields = X.scores, {}
+        if self.view_names and X.view_names and list(X.view_names) != self.view_names:
+            order = intake.positions(X.view_names, self.view_names, "The views and the fitted ones")
+            scores, fields = scores[:, order], {"view_names": self.view_names}
+        if self.classes and X.classes is not None and list(X.classes) != self.classes:
+            order = intake.positions(X.classes, self.classes, "The classes and the fitted ones")
+            if scores.ndim == 2:
+                raise ValueError(
+                    f"These scores are for class {examples(X.classes[1:])}, "
+                    f"and the fitted ones were for {examples(self.classes[1:])}."
+                )
+            scores, fields = scores[:, :, order], fields | {"classes": self.classes}
+        if scores.shape[1] != shape[0]:
+            raise ValueError(
+                f"X has {scores.shape[1]} features, but {model} is expecting {shape[0]} features "
+                "as input: one for each view."
+            )
+        if scores.shape[1:] != shape:
+            raise ValueError(f"A row's scores have shape {scores.shape[1:]}; fitted were {shape}.")
+        return X.replace(scores=scores, **fields) if fields else X
+
+    def _conform_columns(self, name: str, data: Any) -> Any:
+        given, fitted = intake.column_names(data), self.columns[name]
+        if given and fitted and given != fitted:
+            return data.iloc[:, intake.positions(given, fitted, f"The columns of view {name!r}")]
+        if (width := int(np.prod(data.shape[1:]))) != self.widths[name]:
+            raise ValueError(f"View {name!r} has {width} columns; fitted were {self.widths[name]}.")
+        return data

@@ -1,0 +1,36 @@
+"""Refuse a job that cannot fit, before it allocates."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import psutil
+
+from fusionkit.errors import TooLargeError
+
+_ALWAYS_FITS = 100e6
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def require_memory(n_bytes: float, job: str, advice: str) -> None:
+    """Raise :class:`TooLargeError` unless ``n_bytes`` more can be had."""
+    if n_bytes > _ALWAYS_FITS and n_bytes > (free := free_memory()):
+        raise TooLargeError(
+            f"{job} needs about {n_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {advice}"
+        )
+
+
+def free_memory() -> float:
+    """The bytes left under the tightest of the machine's, container's and process's limits."""
+    free = [psutil.virtual_memory().available]
+    if sys.platform == "linux":
+        process = psutil.Process()
+        used = process.memory_info()
+        for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                free.append(limit - taken)
+        for path in map(Path, _CONTAINER_LIMITS):
+            if path.exists() and (text := path.read_text().strip()).isdigit():
+                free.append(int(text) - (used.rss - used.shared))
+    return max(0, min(free))

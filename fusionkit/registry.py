@@ -1,0 +1,229 @@
+"""Component names, and the classes behind them.
+
+Nothing here imports numpy or scikit-learn, so that listing the plugins is instant.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.metadata
+import inspect
+import os
+import pickle
+import pkgutil
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import pluggy
+
+from fusionkit import hooks
+from fusionkit.errors import PluginError, unknown
+
+KINDS = ("distance", "graph", "learner", "loss", "normalizer", "solver", "strategy", "weighter")
+BUILT_IN = "fusionkit-ml"
+LOCAL = "local"
+DISABLE = "FUSIONKIT_DISABLE_PLUGINS"
+
+
+def interface(kind: str) -> Any:
+    """The abstract class of a kind."""
+    if kind not in KINDS:
+        raise PluginError(unknown("kind", kind, KINDS))
+    return pkgutil.resolve_name(f"fusionkit.interfaces.{kind}:{kind.capitalize()}")
+
+
+@dataclass
+class Entry:
+    """One registered component. Its target is a class, ``"module:Class"`` or a pickled class."""
+
+    kind: str
+    name: str
+    target: type | str | bytes
+    summary: str
+    provider: str
+    version: str
+    fault: str | None = None
+
+    def load(self) -> Any:
+        """The class, imported and checked on first use."""
+        if self.find_fault():
+            raise PluginError(
+                f"The {self.kind} {self.name!r} of {self.provider} is broken: {self.fault}"
+            )
+        return self._loaded
+
+    def find_fault(self) -> str | None:
+        """Try to load the class, and say why if that fails."""
+        if self.fault is None:
+            try:
+                self._loaded  # noqa: B018
+            except (Exception, SystemExit) as error:
+                self.fault = f"{type(error).__name__}: {error}"
+        return self.fault
+
+    @functools.cached_property
+    def _loaded(self) -> type:
+        target: Any = self.target
+        if isinstance(target, str):
+            target = pkgutil.resolve_name(target)
+        elif isinstance(target, bytes):
+            target = pickle.loads(target)
+        base = interface(self.kind)
+        if not (isinstance(target, type) and issubclass(target, base)):
+            raise TypeError(f"{target!r} is not a subclass of fusionkit.{base.__name__}")
+        if inspect.isabstract(target):
+            missing = ", ".join(sorted(getattr(target, "__abstractmethods__", ())))
+            raise TypeError(f"{target.__name__} does not implement {missing}")
+        return target
+
+
+@dataclass
+class Registrar:
+    """What a plugin's ``fusionkit_register`` hook receives."""
+
+    provider: str
+    version: str
+    entries: list[Entry] = field(default_factory=list)
+
+    def add(self, kind: str, name: str, component: type | str, summary: str = "") -> None:
+        """Register a class, or a ``"module:Class"`` string to import on first use.
+
+        The summary of a class defaults to the first line of its docstring.
+        """
+        if kind not in KINDS:
+            raise PluginError(unknown("kind", kind, KINDS))
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise PluginError(f"Name the {kind} {name!r} with letters, digits and hyphens only.")
+        entry = Entry(kind, name, component, summary, self.provider, self.version)
+        if not isinstance(component, str) and not entry.find_fault():
+            entry.summary = summary or (component.__doc__ or "").strip().partition("\n")[0]
+        self.entries.append(entry)
+
+
+@dataclass
+class Registry:
+    """Every component by kind, name and provider, and why any plugin failed to load."""
+
+    entries: dict[tuple[str, str, str], Entry] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def put(self, entry: Entry) -> None:
+        self.entries[entry.kind, entry.name, entry.provider] = entry
+
+    def of_kind(self, kind: str) -> list[Entry]:
+        if kind not in KINDS:
+            raise PluginError(unknown("kind", kind, KINDS))
+        return [entry for key, entry in sorted(self.entries.items()) if key[0] == kind]
+
+    def find(self, kind: str, name: str) -> Entry:
+        """The entry called ``name``, or ``provider:name``."""
+        entries = self.of_kind(kind)
+        found = [e for e in entries if name in (e.name, f"{e.provider}:{e.name}")]
+        if len(found) > 1:
+            found = [entry for entry in found if not entry.find_fault()] or found[:1]
+        if len(found) > 1:
+            providers = " and ".join(entry.provider for entry in found)
+            choices = " or ".join(repr(f"{entry.provider}:{name}") for entry in found)
+            raise PluginError(
+                f"The {kind} {name!r} is provided by {providers}. Ask for {choices}, "
+                f"or turn one off with {DISABLE}=PROVIDER."
+            )
+        if not found:
+            message = unknown(kind, name, {entry.name for entry in entries})
+            for provider, reason in self.failures.items():
+                message += f" The plugin {provider} failed to load: {reason}"
+            raise PluginError(message)
+        return found[0]
+
+    def name_of(self, cls: Any) -> str:
+        """The name that finds a class, qualified by its provider if the name is shared."""
+        entries = self.of_kind(cls.kind)
+        # Compare class names first, so that no other component is imported.
+        for entry in entries:
+            if isinstance(entry.target, str) and not entry.target.endswith(cls.__name__):
+                continue
+            if not entry.find_fault() and entry.load() is cls:
+                is_shared = sum(other.name == entry.name for other in entries) > 1
+                return f"{entry.provider}:{entry.name}" if is_shared else entry.name
+        raise PluginError(
+            f"{cls.__name__} has no name yet: call "
+            f"fusionkit.register({cls.kind!r}, NAME, {cls.__name__})."
+        )
+
+    def load_plugin(self, point: importlib.metadata.EntryPoint) -> None:
+        """Run one plugin's hook on its own, so that its failure is only its own."""
+        assert point.dist is not None
+        about = point.dist.metadata
+        registrar = Registrar(about["Name"], about["Version"])
+        if _is_disabled(registrar.provider):
+            return
+        manager = pluggy.PluginManager("fusionkit")
+        manager.add_hookspecs(hooks)
+        try:
+            manager.register(point.load(), point.name)
+            manager.check_pending()
+            if not manager.hook.fusionkit_register.get_hookimpls():
+                raise PluginError("it has no fusionkit_register marked with @fusionkit.hookimpl")
+            manager.hook.fusionkit_register(registry=registrar)
+        except (Exception, SystemExit) as error:
+            self.failures[registrar.provider] = f"{type(error).__name__}: {error}"
+        else:
+            for entry in registrar.entries:
+                self.put(entry)
+
+
+def _is_disabled(provider: str) -> bool:
+    disabled = set(os.environ.get(DISABLE, "").lower().replace(",", " ").split())
+    return provider != BUILT_IN and bool(disabled & {"1", "all", "true", provider.lower()})
+
+
+@functools.cache
+def registry() -> Registry:
+    """The registry of this process, filled from the entry points when first needed."""
+    found = Registry()
+    for point in importlib.metadata.entry_points(group="fusionkit"):
+        found.load_plugin(point)
+    return found
+
+
+def available(kind: str) -> list[str]:
+    """The sorted names of the components of one kind."""
+    return sorted({entry.name for entry in registry().of_kind(kind) if not entry.fault})
+
+
+def create(kind: str, name: str, /, **params: Any) -> Any:
+    """Build a component by name. Nested parameters work too, as in ``graph__k=10``."""
+    return registry().find(kind, name).load()().set_params(**params)
+
+
+def register(kind: str, name: str, component: type) -> None:
+    """Register a class with no packaging, as in a notebook. Registering again replaces it."""
+    registrar = Registrar(LOCAL, "")
+    registrar.add(kind, name, component)
+    registrar.entries[0].load()
+    registry().put(registrar.entries[0])
+
+
+def pack_local() -> list[Entry]:
+    """What :func:`register` added, pickled by value for the journey to a worker process."""
+    import cloudpickle
+
+    packed = []
+    for entry in registry().entries.values():
+        if entry.provider == LOCAL:
+            # A class that can't travel must not stop the models that don't use it.
+            with contextlib.suppress(pickle.PicklingError, TypeError):
+                target = entry.target
+                pickled = target if isinstance(target, bytes) else cloudpickle.dumps(target)
+                packed.append(Entry(entry.kind, entry.name, pickled, entry.summary, LOCAL, ""))
+    return packed
+
+
+def unpack_local(packed: list[Entry]) -> None:
+    """Adopt the result of :func:`pack_local`, leaving this process's own classes in place."""
+    for entry in packed:
+        known = registry().entries.get((entry.kind, entry.name, LOCAL))
+        if known is None or (isinstance(known.target, bytes) and known.target != entry.target):
+            registry().put(entry)

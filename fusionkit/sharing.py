@@ -1,0 +1,68 @@
+"""Compute a distance matrix, a graph or a fitted part once, however many strategies ask for it.
+
+Results are remembered only inside a ``with sharing():`` block, and must not be changed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_BUDGET_BYTES = 1_500_000_000
+
+
+class Memo:
+    """Results by call, up to a budget of memory."""
+
+    def __init__(self) -> None:
+        self.results: dict[Hashable, tuple[Any, Any]] = {}
+        self.n_bytes = 0
+
+
+current: contextvars.ContextVar[Memo | None] = contextvars.ContextVar("memo", default=None)
+
+
+@contextlib.contextmanager
+def using(memo: Memo | None) -> Iterator[None]:
+    token = current.set(memo)
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def sharing() -> contextlib.AbstractContextManager[None]:
+    """Remember the results of :func:`shared` until the outermost such block ends."""
+    return using(current.get() or Memo())
+
+
+def shared(function: Callable[..., T], *args: Any) -> T:
+    """``function(*args)``, or its earlier result for the same arguments."""
+    memo = current.get()
+    if memo is None:
+        return function(*args)
+    key = (function, _identity(args))
+    if key in memo.results:
+        return memo.results[key][0]
+    result = function(*args)
+    n_bytes = getattr(result, "nbytes", 0)
+    if memo.n_bytes + n_bytes <= _BUDGET_BYTES:
+        memo.n_bytes += n_bytes
+        memo.results[key] = (result, args)  # Holding the arguments keeps their ids unique.
+    return result
+
+
+def _identity(value: Any) -> Hashable:
+    if value is None or isinstance(value, str | bytes | int | float | type):
+        return value
+    if isinstance(value, dict):
+        return _identity(list(value.items()))
+    if isinstance(value, list | tuple):
+        return tuple(_identity(item) for item in value)
+    if hasattr(value, "_shared_as"):
+        return _identity(value._shared_as())
+    return ("id", id(value))

@@ -1,0 +1,223 @@
+"""The input of every estimator: what several views say about the same samples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fusionkit import intake
+from fusionkit.errors import unknown
+from fusionkit.sampling import row_keys, scramble
+from fusionkit.sharing import shared
+from fusionkit.square import Square
+
+_MATRICES = ("features", "distances", "kernels")
+
+
+class Views:
+    """Scores, features, distances and kernels for the same samples. Any subset will do.
+
+    ``X[rows]`` is again a ``Views``, so it passes through scikit-learn's splitters.
+    pandas objects are matched by their index and column names. NaN marks what is missing.
+
+    Parameters
+    ----------
+    scores
+        An array (samples, views, classes), or (samples, views) for two classes; or a dict from
+        view name to (samples, classes) or (samples,).
+    features
+        A dict from view name to a dense or sparse (samples, columns) matrix.
+    distances, kernels
+        Dicts from view name to a square matrix over all the samples.
+    view_names, classes
+        Names for the second and third axes of the scores.
+    metrics
+        A dict from feature view to the distance to use for it, where ``"auto"`` won't do.
+    """
+
+    scores: Any
+    features: dict[str, Any]
+    distances: dict[str, Square]
+    kernels: dict[str, Square]
+    n_derived = 0
+    """How many of the last score views a strategy has computed from the others."""
+
+    def __init__(
+        self,
+        scores: Any = None,
+        features: Mapping[str, Any] | None = None,
+        distances: Mapping[str, Any] | None = None,
+        kernels: Mapping[str, Any] | None = None,
+        view_names: Sequence[Any] | None = None,
+        classes: Sequence[Any] | None = None,
+        metrics: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.index: Any = None
+        self.scores, self.view_names, self.classes = None, view_names, classes
+        self.features, self.distances, self.kernels = {}, {}, {}
+        self.metrics = dict(metrics or {})
+        if type(scores) is not np.ndarray:
+            self._adopt_index(*(scores.values() if isinstance(scores, Mapping) else [scores]))
+        if scores is not None:
+            self.scores, self.view_names, self.classes = intake.read_scores(
+                scores, view_names, classes, self.index
+            )
+            self._n_rows = len(self.scores)
+        if scores is None or not (features is distances is kernels is metrics is None):
+            self._read_matrices(features=features, distances=distances, kernels=kernels)
+
+    def _adopt_index(self, *candidates: Any) -> None:
+        if self.index is None:
+            self.index = next((data.index for data in candidates if intake.is_pandas(data)), None)
+
+    def _read_matrices(self, **given: Any) -> None:
+        first = None if self.scores is None else "the scores"
+        for noun, views in given.items():
+            if views is not None and not isinstance(views, Mapping):
+                raise TypeError(f"{noun} must be a dict from view name to matrix.")
+            for name, data in (views or {}).items():
+                if name in self.feature_views:
+                    raise ValueError(f"View {name!r} is given twice among {', '.join(given)}.")
+                self._adopt_index(data)
+                data = intake.align(data, self.index, f"view {name!r}")
+                if noun == "features":
+                    matrix = intake.read_features(name, data)
+                else:
+                    matrix = intake.read_square(name, data, noun.removesuffix("s"))
+                if first is None:
+                    first, self._n_rows = f"view {name!r}", matrix.shape[0]
+                if matrix.shape[0] != self._n_rows:
+                    raise ValueError(
+                        f"The {noun} of view {name!r} have {matrix.shape[0]} rows, "
+                        f"against {self._n_rows} rows in {first}."
+                    )
+                getattr(self, noun)[name] = matrix
+        if first is None:
+            raise ValueError("Views needs scores, features, distances or kernels.")
+        for name in self.metrics.keys() - self.features.keys():
+            raise ValueError(unknown("feature view in metrics:", name, map(str, self.features)))
+
+    @classmethod
+    def of(cls, X: Any) -> Views:
+        """``X`` itself if it is a ``Views``, or else ``Views(scores=X)``."""
+        return X if isinstance(X, Views) else cls(X)
+
+    @property
+    def feature_views(self) -> list[str]:
+        """The names of the views that place samples in a space: features, distances, kernels."""
+        return [*self.features, *self.distances, *self.kernels]
+
+    @property
+    def names(self) -> list[Any]:
+        """The names of the views being fused: those of the scores, if there are any."""
+        if self.scores is None:
+            return self.feature_views
+        if self.view_names is not None:
+            return list(self.view_names)
+        paired = len(self.feature_views) == self.scores.shape[1]
+        return self.feature_views if paired else [f"view {v}" for v in range(self.scores.shape[1])]
+
+    def paired_feature_views(self, user: str) -> list[str]:
+        """The feature view behind each score view: by name, or else in dict order."""
+        if set(self.names) <= set(self.feature_views):
+            return self.names
+        raise ValueError(
+            f"{user} needs features, distances or kernels for each score view, under its name. "
+            f"The score views are {self.names}, and the others {self.feature_views}."
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._n_rows, len(self.names)
+
+    def __len__(self) -> int:
+        return self._n_rows
+
+    def __getitem__(self, rows: Any) -> Views:
+        rows = rows[0] if isinstance(rows, tuple) else rows
+        if isinstance(rows, slice):
+            n_rows = len(range(self._n_rows)[rows])
+        else:
+            rows = np.atleast_1d(rows) if np.size(rows) else np.empty(0, np.intp)
+            n_rows = np.count_nonzero(rows) if rows.dtype == bool else len(rows)
+
+        def take(data: Any) -> Any:
+            return None if data is None else getattr(data, "iloc", data)[rows]
+
+        parts = {n: {k: take(m) for k, m in getattr(self, n).items()} for n in _MATRICES}
+        return self.replace(
+            scores=take(self.scores), index=take(self.index), _n_rows=n_rows, **parts
+        )
+
+    def replace(self, **fields: Any) -> Views:
+        """A shallow copy with some attributes replaced, unchecked."""
+        copy = object.__new__(Views)
+        copy.__dict__ = self.__dict__ | fields
+        return copy
+
+    def only(self, names: Sequence[str]) -> Views:
+        """The named feature views alone, without scores."""
+        parts = {n: {k: m for k, m in getattr(self, n).items() if k in names} for n in _MATRICES}
+        metrics = {name: metric for name, metric in self.metrics.items() if name in names}
+        return self.replace(scores=None, view_names=None, classes=None, metrics=metrics, **parts)
+
+    def join(self, other: Views) -> Views:
+        """These rows followed by those of ``other``, which has the same views."""
+        parts = {
+            noun: {k: shared(_join, m, getattr(other, noun)[k], k) for k, m in views.items()}
+            for noun, views in ((noun, getattr(self, noun)) for noun in _MATRICES)
+        }
+        scores = None if self.scores is None else shared(_join, self.scores, other.scores, "scores")
+        return self.replace(scores=scores, index=None, _n_rows=len(self) + len(other), **parts)
+
+    def present(self, name: str) -> np.ndarray:
+        """Which rows have the named feature view. A row of NaN alone does not."""
+        if name not in self.features:
+            square = (self.distances | self.kernels)[name]
+            return ~np.isnan(square.matrix[square.rows, square.rows])
+        data = self.features[name]
+        if sparse.issparse(data):
+            return np.ones(len(self), bool)
+        if intake.is_pandas(data):
+            return data.notna().to_numpy().reshape(len(self), -1).any(axis=1)
+        return ~np.isnan(np.fmax.reduce(data, axis=1))
+
+    def row_keys(self) -> np.ndarray:
+        """A hash of each row's content, equal for exact duplicates."""
+        keys = np.zeros(len(self), np.uint64)
+        for data in (self.scores, *self.features.values()):
+            if intake.is_pandas(data):
+                from pandas.util import hash_pandas_object
+
+                keys += hash_pandas_object(data, index=False).to_numpy()
+            elif data is not None:
+                keys += shared(row_keys, data)
+        for square in (*self.distances.values(), *self.kernels.values()):
+            keys += row_keys(square.matrix)[square.rows]
+        return scramble(keys)
+
+    def _shared_as(self) -> tuple[Any, ...]:
+        return self.scores, self.features, self.distances, self.kernels, self.metrics, self.names
+
+    def __repr__(self) -> str:
+        parts = [f"{noun}={list(getattr(self, noun))}" for noun in _MATRICES if getattr(self, noun)]
+        if self.scores is not None:
+            parts.insert(0, f"scores={self.scores.shape}")
+        return f"Views({len(self)} rows, {', '.join(parts)})"
+
+
+def _join(first: Any, second: Any, name: str) -> Any:
+    if isinstance(first, Square):
+        same = first.matrix is second.matrix
+        if not (same or np.array_equal(first.matrix, second.matrix, equal_nan=True)):
+            raise ValueError(
+                f"View {name!r}: labelled and unlabelled rows must come from one matrix. "
+                "Build one Views over all rows, and slice it."
+            )
+        return Square(first.matrix, np.concatenate([first.rows, second.rows]), first.names)
+    if sparse.issparse(first) or sparse.issparse(second):
+        return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], format="csr")
+    return np.concatenate([first, second])
