@@ -1,0 +1,50 @@
+"""The built-in components. They register by string, so that listing them imports nothing."""
+
+from __future__ import annotations
+
+from fusionkit import Registrar, hookimpl
+
+# Kind, then folder, then name: (class, summary). Each file is named after its component.
+COMPONENTS = {
+    ("distance", "distances"): {
+        "auto": ("Automatic", "Chosen for each view from what its features look like"),
+        "chi2": ("ChiSquared", "Chi-squared, for histograms"),
+        "cosine": ("Cosine", "One minus the cosine of the angle"),
+        "l1": ("CityBlock", "The sum of absolute differences"),
+        "l2": ("Euclidean", "The straight-line distance"),
+    },
+    ("graph", "graphs"): {
+        "knn-gaussian": ("KnnGaussian", "The k nearest in either direction, weighted exp(-d)"),
+    },
+    ("learner", "learners"): {},
+    ("loss", "losses"): {
+        "infinite-push": ("InfinitePush", "Hinge of the positives against the highest negative"),
+    },
+    ("normalizer", "normalizers"): {
+        "auto": ("Automatic", "Keeps probabilities, and calibrates any other view"),
+        "identity": ("Identity", "Leaves scores in [0, 1] as they are"),
+    },
+    ("solver", "solvers"): {
+        "admm": ("Admm", "ADMM (Douglas-Rachford) with conjugate gradients"),
+        "admm-pairwise": ("PairwiseAdmm", "The paper's Algorithm 1, for small inputs"),
+        "proximal-gradient": ("ProximalGradient", "Accelerated proximal gradient; the fastest"),
+    },
+    ("strategy", "strategies"): {
+        "average": ("Average", "The mean score"),
+        "sslf": ("SampleSpecific", "Sample-specific late fusion over a graph of the samples"),
+        "weighted": ("Weighted", "The views combined by any weighter"),
+    },
+    ("weighter", "weighters"): {
+        "dominant-set": ("DominantSet", "By how well each kernel's clusters match the classes"),
+        "pool": ("Pool", "A log-linear pool, shrunk towards the geometric mean"),
+        "uniform": ("Uniform", "The same weight for every view"),
+    },
+}
+
+
+@hookimpl
+def fusionkit_register(registry: Registrar) -> None:
+    for (kind, folder), components in COMPONENTS.items():
+        for name, (cls, summary) in components.items():
+            module = f"{__name__}.{folder}.{name.replace('-', '_')}"
+            registry.add(kind, name, f"{module}:{cls}", summary)

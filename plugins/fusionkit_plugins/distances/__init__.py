@@ -1,0 +1,1 @@
+"""How far apart two samples of one view are."""

@@ -1,0 +1,94 @@
+"""A distance chosen from what a view's features look like."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+import fusionkit as fk
+from fusionkit_plugins.distances.chi2 import ChiSquared
+from fusionkit_plugins.distances.cosine import unit_rows
+from fusionkit_plugins.distances.l2 import Euclidean
+from fusionkit_plugins.distances.termwise import Prepared
+
+
+class Automatic(Prepared):
+    """Chooses by the first rule that fits the training rows. ``rule_`` names it.
+
+    - ``histograms``, non-negative rows with equal sums: χ².
+    - ``counts``, non-negative and over 70% zeros: Euclidean on the roots, in rows of length 1.
+    - ``embedding``, columns that are already centred, as after PCA: Euclidean.
+    - ``measurements``, anything else: Euclidean on standardised columns.
+
+    Counts and embeddings must have no column that outweighs all the others, which would suggest
+    mixed units.
+    """
+
+    def pairwise(self, A: Any, B: Any = None) -> np.ndarray:
+        if hasattr(self, "rule_"):
+            return super().pairwise(A, B)
+        rows = [M for M in (A, B) if M is not None]
+        both = sparse.vstack(rows) if any(map(sparse.issparse, rows)) else np.vstack(rows)
+        return Automatic().fit(self.checked(both)).pairwise(A, B)
+
+    def fit(self, A: Any) -> Self:
+        mean, variance = _moments(A)
+        is_nonnegative = A.min() >= 0
+        n_nonzero = A.count_nonzero() if sparse.issparse(A) else np.count_nonzero(A)
+        is_centred = np.square(mean).sum() <= (0.01 + 3 / A.shape[0]) * variance.sum()
+        if is_nonnegative and A.shape[1] > 1 and _have_equal_sums(A):
+            self.rule_ = "histograms"
+        elif is_nonnegative and n_nonzero < 0.3 * np.prod(A.shape) and _is_shared_out(mean):
+            self.rule_ = "counts"
+        elif is_centred and _is_shared_out(variance):
+            self.rule_ = "embedding"
+        else:
+            self.rule_ = "measurements"
+            varies = variance > 1e-14 * np.square(mean)
+            self.gain_ = np.divide(1, np.sqrt(variance), out=np.zeros_like(mean), where=varies)
+            self.mean_ = None if sparse.issparse(A) else mean
+        self.distance_: fk.Distance = ChiSquared() if self.rule_ == "histograms" else Euclidean()
+        return self
+
+    def prepare(self, A: Any) -> Any:
+        if self.rule_ == "counts":
+            return unit_rows(A.sign() * abs(A).sqrt() if sparse.issparse(A) else _signed_root(A))
+        if self.rule_ != "measurements":
+            return self.distance_.prepare(A)
+        gain = self.gain_.astype(A.dtype)
+        if self.mean_ is None:
+            return (A * gain).tocsr() if sparse.issparse(A) else A * gain
+        centred = A - self.mean_.astype(A.dtype)
+        return np.multiply(centred, gain, out=centred)
+
+    def between(self, A: Any, B: Any) -> np.ndarray:
+        return self.distance_.between(A, B)
+
+    def among(self, A: Any, B: Any, candidates: np.ndarray) -> np.ndarray:
+        return self.distance_.among(A, B, candidates)
+
+    def embed(self, A: np.ndarray) -> np.ndarray | None:
+        return self.distance_.embed(A)
+
+
+def _moments(A: Any) -> tuple[np.ndarray, np.ndarray]:
+    mean = A.sum(axis=0, dtype=float) / A.shape[0]
+    if sparse.issparse(A):
+        return mean, np.maximum(A.astype(float).power(2).mean(axis=0) - np.square(mean), 0)
+    squares = fk.map_blocks(lambda rows: np.square(A[rows] - mean).sum(axis=0), len(A), 4096)
+    return mean, np.sum(squares, axis=0) / len(A)
+
+
+def _have_equal_sums(A: Any) -> bool:
+    sums = A.sum(axis=1)
+    return bool(sums.max() > 0 and sums[sums > 0].min() > 0.995 * sums.max())
+
+
+def _is_shared_out(amounts: np.ndarray) -> bool:
+    return bool(amounts.max() <= amounts.sum() / 2)
+
+
+def _signed_root(A: np.ndarray) -> np.ndarray:
+    return np.copysign(np.sqrt(np.abs(A)), A)

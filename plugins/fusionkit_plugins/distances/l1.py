@@ -1,0 +1,22 @@
+"""The city-block distance."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba.extending import register_jitable
+
+from fusionkit_plugins.distances.termwise import Loops, Termwise
+
+
+@register_jitable
+def _term(a: float, b: float) -> float:
+    return abs(a - b)
+
+
+class CityBlock(Termwise):
+    """The sum of absolute differences."""
+
+    loops = Loops(_term)
+
+    def embed(self, A: np.ndarray) -> np.ndarray:
+        return A

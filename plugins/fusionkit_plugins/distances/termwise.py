@@ -1,0 +1,134 @@
+"""Compiled loops for any distance that is a sum of one term for each column."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numba
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+import fusionkit as fk
+
+_TILE, _DEPTH = 256, 16
+
+
+class Prepared(fk.Distance):
+    """A distance whose work is split into :meth:`prepare` and :meth:`between`."""
+
+    def pairwise(self, A: Any, B: Any = None) -> np.ndarray:
+        A = self.prepare(self.checked(A))
+        B = A if B is None else self.prepare(self.checked(B))
+        if A.shape[1] != B.shape[1]:
+            raise ValueError(f"A has {A.shape[1]} columns, and B has {B.shape[1]}.")
+        return self.between(A, B)
+
+    @abc.abstractmethod
+    def between(self, A: Any, B: Any) -> np.ndarray: ...
+
+    @staticmethod
+    def checked(A: Any) -> Any:
+        A = check_array(A, accept_sparse="csr", dtype=[np.float64, np.float32])
+        return sparse.csr_array(A) if sparse.issparse(A) else A
+
+
+class Loops:
+    """The loops for one ``term(a, b)``, which must be zero at (0, 0). They compile on first use."""
+
+    def __init__(self, term: Callable[[float, float], float]) -> None:
+        jit = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "nsz"})
+
+        @jit
+        def dense(A: np.ndarray, B: np.ndarray, out: np.ndarray) -> None:
+            # A panel of B is transposed into the first-level cache, for every row of A to use.
+            panel, row = np.zeros((_DEPTH, _TILE), out.dtype), np.zeros(_DEPTH, out.dtype)
+            for first in range(0, A.shape[1], _DEPTH):
+                depth = A.shape[1] - first
+                for k in range(_DEPTH):
+                    for j in range(len(B)):
+                        panel[k, j] = B[j, first + k] if k < depth else 0
+                for i in range(len(A)):
+                    for k in range(_DEPTH):
+                        row[k] = A[i, first + k] if k < depth else 0
+                    totals = out[i]
+                    for j in range(len(B)):
+                        total = totals[j]
+                        for k in range(_DEPTH):
+                            total += term(row[k], panel[k, j])
+                        totals[j] = total
+
+        @jit
+        def scattered(A: np.ndarray, B: tuple[np.ndarray, ...], out: np.ndarray) -> None:
+            values, columns, ends = B
+            for i in range(len(A)):
+                from_zero = 0.0
+                for a in A[i]:
+                    from_zero += term(a, 0.0)
+                for j in range(len(ends) - 1):
+                    total = from_zero
+                    for k in range(ends[j], ends[j + 1]):
+                        total += term(A[i, columns[k]], values[k]) - term(A[i, columns[k]], 0.0)
+                    out[i, j] = total if total > 1e-13 * from_zero else 0.0
+
+        @jit
+        def chosen(A: np.ndarray, B: np.ndarray, candidates: np.ndarray, out: np.ndarray) -> None:
+            for i in range(len(A)):
+                for place in range(candidates.shape[1]):
+                    j, total = candidates[i, place], out.dtype.type(0)
+                    for k in range(A.shape[1]):
+                        total += term(A[i, k], B[j, k])
+                    out[i, place] = total
+
+        self.dense, self.scattered, self.chosen = dense, scattered, chosen
+
+    def between(self, A: Any, B: Any) -> np.ndarray:
+        """The sums for every pair of rows, dense or sparse."""
+        if sparse.issparse(B):
+            return self._between_sparse(sparse.csr_array(A), B)
+        is_symmetric = A is B
+        dtype = np.result_type(A.dtype, B.dtype)
+        A = np.ascontiguousarray(A.toarray() if sparse.issparse(A) else A, dtype)
+        B = np.ascontiguousarray(B, dtype)
+        out = np.empty((len(A), len(B)), dtype)
+
+        def fill(rows: slice) -> None:
+            for start in range(rows.start if is_symmetric else 0, len(B), _TILE):
+                columns = slice(start, start + _TILE)
+                tile = np.zeros(out[rows, columns].shape, dtype)
+                self.dense(A[rows], B[columns], tile)
+                out[rows, columns] = tile
+                if is_symmetric:
+                    out[columns, rows] = tile.T
+
+        fk.map_blocks(fill, len(A), _TILE // 2 if len(B) > _TILE else 8 * _TILE)
+        return out
+
+    def _between_sparse(self, A: sparse.csr_array, B: sparse.csr_array) -> np.ndarray:
+        out = np.empty((A.shape[0], B.shape[0]))
+
+        def fill(rows: slice) -> None:
+            self.scattered(A[rows].toarray(), (B.data, B.indices, B.indptr), out[rows])
+
+        fk.map_blocks(fill, len(out), 1 + 20_000_000 // (B.nnz + 8 * A.shape[1]))
+        return out
+
+    def among(self, A: np.ndarray, B: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """The sums from each dense row ``A[i]`` to the rows ``B[candidates[i]]``."""
+        out = np.empty(candidates.shape, B.dtype)
+        self.chosen(np.ascontiguousarray(A, B.dtype), B, candidates, out)
+        return out
+
+
+class Termwise(Prepared):
+    """A distance that is nothing but such a sum."""
+
+    loops: ClassVar[Loops]
+
+    def between(self, A: Any, B: Any) -> np.ndarray:
+        return self.loops.between(A, B)
+
+    def among(self, A: Any, B: Any, candidates: np.ndarray) -> np.ndarray:
+        return self.loops.among(A, B, candidates)

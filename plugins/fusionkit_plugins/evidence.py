@@ -1,0 +1,53 @@
+"""Probabilities as additive evidence, which is the scale that views are pooled and compared on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+import fusionkit as fk
+from fusionkit_plugins.distances.l2 import Euclidean
+
+_SQUARED = Euclidean(squared=True)
+
+FLOOR = 1e-6
+"""No view is believed when it calls a class less likely than this."""
+
+
+def to_evidence(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
+    """Log probabilities centred over the classes; for multi-label scores, log odds."""
+    evidence = np.maximum(probabilities, FLOOR)
+    if multilabel:
+        evidence /= np.maximum(1 - probabilities, FLOOR)
+    np.log(evidence, out=evidence)
+    if not multilabel:
+        evidence -= np.einsum("...c->...", evidence)[..., None] / evidence.shape[-1]
+    return evidence
+
+
+def to_probabilities(evidence: np.ndarray, multilabel: bool) -> np.ndarray:
+    return special.expit(evidence) if multilabel else fk.softmax(evidence)
+
+
+def score_space(X: fk.Views, views: dict[str, np.ndarray]) -> fk.Views:
+    """The rows of ``X`` with the given evidence as their only features, for when none exist."""
+    features = {name: evidence.reshape(len(X), -1) for name, evidence in views.items()}
+    metrics: dict[str, Any] = dict.fromkeys(views, _SQUARED)
+    return X.replace(scores=None, features=features, distances={}, kernels={}, metrics=metrics)
+
+
+def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
+    """For each view, a z-statistic for its scores being higher at the true classes.
+
+    It is about standard normal for a view that knows nothing. Missing scores count for nothing.
+    """
+    truth = (y.positive - y.frequency) * y.weight[:, None]
+    statistics = np.zeros(scores.shape[1])
+    for view in range(scores.shape[1]):
+        known = ~np.isnan(scores[:, view])
+        mean = np.sum(scores[:, view], axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+        agreement = np.einsum("ic,ic->i", truth, np.where(known, scores[:, view] - mean, 0))
+        statistics[view] = agreement.sum() / (np.linalg.norm(agreement) or 1)
+    return statistics

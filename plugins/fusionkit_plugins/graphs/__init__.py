@@ -1,0 +1,1 @@
+"""Which samples should get similar fused scores."""

@@ -1,0 +1,22 @@
+"""The graph of Liu et al., "Sample-Specific Late Fusion for Visual Category Recognition"."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+import fusionkit as fk
+
+
+def closeness(distances: np.ndarray) -> np.ndarray:
+    """``exp(-d)``, kept above zero so that an outlier stays joined to its neighbours."""
+    return np.exp(-np.minimum(distances, 200))
+
+
+class KnnGaussian(fk.Graph):
+    """Joins each sample to its k nearest, in either direction, with weight exp(-d / mean d)."""
+
+    def connect(self, points: fk.Points) -> sparse.sparray:
+        found = points.neighbors(self.k)
+        directed = found.matrix(closeness(found.distances))
+        return directed.maximum(directed.T)

@@ -1,0 +1,1 @@
+"""How badly fused scores rank the labelled rows."""

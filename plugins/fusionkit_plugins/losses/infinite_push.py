@@ -1,0 +1,78 @@
+"""The infinite push of Agarwal (2011), which Liu et al. use for sample-specific fusion."""
+
+from __future__ import annotations
+
+import numba
+import numpy as np
+
+import fusionkit as fk
+
+
+class InfinitePush(fk.Loss):
+    """The mean hinge of the positives against the highest negative."""
+
+    def value(self, pos: np.ndarray, neg: np.ndarray) -> float:
+        return float(np.maximum(1 - pos + neg.max(), 0).mean())
+
+    def prox(self, pos: np.ndarray, neg: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+        return _prox(pos, neg, step, -np.inf)
+
+    def prox_nonnegative(
+        self, pos: np.ndarray, neg: np.ndarray, step: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return _prox(pos, neg, step, 0.0)
+
+    def prox_pair_norm(self, slacks: np.ndarray, step: float) -> np.ndarray:
+        """The prox of the loss as a norm of (positives, negatives) slacks: the largest column mean.
+
+        Every column shrinks to one common sum, by thresholds that add up to the step.
+        """
+        sums = np.cumsum(-np.sort(-np.abs(slacks), axis=0), axis=0)
+        counts = np.arange(1, len(slacks) + 1)[:, None]
+        budget, common = step / len(slacks), 0.0
+        for _ in range(100):  # Newton's method on a convex broken line ends in a few steps.
+            candidates = (sums - common) / counts
+            thresholds = np.maximum(candidates.max(axis=0), 0)
+            if (excess := thresholds.sum() - budget) <= 1e-13 * (1 + budget):
+                break
+            common += excess / np.sum((thresholds > 0) / (candidates.argmax(axis=0) + 1))
+        return np.sign(slacks) * np.maximum(np.abs(slacks) - thresholds, 0)
+
+
+def _prox(
+    pos: np.ndarray, neg: np.ndarray, step: float, floor: float
+) -> tuple[np.ndarray, np.ndarray]:
+    pos, neg = np.array(pos, float), np.array(neg, float)
+    _push(pos, neg, step / len(pos), floor)
+    return pos, neg
+
+
+@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "nsz"})
+def _push(pos: np.ndarray, neg: np.ndarray, most: float, floor: float) -> None:
+    """Cap the negatives at the level where they lose as much as the positives gain, in place."""
+    low, high = pos[0] - 1, neg[0]
+    for value in pos:
+        low = min(low, value - 1)
+    for value in neg:
+        high = max(high, value)
+    level = high
+    # The imbalance is a falling broken line, so a Newton step on the right piece is exact.
+    for _ in range(200):
+        imbalance, slope = 0.0, 0.0
+        for j in range(len(neg)):
+            imbalance += max(neg[j] - level, 0.0)
+            slope += 1.0 if neg[j] >= level else 0.0
+        for i in range(len(pos)):
+            gain = 1 + level - pos[i]
+            imbalance -= min(max(gain, 0.0), most)
+            slope += 1.0 if (gain > 0) & (gain <= most) else 0.0
+        move = imbalance / slope  # The highest negative always counts, so the slope isn't zero.
+        if abs(move) <= 1e-14 * (1 + abs(level)):
+            break
+        low, high = (level, high) if imbalance > 0 else (low, level)
+        level = level + move if low < level + move < high else (low + high) / 2
+    level = max(level, floor)
+    for i in range(len(pos)):
+        pos[i] = max(pos[i] + min(max(1 + level - pos[i], 0.0), most), floor)
+    for j in range(len(neg)):
+        neg[j] = max(min(neg[j], level), floor)

@@ -1,0 +1,1 @@
+"""Maps from raw scores to a common scale."""

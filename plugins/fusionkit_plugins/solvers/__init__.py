@@ -1,0 +1,1 @@
+"""Minimisers of the sample-specific objective."""

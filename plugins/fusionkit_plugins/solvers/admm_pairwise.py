@@ -1,0 +1,86 @@
+"""Algorithm 1 of Liu et al., "Sample-Specific Late Fusion for Visual Category Recognition"."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+import fusionkit as fk
+from fusionkit_plugins.solvers.iterative import Iterates, Iterative, largest
+
+MAX_ROWS, MAX_PAIRS = 3_000, 1_000_000
+
+
+class PairwiseAdmm(Iterative):
+    """The paper's ADMM, with a slack ``a = 1 - f_i + f_j`` for each positive i and negative j.
+
+    It is the reference, for up to 3,000 rows and a million pairs a class. To reach the optimum it
+    departs from the paper: f ≥ 0 has a split of its own, where the paper clips, and the penalty
+    follows the size of the problem, where the paper fixes μ = 1e-4. The loss must offer
+    ``prox_pair_norm(slacks, step)``. The residuals are those of ``admm``.
+    """
+
+    def iterate(self, problem: fk.Problem) -> Iterates:
+        self.require(problem.loss, "prox_pair_norm")
+        n_rows, n_classes = problem.prior.shape
+        n_pairs = max((len(p) * len(n) for p, n in problem.sides.values()), default=0)
+        if n_rows > MAX_ROWS or n_pairs > MAX_PAIRS:
+            raise fk.TooLargeError(
+                f"admm-pairwise takes up to {MAX_ROWS:,} rows and {MAX_PAIRS:,} pairs a class; "
+                f"got {n_rows:,} and {n_pairs:,}. The solver admm finds the same optimum."
+            )
+        n_bytes = 8 * n_classes * (n_rows**2 + 8 * n_pairs)
+        fk.require_memory(n_bytes, "The solver admm-pairwise", "Use the solver admm.")
+        for steps in zip(*(_one_class(problem, column) for column in range(n_classes))):
+            columns, primal, dual = zip(*steps)
+            yield np.column_stack(columns), {"primal": max(primal), "dual": max(dual)}
+
+
+def _one_class(problem: fk.Problem, column: int) -> Iterator[tuple[np.ndarray, float, float]]:
+    nobody = np.empty(0, np.intp)
+    pos, neg = problem.sides.get(column, (nobody, nobody))
+    penalty = max(2 * math.sqrt(problem.anchor * (problem.anchor + 2)), 0.3)
+    pair_penalty = (penalty + problem.loss_weight / (len(pos) + 1)) / math.sqrt(len(neg) + 1)
+    factor = linalg.cho_factor(_system(problem, pos, neg, penalty, pair_penalty))
+
+    def norm_prox(slacks: np.ndarray, step: float) -> np.ndarray:
+        return problem.loss.prox_pair_norm(slacks, step)
+
+    scores = np.maximum(problem.initial[:, column], 0)
+    slacks = 1 - scores[pos, None] + scores[neg]
+    dual, pair_dual = np.zeros_like(scores), np.zeros_like(slacks)
+    while True:
+        right = 2 * problem.anchor * problem.prior[:, column] + penalty * (scores - dual)
+        margins = pair_penalty * (1 - slacks + pair_dual)
+        right[pos] += margins.sum(axis=1)
+        right[neg] -= margins.sum(axis=0)
+        smooth = linalg.cho_solve(factor, right, check_finite=False)
+        previous, scores = scores, np.maximum(smooth + dual, 0)
+        dual += smooth - scores
+        primal, moved = largest(smooth - scores), largest(scores - previous)
+        if len(pos):
+            # a = a⁺ - a⁻. Only a⁺ has a cost, so a⁻ takes whatever is negative.
+            actual = 1 - smooth[pos, None] + smooth[neg]
+            minus = np.maximum(-actual - pair_dual, 0)
+            step = problem.loss_weight / pair_penalty
+            plus = fk.nonnegative_prox(norm_prox, actual + pair_dual + minus, step)[0]
+            previous_slacks, slacks = slacks, plus - minus
+            pair_dual += actual - slacks
+            primal = max(primal, largest(actual - slacks))
+            moved = max(moved, largest(slacks - previous_slacks))
+        yield scores, primal, moved
+
+
+def _system(
+    problem: fk.Problem, pos: np.ndarray, neg: np.ndarray, penalty: float, pair_penalty: float
+) -> np.ndarray:
+    """The Hessian of the augmented Lagrangian in f."""
+    matrix = -2 * problem.normalized.toarray()
+    matrix[np.diag_indices_from(matrix)] += 2 + 2 * problem.anchor + penalty
+    for side, other in ((pos, neg), (neg, pos)):
+        matrix[side, side] += pair_penalty * len(other)
+        matrix[np.ix_(side, other)] -= pair_penalty
+    return matrix

@@ -1,0 +1,139 @@
+"""Liu et al., "Sample-Specific Late Fusion for Visual Category Recognition", with an anchor."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from typing import Any
+
+import attrs
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+import fusionkit as fk
+from fusionkit_plugins.evidence import FLOOR, score_space, to_evidence
+
+_ANCHORS, _LOSS_WEIGHTS = (30.0, 10.0, 3.0, 1.0), (0.1, 10.0, 1000.0)
+_TUNING_ROWS = 3_000
+_optional_weight = attrs.validators.optional(attrs.validators.ge(0))
+
+
+@fk.component
+class SampleSpecific(fk.Strategy):
+    """Fused scores that stay near a prior, vary little along a graph, and rank the labels well.
+
+    It solves one :class:`~fusionkit.Problem` over the labelled and unlabelled rows. A new row gets
+    ``(anchor·prior + its neighbours' fused scores) / (anchor + 1)``. After fitting, ``solution_``
+    holds the solver's report, and ``anchor_`` and ``loss_weight_`` the values used.
+
+    Parameters
+    ----------
+    weighter
+        Supplies the prior.
+    graph
+        Joins similar samples: by their features, or without any, by their scores.
+    loss
+        Measures how the labelled rows are ranked.
+    solver
+        Minimises the objective.
+    anchor
+        How firmly the scores are tied to the prior. 0 is the paper's objective, which ignores
+        the scores. None chooses by two-fold validation on the labelled rows.
+    loss_weight
+        How much the loss counts. None chooses likewise.
+    """
+
+    needs_labels = True
+    needs_probabilities = True
+
+    weighter: Any = "pool"
+    graph: Any = "knn-gaussian"
+    loss: Any = "infinite-push"
+    solver: Any = "proximal-gradient"
+    anchor: float | None = attrs.field(default=None, validator=_optional_weight)
+    loss_weight: float | None = attrs.field(default=None, validator=_optional_weight)
+
+    def learn(self, X: fk.Views, y: fk.Labels) -> None:
+        self._fit(X, y, X)
+
+    def fit_jointly(self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views) -> np.ndarray:
+        assert y is not None
+        self._fit(X, y, X.join(unlabeled))
+        return self.solution_.scores[len(X) :]
+
+    def fuse(self, X: fk.Views) -> np.ndarray:
+        affinity = self.graph_.attach(self._placed(X))
+        nearby = affinity @ self.solution_.scores / affinity.sum(axis=1)[:, None]
+        return (self.anchor_ * self.weighter_.prior(X) + nearby) / (self.anchor_ + 1)
+
+    def weights(self, X: fk.Views) -> np.ndarray:
+        """The non-negative weights nearest to the weighter's that give the fused scores."""
+        scores = np.maximum(X.scores, FLOOR)
+        return nearest_weights(self.weighter_.full_weights(X), scores, self.fuse(X))
+
+    def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
+        rows, sample = y.sample(_TUNING_ROWS)
+        return self.held_out_scores_, sample
+
+    def _fit(self, X: fk.Views, y: fk.Labels, everyone: fk.Views) -> None:
+        self.multilabel_ = y.multilabel
+        self.weighter_ = self.fit_part("weighter", X, y)
+        self.graph_ = self.fit_part("graph", self._placed(everyone))
+        rows, sample = y.sample(_TUNING_ROWS)
+        if len(everyone) <= 2 * _TUNING_ROWS and len(rows) == len(y):
+            self._tune(everyone, y, self.graph_)
+        else:
+            self._tune(few := X[rows], sample, self.fit_part("graph", self._placed(few)))
+        problem = self._problem(self.graph_, self.weighter_, everyone, np.arange(len(y)), y)
+        self.solution_ = self.part("solver").solve(problem.varied(self.anchor_, self.loss_weight_))
+        if not self.solution_.converged:
+            warnings.warn(
+                f"The solver of sslf had not converged after {self.solution_.n_iter} iterations.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+
+    def _tune(self, X: fk.Views, y: fk.Labels, graph: fk.Graph) -> None:
+        """Hide each half of the labels in turn. The labelled rows come first in ``X``."""
+        anchors = _ANCHORS if self.anchor is None else [self.anchor]
+        loss_weights = _LOSS_WEIGHTS if self.loss_weight is None else [self.loss_weight]
+        held_out = {
+            pair: np.empty(y.positive.shape) for pair in itertools.product(anchors, loss_weights)
+        }
+        solver = self.part("solver")
+        for train, test in y.folds(2):
+            weighter = self.fit_part("weighter", X[train], y[train])
+            problem, start = self._problem(graph, weighter, X, train, y[train]), None
+            for pair, scores in held_out.items():
+                start = solver.solve(problem.varied(*pair, start)).scores
+                scores[test] = start[test]
+        best = max(held_out, key=lambda pair: fk.mean_average_precision(y, held_out[pair]))
+        (self.anchor_, self.loss_weight_), self.held_out_scores_ = best, held_out[best]
+
+    def _problem(
+        self, graph: fk.Graph, weighter: fk.Weighter, X: fk.Views, labeled: np.ndarray, y: fk.Labels
+    ) -> fk.Problem:
+        prior = np.concatenate(fk.map_blocks(lambda rows: weighter.prior(X[rows]), len(X), 8192))
+        return fk.Problem(graph.affinity_, prior, labeled, y.positive, self.part("loss"))
+
+    def _placed(self, X: fk.Views) -> fk.Views:
+        if X.feature_views:
+            return X.only(X.feature_views)
+        return score_space(X, {"scores": fk.shared(to_evidence, X.scores, self.multilabel_)})
+
+
+def nearest_weights(weights: np.ndarray, scores: np.ndarray, fused: np.ndarray) -> np.ndarray:
+    """Project ``weights`` onto the w ≥ 0 with ``w · scores = fused``, along the axis of views."""
+    is_active = np.ones(scores.shape, bool)
+    for _ in range(scores.shape[1]):
+        active = scores * is_active
+        shift = (fused - (weights * active).sum(axis=1)) / np.square(active).sum(axis=1)
+        moved = (weights + shift[:, None] * scores) * is_active
+        # Rounding must not remove the last view, whose exact weight is then zero.
+        is_negative = (moved < 0) & (
+            moved < np.where(is_active, moved, -np.inf).max(1, keepdims=True)
+        )
+        if not is_negative.any():
+            break
+        is_active &= ~is_negative
+    return np.maximum(moved, 0)

@@ -1,0 +1,110 @@
+"""A log-linear opinion pool that shrinks towards a sound rule, not towards zero."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+from scipy import optimize
+
+import fusionkit as fk
+from fusionkit_plugins.evidence import to_evidence, to_probabilities
+from fusionkit_plugins.weighters.fixed import Fixed, shares
+
+MAX_ROWS, MAX_CELLS = 100_000, 100_000_000
+_MAX_MIXING_TERMS = 250_000
+_SINGLE_PRECISION_CELLS = 500_000
+_positive = attrs.validators.gt(0)
+
+
+@fk.component
+class Pool(Fixed):
+    """``softmax(Σ exponent·log(view) + bias + probabilities @ mixing)``, by penalised log loss.
+
+    The exponents are non-negative, and the weights are their shares. The mixing term lets one
+    class's probability speak for another; it is left out where it would need over 250,000
+    coefficients. Multi-label targets get a sigmoid for each label. Over 100,000 rows are sampled.
+
+    Parameters
+    ----------
+    exponent_penalty
+        On the squared distance of the exponents from ``views ** -decay``.
+    bias_penalty, mixing_penalty
+        On the squares of those terms. All three count against the loss summed over the rows.
+    decay
+        0 shrinks towards the product of the views, and 1 towards their geometric mean.
+    """
+
+    needs_scores = True
+    needs_probabilities = True
+
+    exponent_penalty: float = attrs.field(default=10.0, validator=_positive)
+    bias_penalty: float = attrs.field(default=0.5, validator=_positive)
+    mixing_penalty: float = attrs.field(default=2.0, validator=_positive)
+    decay: float = 0.8
+
+    def learn(self, X: fk.Views, y: fk.Labels) -> None:
+        _, n_views, n_classes = X.scores.shape
+        rows, y = y.sample(min(MAX_ROWS, MAX_CELLS // (n_views * n_classes)))
+        rows, y = rows[y.order], y[y.order]  # The same sums, whatever order the rows came in.
+        is_large = len(rows) * n_views * n_classes > _SINGLE_PRECISION_CELLS
+        scores = X.scores[rows].astype(np.float32 if is_large else float, copy=False)
+        self.multilabel_ = y.multilabel
+        n_mixed = n_views - X.n_derived
+        if n_mixed * n_classes**2 > _MAX_MIXING_TERMS:
+            n_mixed = 0
+        evidence = to_evidence(scores, y.multilabel).transpose(1, 2, 0).reshape(n_views, -1)
+        mixed = np.ascontiguousarray(scores[:, :n_mixed].reshape(len(rows), -1).T)
+        del scores
+        self.exponents_, self.bias_, self.mixing_ = self._minimise(evidence, mixed, y)
+        self.weights_ = shares(self.exponents_)
+
+    def prior(self, X: fk.Views) -> np.ndarray:
+        logits = self.exponents_ @ to_evidence(X.scores, self.multilabel_)
+        logits += self.bias_
+        logits += X.scores.reshape(len(X), -1)[:, : len(self.mixing_)] @ self.mixing_
+        return to_probabilities(logits, self.multilabel_)
+
+    def _minimise(
+        self, evidence: np.ndarray, mixed: np.ndarray, y: fk.Labels
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """``evidence`` is (views, classes·rows), and ``mixed`` is (inputs, rows)."""
+        n_views, n_classes, total = len(evidence), y.n_classes, y.weight.sum()
+        sizes = [n_views, n_classes, len(mixed) * n_classes]
+        spread = np.einsum("vi,vi->v", evidence, evidence) / evidence.shape[1]
+        centre = np.repeat([n_views**-self.decay, 0, 0], sizes)
+        penalty = np.repeat([self.exponent_penalty, self.bias_penalty, self.mixing_penalty], sizes)
+        penalty = penalty.astype(float)
+        # A timid view needs a large exponent, which says no more than a small one on a bold view.
+        penalty[:n_views] *= np.clip(spread, 1e-6, 1)
+        # Rough curvatures, which make the problem about equally steep in every direction.
+        curvature = np.repeat([0.05, 0.2 / n_classes, 0.02 / n_classes], sizes) * total
+        curvature[:n_views] *= np.clip(spread, 1e-6, 1)
+        unit = 1 / np.sqrt(penalty + curvature)
+        log_loss = fk.log_loss_of_logits(y, y.multilabel)
+
+        def unpack(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            exponents, bias, mixing = np.split(terms, np.cumsum(sizes)[:2])
+            return exponents, bias, mixing.reshape(-1, n_classes)
+
+        def cost(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            terms = scaled * unit
+            exponents, bias, mixing = unpack(terms.astype(evidence.dtype))
+            logits = mixing.T @ mixed
+            logits += (exponents @ evidence).reshape(n_classes, -1)
+            logits += bias[:, None]
+            loss, slope = log_loss(logits)
+            slopes = [evidence @ slope.ravel(), slope.sum(axis=1), (mixed @ slope.T).ravel()]
+            pull = penalty * (terms - centre)
+            return loss + pull @ (terms - centre), (np.concatenate(slopes) + 2 * pull) * unit
+
+        least = np.repeat([0, -np.inf, -np.inf], sizes)
+        with fk.single_threaded_blas():
+            found = optimize.minimize(
+                cost,
+                centre / unit,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=optimize.Bounds(least, np.inf),
+                options={"maxiter": 300, "ftol": 1e-6 if evidence.itemsize == 4 else 1e-9},
+            )
+        return unpack(found.x * unit)
