@@ -24,7 +24,7 @@ _CHUNK_ROWS, _CHUNK_CELLS = 1024, 2_000_000
 
 
 class Classifier(ClassifierMixin, Composite, abc.ABC):
-    """A subclass computes one chunk; this class checks the input, splits it and shapes the result."""
+    """A subclass computes one chunk; this class checks and splits the input."""
 
     n_jobs: int | None
     classes_: np.ndarray

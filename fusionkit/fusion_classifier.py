@@ -114,7 +114,7 @@ class FusionClassifier(Classifier):
                     layout.conform(self._views(unlabeled), type(self).__name__)
                 )
             self.fusion_ = ScoreFusion(self.strategy, normalizer="identity").fit_targets(
-                X.replace(scores=self.held_out_scores_, view_names=self.view_names_, classes=None),
+                self._with_scores(X, self.held_out_scores_),
                 attrs.evolve(targets, labels=labels, columns=np.arange(len(self.classes_))),
                 unlabeled,
             )
@@ -141,8 +141,12 @@ class FusionClassifier(Classifier):
         return split_columns(X, self.views)
 
     def _scored(self, X: Views) -> Views:
-        scores = shared(_score_views, self.learners_, X, len(self.classes_))
-        return X.replace(scores=scores, view_names=self.view_names_, classes=None)
+        return self._with_scores(X, shared(_score_views, self.learners_, X, len(self.classes_)))
+
+    def _with_scores(self, X: Views, scores: np.ndarray) -> Views:
+        """What the fuser sees. A table with text has no distances, so it counts by its scores."""
+        numeric = [name for name in X.feature_views if not intake.has_text(X.features.get(name))]
+        return X.only(numeric).replace(scores=scores, view_names=self.view_names_)
 
     def _view_scores(self, X: Views, first_row: int) -> np.ndarray:
         return self._scored(X).scores

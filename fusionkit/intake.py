@@ -18,6 +18,10 @@ def is_pandas(data: Any) -> bool:
     return hasattr(data, "iloc")
 
 
+def has_text(data: Any) -> bool:
+    return is_pandas(data) and any(t.kind not in "biuf" for t in np.atleast_1d(data.dtypes))
+
+
 def column_names(data: Any) -> list[Any] | None:
     return list(data.columns) if hasattr(data, "columns") else None
 
@@ -150,7 +154,7 @@ def read_features(name: str, data: Any) -> Any:
         if not np.isfinite(matrix.data).all():
             raise ValueError(f"{what} are sparse and hold an infinite value (inf) or NaN.")
         return matrix
-    if is_pandas(data) and any(t.kind not in "biuf" for t in np.atleast_1d(data.dtypes)):
+    if has_text(data):
         return data
     array = numbers(data, what)
     array = array[:, None] if array.ndim == 1 else array

@@ -27,6 +27,8 @@ class Labels:
     """(rows,) and positive: sample weight times class weight."""
     keys: np.ndarray
     """(rows,) hashes of the rows' content."""
+    classes: np.ndarray
+    """(classes,) the label that each column stands for."""
     groups: np.ndarray | None = None
     """(rows,) integers. Rows of one group must never stand on both sides of a split."""
     multilabel: bool = False
@@ -115,4 +117,4 @@ class Labels:
         return digest.digest()
 
     def _shared_as(self) -> tuple[Any, ...]:
-        return self._digest, self.multilabel, self.n_folds
+        return self._digest, self.classes.tolist(), self.multilabel, self.n_folds

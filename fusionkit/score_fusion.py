@@ -139,7 +139,9 @@ class ScoreFusion(Classifier):
         if y is None or X.scores.ndim == 3:
             return y
         scored = [1 if self.columns_ is None else 0]
-        return attrs.evolve(y, positive=y.positive[:, scored], multilabel=True)
+        return attrs.evolve(
+            y, positive=y.positive[:, scored], classes=y.classes[scored], multilabel=True
+        )
 
     def _normalized(self, X: Views, first_row: int) -> tuple[Views, np.ndarray | None]:
         """``X`` as the strategy sees it, and where its scores were missing, if anywhere."""

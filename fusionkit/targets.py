@@ -52,7 +52,8 @@ def read_targets(
         )
     if groups is not None:
         groups = np.unique(per_row(X, groups, "groups").astype(str), return_inverse=True)[1]
-    return Targets(classes, columns, Labels(positive, weight, X.row_keys(), groups, y.ndim == 2))
+    labels = Labels(positive, weight, X.row_keys(), classes, groups, multilabel=y.ndim == 2)
+    return Targets(classes, columns, labels)
 
 
 def per_row(X: Views, values: Any, what: str) -> np.ndarray:

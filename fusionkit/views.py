@@ -42,8 +42,6 @@ class Views:
     features: dict[str, Any]
     distances: dict[str, Square]
     kernels: dict[str, Square]
-    n_derived = 0
-    """How many of the last score views a strategy has computed from the others."""
 
     def __init__(
         self,

@@ -87,7 +87,7 @@ def _keep_nearest(
     indices: np.ndarray,
     distances: np.ndarray,
 ) -> None:
-    """Merge a tile into each row's sorted best. ``candidates`` has a row for each, or one for all."""
+    """Merge a tile into each row's sorted best. ``candidates`` may have one row for all."""
     last = indices.shape[1] - 1
     for i in range(tile.shape[0]):
         # The margin makes ties stay ties, whichever way the batch's arithmetic rounded them.

@@ -73,7 +73,7 @@ class Points:
         return self._mean(other, lambda a, b: a.among(b, candidates), candidates)
 
     def kernel(self, other: Points | None = None) -> np.ndarray:
-        """``exp(-distances)``. A lone view that came as a kernel stays one, with mean diagonal 1."""
+        """``exp(-distances)``. A lone view given as a kernel stays one, with mean diagonal 1."""
         other = self if other is None else other
         name, *others = self.spaces
         if not others and getattr(space := self.spaces[name], "is_kernel", False):
@@ -85,6 +85,11 @@ class Points:
 
         map_blocks(exponentiate, len(kernel), 4 * _BLOCK_CELLS // max(1, len(other)))
         return kernel
+
+    def precomputed(self, other: Points) -> np.ndarray:
+        """The entries as the user gave them, for a lone view that came as a square matrix."""
+        ((name, space),) = self.spaces.items()
+        return space.entries(other.spaces[name])
 
     def neighbors(
         self,

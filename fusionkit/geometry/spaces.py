@@ -83,7 +83,7 @@ def _filled(data: Any, fill: np.ndarray) -> tuple[Any, np.ndarray | None]:
 
 @attrs.frozen(eq=False)
 class TableSpace:
-    """Rows of a precomputed matrix, known by name. Kernel values k become ``√(kii + kjj - 2kij)``."""
+    """Named rows of a precomputed matrix. Kernel values k become ``√(kii + kjj - 2kij)``."""
 
     name: str
     names: np.ndarray

@@ -16,13 +16,24 @@ COMPONENTS = {
     ("graph", "graphs"): {
         "knn-gaussian": ("KnnGaussian", "The k nearest in either direction, weighted exp(-d)"),
     },
-    ("learner", "learners"): {},
+    ("learner", "learners"): {
+        "kernel-ridge": ("KernelRidge", "Kernel ridge regression, with exact held-out scores"),
+        "neighbors": ("Neighbors", "Weighted votes of the nearest labelled rows"),
+        "scikit-learn": ("Estimator", "Any scikit-learn classifier, fitted already or not"),
+        "svm": ("OneVsRestSvm", "The papers' one-vs-rest SVM, with Platt's probabilities"),
+    },
     ("loss", "losses"): {
         "infinite-push": ("InfinitePush", "Hinge of the positives against the highest negative"),
     },
     ("normalizer", "normalizers"): {
         "auto": ("Automatic", "Keeps probabilities, and calibrates any other view"),
         "identity": ("Identity", "Leaves scores in [0, 1] as they are"),
+        "isotonic": ("Isotonic", "The best monotone map to probabilities"),
+        "min-max": ("MinMax", "The fitted range becomes [0, 1]"),
+        "platt": ("Platt", "A sigmoid fitted by log loss"),
+        "rank": ("Rank", "The share of fitted scores that lie below"),
+        "temperature": ("Temperature", "A softmax with a fitted temperature"),
+        "z-score": ("ZScore", "Mean 0 and standard deviation 1"),
     },
     ("solver", "solvers"): {
         "admm": ("Admm", "ADMM (Douglas-Rachford) with conjugate gradients"),
@@ -30,6 +41,7 @@ COMPONENTS = {
         "proximal-gradient": ("ProximalGradient", "Accelerated proximal gradient; the fastest"),
     },
     ("strategy", "strategies"): {
+        "auto": ("Automatic", "The default: views and experts under one regularised pool"),
         "average": ("Average", "The mean score"),
         "sslf": ("SampleSpecific", "Sample-specific late fusion over a graph of the samples"),
         "weighted": ("Weighted", "The views combined by any weighter"),

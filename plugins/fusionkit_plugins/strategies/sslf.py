@@ -72,8 +72,7 @@ class SampleSpecific(fk.Strategy):
         return nearest_weights(self.weighter_.full_weights(X), scores, self.fuse(X))
 
     def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
-        rows, sample = y.sample(_TUNING_ROWS)
-        return self.held_out_scores_, sample
+        return self.held_out_scores_, y.sample(_TUNING_ROWS)[1]
 
     def _fit(self, X: fk.Views, y: fk.Labels, everyone: fk.Views) -> None:
         self.multilabel_ = y.multilabel

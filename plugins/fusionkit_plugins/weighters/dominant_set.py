@@ -1,4 +1,4 @@
-"""Hou et al., "Feature Combination and the Dominant Set": trust a kernel as its clusters deserve."""
+"""Dominant-set weighting (Hou et al.): trust a kernel as far as its clusters match the classes."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def _cluster(points: fk.Points) -> np.ndarray:
 
 
 def _class_affinity(points: fk.Points, y: fk.Labels) -> np.ndarray:
-    """A stand-in for scores: each row's mean kernel value with each class, less its overall mean."""
+    """A stand-in for scores: a row's mean kernel value with each class, less its overall mean."""
     others = y.units[:, None] != y.units
     kernel = points.kernel() * others
     overall = kernel.sum(axis=1, keepdims=True) / np.maximum(others.sum(axis=1, keepdims=True), 1)

@@ -49,9 +49,7 @@ class Pool(Fixed):
         is_large = len(rows) * n_views * n_classes > _SINGLE_PRECISION_CELLS
         scores = X.scores[rows].astype(np.float32 if is_large else float, copy=False)
         self.multilabel_ = y.multilabel
-        n_mixed = n_views - X.n_derived
-        if n_mixed * n_classes**2 > _MAX_MIXING_TERMS:
-            n_mixed = 0
+        n_mixed = n_views if n_views * n_classes**2 <= _MAX_MIXING_TERMS else 0
         evidence = to_evidence(scores, y.multilabel).transpose(1, 2, 0).reshape(n_views, -1)
         mixed = np.ascontiguousarray(scores[:, :n_mixed].reshape(len(rows), -1).T)
         del scores

@@ -1,0 +1,130 @@
+"""Kernel ridge regression on the labels, whose held-out scores come free with the fit."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+import numpy as np
+from scipy import linalg
+
+import fusionkit as fk
+from fusionkit_plugins.evidence import to_probabilities
+
+_SHARPNESS = 8.0
+_LEAST_LANDMARKS = 256
+_BLOCK_CELLS = 1_000_000
+
+
+@fk.component
+class KernelRidge(fk.Learner):
+    """Regresses the centred class indicators on the kernel exp(-d / mean d).
+
+    Its held-out scores are exactly those of refitting without each row, or without its group.
+    They become probabilities through a softmax of 8 times the score.
+
+    Parameters
+    ----------
+    ridge
+        The penalty. A kernel that is not positive definite gets as much more as it needs.
+    exact_rows
+        Above this many rows, the kernel is approximated from ``√(exact_rows³ / rows)`` landmark
+        rows, at least 256 (Nyström's method), so that the work stays about the same.
+    """
+
+    ridge: float = attrs.field(default=0.05, validator=attrs.validators.gt(0))
+    exact_rows: int = attrs.field(default=6_000, validator=attrs.validators.ge(1))
+
+    def learn(self, X: fk.Views, y: fk.Labels) -> None:
+        self.fit_held_out(X, y)
+
+    def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        self.multilabel_, self.frequency_ = y.multilabel, y.frequency
+        points, targets = fk.Points.of(X), y.positive - self.frequency_
+        n_landmarks = max(_LEAST_LANDMARKS, math.isqrt(self.exact_rows**3 // len(y)))
+        if n_landmarks >= len(y):
+            errors = self._fit_exactly(points, targets, y)
+        else:
+            errors = self._fit_on_landmarks(points, targets, y, y.sample(n_landmarks)[0])
+        return self._probabilities(targets - errors)
+
+    def predict(self, X: fk.Views) -> np.ndarray:
+        return self._probabilities(self.points_.locate(X).kernel(self.points_) @ self.coefficients_)
+
+    def _probabilities(self, centred: np.ndarray) -> np.ndarray:
+        return to_probabilities(_SHARPNESS * (centred + self.frequency_ - 0.5), self.multilabel_)
+
+    def _fit_exactly(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
+        """With H the inverse of K + ridge, a unit's held-out errors solve H[u, u]·e = (H·Y)[u]."""
+        root = _inverse_root(points, self.ridge / y.weight)
+        self.points_, self.coefficients_ = points.kept(), root @ (root.T @ targets)
+        errors = self.coefficients_ / np.einsum("ij,ij->i", root, root)[:, None]
+        for rows in _larger_units(y):
+            block = root[rows]
+            errors[rows] = np.linalg.solve(block @ block.T, self.coefficients_[rows])
+        return errors
+
+    def _fit_on_landmarks(
+        self, points: fk.Points, targets: np.ndarray, y: fk.Labels, chosen: np.ndarray
+    ) -> np.ndarray:
+        """With S the hat matrix, a unit's held-out errors solve (I - S[u, u])·e = its errors."""
+        self.points_ = landmarks = points[chosen].kept()
+        scale = np.sqrt(y.weight)[:, None]
+        size, block_rows = len(chosen), max(512, _BLOCK_CELLS // len(chosen))
+
+        def design(rows: slice | np.ndarray) -> np.ndarray:
+            block = points[rows].kernel(landmarks)
+            return np.multiply(block, scale[rows], out=block)
+
+        def moments(rows: slice) -> np.ndarray:
+            total = np.zeros((size, size + y.n_classes))
+            for start in range(rows.start, rows.stop, block_rows):
+                block = design(part := slice(start, min(start + block_rows, rows.stop)))
+                total[:, :size] += block.T @ block
+                total[:, size:] += block.T @ (targets[part] * scale[part])
+            return total
+
+        gram, right = np.hsplit(np.sum(fk.map_blocks(moments, len(y), len(y) // 8 + 1), 0), [size])
+        gram += self.ridge * points[chosen].kernel()
+        root = _inverse_root(gram, np.full(size, 1e-12 * gram.trace()))
+        self.coefficients_ = root @ (root.T @ right)
+        errors, leverage = targets * scale, np.empty((len(y), 1))
+
+        def measure(rows: slice) -> None:
+            block = design(rows)
+            errors[rows] -= block @ self.coefficients_
+            whitened = block @ root
+            leverage[rows, 0] = np.einsum("ij,ij->i", whitened, whitened)
+
+        fk.map_blocks(measure, len(y), block_rows)
+        held_out = errors / (1 - leverage)
+        for rows in _larger_units(y):
+            held_out[rows] = _solve_without(design(rows) @ root, errors[rows])
+        return held_out / scale
+
+
+def _inverse_root(source: fk.Points | np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """A triangular R whose R·Rᵀ is the inverse of a matrix or kernel with a ridge added."""
+    for boost in 4.0 ** np.arange(30):
+        matrix = source.kernel() if isinstance(source, fk.Points) else source.copy()
+        matrix[np.diag_indices_from(matrix)] += boost * ridge
+        factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+        if not failed:
+            return linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+    raise ValueError("The kernel is nowhere near positive definite. Is it a matrix of distances?")
+
+
+def _solve_without(whitened: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Solve (I - W·Wᵀ)·x = errors, on whichever side of W is smaller."""
+    n_rows, n_columns = whitened.shape
+    if n_rows <= n_columns:
+        return np.linalg.solve(np.eye(n_rows) - whitened @ whitened.T, errors)
+    inner = np.eye(n_columns) - whitened.T @ whitened
+    return errors + whitened @ np.linalg.solve(inner, whitened.T @ errors)
+
+
+def _larger_units(y: fk.Labels) -> list[np.ndarray]:
+    """The rows of each unit that has more than one."""
+    rows = np.flatnonzero(np.bincount(y.units)[y.units] > 1)
+    rows = rows[np.argsort(y.units[rows], kind="stable")]
+    return np.split(rows, np.flatnonzero(np.diff(y.units[rows])) + 1) if len(rows) else []
