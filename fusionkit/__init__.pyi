@@ -1,6 +1,8 @@
+from . import testing as testing
 from .calibration import Link as Link
 from .calibration import log_loss_of_logits as log_loss_of_logits
 from .calibration import softmax as softmax
+from .errors import ModelFileError as ModelFileError
 from .errors import PluginError as PluginError
 from .errors import TooLargeError as TooLargeError
 from .fusion_classifier import FusionClassifier as FusionClassifier
@@ -26,11 +28,15 @@ from .parallel import single_threaded_blas as single_threaded_blas
 from .problem import Problem as Problem
 from .problem import Solution as Solution
 from .proximal import nonnegative_prox as nonnegative_prox
+from .recipes import parse_recipe as parse_recipe
+from .recipes import read_recipe as read_recipe
 from .registry import Registrar as Registrar
 from .registry import available as available
 from .registry import create as create
 from .registry import register as register
 from .sampling import sample_rows as sample_rows
+from .saving import load as load
+from .saving import save as save
 from .score_fusion import ScoreFusion as ScoreFusion
 from .sharing import shared as shared
 from .views import Views as Views

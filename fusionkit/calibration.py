@@ -11,7 +11,7 @@ from scipy import optimize, special
 from fusionkit.labels import Labels
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Link:
     """``slope · scores + offset``, through a softmax over the classes or a sigmoid for each."""
 

@@ -11,6 +11,10 @@ class PluginError(ValueError):
     """A component is unknown, ambiguous or broken."""
 
 
+class ModelFileError(ValueError):
+    """A model can't be saved safely, or a saved one can't be opened."""
+
+
 class TooLargeError(MemoryError, ValueError):
     """A job was refused before it began, because it would not fit."""
 

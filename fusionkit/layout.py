@@ -14,7 +14,7 @@ from fusionkit.views import Views
 _NOUNS = ("features", "distances", "kernels")
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Layout:
     """Names are None where the user gave none; then position decides."""
 

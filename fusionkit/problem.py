@@ -14,7 +14,7 @@ from fusionkit.parallel import map_blocks
 from fusionkit.proximal import ProximalOperator
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Solution:
     """What a solver found."""
 

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Square:
     """Some rows of a square matrix. Slicing keeps every column, for use against any other rows.
 

@@ -20,7 +20,7 @@ _SHARED_CELLS = 36_000_000
 _TILE_ROWS, _TILE_COLUMNS = 256, 2048
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Neighbors:
     """Each point's nearest, in order. Where there are too few, the distance is infinite."""
 

@@ -19,7 +19,7 @@ from fusionkit.views import Views
 _BLOCK_CELLS = 250_000
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Points:
     """The rows of a ``Views`` as points. Each view's distance is scaled to mean 1.
 

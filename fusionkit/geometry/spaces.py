@@ -17,7 +17,7 @@ _SCALE_ROWS = 400
 """The mean distance is exact up to this many rows, and estimated from as many above."""
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class FeatureSpace:
     """Prepared feature rows. ``absent`` marks those that lack the view, if any do."""
 
@@ -81,7 +81,7 @@ def _filled(data: Any, fill: np.ndarray) -> tuple[Any, np.ndarray | None]:
     return np.where(gaps, fill.astype(data.dtype), data), absent if absent.any() else None
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class TableSpace:
     """Named rows of a precomputed matrix. Kernel values k become ``√(kii + kjj - 2kij)``."""
 

@@ -80,6 +80,12 @@ class Component(Composite, abc.ABC):
     def __str__(self) -> str:
         return f"the {self.kind} {type(self).__name__}"
 
+    def recipe(self) -> str:
+        """This component and all its parts as TOML, which :func:`parse_recipe` reads back."""
+        from fusionkit.recipes import write_recipe
+
+        return write_recipe(self)
+
     def require(self, other: Component, *methods: str) -> None:
         """Raise an error that names both sides, unless ``other`` has one of ``methods``."""
         if not any(hasattr(other, method) for method in methods):

@@ -15,6 +15,8 @@ COMPONENTS = {
     },
     ("graph", "graphs"): {
         "knn-gaussian": ("KnnGaussian", "The k nearest in either direction, weighted exp(-d)"),
+        "local-scaling": ("LocalScaling", "The k nearest, scaled by each sample's own radius"),
+        "mutual-knn": ("MutualKnn", "Only samples among each other's k nearest"),
     },
     ("learner", "learners"): {
         "kernel-ridge": ("KernelRidge", "Kernel ridge regression, with exact held-out scores"),
@@ -24,6 +26,9 @@ COMPONENTS = {
     },
     ("loss", "losses"): {
         "infinite-push": ("InfinitePush", "Hinge of the positives against the highest negative"),
+        "logistic": ("Logistic", "Log loss, with both sides counting equally"),
+        "p-norm-push": ("PNormPush", "A smooth push on the highest negatives"),
+        "pairwise-hinge": ("PairwiseHinge", "The hinge over all pairs, a bound on 1 - AUC"),
     },
     ("normalizer", "normalizers"): {
         "auto": ("Automatic", "Keeps probabilities, and calibrates any other view"),

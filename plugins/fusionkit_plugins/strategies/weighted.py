@@ -24,6 +24,10 @@ class Weighted(fk.Strategy):
     weighter: Any = "pool"
 
     @property
+    def needs_labels(self) -> bool:  # type: ignore[override]
+        return self.part("weighter").needs_labels
+
+    @property
     def needs_probabilities(self) -> bool:  # type: ignore[override]
         return (getattr(self, "weighter_", None) or self.part("weighter")).needs_probabilities
 

@@ -1,0 +1,59 @@
+"""Conformance checks for components. Every built-in passes them, and so should a plugin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fusionkit.interfaces.component import resolve
+from fusionkit.registry import available, interface
+from fusionkit.testing import common, distance, graph, loss, solver, trainable
+
+Check = Callable[[Any], None]
+
+_CHECKS: dict[str, list[Check]] = {
+    "distance": distance.CHECKS,
+    "graph": graph.CHECKS,
+    "learner": trainable.LEARNER_CHECKS,
+    "loss": loss.CHECKS,
+    "normalizer": trainable.NORMALIZER_CHECKS,
+    "solver": solver.CHECKS,
+    "strategy": trainable.STRATEGY_CHECKS,
+    "weighter": trainable.WEIGHTER_CHECKS,
+}
+
+
+def checks_for(kind: str) -> list[Check]:
+    """The checks of one kind. Each takes a component, and raises if it fails."""
+    return _CHECKS[interface(kind).kind] + common.CHECKS
+
+
+def run_checks(kind: str, component: Any) -> Iterator[tuple[str, str | None]]:
+    """Yield each check's name, and why the component failed it or else None."""
+    component = resolve(kind, component)
+    for check in checks_for(kind):
+        try:
+            check(resolve(kind, component))
+        except AssertionError as error:
+            yield check.__name__, str(error)
+        except Exception as error:
+            yield check.__name__, f"{type(error).__name__}: {error}"
+        else:
+            yield check.__name__, None
+
+
+def parametrize_with_checks(kind: str, *components: Any) -> Any:
+    """A pytest decorator that gives a test each ``component`` with each ``check``.
+
+    Components are names or instances. With none, it takes every registered one of the kind.
+    """
+    import pytest
+
+    return pytest.mark.parametrize(
+        ("component", "check"),
+        [
+            pytest.param(resolve(kind, choice), check, id=f"{choice!s}-{check.__name__}")
+            for choice in components or available(kind)
+            for check in checks_for(kind)
+        ],
+    )

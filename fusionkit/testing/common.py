@@ -1,0 +1,87 @@
+"""Checks for every kind: parameters, copies, inputs, and saving."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import joblib
+from sklearn.base import clone
+
+from fusionkit.errors import PluginError
+from fusionkit.parallel import map_jobs
+from fusionkit.registry import LOCAL, register, registry
+from fusionkit.saving import load, save
+from fusionkit.testing.fixtures import expect, expect_close, fit, inputs, output
+
+
+def _result(component: Any) -> Any:
+    given = inputs(component)
+    return output(fit(component, given), given)
+
+
+def clone_behaves_the_same(component: Any) -> None:
+    type(component)()  # The registry builds it without arguments.
+    copy = clone(component)
+    expect_close(_result(copy), _result(component), "a clone gives another result", 1e-12)
+
+
+def parameters_are_left_alone(component: Any) -> None:
+    before = joblib.hash(component.get_params(deep=False))
+    _result(component)
+    expect(joblib.hash(component.get_params(deep=False)) == before, "using it changed a parameter")
+
+
+def inputs_are_left_alone(component: Any) -> None:
+    given = inputs(component)
+    before = joblib.hash(given)
+    output(fit(component, given), given)
+    expect(joblib.hash(given) == before, "it changed its input")
+
+
+def survives_pickling(component: Any) -> None:
+    wanted = _result(component)
+    copy = pickle.loads(cloudpickle.dumps(component))
+    expect_close(output(copy, inputs(copy)), wanted, "an unpickled copy differs", 1e-12)
+
+
+def survives_saving(component: Any) -> None:
+    wanted = _result(component)
+    with _registered(component), tempfile.TemporaryDirectory() as folder:
+        save(component, path := Path(folder, "component.fusion"))
+        with joblib.parallel_config(backend="loky", n_jobs=2):
+            (found,) = map_jobs(_output_of_saved, [(path,)])
+    expect_close(found, wanted, "the saved copy differs in another process", 1e-12)
+
+
+def _output_of_saved(path: Path) -> Any:
+    component = load(path)
+    return output(component, inputs(component))
+
+
+@contextlib.contextmanager
+def _registered(component: Any) -> Iterator[None]:
+    """Lend a name to a class that has none."""
+    key = (component.kind, "under-check", LOCAL)
+    try:
+        registry().name_of(type(component))
+    except PluginError:
+        register(*key[:2], type(component))
+    try:
+        yield
+    finally:
+        registry().entries.pop(key, None)
+
+
+CHECKS = [
+    clone_behaves_the_same,
+    parameters_are_left_alone,
+    inputs_are_left_alone,
+    survives_pickling,
+    survives_saving,
+]

@@ -1,0 +1,94 @@
+"""Small seeded inputs, and one way to put any kind of component to work on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fusionkit.calibration import softmax
+from fusionkit.problem import Problem
+from fusionkit.views import Views
+
+N_TRAIN = 60
+
+
+def expect(condition: Any, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def expect_close(found: Any, wanted: Any, message: str, tolerance: float = 1e-6) -> None:
+    found, wanted = np.asarray(found, float), np.asarray(wanted, float)
+    expect(found.shape == wanted.shape, f"{message}: shape {found.shape}, not {wanted.shape}")
+    gap = np.abs(found - wanted).max(initial=0)
+    expect(gap <= tolerance * max(1, np.abs(wanted).max(initial=0)), f"{message}: off by {gap:.2g}")
+
+
+def samples(n_classes: int = 3) -> tuple[Views, np.ndarray]:
+    """Ninety rows in three views, with scores and non-negative features. The first 60 train."""
+    random = np.random.default_rng(0)
+    y = np.arange(90) % n_classes
+    truth = np.eye(n_classes)[y]
+    scores = softmax(2 * truth[:, None] + random.normal(size=(90, 3, n_classes)))
+    features = {name: random.random((90, 4)) + np.eye(4)[y] for name in "abc"}
+    return Views(scores, features), y
+
+
+def sides(seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The fused scores of a few positives and negatives, some of them below zero."""
+    random = np.random.default_rng(seed)
+    return random.normal(0.4, 0.7, 1 + seed % 4), random.normal(0.1, 0.7, 1 + seed % 5)
+
+
+def small_problem(loss: Any, loss_weight: float = 5.0) -> Problem:
+    """Eight rows on a ring, five of them labelled, with a prior that makes f ≥ 0 bind."""
+    random = np.random.default_rng(0)
+    ring = np.roll(np.diag(random.uniform(0.5, 1, 8)), 1, axis=1)
+    positive = np.eye(2, dtype=bool)[[0, 1, 1, 0, 1]]
+    prior = random.uniform(-0.4, 1, (8, 2))
+    return Problem(sparse.csr_array(ring + ring.T), prior, range(5), positive, loss, 2, loss_weight)
+
+
+def inputs(component: Any) -> Any:
+    """Fresh input for :func:`fit` and :func:`output`."""
+    X, y = samples()
+    match component.kind:
+        case "loss":
+            return sides(7)
+        case "solver":
+            return (small_problem("infinite-push", loss_weight=0),)
+        case "distance":
+            return X.features["a"], X.features["b"]
+        case "learner":
+            X = X.only(["a"])
+    return X[:N_TRAIN], y[:N_TRAIN], X[N_TRAIN:]
+
+
+def fit(component: Any, given: Any) -> Any:
+    if component.kind == "distance":
+        return component.fit(given[0])
+    return component.fit(*given[:2]) if hasattr(component, "fit") else component
+
+
+def output(component: Any, given: Any) -> np.ndarray:
+    """What a fitted component is there to compute. Trainable ones get the new rows."""
+    match component.kind:
+        case "loss":
+            moves = [component.prox(*given, 0.5)] if hasattr(component, "prox") else []
+            moves += [component.gradient(*given)] if hasattr(component, "gradient") else []
+            return np.hstack([component.value(*given), *(side for m in moves for side in m)])
+        case "solver":
+            return component.solve(*given).scores
+        case "distance":
+            return component.pairwise(*given)
+        case "graph":
+            return component.attach(given[2]).toarray()
+        case "learner":
+            return component.predict(given[2])
+        case "normalizer":
+            return component.transform(given[2].scores)
+        case "weighter":
+            return component.prior(given[2])
+    return component.fuse(given[2])

@@ -1,0 +1,60 @@
+"""Checks of a graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fusionkit.testing.fixtures import N_TRAIN, expect, expect_close, samples
+from fusionkit.views import Views
+
+
+def _check_affinity(graph: Any, X: Views) -> None:
+    affinity = graph.fit(X).affinity_.toarray()
+    expect(affinity.shape == (len(X), len(X)), f"{len(X)} rows gave shape {affinity.shape}")
+    expect(
+        np.isfinite(affinity).all() and affinity.min() >= 0, "a weight is negative or not finite"
+    )
+    expect_close(affinity, affinity.T, "not symmetric", 1e-12)
+    expect(not affinity.diagonal().any(), "a row is joined to itself")
+
+
+def affinity_is_symmetric(graph: Any) -> None:
+    _check_affinity(graph, samples()[0])
+
+
+def copes_with_awkward_rows(graph: Any) -> None:
+    for rows in (np.zeros((9, 2)), np.eye(2), np.repeat([[0.0, 1], [500, 0]], 10, axis=0)):
+        _check_affinity(graph, Views(features={"awkward": rows}))
+
+
+def joins_similar_rows(graph: Any) -> None:
+    X, y = samples()
+    affinity, alike = graph.fit(X).affinity_.toarray(), y[:, None] == y
+    expect(affinity[alike].mean() > affinity[~alike].mean(), "far rows are joined more than near")
+
+
+def ignores_row_order(graph: Any) -> None:
+    X, order = samples()[0], np.random.default_rng(0).permutation(90)
+    wanted = graph.fit(X).affinity_.toarray()[np.ix_(order, order)]
+    expect_close(
+        graph.fit(X[order]).affinity_.toarray(), wanted, "shuffled rows give another graph"
+    )
+
+
+def attaches_every_new_row(graph: Any) -> None:
+    new = (X := samples()[0])[N_TRAIN:]
+    new.features["a"] = new.features["a"] * np.geomspace(1, 1e6, len(new))[:, None]
+    affinity = graph.fit(X[:N_TRAIN]).attach(new).toarray()
+    expect(affinity.shape == (len(new), N_TRAIN), f"attach gave shape {affinity.shape}")
+    expect(affinity.min() >= 0 and (affinity.sum(axis=1) > 0).all(), "a new row has no neighbour")
+
+
+CHECKS = [
+    affinity_is_symmetric,
+    copes_with_awkward_rows,
+    joins_similar_rows,
+    ignores_row_order,
+    attaches_every_new_row,
+]

@@ -1,0 +1,82 @@
+"""Checks of a loss against its own value, by finite differences and numerical minimisation."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from fusionkit.testing.fixtures import expect, expect_close, sides
+
+
+def _flat_value(loss: Any, n_pos: int) -> Callable[[np.ndarray], float]:
+    return lambda x: loss.value(x[:n_pos], x[n_pos:])
+
+
+def can_be_minimised(loss: Any) -> None:
+    expect(hasattr(loss, "prox") or hasattr(loss, "gradient"), "it needs prox or gradient")
+
+
+def value_is_convex(loss: Any) -> None:
+    value = _flat_value(loss, 2)
+    for a, b in np.random.default_rng(0).normal(0.5, 1, (200, 2, 5)):
+        chord = (value(a) + value(b)) / 2
+        expect(
+            value((a + b) / 2) <= chord + 1e-9 * (1 + abs(chord)), "a midpoint is above its chord"
+        )
+
+
+def prefers_the_right_order(loss: Any) -> None:
+    high, low = np.array([0.9, 1.0]), np.array([0.0, 0.1])
+    expect(loss.value(high, low) < loss.value(low, high), "positives on top should cost less")
+
+
+def gradient_matches_differences(loss: Any) -> None:
+    for pos, neg in map(sides, range(8) if hasattr(loss, "gradient") else ()):
+        value, x = _flat_value(loss, len(pos)), np.concatenate([pos, neg])
+        slopes = [(value(x + h) - value(x - h)) / 2e-6 for h in 1e-6 * np.eye(len(x))]
+        expect_close(np.concatenate(loss.gradient(pos, neg)), slopes, "gradient is wrong", 1e-5)
+
+
+def prox_is_the_minimiser(loss: Any) -> None:
+    _check_prox(loss, "prox", -np.inf)
+
+
+def nonnegative_prox_is_the_minimiser(loss: Any) -> None:
+    _check_prox(loss, "prox_nonnegative", 0.0)
+
+
+def _check_prox(loss: Any, method: str, floor: float) -> None:
+    for seed, step in itertools.product(range(6) if hasattr(loss, method) else (), (0.3, 10.0)):
+        pos, neg = sides(seed)
+        target, value = np.concatenate([pos, neg]), _flat_value(loss, len(pos))
+        claimed = np.concatenate(getattr(loss, method)(pos, neg, step))
+        expect(claimed.shape == target.shape, f"{method} must return (pos, neg)")
+        expect(claimed.min() >= floor, f"{method} gave a negative score")
+
+        def cost(
+            x: np.ndarray, target: Any = target, value: Any = value, step: float = step
+        ) -> float:
+            return (
+                step * value(np.maximum(x, floor))
+                + np.square(np.maximum(x, floor) - target).sum() / 2
+            )
+
+        # Any lower point refutes the claim, so a search that stalls at a kink does no harm.
+        for start in (target, claimed):
+            found = optimize.minimize(cost, np.maximum(start, floor), method="SLSQP", tol=1e-10)
+            gap = cost(claimed) - cost(found.x)
+            expect(gap <= 1e-6, f"{method} with step {step} is {gap:.2g} above the minimum")
+
+
+CHECKS = [
+    can_be_minimised,
+    value_is_convex,
+    prefers_the_right_order,
+    gradient_matches_differences,
+    prox_is_the_minimiser,
+    nonnegative_prox_is_the_minimiser,
+]

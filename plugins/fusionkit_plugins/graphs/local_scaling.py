@@ -1,0 +1,23 @@
+"""Zelnik-Manor and Perona, "Self-Tuning Spectral Clustering" (2004)."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+import fusionkit as fk
+from fusionkit_plugins.graphs.knn_gaussian import closeness
+
+
+class LocalScaling(fk.Graph):
+    """Joins each sample to its k nearest with weight exp(-d² / (r_i·r_j)).
+
+    A sample's radius r is the distance to its k-th neighbour, so sparse regions count like dense.
+    """
+
+    def connect(self, points: fk.Points) -> sparse.sparray:
+        found = points.neighbors(self.k)
+        distances = np.where(np.isfinite(found.distances), found.distances, 0)
+        radii = np.maximum(distances.max(axis=1), 1e-12)
+        directed = found.matrix(closeness(distances**2 / (radii[:, None] * radii[found.indices])))
+        return directed.maximum(directed.T)
