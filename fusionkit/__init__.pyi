@@ -27,6 +27,7 @@ from .parallel import map_jobs as map_jobs
 from .parallel import single_threaded_blas as single_threaded_blas
 from .problem import Problem as Problem
 from .problem import Solution as Solution
+from .proximal import ProximalOperator as ProximalOperator
 from .proximal import nonnegative_prox as nonnegative_prox
 from .recipes import parse_recipe as parse_recipe
 from .recipes import read_recipe as read_recipe

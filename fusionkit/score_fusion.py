@@ -15,6 +15,7 @@ from fusionkit.labels import Labels
 from fusionkit.layout import Layout
 from fusionkit.memory import require_memory
 from fusionkit.parallel import using_jobs
+from fusionkit.sampling import sample_rows
 from fusionkit.sharing import shared, sharing
 from fusionkit.targets import Targets, read_targets
 from fusionkit.views import Views
@@ -79,6 +80,7 @@ class ScoreFusion(Classifier):
         if not len(X):
             raise ValueError(f"X has 0 sample(s) (shape={X.shape}); a minimum of 1 is required.")
         self.part("strategy").check_input(X, y)
+        self.part("normalizer").check_input(X, y)
         with sharing():
             targets = shared(read_targets, X, y, sample_weight, self.class_weight, groups)
             return self.fit_targets(X, targets, unlabeled)
@@ -122,11 +124,10 @@ class ScoreFusion(Classifier):
         self.link_ = None
         bounded = self.normalizer_.bounded or self.strategy_.needs_probabilities
         if not (self.strategy_.gives_probabilities and bounded):
-            seen = (
-                (self.strategy_.fuse(X), y)
-                if y is None
-                else self.strategy_.calibration_scores(X, y)
-            )
+            if y is None:
+                seen = self.strategy_.fuse(X[sample_rows(X.scores, 1_000)]), y
+            else:
+                seen = self.strategy_.calibration_scores(X, y)
             self.link_ = Link.fit_increasing(*seen)
         if unlabeled is not None:
             self.unlabeled_scores_ = np.empty((0, len(self.classes_))) if joint is None else joint

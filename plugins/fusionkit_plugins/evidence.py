@@ -32,10 +32,17 @@ def to_probabilities(evidence: np.ndarray, multilabel: bool) -> np.ndarray:
 
 
 def score_space(X: fk.Views, views: dict[str, np.ndarray]) -> fk.Views:
-    """The rows of ``X`` with the given evidence as their only features, for when none exist."""
+    """The rows of ``X`` with the given evidence as their only features."""
     features = {name: evidence.reshape(len(X), -1) for name, evidence in views.items()}
     metrics: dict[str, Any] = dict.fromkeys(views, _SQUARED)
     return X.replace(scores=None, features=features, distances={}, kernels={}, metrics=metrics)
+
+
+def placed(X: fk.Views, multilabel: bool) -> fk.Views:
+    """What says how alike two rows are: their features, or without any, their scores."""
+    if X.feature_views:
+        return X.only(X.feature_views)
+    return score_space(X, {"scores": fk.shared(to_evidence, X.scores, multilabel)})
 
 
 def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:

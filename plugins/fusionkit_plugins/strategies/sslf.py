@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 import fusionkit as fk
-from fusionkit_plugins.evidence import FLOOR, score_space, to_evidence
+from fusionkit_plugins.evidence import FLOOR, placed
 
 _ANCHORS, _LOSS_WEIGHTS = (30.0, 10.0, 3.0, 1.0), (0.1, 10.0, 1000.0)
 _TUNING_ROWS = 3_000
@@ -62,7 +62,7 @@ class SampleSpecific(fk.Strategy):
         return self.solution_.scores[len(X) :]
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        affinity = self.graph_.attach(self._placed(X))
+        affinity = self.graph_.attach(placed(X, self.multilabel_))
         nearby = affinity @ self.solution_.scores / affinity.sum(axis=1)[:, None]
         return (self.anchor_ * self.weighter_.prior(X) + nearby) / (self.anchor_ + 1)
 
@@ -77,12 +77,12 @@ class SampleSpecific(fk.Strategy):
     def _fit(self, X: fk.Views, y: fk.Labels, everyone: fk.Views) -> None:
         self.multilabel_ = y.multilabel
         self.weighter_ = self.fit_part("weighter", X, y)
-        self.graph_ = self.fit_part("graph", self._placed(everyone))
+        self.graph_ = self.fit_part("graph", placed(everyone, y.multilabel))
         rows, sample = y.sample(_TUNING_ROWS)
         if len(everyone) <= 2 * _TUNING_ROWS and len(rows) == len(y):
             self._tune(everyone, y, self.graph_)
         else:
-            self._tune(few := X[rows], sample, self.fit_part("graph", self._placed(few)))
+            self._tune(few := X[rows], sample, self.fit_part("graph", placed(few, y.multilabel)))
         problem = self._problem(self.graph_, self.weighter_, everyone, np.arange(len(y)), y)
         self.solution_ = self.part("solver").solve(problem.varied(self.anchor_, self.loss_weight_))
         if not self.solution_.converged:
@@ -114,11 +114,6 @@ class SampleSpecific(fk.Strategy):
     ) -> fk.Problem:
         prior = np.concatenate(fk.map_blocks(lambda rows: weighter.prior(X[rows]), len(X), 8192))
         return fk.Problem(graph.affinity_, prior, labeled, y.positive, self.part("loss"))
-
-    def _placed(self, X: fk.Views) -> fk.Views:
-        if X.feature_views:
-            return X.only(X.feature_views)
-        return score_space(X, {"scores": fk.shared(to_evidence, X.scores, self.multilabel_)})
 
 
 def nearest_weights(weights: np.ndarray, scores: np.ndarray, fused: np.ndarray) -> np.ndarray:

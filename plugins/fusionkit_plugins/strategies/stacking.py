@@ -1,0 +1,43 @@
+"""Wolpert, "Stacked Generalization" (1992)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+import fusionkit as fk
+from fusionkit_plugins.estimators import class_scores, fit_copies
+
+
+@fk.component
+class Stacking(fk.Strategy):
+    """A second classifier, with all the views' scores side by side as its features.
+
+    Parameters
+    ----------
+    estimator
+        Any scikit-learn classifier; by default a logistic regression with C = 10.
+    """
+
+    needs_labels = True
+
+    estimator: Any = None
+
+    @property
+    def gives_probabilities(self) -> bool:  # type: ignore[override]
+        return self.estimator is None or hasattr(self.estimator, "predict_proba")
+
+    def learn(self, X: fk.Views, y: fk.Labels) -> None:
+        default = LogisticRegression(C=10, max_iter=2_000)
+        estimator = default if self.estimator is None else self.estimator
+        self.classes_, self.multilabel_ = y.classes, y.multilabel
+        with fk.single_threaded_blas():  # The products are too small to repay a second thread.
+            self.estimators_ = fit_copies(
+                estimator, X.scores[y.order].reshape(len(X), -1), y[y.order]
+            )
+
+    def fuse(self, X: fk.Views) -> np.ndarray:
+        features = X.scores.reshape(len(X), -1)
+        return class_scores(self.estimators_, features, self.classes_, self.multilabel_)

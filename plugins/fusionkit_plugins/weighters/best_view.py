@@ -1,0 +1,18 @@
+"""Selection instead of fusion: the baseline that Džeroski and Ženko (2004) hold stacking to."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import fusionkit as fk
+from fusionkit_plugins.weighters.fixed import Fixed
+
+
+class BestView(Fixed):
+    """All the weight on the view with the best mean average precision on the labelled rows."""
+
+    needs_scores = True
+
+    def learn(self, X: fk.Views, y: fk.Labels) -> None:
+        quality = [fk.mean_average_precision(y, view) for view in X.scores.swapaxes(0, 1)]
+        self.weights_ = np.eye(len(quality))[np.argmax(quality)]

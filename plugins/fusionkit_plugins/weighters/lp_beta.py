@@ -1,0 +1,61 @@
+"""Gehler and Nowozin, "On Feature Combination for Multiclass Object Classification" (2009)."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+from scipy import optimize, sparse
+
+import fusionkit as fk
+from fusionkit_plugins.weighters.fixed import Fixed, shares
+
+_MAX_ROWS = 3_000
+
+
+@fk.component
+class LpBeta(Fixed):
+    """The weights that maximise the soft margin between each row's class and its best rival.
+
+    Each label of a multi-label target is its own two-class row. Over 3,000 rows are sampled.
+
+    Parameters
+    ----------
+    nu
+        At most this share of the rows may fall short of the margin.
+    """
+
+    needs_scores = True
+    needs_probabilities = True
+
+    nu: float = attrs.field(default=0.8, validator=[attrs.validators.gt(0), attrs.validators.le(1)])
+
+    def learn(self, X: fk.Views, y: fk.Labels) -> None:
+        rows, y = y.sample(_MAX_ROWS // y.n_classes + 1 if y.multilabel else _MAX_ROWS)
+        scores, y = X.scores[rows[y.order]].swapaxes(1, 2), y[y.order]
+        if y.multilabel:
+            signs = np.where(y.positive, 1, -1)[:, :, None]
+            leads = (signs * (2 * scores - 1)).reshape(-1, 1, len(X.names))
+        else:
+            rivals = scores[~y.positive].reshape(len(y), -1, len(X.names))
+            leads = scores[y.positive][:, None] - rivals
+        prices = shares(np.repeat(y.weight, len(leads) // len(y))) / self.nu
+        # Few rivals ever matter, so they enter the program as they turn out to be the best.
+        self.weights_, is_in = shares(np.ones(len(X.names))), np.zeros(leads.shape[:2], bool)
+        while not is_in[best := (np.arange(len(leads)), (leads @ self.weights_).argmin(1))].all():
+            is_in[best] = True
+            self.weights_ = _solve(leads[is_in], np.nonzero(is_in)[0], prices)
+
+
+def _solve(leads: np.ndarray, owners: np.ndarray, prices: np.ndarray) -> np.ndarray:
+    """The variables are the weights, the margin, and each row's shortfall."""
+    n_views, n_rows = leads.shape[1], len(prices)
+    shortfalls = sparse.eye_array(n_rows, format="csr")[owners]
+    found = optimize.linprog(
+        np.concatenate([np.zeros(n_views), [-1], prices]),
+        A_ub=sparse.hstack([-leads, np.ones((len(leads), 1)), -shortfalls]),
+        b_ub=np.zeros(len(leads)),
+        A_eq=[np.arange(n_views + 1 + n_rows) < n_views],
+        b_eq=[1],
+        bounds=[(0, 1)] * n_views + [(-2, 2)] + [(0, None)] * n_rows,
+    )
+    return shares(np.maximum(found.x[:n_views], 0))
