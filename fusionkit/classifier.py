@@ -47,11 +47,15 @@ class Classifier(ClassifierMixin, Composite, abc.ABC):
             return self._map_dask(self.predict_proba, X)
         return self._map(self._probabilities, X)
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Ranking scores (samples, classes); for two classes, the second's lead over the first."""
+    def ranking_scores(self, X: Any) -> np.ndarray:
+        """The strategy's own (samples, classes) scores, which may leave [0, 1]."""
         if _is_dask(X):
-            return self._map_dask(self.decision_function, X)
-        scores = self._map(self._scores, X)
+            return self._map_dask(self.ranking_scores, X)
+        return self._map(self._scores, X)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """:meth:`ranking_scores`; for two classes, the second's lead over the first."""
+        scores = self.ranking_scores(X)
         return (
             scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 and not self.multilabel_ else scores
         )

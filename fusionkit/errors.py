@@ -32,3 +32,9 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     near = difflib.get_close_matches(str(name).lower(), valid)
     guess = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     return f"Unknown {what} {name!r}.{guess} Valid: {', '.join(valid) or 'none'}."
+
+
+def missing_extra(feature: str, extra: str) -> ImportError:
+    return ImportError(
+        f'{feature} needs an extra: in the fusionkit checkout, pip install ".[{extra}]"'
+    )

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Self
 
-import attrs
 import numpy as np
 
 from fusionkit import intake
@@ -15,11 +14,11 @@ from fusionkit.interfaces.component import resolve
 from fusionkit.interfaces.learner import Learner
 from fusionkit.labels import Labels
 from fusionkit.layout import Layout
-from fusionkit.parallel import map_jobs, using_jobs
+from fusionkit.parallel import map_blocks, map_jobs, using_jobs
 from fusionkit.registry import create
 from fusionkit.score_fusion import ScoreFusion
-from fusionkit.sharing import shared, sharing
-from fusionkit.targets import read_targets, with_folds
+from fusionkit.sharing import sharing
+from fusionkit.targets import Targets, read_targets, with_folds
 from fusionkit.views import Views
 
 
@@ -90,32 +89,36 @@ class FusionClassifier(Classifier):
 
         Rows of one group never help to score each other.
         """
-        self._forget()
         X = self._views(X)
         if X.scores is not None:
             raise ValueError("X has scores, which FusionClassifier would ignore. Use ScoreFusion.")
         if y is None or not len(X):
             raise ValueError("FusionClassifier requires y to be passed, with one or more samples.")
-        layout = Layout.of(X, None)
+        self.part("strategy")  # A misspelt name should fail before the views are trained.
+        targets = read_targets(X, y, sample_weight, self.class_weight, groups)
+        return self.fit_targets(X, targets, unlabeled)
+
+    def fit_targets(self, X: Views, targets: Targets, unlabeled: Any) -> Self:
+        """:meth:`fit`, for a caller that has already encoded the labels."""
+        self._forget()
+        layout, labels = Layout.of(X, None), targets.labels
+        assert labels is not None
+        if self.cv is not None:
+            labels = with_folds(labels, self.cv, X)
+        if not labels.weight.all():
+            X, labels = X[labels.weight > 0], labels[labels.weight > 0]
+        self.classes_, self.view_names_ = targets.classes, X.feature_views
+        self.multilabel_ = labels.multilabel
+        learners = {name: self._learner_for(name) for name in self.view_names_}
         with sharing(), using_jobs(self.n_jobs):
-            targets = shared(read_targets, X, y, sample_weight, self.class_weight, groups)
-            labels = targets.labels
-            assert labels is not None
-            if self.cv is not None:
-                labels = with_folds(labels, self.cv, X)
-            if not labels.weight.all():
-                X, labels = X[labels.weight > 0], labels[labels.weight > 0]
-            self.classes_, self.view_names_ = targets.classes, X.feature_views
-            self.multilabel_ = labels.multilabel
-            learners = {name: self._learner_for(name) for name in self.view_names_}
-            self.learners_, self.held_out_scores_ = shared(_fit_views, learners, X, labels)
+            self.learners_, self.held_out_scores_ = _fit_views(learners, X, labels)
             if unlabeled is not None:
-                unlabeled = self._scored(
-                    layout.conform(self._views(unlabeled), type(self).__name__)
-                )
+                new = layout.conform(self._views(unlabeled), type(self).__name__)
+                parts = map_blocks(lambda rows: self._view_scores(new[rows], 0), len(new), 1024)
+                unlabeled = with_scores(new, np.vstack(parts))
             self.fusion_ = ScoreFusion(self.strategy, normalizer="identity").fit_targets(
-                self._with_scores(X, self.held_out_scores_),
-                attrs.evolve(targets, labels=labels, columns=np.arange(len(self.classes_))),
+                with_scores(X, self.held_out_scores_),
+                Targets(targets.classes, np.arange(len(self.classes_)), labels),
                 unlabeled,
             )
         if unlabeled is not None:
@@ -141,15 +144,15 @@ class FusionClassifier(Classifier):
         return split_columns(X, self.views)
 
     def _scored(self, X: Views) -> Views:
-        return self._with_scores(X, shared(_score_views, self.learners_, X, len(self.classes_)))
-
-    def _with_scores(self, X: Views, scores: np.ndarray) -> Views:
-        """What the fuser sees. A table with text has no distances, so it counts by its scores."""
-        numeric = [name for name in X.feature_views if not intake.has_text(X.features.get(name))]
-        return X.only(numeric).replace(scores=scores, view_names=self.view_names_)
+        return with_scores(X, self._view_scores(X, 0))
 
     def _view_scores(self, X: Views, first_row: int) -> np.ndarray:
-        return self._scored(X).scores
+        scores = np.full((len(X), len(self.learners_), len(self.classes_)), np.nan)
+        for number, (name, learner) in enumerate(self.learners_.items()):
+            view, present = X.only([name]), X.present(name)
+            if present.any():
+                scores[present, number] = learner.predict(view if present.all() else view[present])
+        return scores
 
     def _scores(self, X: Views, first_row: int) -> np.ndarray:
         return self.fusion_._scores(self._scored(X), first_row)
@@ -159,6 +162,12 @@ class FusionClassifier(Classifier):
 
     def _weights(self, X: Views, first_row: int) -> np.ndarray:
         return self.fusion_._weights(self._scored(X), first_row)
+
+
+def with_scores(X: Views, scores: np.ndarray) -> Views:
+    """What the fuser sees. A table with text has no distances, so it counts by its scores alone."""
+    numeric = [name for name in X.feature_views if not intake.has_text(X.features.get(name))]
+    return X.only(numeric).replace(scores=scores, view_names=X.feature_views)
 
 
 def split_columns(table: Any, views: Mapping[str, Any] | None) -> Views:
@@ -200,12 +209,3 @@ def _fit_view(learner: Learner, X: Views, y: Labels) -> tuple[Learner, np.ndarra
     scores = np.full(y.positive.shape, np.nan)
     scores[present] = learner.fit_held_out(*((X, y) if present.all() else (X[present], y[present])))
     return learner, scores
-
-
-def _score_views(learners: dict[str, Learner], X: Views, n_classes: int) -> np.ndarray:
-    scores = np.full((len(X), len(learners), n_classes), np.nan)
-    for number, (name, learner) in enumerate(learners.items()):
-        view, present = X.only([name]), X.present(name)
-        if present.any():
-            scores[present, number] = learner.predict(view if present.all() else view[present])
-    return scores

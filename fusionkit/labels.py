@@ -81,17 +81,21 @@ class Labels:
 
     def folds(self, n_folds: int | None = None) -> list[Split]:
         """Stratified (train, test) row numbers that keep each unit whole; fewer if units are."""
-        n_units = self.units.max() + 1
-        if n_units < 2:
+        fold = self.fold_numbers(n_folds or self.n_folds)
+        return [
+            (np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)
+        ]
+
+    def fold_numbers(self, n_folds: int) -> np.ndarray:
+        """The fold that tests each row."""
+        if not self.units.any():
             raise ValueError("Holding rows out needs at least two groups; there is only one.")
-        n_folds = min(n_folds or self.n_folds, n_units)
         # Deal the units out in turn, each under its rarest class.
         rows = self.order[
             np.argsort(np.bincount(self.codes)[self.codes[self.order]], kind="stable")
         ]
         first_seen = np.unique(self.units[rows], return_index=True)[1]
-        fold = (np.argsort(np.argsort(first_seen)) % n_folds)[self.units]
-        return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
+        return (np.argsort(np.argsort(first_seen)) % n_folds)[self.units]
 
     def sample(self, n_rows: int) -> tuple[np.ndarray, Labels]:
         """At most about ``n_rows`` row numbers, and their labels.

@@ -52,7 +52,7 @@ class Layout:
                 )
             data = getattr(X, noun)[name]
             parts[noun][name] = self._conform_columns(name, data) if noun == "features" else data
-        return X.replace(**parts)
+        return X.replace(**parts) if self.score_shape else X.replace(scores=None, **parts)
 
     def _conform_scores(self, X: Views, shape: tuple[int, ...], model: str) -> Views:
         if X.scores is None:

@@ -1,4 +1,4 @@
-"""Measures of ranking quality that many weightings of the rows can share one sort for."""
+"""Measures of how well one class is ranked, for all rows and with blocks of them left out."""
 
 from __future__ import annotations
 
@@ -7,16 +7,68 @@ import numpy as np
 from fusionkit.labels import Labels
 
 
+def leaving_out(by_block: np.ndarray) -> np.ndarray:
+    """From sums by block along the first axis: their total, then the total without each block."""
+    if len(by_block) == 1:
+        return by_block
+    total = by_block.sum(axis=0, keepdims=True)
+    return np.concatenate([total, total - by_block])
+
+
+def ratio(above: np.ndarray, below: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
+    return np.divide(above, below, out=np.full(above.shape, otherwise), where=below > 0)
+
+
+class Ranking:
+    """The weight of the positives and negatives met on the way down one class's scores.
+
+    Each measure has one entry for all the rows and then, if ``blocks`` numbers them, one without
+    each block. It is NaN where undefined. Tied rows share their place.
+    """
+
+    def __init__(
+        self,
+        scores: np.ndarray,
+        positive: np.ndarray,
+        weight: np.ndarray,
+        blocks: np.ndarray | None = None,
+        n_blocks: int = 1,
+    ) -> None:
+        # Only the positives' scores matter: a row ties with one of them, or lies between two.
+        levels = np.append(-np.inf, np.unique(scores[positive]))
+        reached = np.searchsorted(levels, scores, side="right") - 1
+        place = 2 * (len(levels) - reached) - 1 + (levels[reached] == scores)
+        n_places = 2 * len(levels) + 1
+        cell = place if blocks is None else place + blocks * n_places
+        self.hits, self.misses = (
+            leaving_out(np.bincount(cell, w, n_blocks * n_places).reshape(n_blocks, -1))
+            for w in (weight * positive, weight * ~positive)
+        )
+        self.found, self.false = self.hits.cumsum(axis=1), self.misses.cumsum(axis=1)
+        self.n_positive, self.n_negative = self.found[:, -1], self.false[:, -1]
+
+    def precision(self) -> np.ndarray:
+        return ratio(self.found, self.found + self.false, 1.0)
+
+    def average_precision(self) -> np.ndarray:
+        return ratio(np.einsum("rk,rk->r", self.hits, self.precision()), self.n_positive)
+
+    def roc_auc(self) -> np.ndarray:
+        in_order = np.einsum("rk,rk->r", self.misses, self.found - self.hits / 2)
+        return ratio(in_order, self.n_positive * self.n_negative)
+
+    def top_precision(self) -> np.ndarray:
+        """The precision among as many top rows as there are positives."""
+        curves = zip(self.n_positive, self.found + self.false, self.found)
+        return ratio(np.array([np.interp(*curve) for curve in curves]), self.n_positive)
+
+    def equal_error_rate(self) -> np.ndarray:
+        accepted = ratio(self.false, self.n_negative[:, None])
+        rejected = 1 - ratio(self.found, self.n_positive[:, None])
+        return np.array([np.interp(0, a - r, a) for a, r in zip(accepted, rejected)])
+
+
 def mean_average_precision(y: Labels, scores: np.ndarray) -> float:
     """scikit-learn's average precision, over the classes that have rows, at a tenth of the cost."""
-    present = y.positive.any(axis=0)
-    scores, positive = scores.T[present], y.positive.T[present]
-    order = np.argsort(-scores, axis=1)
-    ranked, weight = np.take_along_axis(scores, order, axis=1), y.weight[order]
-    hits = np.take_along_axis(positive, order, axis=1) * weight
-    precision = hits.cumsum(axis=1) / weight.cumsum(axis=1)
-    # Tied rows all get the precision at the end of their run.
-    ends = np.where(np.diff(ranked, axis=1, append=-np.inf) < 0, np.arange(len(y)), len(y))
-    ends = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
-    gained = (hits * np.take_along_axis(precision, ends, axis=1)).sum(axis=1)
-    return float(np.mean(gained / hits.sum(axis=1))) if present.any() else 0.0
+    classes = [(s, p) for s, p in zip(scores.T, y.positive.T) if p.any()]
+    return float(np.mean([Ranking(*c, y.weight).average_precision()[0] for c in classes] or 0))

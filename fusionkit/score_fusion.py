@@ -131,7 +131,7 @@ class ScoreFusion(Classifier):
             self.link_ = Link.fit_increasing(*seen)
         if unlabeled is not None:
             self.unlabeled_scores_ = np.empty((0, len(self.classes_))) if joint is None else joint
-            self.unlabeled_proba_ = self._to_probabilities(self.unlabeled_scores_)
+            self.unlabeled_proba_ = self.to_probabilities(self.unlabeled_scores_)
 
     def _raw(self, X: Views) -> np.ndarray:
         return shared(_as_columns, X.scores, self.columns_)
@@ -160,7 +160,8 @@ class ScoreFusion(Classifier):
                 scores = np.where(gaps, np.nanmean(scores, axis=1, keepdims=True), scores)
         return X.replace(scores=scores, view_names=self.view_names_, classes=None), gaps
 
-    def _to_probabilities(self, scores: np.ndarray) -> np.ndarray:
+    def to_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """The probabilities that (samples, classes) ranking scores stand for."""
         if self.link_ is not None:
             return self.link_(scores)
         if self.multilabel_:
@@ -177,7 +178,7 @@ class ScoreFusion(Classifier):
         return self.strategy_.fuse(self._normalized(X, first_row)[0])
 
     def _probabilities(self, X: Views, first_row: int) -> np.ndarray:
-        return self._to_probabilities(self._scores(X, first_row))
+        return self.to_probabilities(self._scores(X, first_row))
 
     def _weights(self, X: Views, first_row: int) -> np.ndarray:
         if not hasattr(self.strategy_, "weights"):

@@ -22,6 +22,9 @@ class Memo:
         self.results: dict[Hashable, tuple[Any, Any]] = {}
         self.n_bytes = 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, ()  # Results are known by identity, which means nothing in another process.
+
 
 current: contextvars.ContextVar[Memo | None] = contextvars.ContextVar("memo", default=None)
 

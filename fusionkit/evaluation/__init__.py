@@ -1,0 +1,1 @@
+"""Compare strategies and single views on the same held-out rows."""

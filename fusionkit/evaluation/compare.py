@@ -1,0 +1,156 @@
+"""The function that runs a comparison."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fusionkit.errors import PluginError, unknown
+from fusionkit.evaluation.comparison import Comparison
+from fusionkit.evaluation.scoring import LOWER_IS_BETTER, Scorer, difference
+from fusionkit.evaluation.trials import Method, Trials, make_splits
+from fusionkit.interfaces.component import resolve
+from fusionkit.interfaces.strategy import Strategy
+from fusionkit.parallel import using_jobs
+from fusionkit.registry import registry
+from fusionkit.targets import read_targets
+from fusionkit.views import Views
+
+
+def compare(
+    X: Any,
+    y: Any,
+    strategies: Iterable[Any] | Mapping[str, Any] = ("auto", "average"),
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    sample_weight: Any = None,
+    baseline: str | None = None,
+    metric: str = "mAP",
+    alpha: float = 0.05,
+    leave_out: bool = True,
+    joint: bool = False,
+    learner: Any = "kernel-ridge",
+    normalizer: Any = "auto",
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Comparison:
+    """Run strategies and single views on the same held-out rows, and test their differences.
+
+    Parameters
+    ----------
+    X, y
+        A :class:`Views` or a score array, and the labels.
+    strategies
+        Names or instances, or a dict from the name to show to either.
+    cv
+        A number of stratified folds, a scikit-learn splitter, or (train, test) pairs.
+    groups
+        Rows of one group stay together, in the splits and in the tests.
+    sample_weight
+        Counts in both fitting and scoring.
+    baseline
+        The strategy or view that the others are tested against. By default the best single view:
+        as it is or, if that does better, after the best strategy has been fitted on it alone.
+    metric
+        What is tested: mAP, accuracy, ROC AUC, log loss, top precision or EER.
+    alpha
+        The chance of any false alarm among the differences, and likewise among the contributions.
+    leave_out
+        Whether to refit the best strategy without each view, to see what the view adds.
+    joint
+        Whether the test rows are given as ``unlabeled=``. They always are to a strategy that only
+        ranks a whole batch.
+    learner
+        If ``X`` has no scores, what trains each view, as in :class:`FusionClassifier`.
+    normalizer
+        As in :class:`ScoreFusion`.
+    n_jobs
+        joblib workers for the splits and methods.
+    progress
+        Whether to show progress. By default, long runs on a terminal do.
+    """
+    if y is None or not 0 < alpha < 1:
+        raise ValueError("compare needs labels, and an alpha between 0 and 1.")
+    X, named = Views.of(X), _name(strategies)
+    targets = read_targets(X, y, sample_weight, None, groups)
+    assert targets.labels is not None
+    splits = make_splits(cv, X, targets.labels)
+    scorer = Scorer(targets.labels, [test for _, test in splits])
+    metric = scorer.check(metric)
+    views = [f"{name} (view)" if str(name) in named else str(name) for name in X.names]
+    methods = {name: Method(strategy) for name, strategy in named.items()}
+    methods |= {name: Method("average", (number,)) for number, name in enumerate(views)}
+    if baseline is not None and baseline not in methods:
+        raise ValueError(unknown("baseline", baseline, methods))
+    trials = Trials(X, targets, splits, normalizer, joint, progress)
+
+    def best_of(names: Iterable[str]) -> str:
+        choose = min if metric in LOWER_IS_BETTER else max
+        return choose(names, key=lambda name: round(replicates[name][0], 9))
+
+    with using_jobs(n_jobs):
+        if X.scores is None:
+            trials.train_views(learner)
+        said = dict(zip(methods, trials.run(list(methods.values()), "Comparing")))
+        replicates = {name: scorer.replicates(one, metric) for name, one in said.items()}
+        best, n_tests = best_of(named), len(methods) - 1
+        if baseline is None:
+            # What a strategy gains by recalibrating one view is no gain from fusion.
+            baseline = best_of(views)
+            alone = f"{best} on {baseline} alone"
+            (refitted,) = trials.run([Method(named[best], methods[baseline].views)], "One view")
+            replicates[alone] = scorer.replicates(refitted, metric)
+            if best_of([baseline, alone]) == alone:
+                baseline, said[alone] = alone, refitted
+            # Having been picked as the winner, the baseline has in effect met all its rivals.
+            n_tests = len(named) + math.comb(len(said) - len(named), 2)
+        numbers = range(len(views)) if leave_out and len(views) > 1 else range(0)
+        others = [Method(named[best], (*numbers[:view], *numbers[view + 1 :])) for view in numbers]
+        without = [scorer.replicates(one, metric) for one in trials.run(others, "Leaving out")]
+    summaries = {name: scorer.summary(one) for name, one in said.items()}
+    return Comparison(
+        metrics={name: summaries[name][0] | {"seconds": said[name].seconds} for name in said},
+        per_class_ap={name: summary[1] for name, summary in summaries.items()},
+        differences={
+            name: difference(replicates[name], replicates[baseline], n_tests, alpha)
+            for name in said
+            if name != baseline
+        },
+        contributions={
+            view: difference(replicates[best], rest, len(views), alpha)
+            for view, rest in zip(views, without)
+        },
+        strategies=named,
+        best=best,
+        baseline=baseline,
+        metric=metric,
+        alpha=alpha,
+        n_rows=scorer.n_rows,
+        n_splits=len(splits),
+        labels=scorer.labels,
+        scores={name: one.scores for name, one in said.items()},
+    )
+
+
+def _name(strategies: Any) -> dict[str, Any]:
+    """The strategies as instances, by the names to show."""
+    if isinstance(strategies, Mapping):
+        named = {str(name): resolve("strategy", one) for name, one in strategies.items()}
+    else:
+        named = {}
+        for choice in [strategies] if isinstance(strategies, str | Strategy) else strategies:
+            strategy = resolve("strategy", choice)
+            name = choice if isinstance(choice, str) else _registered_name(strategy)
+            named[f"{name} #{len(named) + 1}" if name in named else name] = strategy
+    if not named:
+        raise ValueError("compare needs at least one strategy.")
+    return named
+
+
+def _registered_name(strategy: Any) -> str:
+    try:
+        return registry().name_of(type(strategy))
+    except PluginError:
+        return type(strategy).__name__

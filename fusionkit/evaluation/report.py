@@ -1,0 +1,70 @@
+"""A comparison as one HTML page that needs no other file."""
+
+from __future__ import annotations
+
+import base64
+import html
+import importlib.metadata
+import importlib.resources
+import io
+import os
+import platform
+import string
+from typing import Any
+
+from fusionkit import plots
+from fusionkit.atomic import replacing
+from fusionkit.evaluation.comparison import Comparison
+from fusionkit.plots.display import Figure
+from fusionkit.registry import LOCAL, registry
+
+
+def write_report(result: Comparison, path: str | os.PathLike[str], command: str) -> None:
+    contributions = "<p>Not measured.</p>"
+    if result.contributions:
+        contributions = result.contribution_table().html()
+    page = string.Template(
+        importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
+    )
+    text = page.substitute(
+        tone="gain" if result.is_gain else "no-gain",
+        verdict=html.escape(result.verdict),
+        method=html.escape(result.method),
+        table=result.table().html(),
+        differences=_image(plots.DifferenceDisplay, result, "Differences from the baseline"),
+        curves=_image(plots.PrecisionRecallDisplay, result, "Precision against recall"),
+        bars=_image(plots.ClassAPDisplay, result, "Average precision of each class", width=11),
+        contributions=contributions,
+        command=f"<pre>{html.escape(command)}</pre>" if command else "",
+        recipes="\n".join(_recipe(name, result) for name in result.strategies),
+        versions=html.escape(_versions()),
+    )
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8")
+
+
+def _image(display: Any, result: Comparison, description: str, width: float = 5.5) -> str:
+    figure = Figure((width, max(3.6, 0.2 * len(result.metrics))), layout="constrained")
+    display.from_comparison(result, ax=figure.subplots())
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
+    data = base64.b64encode(buffer.getvalue()).decode()
+    return f'<img alt="{description}" src="data:image/png;base64,{data}">'
+
+
+def _recipe(name: str, result: Comparison) -> str:
+    try:
+        text = result.strategies[name].recipe()
+    except ValueError:  # It is unregistered, or holds a Python object.
+        text = repr(result.strategies[name])
+    state = " open" if name == result.best else ""
+    body = f"<summary>{html.escape(name)}</summary><pre>{html.escape(text)}</pre>"
+    return f"<details{state}>{body}</details>"
+
+
+def _versions() -> str:
+    versions = {e.provider: e.version for e in registry().entries.values() if e.provider != LOCAL}
+    versions |= {
+        p: importlib.metadata.version(p) for p in ("numpy", "scipy", "scikit-learn", "numba")
+    }
+    versions["Python"] = platform.python_version()
+    return ", ".join(f"{name} {version}" for name, version in versions.items())

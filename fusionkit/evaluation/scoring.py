@@ -1,0 +1,127 @@
+"""Score held-out predictions, and test the difference between two methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+from scipy import stats
+
+from fusionkit.errors import unknown
+from fusionkit.labels import Labels
+from fusionkit.metrics import Ranking, leaving_out, ratio
+
+_N_BLOCKS = 30
+_ROUNDING = 1e-9
+_OF_RANKINGS: dict[str, Callable[[Ranking], np.ndarray]] = {
+    "mAP": Ranking.average_precision,
+    "ROC AUC": Ranking.roc_auc,
+    "top precision": Ranking.top_precision,
+    "EER": Ranking.equal_error_rate,
+}
+METRICS = ("mAP", "accuracy", "ROC AUC", "log loss", "top precision", "EER")
+LOWER_IS_BETTER = ("log loss", "EER")
+
+
+@attrs.frozen(eq=False)
+class Predictions:
+    """One method's results for the test rows of all splits, one split after another."""
+
+    scores: np.ndarray
+    probabilities: np.ndarray
+    seconds: float
+
+
+@attrs.frozen
+class Difference:
+    """A method's metric less another's. The interval and p-value allow for the other tests made."""
+
+    estimate: float
+    low: float
+    high: float
+    p_value: float
+
+    @property
+    def is_significant(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+class Scorer:
+    """Knows the test rows' labels. Disjoint test sets are pooled; overlapping ones are averaged."""
+
+    def __init__(self, labels: Labels, tests: list[np.ndarray]) -> None:
+        rows = np.concatenate(tests)
+        distinct, place = np.unique(rows, return_inverse=True)
+        self.labels, self.n_rows = labels[rows], len(distinct)
+        self.blocks = labels[distinct].fold_numbers(_N_BLOCKS)[place]
+        self.n_blocks = int(self.blocks.max()) + 1
+        ends = np.cumsum([len(rows)] if len(distinct) == len(rows) else [len(t) for t in tests])
+        self.parts = [slice(start, end) for start, end in zip([0, *ends], ends)]
+        is_binary = labels.n_classes == 2 and not labels.multilabel
+        self.metrics = [metric for metric in METRICS if is_binary or metric != "EER"]
+
+    def check(self, metric: str) -> str:
+        """The metric's own spelling."""
+        for known in self.metrics:
+            if known.lower() == metric.lower().replace("_", " ").replace("-", " "):
+                return known
+        raise ValueError(unknown("metric", metric, self.metrics))
+
+    def summary(self, said: Predictions) -> tuple[dict[str, float], np.ndarray]:
+        """Every metric, and each class's average precision."""
+        wanted = [metric for metric in self.metrics if metric in _OF_RANKINGS]
+        by_class = self._by_class(said, wanted, jackknife=False)[..., 0]
+        values = dict(zip(wanted, _mean(_mean(by_class, axis=1), axis=0)))
+        values |= {m: self._by_row(said, m)[0] for m in self.metrics if m not in wanted}
+        return {m: float(values[m]) for m in self.metrics}, _mean(by_class[:, :, 0], axis=0)
+
+    def replicates(self, said: Predictions, metric: str) -> np.ndarray:
+        """The metric on all test rows, and then without each block of whole units."""
+        if metric not in _OF_RANKINGS:
+            return self._by_row(said, metric)
+        values = self._by_class(said, [metric], jackknife=True)[:, :, 0]
+        return _mean(_mean(np.where(np.isnan(values), values[..., :1], values), axis=1), axis=0)
+
+    def _by_class(self, said: Predictions, metrics: list[str], jackknife: bool) -> np.ndarray:
+        """(parts, classes, metrics, replicates)."""
+
+        def measure(part: slice, column: int) -> list[np.ndarray]:
+            y, blocks = self.labels, (self.blocks[part], self.n_blocks) if jackknife else (None, 1)
+            ranking = Ranking(
+                said.scores[part, column], y.positive[part, column], y.weight[part], *blocks
+            )
+            return [_OF_RANKINGS[metric](ranking) for metric in metrics]
+
+        return np.array([[measure(p, c) for c in range(self.labels.n_classes)] for p in self.parts])
+
+    def _by_row(self, said: Predictions, metric: str) -> np.ndarray:
+        y, proba = self.labels, said.probabilities
+        if y.multilabel:
+            truth = np.where(y.positive, proba, 1 - proba)
+            is_right = (proba > 0.5) == y.positive
+        else:
+            truth = proba[y.positive][:, None]
+            is_right = (proba.argmax(axis=1) == y.codes)[:, None]
+        values = (is_right if metric == "accuracy" else -np.log(truth.clip(1e-15))).mean(axis=1)
+
+        def total(part: slice, amounts: np.ndarray) -> np.ndarray:
+            return leaving_out(np.bincount(self.blocks[part], amounts[part], self.n_blocks))
+
+        means = [ratio(total(p, values * y.weight), total(p, y.weight)) for p in self.parts]
+        return _mean(np.array(means), axis=0)
+
+
+def difference(first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float) -> Difference:
+    """A paired t-test on the jackknife of two methods' replicates, with Bonferroni's correction."""
+    estimate, replicates = float(first[0] - second[0]), (first - second)[1:]
+    freedom = len(replicates) - 1
+    error = float(np.sqrt(freedom * replicates.var())) + _ROUNDING
+    reach = error * float(stats.t.isf(alpha / n_tests / 2, freedom))
+    p_value = min(1.0, 2 * n_tests * float(stats.t.sf(abs(estimate) / error, freedom)))
+    return Difference(estimate, estimate - reach, estimate + reach, p_value)
+
+
+def _mean(values: np.ndarray, axis: int) -> np.ndarray:
+    """``nanmean`` without its warning."""
+    return ratio(np.nansum(values, axis=axis), np.sum(~np.isnan(values), axis=axis))

@@ -1,0 +1,143 @@
+"""Fit methods on the training rows of each split, and collect what they say about its test rows."""
+
+from __future__ import annotations
+
+import numbers
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+from sklearn.model_selection import check_cv
+from tqdm.auto import tqdm
+
+from fusionkit import sharing
+from fusionkit.evaluation.scoring import Predictions
+from fusionkit.fusion_classifier import FusionClassifier, with_scores
+from fusionkit.interfaces.component import resolve
+from fusionkit.labels import Labels, Split
+from fusionkit.parallel import map_jobs
+from fusionkit.score_fusion import ScoreFusion
+from fusionkit.targets import Targets, check_groups_whole
+from fusionkit.views import Views
+
+
+@attrs.frozen
+class Method:
+    """A strategy, on all the views or on those with the given numbers."""
+
+    strategy: Any
+    views: tuple[int, ...] | None = None
+
+
+def make_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
+    """Row numbers from a number of folds, a splitter, or (train, test) pairs."""
+    if isinstance(cv, numbers.Integral):
+        splits = labels.folds(check_cv(cv).get_n_splits())
+    else:
+        rows = np.arange(len(X))
+        pairs = check_cv(cv).split(X, np.asarray(labels), labels.groups)
+        splits = [(rows[train], rows[test]) for train, test in pairs]
+    if not splits or any(np.isin(test, train).any() for train, test in splits):
+        raise ValueError("cv must give at least one split, and never test a row that it trains on.")
+    if labels.groups is not None:
+        check_groups_whole(splits, labels.groups)
+    counts = labels.weight > 0
+    return [(train[counts[train]], test[counts[test]]) for train, test in splits]
+
+
+@attrs.define
+class Trials:
+    """Runs methods on fixed splits. Within a split, they share whatever they compute alike."""
+
+    X: Views
+    targets: Targets
+    splits: list[Split]
+    normalizer: Any
+    joint: bool
+    progress: bool | None
+    _scores: list[tuple[np.ndarray, np.ndarray]] = attrs.field(factory=list, init=False)
+
+    def train_views(self, learner: Any) -> None:
+        """Give each split scores: held out for its training rows, predicted for its test rows."""
+        jobs = ((learner, self.X[a], self._targets(a), self.X[b]) for a, b in self.splits)
+        self._scores = list(self._shown(map_jobs(_score, jobs), len(self.splits), "Training views"))
+        self.normalizer = "identity"
+        self.targets = attrs.evolve(self.targets, columns=np.arange(len(self.targets.classes)))
+
+    def run(self, methods: list[Method], title: str) -> list[Predictions]:
+        total = len(methods) * len(self.splits)
+        results = list(self._shown(map_jobs(_try, self._jobs(methods)), total, title))
+        by_method = (zip(*results[number :: len(methods)]) for number in range(len(methods)))
+        return [Predictions(np.vstack(s), np.vstack(p), sum(t)) for s, p, t in by_method]
+
+    def _jobs(self, methods: list[Method]) -> Iterator[tuple[Any, ...]]:
+        for number, (train, test) in enumerate(self.splits):
+            pair = [self.X[train], self.X[test]]
+            if self._scores:
+                pair = [with_scores(*both) for both in zip(pair, self._scores[number])]
+            memo, targets = sharing.Memo(), self._targets(train)
+            for method in methods:
+                model = ScoreFusion(method.strategy, normalizer=self.normalizer)
+                joint = self.joint or resolve("strategy", method.strategy).batch_only
+                yield memo, model, method.views, *pair, targets, joint
+
+    def _targets(self, rows: np.ndarray) -> Targets:
+        assert self.targets.labels is not None
+        return attrs.evolve(self.targets, labels=self.targets.labels[rows])
+
+    def _shown(self, results: Iterator[Any], total: int, title: str) -> Any:
+        hidden = None if self.progress is None else not self.progress  # None: only on a terminal.
+        return tqdm(
+            results, title, total, leave=False, disable=hidden, delay=0 if self.progress else 1
+        )
+
+
+def _score(
+    learner: Any, train: Views, targets: Targets, test: Views
+) -> tuple[np.ndarray, np.ndarray]:
+    model = FusionClassifier("average", learner).fit_targets(train, targets, None)
+    return model.held_out_scores_, model.view_scores(test)
+
+
+def _try(
+    memo: sharing.Memo,
+    model: ScoreFusion,
+    views: tuple[int, ...] | None,
+    train: Views,
+    test: Views,
+    targets: Targets,
+    joint: bool,
+) -> tuple[np.ndarray, np.ndarray, float]:
+    start, labels = time.perf_counter(), targets.labels
+    assert labels is not None
+    # A row that has none of the chosen views can only be given the class frequencies.
+    scores = np.tile(labels.frequency, (len(test), 1))
+    probabilities = scores.copy()
+    answered = np.ones(len(test), bool)
+    if views is not None:
+        train, test = _choose(train, views), _choose(test, views)
+        usable, answered = _has_a_view(train), _has_a_view(test)
+        if not usable.all():
+            train, targets = train[usable], attrs.evolve(targets, labels=labels[usable])
+        test = test if answered.all() else test[answered]
+    if len(train) and len(test):
+        with sharing.using(memo):
+            model.fit_targets(train, targets, test if joint else None)
+            scores[answered] = said = (
+                model.unlabeled_scores_ if joint else model.ranking_scores(test)
+            )
+        probabilities[answered] = model.to_probabilities(said)
+    return scores, probabilities, time.perf_counter() - start
+
+
+def _choose(X: Views, views: tuple[int, ...]) -> Views:
+    """Some score views, less the features that belong to the others."""
+    names = [X.names[view] for view in views]
+    features = [name for name in X.feature_views if name in names or name not in X.names]
+    return X.only(features).replace(scores=X.scores[:, views], view_names=names, classes=X.classes)
+
+
+def _has_a_view(X: Views) -> np.ndarray:
+    return ~np.isnan(X.scores).all(axis=1).reshape(len(X), -1).any(axis=1)

@@ -1,0 +1,127 @@
+"""Plots of a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from fusionkit.errors import unknown
+from fusionkit.evaluation.comparison import Comparison
+from fusionkit.evaluation.scoring import Difference
+from fusionkit.metrics import Ranking
+from fusionkit.plots.display import Display, literal
+
+_MOST_BARS = 30
+
+
+def _chosen(result: Comparison, methods: Sequence[str] | None) -> list[str]:
+    """By default the best strategy, up to three others, and the baseline."""
+    default = [result.best, *list(result.strategies)[:3], result.baseline]
+    for name in set(methods or ()) - result.metrics.keys():
+        raise ValueError(unknown("method", name, result.metrics))
+    return list(dict.fromkeys(methods or default))
+
+
+@attrs.define(slots=False, eq=False)
+class PrecisionRecallDisplay(Display):
+    """A precision-recall curve for each method."""
+
+    recall: np.ndarray
+    precision: dict[str, np.ndarray]
+    title: str = ""
+
+    @classmethod
+    def from_comparison(
+        cls,
+        result: Comparison,
+        methods: Sequence[str] | None = None,
+        label: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """For the class ``label``. By default the rarer of two classes, or the mean over more."""
+        y, classes = result.labels, result.labels.classes.tolist()
+        columns = list(np.flatnonzero(y.frequency))
+        if label is not None and label not in classes:
+            raise ValueError(unknown("class", label, map(str, classes)))
+        if label is not None or len(columns) == 2:
+            columns = [
+                min(columns, key=lambda c: y.frequency[c])
+                if label is None
+                else classes.index(label)
+            ]
+        recall = np.linspace(0.002, 1, 500)
+
+        def curve(scores: np.ndarray, column: int) -> np.ndarray:
+            ranking = Ranking(scores[:, column], y.positive[:, column], y.weight)
+            return ranking.precision()[
+                0, np.searchsorted(ranking.found[0], recall * ranking.n_positive)
+            ]
+
+        precision = {
+            name: np.mean([curve(result.scores[name], column) for column in columns], axis=0)
+            for name in _chosen(result, methods)
+        }
+        title = f"Class {classes[columns[0]]}" if len(columns) == 1 else "Mean over the classes"
+        return cls(recall, precision, title).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        for name, precision in self.precision.items():
+            ax.plot(self.recall, precision, label=literal(name))
+        ax.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.01), title=literal(self.title))
+        ax.legend(frameon=False, loc="lower left")
+
+
+@attrs.define(slots=False, eq=False)
+class ClassAPDisplay(Display):
+    """Bars of each class's average precision. Of more than 30 classes, the hardest are shown."""
+
+    classes: np.ndarray
+    average_precision: dict[str, np.ndarray]
+
+    @classmethod
+    def from_comparison(
+        cls, result: Comparison, methods: Sequence[str] | None = None, ax: Any = None
+    ) -> Self:
+        chosen = {name: result.per_class_ap[name] for name in _chosen(result, methods)}
+        return cls(result.labels.classes, chosen).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        shown = np.sort(np.argsort(next(iter(self.average_precision.values())))[:_MOST_BARS])
+        places, width = np.arange(len(shown)), 0.8 / len(self.average_precision)
+        for number, (name, values) in enumerate(self.average_precision.items()):
+            left = places - 0.4 + number * width
+            ax.bar(left, 100 * values[shown], width, align="edge", label=literal(name))
+        names = [literal(label) for label in self.classes[shown]]
+        ax.set_xticks(places, names, rotation=90 * (sum(map(len, names)) > 60))
+        title = "Class" if len(shown) == len(self.classes) else f"The {len(shown)} hardest classes"
+        ax.set(xlabel=title, ylabel="Average precision (%)")
+        ax.legend(frameon=False, ncols=5, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+
+@attrs.define(slots=False, eq=False)
+class DifferenceDisplay(Display):
+    """Each method's difference from the baseline, with its interval; filled where significant."""
+
+    differences: dict[str, Difference]
+    metric: str
+    baseline: str
+
+    @classmethod
+    def from_comparison(cls, result: Comparison, ax: Any = None) -> Self:
+        return cls(result.differences, result.metric, result.baseline).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        scale, unit = (1, "") if self.metric == "log loss" else (100, " (points)")
+        for place, change in enumerate(self.differences.values()):
+            colour, face = ("C0", "C0") if change.is_significant else ("grey", "white")
+            ax.hlines(place, scale * change.low, scale * change.high, colour)
+            ax.plot(scale * change.estimate, place, "o", color=colour, markerfacecolor=face)
+        ax.axvline(0, color="black", linewidth=0.8)
+        ax.set_yticks(range(len(self.differences)), [literal(name) for name in self.differences])
+        ax.set(
+            xlabel=f"Difference in {self.metric}{unit}", ylim=(len(self.differences) - 0.5, -0.5)
+        )
+        ax.set_title(f"Against {literal(self.baseline)}")
