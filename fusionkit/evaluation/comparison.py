@@ -77,15 +77,15 @@ class Comparison:
             f"* marks a significant difference, allowing for the number of comparisons."
         )
 
-    def table(self, metrics: Sequence[str] | None = None) -> Grid:
-        """A row for each method, with all or some of the metrics."""
+    def table(self, metrics: Sequence[str] | None = None, tested: bool = True) -> Grid:
+        """A row for each method, with all or some of the metrics, and its test if wanted."""
         metrics = list(self.metrics[self.best]) if metrics is None else metrics
         rows = [["method", *metrics, f"{self.metric} difference", self._interval_title, "p"]]
         for name, values in self.metrics.items():
             change = self.differences.get(name)
-            tested = self._cells(change) if change else ["baseline", "", ""]
-            rows.append([name, *(self._figure(values[m], m) for m in metrics), *tested])
-        return Grid(rows)
+            test = self._cells(change) if change else ["baseline", "", ""]
+            rows.append([name, *(self._figure(values[m], m) for m in metrics), *test])
+        return Grid(rows if tested else [row[:-3] for row in rows])
 
     def contribution_table(self) -> Grid:
         """A row for each view, with what it adds to the best strategy."""

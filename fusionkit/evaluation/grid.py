@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import html
 import re
-
-import attrs
+from dataclasses import dataclass
 
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -24,7 +23,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)
 
 
-@attrs.frozen
+@dataclass(frozen=True)
 class Grid:
     """The first row is the header, and the first column holds names."""
 

@@ -52,8 +52,12 @@ def parametrize_with_checks(kind: str, *components: Any) -> Any:
     return pytest.mark.parametrize(
         ("component", "check"),
         [
-            pytest.param(resolve(kind, choice), check, id=f"{choice!s}-{check.__name__}")
+            pytest.param(resolve(kind, choice), check, id=f"{_title(choice)}-{check.__name__}")
             for choice in components or available(kind)
             for check in checks_for(kind)
         ],
     )
+
+
+def _title(choice: Any) -> str:
+    return choice if isinstance(choice, str) else type(choice).__name__

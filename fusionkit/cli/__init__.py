@@ -1,0 +1,63 @@
+"""The ``fusionkit`` command. Each subcommand imports what is slow only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import fusionkit
+from fusionkit.cli import apply, check, compare, demo, fuse, new_plugin, plugins
+
+_COMMANDS = (fuse, apply, compare, demo, plugins, new_plugin, check)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\nSee {self.prog} --help.\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    argv = sys.argv[1:] if argv is None else list(argv)
+    parser = _Parser("fusionkit", description="One better prediction from several classifiers.")
+    parser.add_argument("--version", action="version", version=fusionkit.__version__)
+    parser.add_argument("--traceback", action="store_true", help="show where an error arose")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2].replace("_", "-")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run, command_line=shlex.join(["fusionkit", *argv]))
+        module.add_arguments(command)
+    args = parser.parse_args(argv or ["--help"])
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = args.run(args) or 0
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    except BrokenPipeError:  # The reader, such as head, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:
+        if args.traceback:
+            raise
+        if isinstance(error, OSError) and error.filename:
+            return _fail(f"{error.filename}: {error.strerror}", 1)
+        is_worded = isinstance(error, ValueError | TypeError | ImportError | MemoryError | OSError)
+        return _fail(str(error) if is_worded and str(error) else repr(error), 1)
+    return status
+
+
+def _fail(message: str, status: int) -> int:
+    print("fusionkit:", *message.split(), file=sys.stderr)
+    return status
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    _fail(f"warning: {message}", 0)

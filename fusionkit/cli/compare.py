@@ -1,0 +1,38 @@
+"""Test strategies against the single views, on held-out rows."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+
+from fusionkit.cli import options
+
+_FORMATS = {"text": "__repr__", "markdown": "to_markdown", "latex": "to_latex"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_input_options(parser)
+    options.add_learning_options(parser)
+    parser.add_argument(
+        "-s",
+        "--strategy",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME|RECIPE.toml",
+        help="default: auto and average",
+    )
+    parser.add_argument("--baseline", metavar="NAME", help="default: the best single view")
+    parser.add_argument("--format", choices=_FORMATS, default="text", help="of the printed table")
+    parser.add_argument("--report", metavar="FILE", help="also write an HTML page")
+
+
+def run(args: argparse.Namespace) -> None:
+    options.check_outputs(args, args.report)
+    if args.report:
+        importlib.import_module("fusionkit.plots")  # Without the extra, fail before the work.
+    chosen = options.strategies(args.strategy or ["auto", "average"], args.set)
+    result = options.compare(args, options.read_dataset(args), chosen, baseline=args.baseline)
+    print(getattr(result, _FORMATS[args.format])())
+    if args.report:
+        result.write_report(args.report, args.command_line)

@@ -1,0 +1,53 @@
+"""Write a small installable plugin, with a working component and its tests."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.resources
+import re
+import string
+from pathlib import Path
+
+from fusionkit.registry import BUILT_IN, KINDS, registry
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="of the component, and of the new folder")
+    parser.add_argument(
+        "--kind", required=True, choices=KINDS, metavar="KIND", help=", ".join(KINDS)
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    folder = Path(args.name)
+    name, words = folder.name, re.split(r"[-_]", folder.name.lower())
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name):
+        raise ValueError(f"Name a plugin with letters, digits and hyphens, like my-{args.kind}.")
+    package = "_".join(["fusionkit", *words[words[0] == "fusionkit" :]])
+    is_taken = (args.kind, name, BUILT_IN) in registry().entries
+    if is_taken or package in ("fusionkit", "fusionkit_ml", "fusionkit_plugins"):
+        raise ValueError(f"fusionkit itself uses the name {name}. Choose another.")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise ValueError(f"{folder} already exists. Choose another name, or remove it.")
+    values = {
+        "name": name,
+        "kind": args.kind,
+        "package": package,
+        "distribution": package.replace("_", "-"),
+        "cls": "".join(w.capitalize() for w in words if w != args.kind) + args.kind.capitalize(),
+    }
+    templates = importlib.resources.files(__package__) / "templates"
+    for path, template in {
+        "pyproject.toml": "pyproject",
+        "README.md": "readme",
+        f"{package}/__init__.py": "hook",
+        f"{package}/{args.kind}.py": args.kind,
+        f"tests/test_{package}.py": "tests",
+    }.items():
+        text = (templates / f"{template}.txt").read_text("utf-8")
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(string.Template(text).substitute(values), "utf-8")
+    print(f"Wrote {folder / package / args.kind}.py and its project. Next:\n")
+    print(
+        f'  cd {folder}\n  pip install -e ".[test]"\n  pytest\n  fusionkit check {args.kind} {name}'
+    )

@@ -1,0 +1,146 @@
+"""The options that several commands share, and what they turn into."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import fusionkit as fk
+
+MATRICES = ("features", "distances", "kernels")
+
+
+def add_input_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "scores",
+        nargs="*",
+        metavar="[VIEW=]FILE",
+        help="a score file for each model, or one for all",
+    )
+    for noun in MATRICES:
+        add_files_option(parser, f"--{noun}", f"each view's {noun}")
+    parser.add_argument("--id", metavar="COLUMN", help="the ids' column, if not an obvious one")
+    parser.add_argument(
+        "--allow-missing", action="store_true", help="take an unmatched id as a missing view"
+    )
+    parser.add_argument("-j", "--jobs", type=int, metavar="N", help="joblib workers")
+
+
+def add_files_option(parser: argparse.ArgumentParser, flag: str, description: str) -> None:
+    parser.add_argument(
+        flag, nargs="+", action="extend", default=[], metavar="[VIEW=]FILE", help=description
+    )
+
+
+def add_learning_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--labels", metavar="FILE", help="a file of ids and labels")
+    add("--target", metavar="COLUMN", help="the labels' column")
+    add("--groups", metavar="COLUMN|FILE", help="rows to keep on one side of every split")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="such as graph.k=10")
+    add("--normalizer", default="auto", metavar="NAME", help="for raw scores (default: auto)")
+    add("--learner", default="kernel-ridge", metavar="NAME", help="trains views that lack scores")
+    add("--joint", action="store_true", help="let the strategy see the rows that it will predict")
+    add("--folds", type=int, default=5, metavar="N", help="for the held-out figures (default: 5)")
+    add("--metric", default="mAP", help="what is tested (default: mAP)")
+
+
+def files(arguments: list[str]) -> dict[str, str]:
+    """Paths by view name. An argument that is itself a file is never split at its ``=``."""
+    from fusionkit.files.names import view_names
+
+    pairs = [a.split("=", 1) if "=" in a and not os.path.exists(a) else ["", a] for a in arguments]
+    unnamed = [path for name, path in pairs if not name]
+    default = dict(zip(unnamed, view_names(unnamed))) if unnamed else {}
+    named = {name or default[path]: path for name, path in pairs}
+    if len(named) < len(pairs):
+        raise ValueError(f"Two files have the same view name among {' '.join(arguments)}.")
+    return named
+
+
+def inputs(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments that both ``read_dataset`` and ``read_new_rows`` take."""
+    sources = {noun: files(getattr(args, noun)) for noun in ("scores", *MATRICES)}
+    return sources | {"id_column": args.id, "allow_missing": args.allow_missing}
+
+
+def read_dataset(args: argparse.Namespace) -> fk.Dataset:
+    return fk.read_dataset(
+        labels=args.labels, target=args.target, groups=args.groups, **inputs(args)
+    )
+
+
+def strategies(choices: list[str], settings: list[str]) -> dict[str, Any]:
+    """Each name or recipe as a strategy. A setting goes to those that have its key."""
+    from fusionkit.recipes import configure
+
+    found = {}
+    for choice in choices:
+        is_recipe = choice.lower().endswith(".toml")
+        name = Path(choice).stem if is_recipe and Path(choice).stem not in found else choice
+        found[name] = fk.read_recipe(choice) if is_recipe else fk.create("strategy", choice)
+    for setting in settings:
+        key, has_value, text = setting.partition("=")
+        if not has_value:
+            raise ValueError(f"--set takes KEY=VALUE; got {setting!r}.")
+        try:
+            table = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            table = text
+        for part in reversed(key.replace("__", ".").split(".")):
+            table = {part: table}
+        takers = [one for one in found.values() if part in one.get_params(deep=False)]
+        for strategy in takers or found.values():
+            configure(strategy, table)
+    return found
+
+
+def compare(args: argparse.Namespace, data: fk.Dataset, chosen: Any, **more: Any) -> fk.Comparison:
+    names = ("metric", "joint", "learner", "normalizer")
+    more |= {name: getattr(args, name) for name in names}
+    X = data.X[data.is_labeled]
+    return fk.compare(
+        X, data.y, chosen, cv=args.folds, groups=data.groups, n_jobs=args.jobs, **more
+    )
+
+
+def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
+    """Refuse, before any work, to write over an input or where nothing can be written."""
+    from fusionkit.files.formats import split_key
+
+    nouns = ("scores", *MATRICES, "test", "test_features")
+    read = [path for noun in nouns for path in files(getattr(args, noun, [])).values()]
+    read += [getattr(args, name, None) or "" for name in ("labels", "groups", "model")]
+    read += [choice for choice in getattr(args, "strategy", []) if choice.lower().endswith(".toml")]
+    taken = [Path(split_key(path)[0]) for path in read if path]
+    for output in map(Path, filter(None, outputs)):
+        if output.is_dir() or not output.parent.is_dir():
+            raise ValueError(f"Can't write {output}: it is a folder, or its folder does not exist.")
+        for other in taken:
+            both_exist = output.exists() and other.exists()
+            if output.samefile(other) if both_exist else output.resolve() == other.resolve():
+                raise ValueError(f"Won't write {output}: it is also an input or another output.")
+        taken.append(output)
+
+
+def add_output_option(parser: argparse.ArgumentParser) -> None:
+    def table(path: str) -> str:
+        if Path(path).suffix.lower() in (".npy", ".npz", ".mat", ".xlsx", ".gz", ".json"):
+            raise argparse.ArgumentTypeError("predictions are written as .csv, .tsv or .parquet")
+        return path
+
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=table,
+        metavar="FILE",
+        help="CSV, TSV or Parquet (default: print CSV)",
+    )
+
+
+def write(output: str | None, model: Any, probabilities: Any, ids: Any) -> None:
+    fk.write_predictions(sys.stdout if output is None else output, model, probabilities, ids)

@@ -1,0 +1,1 @@
+"""Score files in, prediction files out."""

@@ -1,0 +1,81 @@
+"""Match names that people spell differently: labels, class columns, and files to a model's views."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fusionkit.errors import examples
+from fusionkit.files.formats import split_key
+
+
+def loose(name: Any) -> str:
+    """Without letter case, or a whole number's decimal zeros."""
+    return re.sub(r"^([+-]?\d+)[.,]0*$", r"\1", str(name)).casefold().removeprefix("+")
+
+
+def words(name: Any) -> set[str]:
+    return set(re.findall(r"[^\W_]+", str(name).casefold()))
+
+
+def class_groups(
+    columns: Sequence[str], classes: Sequence[Any]
+) -> dict[tuple[str, str], dict[Any, str]]:
+    """Each prefix and suffix that make a column name of every class, with those columns.
+
+    ``a_cat, a_dog, b_cat, b_dog`` gives two groups, under ``("a_", "")`` and ``("b_", "")``.
+    """
+    differ_in_case = len({loose(label) for label in classes}) < len(classes)
+    spell: Any = str if differ_in_case else _spelling
+    by_spelling = {spell(column): column for column in columns}
+    first, groups = spell(classes[0]), {}
+    for spelling in by_spelling:
+        for found in re.finditer(f"(?={re.escape(first)})", spelling):
+            before, after = spelling[: found.start()], spelling[found.start() + len(first) :]
+            wanted = {label: before + spell(label) + after for label in classes}
+            splits_a_number = re.search(r"\d\|\d", f"{before}|{first}|{after}")
+            if by_spelling.keys() >= set(wanted.values()) and not splits_a_number:
+                groups[before, after] = {label: by_spelling[name] for label, name in wanted.items()}
+    return groups
+
+
+def _spelling(name: Any) -> str:
+    return re.sub(r"(?<=\d)\.0$", "", str(name)).casefold().replace(" ", "_")
+
+
+def class_within(column: str, affixes: tuple[str, str]) -> str | None:
+    """What a column's name holds between a group's prefix and suffix."""
+    before, after = affixes
+    spelling = _spelling(column)
+    if spelling.startswith(before.casefold()) and spelling.endswith(after.casefold()):
+        return column[len(before) : len(spelling) - len(after)] or None
+    return None
+
+
+def view_names(sources: Sequence[str]) -> list[str]:
+    """A name for each file: its stem, or with its folder where the stems repeat."""
+    paths, keys = zip(*((Path(path), key) for path, key in map(split_key, sources)))
+    stems = [key or path.stem for path, key in zip(paths, keys)]
+    in_folders = [f"{path.resolve().parent.name}/{stem}" for path, stem in zip(paths, stems)]
+    for names in (stems, in_folders, list(sources)):
+        if len(set(names)) == len(names):
+            return names
+    raise ValueError(f"A file is given twice among {examples(sources)}.")
+
+
+def match_views(views: Sequence[Any], clues: dict[str, str]) -> dict[Any, str]:
+    """The key of the clue for each view: the one that has the words which set the view apart.
+
+    ``a_new`` goes with ``a``, and ``test_xgb`` with ``oof_xgb``. The order never counts.
+    """
+    common = set.intersection(*map(words, views))
+    matches: dict[Any, list[str]] = {view: [] for view in views}
+    for key, clue in clues.items():
+        fitting = [view for view in views if words(view) - common <= words(clue)]
+        most = max((len(words(view)) for view in fitting), default=0)
+        exact = [view for view in views if str(view) == clue]
+        if len(best := exact or [view for view in fitting if len(words(view)) == most]) == 1:
+            matches[best[0]].append(key)
+    return {view: keys[0] for view, keys in matches.items() if len(keys) == 1}
