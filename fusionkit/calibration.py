@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import attrs
@@ -47,8 +48,8 @@ class Link:
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     """Over the last axis. scipy's has ten times the overhead, which a single row would feel."""
-    result = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    result /= result.sum(axis=-1, keepdims=True)
+    result = np.exp(logits - np.maximum.reduce(logits, -1, keepdims=True))
+    result /= np.add.reduce(result, -1, keepdims=True)
     return result
 
 
@@ -60,11 +61,14 @@ def log_loss_of_logits(
     Classes come first because sums across a few long rows are much faster than along short ones.
     """
     uniform = 0.5 if per_class else 1 / y.n_classes
-    exact = np.ascontiguousarray(y.positive.T) * (1 - smoothing) + smoothing * uniform
-    cast = {np.dtype(t): (exact.astype(t), y.weight.astype(t)) for t in (np.float32, np.float64)}
+
+    @functools.cache
+    def cast(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        target = y.positive.T * (1 - smoothing) + smoothing * uniform
+        return np.ascontiguousarray(target, dtype), y.weight.astype(dtype)
 
     def evaluate(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        target, weight = cast[logits.dtype]
+        target, weight = cast(logits.dtype)
         if per_class:
             rise = np.exp(-np.abs(logits))
             losses = (np.maximum(logits, 0) + np.log1p(rise) - target * logits).sum(axis=0)

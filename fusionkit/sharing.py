@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_BUDGET_BYTES = 1_500_000_000
+_BUDGET_BYTES = 700_000_000
 
 
 class Memo:
@@ -52,11 +52,22 @@ def shared(function: Callable[..., T], *args: Any) -> T:
     if key in memo.results:
         return memo.results[key][0]
     result = function(*args)
-    n_bytes = getattr(result, "nbytes", 0)
-    if memo.n_bytes + n_bytes <= _BUDGET_BYTES:
+    if has_room(n_bytes := getattr(result, "nbytes", 0)):
         memo.n_bytes += n_bytes
         memo.results[key] = (result, args)  # Holding the arguments keeps their ids unique.
     return result
+
+
+def has(function: Callable[..., Any], *args: Any) -> bool:
+    """Whether :func:`shared` already knows this result."""
+    memo = current.get()
+    return memo is not None and (function, _identity(args)) in memo.results
+
+
+def has_room(n_bytes: int) -> bool:
+    """Whether :func:`shared` would remember results of this size."""
+    memo = current.get()
+    return memo is not None and memo.n_bytes + n_bytes <= _BUDGET_BYTES
 
 
 def _identity(value: Any) -> Hashable:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numba
@@ -10,14 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from fusionkit import sharing
+from fusionkit.geometry.index import Effort, Index, index_of
 from fusionkit.parallel import map_blocks
 
 if TYPE_CHECKING:
     from fusionkit.geometry.points import Points
 
 _DUPLICATE = 1e-9
-_SHARED_CELLS = 36_000_000
-_TILE_ROWS, _TILE_COLUMNS = 256, 2048
+_WHOLE_CELLS = 3_000_000
+_TILE_ROWS, _TILE_COLUMNS = 128, 1024
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -52,29 +54,78 @@ def find_neighbors(
     else:
         k = min(k, len(reference))
         mine, theirs = np.full(len(points), -1), np.zeros(len(reference), np.intp)
-    indices, distances = np.zeros((len(points), k), np.intp), np.full((len(points), k), np.inf)
-    everyone = np.arange(len(reference))[None]
-    floor = _DUPLICATE if skip_duplicates else -np.inf
+    search = _Search(points, reference, k, mine, theirs, _DUPLICATE if skip_duplicates else -np.inf)
+    has_groups = groups is not None and groups.max() + 1 < len(groups)
+    index = None if has_groups else index_of(reference)
+    if index and (effort := index.effort((k, skip_duplicates), search.trial)):
+        return search.through(index, effort)
+    return search.exactly()
 
-    def offer(rows: slice, tile: np.ndarray, candidates: np.ndarray) -> None:
-        best = (indices[rows], distances[rows])
-        _keep_nearest(np.ascontiguousarray(tile), candidates, mine[rows], theirs, floor, *best)
 
-    def search_tiles(rows: slice) -> None:
-        block = points[rows]
+@attrs.frozen(eq=False)
+class _Search:
+    """A point passes over reference rows whose tag is its own, and any within ``floor``."""
+
+    points: Points
+    reference: Points
+    k: int
+    tags: np.ndarray
+    reference_tags: np.ndarray
+    floor: float
+
+    def exactly(self) -> Neighbors:
+        found, everyone = self._blank(), np.arange(len(self.reference))[None]
+        cells = len(self.points) * len(self.reference)
+        if cells <= _WHOLE_CELLS or self.points.is_measured(self.reference):
+            whole = self.points.distances(self.reference)
+            map_blocks(
+                lambda r: self._offer(found, r, whole[r], everyone), len(whole), 4 * _TILE_ROWS
+            )
+            return found
+        spans = [slice(s, s + _TILE_COLUMNS) for s in range(0, len(self.reference), _TILE_COLUMNS)]
+        tiles = [(self.reference[span], everyone[:, span].copy()) for span in spans]
+
+        def search_tiles(rows: slice) -> None:
+            block = self.points[rows]
+            with sharing.using(None):
+                for tile, columns in tiles:
+                    self._offer(found, rows, block.distances(tile), columns)
+
+        map_blocks(search_tiles, len(self.points), min(_TILE_ROWS, len(self.points) // 2 + 1))
+        return found
+
+    def through(self, index: Index, effort: Effort) -> Neighbors:
+        """Rank the index's candidates by their true distances."""
+        found = self._blank()
+        # Rows of one cell visit the same part of the index, which then stays in the cache.
+        order = index.order if self.points is self.reference else np.arange(len(self.points))
+
+        def search_block(span: slice) -> None:
+            block = self.points[rows := order[span]]
+            candidates = index.candidates(block, effort)
+            distances = block.among(self.reference, np.maximum(candidates, 0))
+            self._offer(found, rows, np.where(candidates < 0, np.inf, distances), candidates)
+
+        map_blocks(search_block, len(order), 8 * _TILE_ROWS)
+        return found
+
+    def trial(self, index: Index) -> Callable[[Effort], float]:
+        """A function that measures an effort's recall, on a sample of the reference."""
+        rows, everyone = index.sample, np.arange(len(self.reference))
+        search = _Search(self.reference[rows], self.reference, self.k, rows, everyone, self.floor)
         with sharing.using(None):
-            for columns, tile in tiles:
-                offer(rows, block.distances(tile), everyone[:, columns].copy())
+            reach = search.exactly().distances[:, -1:] * (1 + 1e-5)
+        return lambda effort: float(np.mean(search.through(index, effort).distances <= reach))
 
-    cells = len(points) * len(reference)
-    if cells <= _TILE_ROWS * _TILE_COLUMNS or (sharing.current.get() and cells <= _SHARED_CELLS):
-        whole = points.distances(reference)
-        map_blocks(lambda rows: offer(rows, whole[rows], everyone), len(points), 2 * _TILE_ROWS)
-    else:
-        spans = [slice(s, s + _TILE_COLUMNS) for s in range(0, len(reference), _TILE_COLUMNS)]
-        tiles = [(columns, reference[columns]) for columns in spans]
-        map_blocks(search_tiles, len(points), _TILE_ROWS)
-    return Neighbors(indices, distances, len(reference))
+    def _blank(self) -> Neighbors:
+        shape = len(self.points), self.k
+        return Neighbors(np.zeros(shape, np.intp), np.full(shape, np.inf), len(self.reference))
+
+    def _offer(self, found: Neighbors, rows: Any, tile: np.ndarray, candidates: np.ndarray) -> None:
+        best = found.indices[rows], found.distances[rows]
+        tags = self.tags[rows], self.reference_tags
+        _keep_nearest(np.ascontiguousarray(tile), candidates, *tags, self.floor, *best)
+        found.indices[rows], found.distances[rows] = best
 
 
 @numba.njit(nogil=True, cache=True)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
 import numpy as np
 
+from fusionkit import sharing
 from fusionkit.geometry.neighbors import Neighbors, find_neighbors
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace
 from fusionkit.interfaces.component import resolve
@@ -46,6 +47,8 @@ class Points:
 
     def kept(self) -> Points:
         """These points without any precomputed matrix, to store in a model as a reference."""
+        if all(isinstance(space, FeatureSpace) for space in self.spaces.values()):
+            return self
         return Points({k: shared(type(s).kept, s) for k, s in self.spaces.items()})
 
     def view(self, name: str) -> Points:
@@ -60,17 +63,7 @@ class Points:
 
     def distances(self, other: Points | None = None) -> np.ndarray:
         """The (len(self), len(other)) distances, as a new array. ``other`` defaults to self."""
-        other = self if other is None else other
-        require_memory(
-            24 * len(self) * len(other),
-            f"A {len(self):,} × {len(other):,} matrix of distances",
-            "Use fewer rows, or a method that needs no full matrix, such as auto or sslf.",
-        )
-        return self._mean(other, lambda a, b: shared(_between, a, b), slice(None))
-
-    def among(self, other: Points, candidates: np.ndarray) -> np.ndarray:
-        """The distances from each point i to the points ``other[candidates[i]]``."""
-        return self._mean(other, lambda a, b: a.among(b, candidates), candidates)
+        return self._matrix(self if other is None else other, as_kernel=False)
 
     def kernel(self, other: Points | None = None) -> np.ndarray:
         """``exp(-distances)``. A lone view given as a kernel stays one, with mean diagonal 1."""
@@ -78,13 +71,16 @@ class Points:
         name, *others = self.spaces
         if not others and getattr(space := self.spaces[name], "is_kernel", False):
             return space.entries(other.spaces[name]) / space.height
-        kernel = self.distances(other)
+        return self._matrix(other, as_kernel=True)
 
-        def exponentiate(rows: slice) -> None:
-            np.exp(np.negative(kernel[rows], out=kernel[rows]), out=kernel[rows])
+    def among(self, other: Points, candidates: np.ndarray) -> np.ndarray:
+        """The distances from each point i to the points ``other[candidates[i]]``."""
+        views = [mine.among(theirs, candidates) for mine, theirs in self._pairs(other)]
+        return self._mean(views, other, slice(None), candidates, np.empty(candidates.shape))
 
-        map_blocks(exponentiate, len(kernel), 4 * _BLOCK_CELLS // max(1, len(other)))
-        return kernel
+    def is_measured(self, other: Points) -> bool:
+        """Whether every view's distances to ``other`` have been computed for sharing."""
+        return all(sharing.has(_between, *pair) for pair in self._pairs(other))
 
     def precomputed(self, other: Points) -> np.ndarray:
         """The entries as the user gave them, for a lone view that came as a square matrix."""
@@ -106,22 +102,61 @@ class Points:
         """
         return shared(find_neighbors, self, k, reference, groups, skip_duplicates)
 
-    def _mean(self, other: Points, measure: Callable[..., np.ndarray], columns: Any) -> np.ndarray:
-        total: Any = None
+    def _pairs(self, other: Points) -> list[tuple[Any, Any]]:
+        return [(space, other.spaces[name]) for name, space in self.spaces.items()]
+
+    def _matrix(self, other: Points, as_kernel: bool) -> np.ndarray:
+        shape, pairs = (len(self), len(other)), self._pairs(other)
+        cells = shape[0] * shape[1]
+        if cells > _BLOCK_CELLS:
+            job = f"A {shape[0]:,} × {shape[1]:,} matrix of distances"
+            advice = "Use fewer rows, or a method that needs no full matrix, such as auto or sslf."
+            require_memory(24 * cells, job, advice)
+        is_whole = (
+            cells <= _BLOCK_CELLS
+            or sharing.has_room(8 * cells * len(pairs))
+            or self.is_measured(other)
+        )
+        wholes = [shared(_between, *pair) for pair in pairs] if is_whole else []
+        out = np.empty(shape)
+
+        def fill(rows: slice) -> None:
+            views = (
+                (whole[rows] for whole in wholes)
+                if wholes
+                else (a[rows].between(b) for a, b in pairs)
+            )
+            block = self._mean(views, other, rows, slice(None), out[rows], -1 if as_kernel else 1)
+            if as_kernel:
+                np.exp(block, out=block)
+
+        map_blocks(fill, shape[0], max(128, _BLOCK_CELLS // max(1, shape[1])))
+        return out
+
+    def _mean(
+        self,
+        views: Iterable[Any],
+        other: Points,
+        rows: slice,
+        columns: Any,
+        out: Any,
+        sign: int = 1,
+    ) -> np.ndarray:
+        """Each view's distances for some rows and columns, scaled and averaged into ``out``."""
         n_lacking: Any = 0
-        for name, mine in self.spaces.items():
-            theirs = other.spaces[name]
-            share = 1 / (mine.scale * len(self.spaces))
-            term = np.multiply(measure(mine, theirs), share, dtype=float)
+        for number, (view, (mine, theirs)) in enumerate(zip(views, self._pairs(other))):
+            share = sign / (mine.scale * len(self.spaces))
+            term = np.multiply(view, share, out=None if number else out, dtype=float)
             if mine.absent is not None or theirs.absent is not None:
-                lacking = _absent(mine)[:, None] | _absent(theirs)[columns]
+                lacking = _absent(mine)[rows, None] | _absent(theirs)[columns]
                 term[lacking] = 0
                 n_lacking = n_lacking + lacking
-            total = term if total is None else np.add(total, term, out=total)
-        if isinstance(n_lacking, int):
-            return total
-        coverage = 1 - n_lacking / len(self.spaces)
-        return np.divide(total, coverage, out=np.ones_like(total), where=coverage > 0)
+            if number:
+                out += term
+        if not isinstance(n_lacking, int):
+            coverage = 1 - n_lacking / len(self.spaces)
+            out[:] = np.divide(out, coverage, out=np.full_like(out, sign), where=coverage > 0)
+        return out
 
     def _shared_as(self) -> Any:
         return self.spaces

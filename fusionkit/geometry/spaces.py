@@ -65,7 +65,8 @@ class FeatureSpace:
         return self.distance.between(self.rows, other.rows)
 
     def among(self, other: FeatureSpace, candidates: np.ndarray) -> np.ndarray:
-        return self.distance.among(self.rows, other.rows, candidates)
+        rows = self.rows.toarray() if sparse.issparse(self.rows) else self.rows
+        return self.distance.among(rows, other.rows, candidates)
 
 
 def _matrix(name: str, data: Any) -> Any:

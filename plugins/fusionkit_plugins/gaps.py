@@ -6,16 +6,16 @@ import numpy as np
 
 import fusionkit as fk
 
-_SAMPLE_CELLS = 2_000_000
+_SAMPLE_CELLS = 200_000
 
 
 def moments(evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The (views, classes) means, and the covariance between the views, pooled over classes."""
-    evidence = evidence[fk.sample_rows(evidence, 100 + _SAMPLE_CELLS // evidence[0].size)]
+    evidence = evidence[fk.sample_rows(evidence, 300 + _SAMPLE_CELLS // evidence[0].size)]
     known = ~np.isnan(evidence)
     mean = np.sum(evidence, axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
-    centred = np.hstack(np.where(known, evidence - mean, 0))
-    counted = np.hstack(known).astype(float)
+    centred = np.where(known, evidence - mean, 0).swapaxes(0, 1).reshape(len(mean), -1)
+    counted = known.swapaxes(0, 1).reshape(len(mean), -1).astype(float)
     covariance = centred @ centred.T / np.maximum(counted @ counted.T, 1)
     # Each pair was measured on its own rows, so together they may not be positive definite.
     spread = np.sqrt(np.diag(covariance)) + 1e-9

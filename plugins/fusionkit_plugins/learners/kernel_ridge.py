@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import contextlib
 
 import attrs
 import numpy as np
@@ -12,8 +12,7 @@ import fusionkit as fk
 from fusionkit_plugins.evidence import to_probabilities
 
 _SHARPNESS = 8.0
-_LEAST_LANDMARKS = 256
-_BLOCK_CELLS = 1_000_000
+_BLOCK_CELLS = 250_000
 
 
 @fk.component
@@ -27,13 +26,14 @@ class KernelRidge(fk.Learner):
     ----------
     ridge
         The penalty. A kernel that is not positive definite gets as much more as it needs.
-    exact_rows
-        Above this many rows, the kernel is approximated from ``√(exact_rows³ / rows)`` landmark
-        rows, at least 256 (Nyström's method), so that the work stays about the same.
+    exact_rows, n_landmarks
+        Above ``exact_rows`` rows, the kernel is approximated from ``n_landmarks`` of them
+        (Nyström's method), and the work grows only linearly.
     """
 
     ridge: float = attrs.field(default=0.05, validator=attrs.validators.gt(0))
     exact_rows: int = attrs.field(default=6_000, validator=attrs.validators.ge(1))
+    n_landmarks: int = attrs.field(default=2_000, validator=attrs.validators.ge(1))
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self.fit_held_out(X, y)
@@ -41,11 +41,10 @@ class KernelRidge(fk.Learner):
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         self.multilabel_, self.frequency_ = y.multilabel, y.frequency
         points, targets = fk.Points.of(X), y.positive - self.frequency_
-        n_landmarks = max(_LEAST_LANDMARKS, math.isqrt(self.exact_rows**3 // len(y)))
-        if n_landmarks >= len(y):
+        if len(y) <= max(self.exact_rows, self.n_landmarks):
             errors = self._fit_exactly(points, targets, y)
         else:
-            errors = self._fit_on_landmarks(points, targets, y, y.sample(n_landmarks)[0])
+            errors = self._fit_on_landmarks(points, targets, y, y.sample(self.n_landmarks)[0])
         return self._probabilities(targets - errors)
 
     def predict(self, X: fk.Views) -> np.ndarray:
@@ -57,7 +56,8 @@ class KernelRidge(fk.Learner):
     def _fit_exactly(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
         """With H the inverse of K + ridge, a unit's held-out errors solve H[u, u]·e = (H·Y)[u]."""
         root = _inverse_root(points, self.ridge / y.weight)
-        self.points_, self.coefficients_ = points.kept(), root @ (root.T @ targets)
+        with fk.single_threaded_blas():  # Idle BLAS threads would spin on while ours work.
+            self.points_, self.coefficients_ = points.kept(), root @ (root.T @ targets)
         errors = self.coefficients_ / np.einsum("ij,ij->i", root, root)[:, None]
         for rows in _larger_units(y):
             block = root[rows]
@@ -87,7 +87,8 @@ class KernelRidge(fk.Learner):
         gram, right = np.hsplit(np.sum(fk.map_blocks(moments, len(y), len(y) // 8 + 1), 0), [size])
         gram += self.ridge * points[chosen].kernel()
         root = _inverse_root(gram, np.full(size, 1e-12 * gram.trace()))
-        self.coefficients_ = root @ (root.T @ right)
+        with fk.single_threaded_blas():
+            self.coefficients_ = root @ (root.T @ right)
         errors, leverage = targets * scale, np.empty((len(y), 1))
 
         def measure(rows: slice) -> None:
@@ -108,9 +109,10 @@ def _inverse_root(source: fk.Points | np.ndarray, ridge: np.ndarray) -> np.ndarr
     for boost in 4.0 ** np.arange(30):
         matrix = source.kernel() if isinstance(source, fk.Points) else source.copy()
         matrix[np.diag_indices_from(matrix)] += boost * ridge
-        factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-        if not failed:
-            return linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+        with fk.single_threaded_blas() if len(ridge) < 1000 else contextlib.nullcontext():
+            factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+            if not failed:
+                return linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
     raise ValueError("The kernel is nowhere near positive definite. Is it a matrix of distances?")
 
 

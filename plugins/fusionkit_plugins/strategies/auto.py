@@ -18,7 +18,9 @@ _MAX_ROWS, _MAX_CELLS = 100_000, 100_000_000
 _FEW_ROWS, _FEW_CELLS = 2_500, 10_000_000
 _FEATURE_VOTE_ROWS = 6_000
 _JOINT_ROWS = 12_000
-_LEAST_SKILL, _LEAST_SHARE = 2.5, 0.02
+_LEAST_SKILL = 2.5
+_LEAST_SHARE = 0.5
+"""An expert stays if it earns this much of an equal share of the weight."""
 _ALL = "all"
 
 Expert = tuple[fk.Learner, str, list[Any]]
@@ -32,7 +34,8 @@ class Automatic(fk.Strategy):
     1. Views that know no more than chance are left out, and gaps are filled from the others.
     2. Experts are fitted: a learner on all the scores, another on all the features, and votes of
        the nearest labelled rows, in each view and in all together.
-    3. The weighter combines the views with the experts' held-out scores.
+    3. The weighter combines the views with the experts' held-out scores. Experts that earn little
+       weight are dropped.
     4. Rows given as unlabelled are drawn a little towards their neighbours on a graph.
 
     Parameters
@@ -53,7 +56,7 @@ class Automatic(fk.Strategy):
     handles_missing = True
 
     weighter: Any = "pool"
-    score_learner: Any = attrs.Factory(lambda: KernelRidge(exact_rows=2_000))
+    score_learner: Any = attrs.Factory(lambda: KernelRidge(exact_rows=2_500, n_landmarks=256))
     feature_learner: Any = "kernel-ridge"
     vote_learner: Any = "neighbors"
     graph: Any = "knn-gaussian"
@@ -71,11 +74,11 @@ class Automatic(fk.Strategy):
         is_few = len(y) <= _FEW_ROWS and scores.size <= _FEW_CELLS
         fitted = self._feature_experts(X, y) + self._score_experts(X, scores, y, is_few)
         self.weighter_ = self.fit_part("weighter", panel := _panel(X, scores, fitted), y)
-        if not is_few:  # There are labels enough to tell which experts aren't worth their time.
-            share = self.weighter_.full_weights(panel[:1000]).mean(axis=(0, 2))[len(self.kept_) :]
-            if (share < _LEAST_SHARE).any():
-                fitted = [pair for pair, its in zip(fitted, share) if its >= _LEAST_SHARE]
-                self.weighter_ = self.fit_part("weighter", _panel(X, scores, fitted), y)
+        share = self.weighter_.full_weights(panel[:1000]).mean(axis=(0, 2))
+        is_useful = share[len(self.kept_) :] >= _LEAST_SHARE / len(share)
+        if not is_useful.all():
+            fitted = [pair for pair, useful in zip(fitted, is_useful) if useful]
+            self.weighter_ = self.fit_part("weighter", _panel(X, scores, fitted), y)
         self.experts_ = [expert for expert, _ in fitted]
 
     def fuse(self, X: fk.Views) -> np.ndarray:

@@ -14,7 +14,7 @@ import fusionkit as fk
 from fusionkit_plugins.evidence import FLOOR, placed
 
 _ANCHORS, _LOSS_WEIGHTS = (30.0, 10.0, 3.0, 1.0), (0.1, 10.0, 1000.0)
-_TUNING_ROWS = 3_000
+_TUNING_ROWS = 2_000
 _optional_weight = attrs.validators.optional(attrs.validators.ge(0))
 
 
@@ -79,7 +79,7 @@ class SampleSpecific(fk.Strategy):
         self.weighter_ = self.fit_part("weighter", X, y)
         self.graph_ = self.fit_part("graph", placed(everyone, y.multilabel))
         rows, sample = y.sample(_TUNING_ROWS)
-        if len(everyone) <= 2 * _TUNING_ROWS and len(rows) == len(y):
+        if len(everyone) <= 3 * _TUNING_ROWS and len(rows) == len(y):
             self._tune(everyone, y, self.graph_)
         else:
             self._tune(few := X[rows], sample, self.fit_part("graph", placed(few, y.multilabel)))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
+
 import attrs
 import numpy as np
 from scipy import optimize
@@ -12,8 +15,29 @@ from fusionkit_plugins.weighters.fixed import Fixed, shares
 
 MAX_ROWS, MAX_CELLS = 100_000, 100_000_000
 _MAX_MIXING_TERMS = 250_000
-_SINGLE_PRECISION_CELLS = 500_000
-_positive = attrs.validators.gt(0)
+_SINGLE_PRECISION_CELLS, _BLOCK_CELLS = 500_000, 250_000
+_positive = attrs.validators.gt(0.0)
+
+
+@attrs.frozen
+class _Block:
+    """Some rows, few enough to stay in the cache."""
+
+    evidence: np.ndarray
+    """(views, classes·rows)"""
+    mixed: np.ndarray
+    """(inputs, rows)"""
+    log_loss: Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+    def loss_and_gradient(
+        self, exponents: np.ndarray, bias: np.ndarray, mixing: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        logits = mixing.T @ self.mixed
+        logits += (exponents @ self.evidence).reshape(len(bias), -1)
+        logits += bias[:, None]
+        loss, slope = self.log_loss(logits)
+        slopes = [self.evidence @ slope.ravel(), slope.sum(axis=1), (self.mixed @ slope.T).ravel()]
+        return loss, np.concatenate(slopes, dtype=float)
 
 
 @fk.component
@@ -47,13 +71,19 @@ class Pool(Fixed):
         rows, y = y.sample(min(MAX_ROWS, MAX_CELLS // (n_views * n_classes)))
         rows, y = rows[y.order], y[y.order]  # The same sums, whatever order the rows came in.
         is_large = len(rows) * n_views * n_classes > _SINGLE_PRECISION_CELLS
-        scores = X.scores[rows].astype(np.float32 if is_large else float, copy=False)
-        self.multilabel_ = y.multilabel
         n_mixed = n_views if n_views * n_classes**2 <= _MAX_MIXING_TERMS else 0
-        evidence = to_evidence(scores, y.multilabel).transpose(1, 2, 0).reshape(n_views, -1)
-        mixed = np.ascontiguousarray(scores[:, :n_mixed].reshape(len(rows), -1).T)
-        del scores
-        self.exponents_, self.bias_, self.mixing_ = self._minimise(evidence, mixed, y)
+
+        def prepare(part: slice) -> _Block:
+            scores = X.scores[rows[part]].astype(np.float32 if is_large else float, copy=False)
+            return _Block(
+                to_evidence(scores, y.multilabel).transpose(1, 2, 0).reshape(n_views, -1),
+                np.ascontiguousarray(scores[:, :n_mixed].reshape(len(scores), -1).T),
+                fk.log_loss_of_logits(y[part], y.multilabel),
+            )
+
+        self.multilabel_ = y.multilabel
+        blocks = fk.map_blocks(prepare, len(y), max(64, _BLOCK_CELLS // (n_views * n_classes)))
+        self.exponents_, self.bias_, self.mixing_ = self._minimise(blocks, y)
         self.weights_ = shares(self.exponents_)
 
     def prior(self, X: fk.Views) -> np.ndarray:
@@ -62,13 +92,11 @@ class Pool(Fixed):
         logits += X.scores.reshape(len(X), -1)[:, : len(self.mixing_)] @ self.mixing_
         return to_probabilities(logits, self.multilabel_)
 
-    def _minimise(
-        self, evidence: np.ndarray, mixed: np.ndarray, y: fk.Labels
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """``evidence`` is (views, classes·rows), and ``mixed`` is (inputs, rows)."""
-        n_views, n_classes, total = len(evidence), y.n_classes, y.weight.sum()
-        sizes = [n_views, n_classes, len(mixed) * n_classes]
-        spread = np.einsum("vi,vi->v", evidence, evidence) / evidence.shape[1]
+    def _minimise(self, blocks: list[_Block], y: fk.Labels) -> tuple[np.ndarray, ...]:
+        dtype, n_views = blocks[0].evidence.dtype, len(blocks[0].evidence)
+        n_classes, total = y.n_classes, y.weight.sum()
+        sizes = [n_views, n_classes, len(blocks[0].mixed) * n_classes]
+        spread = sum(np.square(block.evidence).sum(axis=1) for block in blocks) / y.positive.size
         centre = np.repeat([n_views**-self.decay, 0, 0], sizes)
         penalty = np.repeat([self.exponent_penalty, self.bias_penalty, self.mixing_penalty], sizes)
         penalty = penalty.astype(float)
@@ -78,7 +106,6 @@ class Pool(Fixed):
         curvature = np.repeat([0.05, 0.2 / n_classes, 0.02 / n_classes], sizes) * total
         curvature[:n_views] *= np.clip(spread, 1e-6, 1)
         unit = 1 / np.sqrt(penalty + curvature)
-        log_loss = fk.log_loss_of_logits(y, y.multilabel)
 
         def unpack(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             exponents, bias, mixing = np.split(terms, np.cumsum(sizes)[:2])
@@ -86,14 +113,15 @@ class Pool(Fixed):
 
         def cost(scaled: np.ndarray) -> tuple[float, np.ndarray]:
             terms = scaled * unit
-            exponents, bias, mixing = unpack(terms.astype(evidence.dtype))
-            logits = mixing.T @ mixed
-            logits += (exponents @ evidence).reshape(n_classes, -1)
-            logits += bias[:, None]
-            loss, slope = log_loss(logits)
-            slopes = [evidence @ slope.ravel(), slope.sum(axis=1), (mixed @ slope.T).ravel()]
+            parts = unpack(terms.astype(dtype))
+
+            def over(some: slice) -> list[tuple[float, np.ndarray]]:
+                return [block.loss_and_gradient(*parts) for block in blocks[some]]
+
+            results = fk.map_blocks(over, len(blocks), max(2, len(blocks) // 4))
+            losses, slopes = zip(*itertools.chain(*results))
             pull = penalty * (terms - centre)
-            return loss + pull @ (terms - centre), (np.concatenate(slopes) + 2 * pull) * unit
+            return sum(losses) + pull @ (terms - centre), (sum(slopes) + 2 * pull) * unit
 
         least = np.repeat([0, -np.inf, -np.inf], sizes)
         with fk.single_threaded_blas():
@@ -103,6 +131,6 @@ class Pool(Fixed):
                 jac=True,
                 method="L-BFGS-B",
                 bounds=optimize.Bounds(least, np.inf),
-                options={"maxiter": 300, "ftol": 1e-6 if evidence.itemsize == 4 else 1e-9},
+                options={"maxiter": 300, "ftol": 5e-6 if dtype == np.float32 else 1e-9},
             )
         return unpack(found.x * unit)

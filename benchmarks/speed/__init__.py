@@ -1,0 +1,37 @@
+"""Time every feature, beside its fastest peer where it has one. Each case gets a new process."""
+
+from __future__ import annotations
+
+import multiprocessing
+import pkgutil
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks import tables
+
+CASES = {
+    "auto": "peers:auto_from_scores",
+    "sslf": "peers:sslf_on_fashion",
+    "classifier": "peers:fusion_classifier",
+    "compare": "peers:compare_ten",
+    "solvers": "parts:solvers",
+    "distances": "parts:distances",
+    "dominant-sets": "parts:dominant_sets",
+    "growth": "scale:growth",
+    "fashion": "scale:all_of_fashion",
+    "limits": "scale:limits",
+    "first-call": "shell:first_call",
+    "commands": "shell:commands",
+    "components": "parts:every_component",
+}
+
+
+def run(data: Path, cases: list[str]) -> None:
+    tables.header("work", "fusionkit", "peak memory", "peer", "its peak", "ratio", "note")
+    for case in cases:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            process.submit(_run_case, CASES[case], data).result()
+
+
+def _run_case(name: str, data: Path) -> None:
+    pkgutil.resolve_name(f"{__name__}.{name}")(data)

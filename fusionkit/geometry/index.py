@@ -1,0 +1,146 @@
+"""Candidate neighbours from faiss, for many points. Without faiss, the search stays exact.
+
+An index is a function of its points alone, so it is rebuilt when needed and never saved.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import math
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.decomposition import PCA
+
+from fusionkit.parallel import map_blocks, n_threads
+from fusionkit.sampling import row_keys, spread
+
+if TYPE_CHECKING:
+    from fusionkit.geometry.points import Points
+
+LEAST_ROWS = 10_000
+_RECALL = 0.97
+"""Wanted of the trial's few hundred rows, so that the rest reach 95%."""
+_CELL_ROWS, _TRIAL_ROWS, _PROJECTION_ROWS = 100, 200, 3_000
+_KEPT_VARIANCE, _LEAST_WIDTH, _MOST_WIDTH = 0.9, 32, 256
+
+Effort = tuple[int, int]
+"""How many cells to visit, and how many candidates to take from them."""
+
+_indexes: weakref.WeakKeyDictionary[Points, Index] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+def index_of(points: Points) -> Index | None:
+    """The points' index, if they are many, can be embedded, and faiss is installed."""
+    if len(points) < LEAST_ROWS or not all(map(_can_embed, points.spaces.values())):
+        return None
+    with _lock:
+        if points not in _indexes and importlib.util.find_spec("faiss"):
+            _indexes[points] = Index(points)
+        return _indexes.get(points)
+
+
+class Index:
+    """An inverted file over the views' embeddings, side by side and reduced by PCA."""
+
+    def __init__(self, points: Points) -> None:
+        import faiss
+
+        keys = map_blocks(lambda rows: row_keys(np.hstack(_embed(points[rows]))), len(points), 8192)
+        shuffled = np.argsort(np.concatenate(keys))
+        self.sample = spread(shuffled, _TRIAL_ROWS)
+        self._fit_projection(_embed(points[spread(shuffled, _PROJECTION_ROWS)]))
+        n_cells = min(len(points) // _CELL_ROWS, 3 * math.isqrt(len(points)))
+        width = self.projection.shape[1]
+        kmeans = faiss.Kmeans(width, n_cells, niter=5, seed=0, min_points_per_centroid=1)
+        with _faiss_threads(n_threads()):
+            kmeans.train(self._vectors(points[spread(shuffled, 16 * n_cells)]))
+        self.quantizer, self.efforts = kmeans.index, dict[Any, Effort | None]()
+        # Half precision is ample for candidates, and quicker to scan. It needs no training.
+        halves = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_L2, False
+        self.cells = faiss.IndexIVFScalarQuantizer(self.quantizer, width, n_cells, *halves)
+        self.cells.is_trained = True
+
+        def place(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            vectors = self._vectors(points[rows])
+            with _faiss_threads(1):
+                return vectors, self.quantizer.assign(vectors, 1).ravel()
+
+        placed = map_blocks(place, len(points), 4096)
+        with _faiss_threads(1):
+            for vectors, cell in placed:
+                self.cells.add_core(len(cell), faiss.swig_ptr(vectors), None, faiss.swig_ptr(cell))
+        self.order = np.argsort(np.concatenate([cell for _, cell in placed]), kind="stable")
+
+    def candidates(self, points: Points, effort: Effort) -> np.ndarray:
+        """Row numbers, (len(points), candidates), padded with -1."""
+        import faiss
+
+        settings = faiss.SearchParametersIVF(nprobe=effort[0])
+        with _faiss_threads(1):
+            return self.cells.search(self._vectors(points), effort[1], params=settings)[1]
+
+    def effort(
+        self, task: tuple[int, bool], trial: Callable[[Index], Callable[[Effort], float]]
+    ) -> Effort | None:
+        """A small effort that finds enough of the true neighbours; None if there is none."""
+        with _lock:
+            if task not in self.efforts:
+                self.efforts[task] = self._tune(task[0] + 1, trial(self))
+            return self.efforts[task]
+
+    def _tune(self, k: int, recall: Callable[[Effort], float]) -> Effort | None:
+        """Raise whichever of the two gains more, until the recall is reached."""
+        effort, reached = (3, 2 * k), 0.0
+        while reached < _RECALL:
+            n_cells, n_candidates = effort
+            steps = [(n_cells * 4 // 3, n_candidates), (n_cells, n_candidates * 4 // 3)]
+            steps = [s for s in steps if s[0] <= self.cells.nlist // 2 and s[1] <= 100 * k]
+            if not steps:
+                return None
+            reached, effort = max((recall(step), step) for step in steps)
+        return effort
+
+    def _fit_projection(self, views: list[np.ndarray]) -> None:
+        # Every view gets the same spread, as it has the same say in the mean distance.
+        gains = [np.full(v.shape[1], 1 / np.sqrt(v.var(axis=0).sum() + 1e-30)) for v in views]
+        joined, gain = np.hstack(views), np.concatenate(gains)
+        self.centre = joined.mean(axis=0)
+        with np.errstate(invalid="ignore"):  # Constant rows have no variance to share out.
+            pca = PCA(min(_MOST_WIDTH, len(gain)), random_state=0).fit(joined * gain)
+        enough = np.searchsorted(np.cumsum(pca.explained_variance_ratio_), _KEPT_VARIANCE)
+        width = max(_LEAST_WIDTH, 16 * (enough // 16 + 1))
+        self.projection = (pca.components_[:width] * gain).T.astype(np.float32)
+
+    def _vectors(self, points: Points) -> np.ndarray:
+        centred = (np.hstack(_embed(points)) - self.centre).astype(np.float32, copy=False)
+        return np.clip(centred @ self.projection, -6e4, 6e4)  # The range of half precision.
+
+
+def _can_embed(space: Any) -> bool:
+    rows = getattr(space, "rows", None)
+    return isinstance(rows, np.ndarray) and space.distance.embed(rows[:1]) is not None
+
+
+def _embed(points: Points) -> list[np.ndarray]:
+    """New rows may come sparse, though the indexed ones were dense."""
+    rows = [(space.distance, space.rows) for space in points.spaces.values()]
+    return [distance.embed(M.toarray() if sparse.issparse(M) else M) for distance, M in rows]
+
+
+@contextlib.contextmanager
+def _faiss_threads(count: int) -> Iterator[None]:
+    import faiss
+
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(count)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(before)
