@@ -15,6 +15,7 @@ from benchmarks.accuracy import mean_ap
 from benchmarks.datasets import suite_views
 
 COSTS = (0.1, 1.0, 10.0, 100.0, 1000.0)
+N_SPLITS = 10
 Parts = list[np.ndarray]
 Results = dict[str, float]
 
@@ -27,9 +28,9 @@ def run(data: Path) -> None:
         splits = official or [_split(y, seed, [n_train, n_train // 2]) for seed in range(3)]
         _show(f"{name}: mAP", [first_paper(X, y, *split) for split in splits], "SSLF")
         if name == "scene15":
-            halves = [_split(y, seed, [n_train]) for seed in range(10)]
+            halves = [_split(y, seed, [n_train]) for seed in range(N_SPLITS)]
         else:
-            halves = [_split(y, seed, [sizes.min() * 3 // 4]) for seed in range(10)]
+            halves = [_split(y, seed, [sizes.min() * 3 // 4]) for seed in range(N_SPLITS)]
         _show(f"{name}: accuracy", [second_paper(X, y, *half) for half in halves], "dominant set")
 
 

@@ -84,7 +84,7 @@ def read_scores(
     if type(scores) is not np.ndarray:
         if is_pandas(scores) and scores.ndim == 2 and scores.columns.nlevels == 2:
             scores = {view: scores[view] for view in scores.columns.unique(0)}
-        if isinstance(scores, Mapping):
+        if isinstance(scores, Mapping) and not sparse.issparse(scores):
             view_names = list(scores) if view_names is None else view_names
             positions(list(scores), view_names, "view_names and the keys of scores")
             scores, classes = _stack({name: scores[name] for name in view_names}, classes, index)

@@ -7,6 +7,8 @@ import pkgutil
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from joblib.externals.loky import get_reusable_executor
+
 from benchmarks import tables
 
 CASES = {
@@ -35,3 +37,4 @@ def run(data: Path, cases: list[str]) -> None:
 
 def _run_case(name: str, data: Path) -> None:
     pkgutil.resolve_name(f"{__name__}.{name}")(data)
+    get_reusable_executor().shutdown()  # Its idle workers would hold this process for minutes.

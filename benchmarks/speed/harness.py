@@ -17,7 +17,7 @@ from benchmarks import tables
 
 @dataclass
 class Side:
-    """The first call warms up and is watched for memory. The median of the later ones is the time."""
+    """The first call warms up and is watched for memory. The time is the later ones' median."""
 
     work: Callable[[], Any]
     times: list[float] = field(default_factory=list)

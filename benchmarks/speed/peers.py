@@ -23,7 +23,8 @@ from benchmarks.accuracy import mean_ap
 from benchmarks.speed.harness import Side, race, report
 from fusionkit.geometry import index
 
-TEN = "auto sslf weighted average product median vote borda dempster-shafer stacking".split()
+RULES = ["average", "product", "median", "vote", "borda"]
+TEN = ["auto", "sslf", "weighted", "dempster-shafer", "stacking", *RULES]
 warnings.filterwarnings("ignore", module="deskit")
 
 

@@ -30,7 +30,7 @@ class Dataset:
 
     X: Views
     ids: pl.Series
-    """Each row's id as text, or its number if no file has ids. The series is named as the column."""
+    """Each row's id as text, or its number if no file has ids; named as the column was."""
     y: np.ndarray
     """The labels of the rows ``X[is_labeled]``."""
     is_labeled: np.ndarray

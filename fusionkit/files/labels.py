@@ -22,7 +22,7 @@ _NO_LABEL = ["NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "<NA>", "?"]
 
 
 def find_label_column(table: Table, target: str | None, taken: set[str]) -> str:
-    """In a file of labels: ``target``, or the only column that is left, or one named like labels."""
+    """The column ``target``, or the only one that is left, or one that is named like labels."""
     if target is not None:
         if found := table.find(target):
             return found
@@ -67,4 +67,4 @@ def is_copy_of_labels(values: np.ndarray, labels: pl.Series) -> bool:
     """Whether a column's values and the labels determine each other, on the labelled rows."""
     pairs = pl.DataFrame({"value": values, "label": labels}).drop_nulls().drop_nans()
     counts = {pairs.n_unique(), pairs["value"].n_unique(), pairs["label"].n_unique()}
-    return len(counts) == 1 and counts.pop() > 1
+    return len(counts) == 1 and 1 < counts.pop() < len(pairs)

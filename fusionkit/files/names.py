@@ -1,4 +1,4 @@
-"""Match names that people spell differently: labels, class columns, and files to a model's views."""
+"""Match names that people spell differently: labels, class columns, files and views."""
 
 from __future__ import annotations
 

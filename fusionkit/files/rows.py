@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples, unknown
+from fusionkit.files.names import words
 from fusionkit.files.table import Table
 
 INDEX = re.compile(r"|index|row|unnamed: 0|\.\.\.1", re.IGNORECASE)
@@ -40,7 +41,9 @@ def find_id_column(
     first = [column for column in free if column not in indexes][:1]
     if named or len(table.columns) + len(table.arrays) == 1:
         first = []
-    choices = [column for column in named + first if table.is_discrete(column)]
+    choices = [
+        column for column in named + first if "id" in words(column) or table.is_discrete(column)
+    ]
     distinct = [c for c in choices if table.columns[c].n_unique() > 0.9 * len(table)]
     return next(iter(distinct + [column for column in choices if column in named] + indexes), None)
 
@@ -88,7 +91,8 @@ class Rows:
     def unmatched(self, places: np.ndarray, other: Rows) -> ValueError:
         assert self.ids is not None
         return ValueError(
-            f"{self.source} has ids that {other.source} lacks: {examples(self.ids.filter(places < 0))}."
+            f"{self.source} has ids that {other.source} lacks: "
+            f"{examples(self.ids.filter(places < 0))}."
         )
 
 
@@ -104,7 +108,11 @@ def unite(tables: list[Rows], allow_missing: bool) -> Rows:
 
 def refuse_mixed_order(tables: list[Rows]) -> None:
     """A table without ids can only be joined if the others agree on one order."""
-    orders = [rows.ids for rows in tables if rows.ids is not None]
-    nameless = [rows.source for rows in tables if rows.ids is None]
-    if nameless and not all(ids.equals(orders[0]) for ids in orders):
-        raise ValueError(f"{nameless[0]} has no ids, and the other files differ in their rows.")
+    for nameless in (rows for rows in tables if rows.ids is None):
+        orders = [
+            rows.ids for rows in tables if rows.ids is not None and rows.count == nameless.count
+        ]
+        if not all(ids.equals(orders[0]) for ids in orders):
+            raise ValueError(
+                f"{nameless.source} has no ids, and the other files differ in their rows."
+            )

@@ -149,7 +149,7 @@ class Sheets:
             raise ValueError(f"{table.source} lacks the features {examples(lacking)}.")
         if not columns:
             raise ValueError(f"{table.source} has no features, only {examples(table.columns)}.")
-        matrix = np.column_stack([table.numbers(str(table.find(column))) for column in columns])
+        matrix = np.column_stack([table.numbers(column) for column in columns])
         return self.take(sheet, matrix), columns
 
     def square(self, sheet: Sheet, noun: str) -> Square:
@@ -160,7 +160,7 @@ class Sheets:
         else:
             free = [column for column in table.columns if column not in self._set_aside(sheet)]
             columns = free if ids is None else ids.to_list()
-            if lacking := [column for column in columns if column not in table.columns]:
+            if lacking := [column for column in columns if table.find(column) is None]:
                 raise ValueError(
                     f"{table.source} has rows, but no columns, for {examples(lacking)}."
                 )

@@ -45,7 +45,7 @@ class Table:
 
     def numbers(self, column: str) -> np.ndarray:
         """A column as floats, with NaN for a missing cell, or an error that names the bad one."""
-        values, problem = self._parsed(column)
+        values, problem = self._parsed(self.find(column) or column)
         if problem:
             raise ValueError(f"{self.source}, column {column!r}, {problem}")
         return values
@@ -64,8 +64,8 @@ class Table:
         """Whether a column holds words or whole numbers, as ids, folds and labels do."""
         if not self.is_numeric(column):
             return True
-        values, problem = self._parsed(column)
-        return not problem and np.array_equal(values, np.rint(values), equal_nan=True)
+        values = self._parsed(column)[0]
+        return np.array_equal(values, np.rint(values), equal_nan=True)
 
     def _parsed(self, column: str) -> tuple[np.ndarray, str]:
         if column not in self._cache:

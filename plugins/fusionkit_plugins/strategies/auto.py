@@ -15,6 +15,7 @@ from fusionkit_plugins.learners.kernel_ridge import KernelRidge
 from fusionkit_plugins.weighters.fixed import shares
 
 _MAX_ROWS, _MAX_CELLS = 100_000, 100_000_000
+_LEAST_ROWS = 50
 _FEW_ROWS, _FEW_CELLS = 2_500, 10_000_000
 _FEATURE_VOTE_ROWS = 6_000
 _JOINT_ROWS = 12_000
@@ -72,7 +73,9 @@ class Automatic(fk.Strategy):
         del evidence
         scores = self._complete(X)
         is_few = len(y) <= _FEW_ROWS and scores.size <= _FEW_CELLS
-        fitted = self._feature_experts(X, y) + self._score_experts(X, scores, y, is_few)
+        self.features_, fitted = X.feature_views, []
+        if len(y) >= _LEAST_ROWS:
+            fitted = self._feature_experts(X, y) + self._score_experts(X, scores, y, is_few)
         self.weighter_ = self.fit_part("weighter", panel := _panel(X, scores, fitted), y)
         share = self.weighter_.full_weights(panel[:1000]).mean(axis=(0, 2))
         is_useful = share[len(self.kept_) :] >= _LEAST_SHARE / len(share)
@@ -120,9 +123,9 @@ class Automatic(fk.Strategy):
 
     def _feature_experts(self, X: fk.Views, y: fk.Labels) -> list[tuple[Expert, np.ndarray]]:
         """Each view's voters also show whether the view knows anything."""
-        self.features_, fitted = X.feature_views, []
         if not self.features_:
             return []
+        fitted = []
         if self.vote_learner is not None:
             rows, sample = y.sample(_FEATURE_VOTE_ROWS)
             some = X if len(rows) == len(X) else X[rows]

@@ -15,6 +15,7 @@ from fusionkit_plugins.weighters.fixed import Fixed, shares
 
 MAX_ROWS, MAX_CELLS = 100_000, 100_000_000
 _MAX_MIXING_TERMS = 250_000
+_FEW_ROWS = 50
 _SINGLE_PRECISION_CELLS, _BLOCK_CELLS = 500_000, 250_000
 _positive = attrs.validators.gt(0.0)
 
@@ -53,7 +54,8 @@ class Pool(Fixed):
     exponent_penalty
         On the squared distance of the exponents from ``views ** -decay``.
     bias_penalty, mixing_penalty
-        On the squares of those terms. All three count against the loss summed over the rows.
+        On the squares of those terms. All three count against the loss summed over the rows, and
+        these two are multiplied by 1 + (50 / rows)².
     decay
         0 shrinks towards the product of the views, and 1 towards their geometric mean.
     """
@@ -100,6 +102,8 @@ class Pool(Fixed):
         centre = np.repeat([n_views**-self.decay, 0, 0], sizes)
         penalty = np.repeat([self.exponent_penalty, self.bias_penalty, self.mixing_penalty], sizes)
         penalty = penalty.astype(float)
+        # A few dozen rows say more about their own sampling than about the classes.
+        penalty[n_views:] *= 1 + (_FEW_ROWS / total) ** 2
         # A timid view needs a large exponent, which says no more than a small one on a bold view.
         penalty[:n_views] *= np.clip(spread, 1e-6, 1)
         # Rough curvatures, which make the problem about equally steep in every direction.

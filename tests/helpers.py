@@ -1,0 +1,39 @@
+"""Seeded inputs for the tests."""
+
+import numpy as np
+from scipy import special
+
+import fusionkit as fk
+
+
+def make_scores(n_rows=200, n_views=3, n_classes=3, signal=1.5, seed=0):
+    """Probabilities from views with independent errors, and the labels."""
+    random = np.random.default_rng(seed)
+    y = random.permutation(n_rows) % n_classes
+    noise = random.normal(size=(n_rows, n_views, n_classes))
+    return special.softmax(signal * np.eye(n_classes)[y][:, None] + noise, axis=2), y
+
+
+def make_features(y, names="abc", signal=2.0, seed=0):
+    random = np.random.default_rng(seed + 1)
+    return {name: signal * np.eye(6)[y % 6] + random.normal(5, 1, (len(y), 6)) for name in names}
+
+
+def make_views(n_rows=200, n_classes=3, seed=0):
+    scores, y = make_scores(n_rows, 3, n_classes, seed=seed)
+    return fk.Views(scores, make_features(y, seed=seed)), y
+
+
+def labels_of(X, y, **options):
+    from fusionkit.targets import read_targets
+
+    return read_targets(fk.Views.of(X), y, **options).labels
+
+
+def strategy(name, **params):
+    return fk.create("strategy", name, **params)
+
+
+def held_out_accuracy(model, X, y):
+    """Fit on the even rows, and score the odd ones."""
+    return np.mean(model.fit(X[::2], y[::2]).predict(X[1::2]) == y[1::2])

@@ -1,0 +1,120 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, special
+from scipy.spatial.distance import cdist
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GroupKFold, KFold, cross_val_predict, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC, LinearSVC
+
+import fusionkit as fk
+from helpers import held_out_accuracy, labels_of, make_features
+
+Y = np.random.default_rng(0).permutation(240) % 3
+FEATURES = make_features(Y)
+X = fk.Views(features=FEATURES)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(40) // 4, np.arange(40) // 20])
+@pytest.mark.parametrize("n_landmarks", [None, 12])
+def test_ridge_scores_are_those_of_refitting(groups, n_landmarks):
+    K, weight = np.exp(-cdist(FEATURES["a"][:40], FEATURES["a"][:40]) / 3), 1.0 + Y[:40]
+    view = fk.Views(kernels={"a": K})
+    y = labels_of(view, Y[:40], sample_weight=weight, groups=groups)
+    learner = fk.create("learner", "kernel-ridge", exact_rows=1, n_landmarks=n_landmarks or 40)
+    found = learner.fit_held_out(view, y)
+    chosen = learner.points_.spaces["a"].names
+    K = K[:, chosen] @ np.linalg.solve(K[np.ix_(chosen, chosen)], K[chosen])
+    for out in (y.units == unit for unit in np.unique(y.units)):
+        ridge = KernelRidge(alpha=0.05, kernel="precomputed")
+        ridge.fit(K[np.ix_(~out, ~out)], (y.positive - y.frequency)[~out], weight[~out])
+        wanted = special.softmax(8 * (ridge.predict(K[np.ix_(out, ~out)]) + y.frequency), axis=1)
+        np.testing.assert_allclose(found[out], wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "learner", [*fk.available("learner"), LinearSVC(), LogisticRegression(max_iter=999)]
+)
+def test_every_learner(learner):
+    names = np.array(["x", "y", "z"])
+    assert held_out_accuracy(fk.FusionClassifier(learner=learner), X, names[Y]) > 0.9
+    labels = np.c_[Y == 0, Y > 0, Y > 5]
+    model = fk.FusionClassifier(learner=learner).fit(X[::2], labels[::2])
+    assert np.mean(model.predict(X[1::2]) == labels[1::2]) > 0.93
+
+
+def test_features_distances_and_kernels_together():
+    a, b, c = FEATURES.values()
+    mixed = fk.Views(None, {"a": sparse.csr_matrix(a)}, {"b": cdist(b, b)}, {"c": c @ c.T})
+    assert cross_val_score(fk.FusionClassifier(), mixed, Y, cv=3).min() > 0.9
+    learners = {
+        "a": "svm",
+        "b": KNeighborsClassifier(metric="precomputed"),
+        "c": SVC(kernel="precomputed"),
+    }
+    assert held_out_accuracy(fk.FusionClassifier(learner=learners), mixed, Y) > 0.9
+
+
+def test_one_wide_table_with_text():
+    table = pd.DataFrame(FEATURES["a"], columns=list("uvwxyz"))
+    table["note"] = np.array(["red apple", "green pear", "ripe fig"])[Y]
+    text = make_pipeline(make_column_transformer((CountVectorizer(), "note")), LogisticRegression())
+    views = {"numbers": list("uvwxyz"), "text": ["note"]}
+    model = fk.FusionClassifier(learner={"numbers": "kernel-ridge", "text": text}, views=views)
+    assert model.fit(table[:120], Y[:120]).score(table[120:], Y[120:]) > 0.97
+    np.testing.assert_allclose(model.predict_proba(table.iloc[:, ::-1]), model.predict_proba(table))
+
+
+def test_the_fuser_sees_the_folds_of_cv():
+    learner, cv = LogisticRegression(tol=1e-8, max_iter=999), KFold(4, shuffle=True, random_state=0)
+    model = fk.FusionClassifier(learner=learner, cv=cv).fit(X, Y)
+    wanted = cross_val_predict(learner, FEATURES["b"], Y, cv=cv, method="predict_proba")
+    np.testing.assert_allclose(model.held_out_scores_[:, 1], wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("cv", [None, 3, GroupKFold(4)])
+def test_one_patient_never_stands_on_both_sides(cv):
+    random, patients = np.random.default_rng(0), np.arange(240) // 4
+    fingerprint = random.normal(size=(60, 20))[patients] + random.normal(0, 0.01, (240, 20))
+    views, y = (
+        fk.Views(features={"fingerprint": fingerprint}),
+        random.integers(2, size=60)[patients],
+    )
+
+    def seen_by_the_fuser(model):
+        return np.mean(model.held_out_scores_[:, 0].argmax(axis=1) == y)
+
+    assert seen_by_the_fuser(fk.FusionClassifier().fit(views, y)) > 0.95
+    model = fk.FusionClassifier(cv=cv).fit(views, y, groups=patients)
+    assert seen_by_the_fuser(model) < 0.7
+    assert model.predict_proba(fk.Views(features={"fingerprint": -fingerprint})).std() < 0.25
+    with pytest.raises(ValueError, match="one group on both sides"):
+        fk.FusionClassifier(cv=KFold(7)).fit(views, y, groups=patients)
+
+
+def test_a_fitted_learner_is_used_as_it_is_but_cannot_leak():
+    rows, one = FEATURES["a"], X.only(["a"])
+    elsewhere = KNeighborsClassifier(1).fit(rows[:120], Y[:120])
+    for learner in (elsewhere, FrozenEstimator(elsewhere)):
+        model = fk.FusionClassifier(learner=learner).fit(one[120:], Y[120:])
+        np.testing.assert_array_equal(
+            model.held_out_scores_[:, 0], elsewhere.predict_proba(rows[120:])
+        )
+    with pytest.warns(UserWarning, match="fitted on these very rows"):
+        model = fk.FusionClassifier(learner=elsewhere).fit(one[:120], Y[:120])
+    assert np.mean(model.held_out_scores_[:, 0].argmax(axis=1) == Y[:120]) < 0.95
+
+
+@pytest.mark.parametrize("learner", ["kernel-ridge", "svm", LogisticRegression(max_iter=999)])
+def test_missing_views_and_a_class_of_one_row(learner):
+    features, y = {name: M.copy() for name, M in FEATURES.items()}, Y.copy()
+    features["a"][::3], y[0] = np.nan, 3
+    model = fk.FusionClassifier(learner=learner)
+    assert held_out_accuracy(model, fk.Views(features=features), y) > 0.88
+    assert len(model.classes_) == 4

@@ -1,0 +1,39 @@
+"""Scaffold a plugin of every kind, install them, and run their own tests."""
+
+import os
+import subprocess
+import sys
+
+from fusionkit.registry import KINDS
+
+
+def test_every_kind(cli, tmp_path):
+    def python(*arguments):
+        paths = os.pathsep.join([str(tmp_path / "site"), *sys.path])
+        done = subprocess.run(
+            [sys.executable, "-m", *arguments],
+            env=os.environ | {"PYTHONPATH": paths},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    folders = [f"./my-{kind}" for kind in KINDS]
+    for kind, folder in zip(KINDS, folders):
+        cli(f"new-plugin {folder} --kind {kind}")
+    python(
+        "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "-t", "site", *folders
+    )
+    assert python("fusionkit", "plugins").count("fusionkit-my-") == len(KINDS)
+    assert "passed" in python("pytest", "-q", "-p", "no:cacheprovider", *folders)
+    assert "conforms" in python("fusionkit", "check", "loss", "my-loss")
+
+
+def test_nothing_is_overwritten(cli, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/notes").write_text("")
+    assert "already exists" in cli("new-plugin mine --kind loss", status=1)
+    assert "itself uses" in cli("new-plugin logistic --kind loss", status=1)
+    assert "letters, digits" in cli("new-plugin 1'x --kind loss", status=1)

@@ -1,0 +1,141 @@
+"""The baseline strategies, each against an independent calculation."""
+
+import itertools
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy import special, stats
+from scipy.spatial.distance import cdist
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.svm import SVC
+
+import fusionkit as fk
+from fusionkit_plugins.strategies.low_rank import consensus
+from helpers import held_out_accuracy, make_scores, make_views, strategy
+
+ROW = np.array([[[0.6, 0.3, 0.1], [0.2, 0.5, 0.3], [0.5, 0.1, 0.4]]])
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("average", [1.3 / 3, 0.3, 0.8 / 3]),
+        ("product", np.cbrt([0.06, 0.015, 0.012])),
+        ("max", [0.6, 0.5, 0.4]),
+        ("min", [0.2, 0.1, 0.1]),
+        ("median", [0.5, 0.3, 0.3]),
+        ("vote", [2 / 3, 1 / 3, 0]),
+        ("borda", [4 / 6, 3 / 6, 2 / 6]),
+    ],
+)
+def test_fixed_rules_by_hand_and_without_labels(name, wanted):
+    model = fk.ScoreFusion(name).fit(ROW)
+    np.testing.assert_allclose(model.decision_function(ROW), [wanted])
+    assert model.predict(ROW) == [0]
+
+
+def test_reciprocal_ranks_belong_to_a_batch():
+    scores = np.array([[0.9, 0.2], [0.5, 0.8], [0.1, 0.4]])
+    model = fk.ScoreFusion("rrf").fit(scores, unlabeled=scores)
+    wanted = [1 / 61 + 1 / 63, 1 / 62 + 1 / 61, 1 / 63 + 1 / 62]
+    np.testing.assert_allclose(model.unlabeled_scores_[:, 1], wanted)
+    with pytest.raises(ValueError, match="whole batch.*unlabeled="):
+        model.predict(scores)
+
+
+def test_dempsters_rule_by_enumeration():
+    scores, y = make_scores(50)
+    reliability = ((scores.argmax(axis=2) == y[:, None]).sum(axis=0) + 1) / 52
+    focal = [{0}, {1}, {2}, {0, 1, 2}]
+    masses = np.c_[reliability[:, None] * ROW[0], 1 - reliability]
+    wanted = np.zeros(3)
+    for choice in itertools.product(range(4), repeat=3):
+        for member in (common := set.intersection(*(focal[c] for c in choice))):
+            wanted[member] += masses[range(3), choice].prod() / len(common)
+    found = fk.ScoreFusion("dempster-shafer").fit(scores, y).predict_proba(ROW)
+    np.testing.assert_allclose(found, [wanted / wanted.sum()])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_stacking():
+    scores, y = make_scores()
+    wanted = LogisticRegression(C=10).fit(flat := scores.reshape(200, -1), y).predict_proba(flat)
+    found = fk.ScoreFusion("stacking").fit(scores, y).predict_proba(scores)
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+    for estimator in (MLPClassifier(20, solver="lbfgs", alpha=1), SVC()):
+        model = fk.ScoreFusion(strategy("stacking", estimator=estimator))
+        assert held_out_accuracy(model, scores, y) > 0.8
+
+
+def test_likelihood_ratio_with_one_gaussian_a_side():
+    scores, y = make_scores(300, n_classes=2)
+    z = special.logit(scores[:, :, 1]) / 2
+
+    def density(rows):
+        covariance = np.cov(rows.T, bias=True) + 0.01 * rows.var(axis=0).mean() * np.eye(3)
+        return stats.multivariate_normal(rows.mean(axis=0), covariance).logpdf(z)
+
+    found = strategy("likelihood-ratio", max_components=1).fit(scores, y).fuse(fk.Views(scores))
+    np.testing.assert_allclose(found[:, 1], density(z[y == 1]) - density(z[y == 0]), atol=1e-5)
+
+
+@pytest.mark.parametrize("weighter", ["uniform", "dominant-set"])
+def test_kernel_sum(weighter):
+    X, y = make_views(80)
+    kernels = {name: np.exp(-cdist(M, M) / 3) for name, M in X.features.items()}
+    X = fk.Views(kernels=kernels)
+    fitted = strategy("kernel-sum", weighter=weighter).fit(X[:50], y[:50])
+    weights = fk.create("weighter", weighter).fit(X[:50], y[:50]).weights(X)
+    K = np.tensordot(weights, list(kernels.values()), 1)
+    svms = [SVC(kernel="precomputed", C=10).fit(K[:50, :50], y[:50] == c) for c in range(3)]
+    wanted = np.transpose([svm.decision_function(K[50:, :50]) for svm in svms])
+    np.testing.assert_allclose(fitted.fuse(X[50:]), wanted, atol=5e-3)
+
+
+@pytest.mark.parametrize("loss_weight", [1, 100])
+def test_fixed_weight(loss_weight):
+    X, y = make_views(45)
+    found = strategy("fixed-weight", loss_weight=loss_weight).fit(X, y).coefficients_
+    G = fk.create("graph", "knn-gaussian").fit(X).affinity_.toarray()
+    laplacian = np.eye(45) - G / np.sqrt(np.outer(G.sum(1), G.sum(1)))
+    for c in range(3):
+        f = X.scores[:, :, c] @ (w := cp.Variable(3, nonneg=True))
+        push = cp.mean(cp.pos(1 - f[y == c] + cp.max(f[y != c])))
+        cost = cp.quad_form(f, cp.psd_wrap(laplacian)) + loss_weight * push
+        cp.Problem(cp.Minimize(cost)).solve(solver="CLARABEL")
+        np.testing.assert_allclose(found[:, c], w.value, atol=2e-3)
+
+
+@pytest.mark.parametrize("fidelity", [4, 12])
+def test_low_rank_reaches_the_optimum(fidelity):
+    scores = make_scores(9, 4, 2)[0][:, :, 1].round(1)
+    T = cp.Variable((9, 9))
+    misfit = sum(cp.sum(cp.abs(np.sign(s[:, None] - s) - T)) for s in scores.T)
+    cost = cp.normNuc(T) + fidelity / (9 * 4) * misfit
+    optimum = cp.Problem(cp.Minimize(cost), [T == -T.T]).solve(solver="CLARABEL")
+    basis, core = consensus(scores, fidelity, 1e-6, 2000)
+    T.value = basis @ core @ basis.T
+    assert cost.value == pytest.approx(optimum, rel=1e-4)
+
+
+def test_low_rank_overrules_a_corrupt_view_and_states_its_limit():
+    truth, noise = np.linspace(0, 1, 120), np.random.default_rng(0).random(120)
+    scores = np.c_[truth, truth**2, np.sqrt(truth), noise]
+    model = fk.ScoreFusion("low-rank").fit(scores, unlabeled=scores)
+    assert stats.spearmanr(model.unlabeled_scores_[:, 1], truth).statistic > 0.995
+    with pytest.raises(fk.TooLargeError, match="10,000 rows"):
+        model.fit(scores, unlabeled=np.ones((10_001, 4)))
+
+
+@pytest.mark.parametrize("name", fk.available("strategy"))
+def test_every_strategy_with_gaps_weights_and_multiple_labels(name):
+    X, y = make_views(90)
+    X.scores[::7, 1] = np.nan
+    Y = np.c_[np.eye(3, dtype=int)[y][:, :2], np.zeros(90, int)]
+    for labels in (y, Y):
+        model = fk.ScoreFusion(name).fit(X[:60], labels[:60], 1 + y[:60], unlabeled=X[60:])
+        first = model.unlabeled_proba_[:, 0]
+        assert np.isfinite(model.unlabeled_proba_).all()
+        assert first[y[60:] == 0].mean() > first[y[60:] != 0].mean()
