@@ -23,7 +23,7 @@ def examples(items: Iterable[Any], limit: int = 5) -> str:
     """List the first few items, and count the rest."""
     shown = [repr(item.item() if hasattr(item, "item") else item) for item in items]
     rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
-    return ", ".join(shown[:limit]) + rest
+    return ", ".join(shown[:limit]) + rest or "nothing"
 
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:

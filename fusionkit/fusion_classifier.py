@@ -14,7 +14,7 @@ from fusionkit.interfaces.component import resolve
 from fusionkit.interfaces.learner import Learner
 from fusionkit.labels import Labels
 from fusionkit.layout import Layout
-from fusionkit.parallel import map_blocks, map_jobs, using_jobs
+from fusionkit.parallel import map_jobs, using_jobs
 from fusionkit.registry import create
 from fusionkit.score_fusion import ScoreFusion
 from fusionkit.sharing import sharing
@@ -114,8 +114,7 @@ class FusionClassifier(Classifier):
             self.learners_, self.held_out_scores_ = _fit_views(learners, X, labels)
             if unlabeled is not None:
                 new = layout.conform(self._views(unlabeled), type(self).__name__)
-                parts = map_blocks(lambda rows: self._view_scores(new[rows], 0), len(new), 1024)
-                unlabeled = with_scores(new, np.vstack(parts))
+                unlabeled = with_scores(new, new.in_blocks(lambda X: self._view_scores(X, 0)))
             self.fusion_ = ScoreFusion(self.strategy, normalizer="identity").fit_targets(
                 with_scores(X, self.held_out_scores_),
                 Targets(targets.classes, np.arange(len(self.classes_)), labels),

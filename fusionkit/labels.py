@@ -60,7 +60,9 @@ class Labels:
     @functools.cached_property
     def order(self) -> np.ndarray:
         """The row numbers by class, and shuffled within each class."""
-        return np.lexsort((self.keys, self.codes))
+        shuffled = np.argsort(self.keys)
+        codes = self.codes[shuffled].astype(np.min_scalar_type(self.n_classes))  # For a radix sort.
+        return shuffled[np.argsort(codes, kind="stable")]
 
     @property
     def frequency(self) -> np.ndarray:

@@ -43,14 +43,13 @@ def map_blocks(function: Callable[[slice], T], n_rows: int, block_rows: int) -> 
         with sharing.using(None):
             return [function(block) for block in blocks]
     with single_threaded_blas():
-        pool = ThreadPoolExecutor(n_threads(), initializer=setattr, initargs=_MARK_WORKER)
-        try:
-            return list(pool.map(function, blocks))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return list(_pool(n_threads(), os.getpid()).map(function, blocks))
 
 
-_MARK_WORKER = (_thread, "is_worker", True)
+@functools.cache
+def _pool(size: int, process: int) -> ThreadPoolExecutor:
+    """One for all callers, so that they don't oversubscribe. A forked child needs its own."""
+    return ThreadPoolExecutor(size, initializer=setattr, initargs=(_thread, "is_worker", True))
 
 
 @contextlib.contextmanager
@@ -73,9 +72,9 @@ def map_jobs(
     if joblib.effective_n_jobs(None) == 1:
         yield from (function(*job) for job in jobs)
         return
-    task = delayed(_Task(function, sharing.current.get()))
+    task, call = _Task(function, sharing.current.get()), delayed(_Task.run)
     with single_threaded_blas():
-        yield from Parallel(prefer=prefer, return_as="generator")(task(*job) for job in jobs)
+        yield from Parallel(prefer=prefer, return_as="generator")(call(task, *job) for job in jobs)
 
 
 def using_jobs(n_jobs: int | None) -> contextlib.AbstractContextManager[Any]:
@@ -89,7 +88,7 @@ class _Task:
     def __init__(self, function: Callable[..., Any], memo: sharing.Memo | None) -> None:
         self.function, self.memo, self.on_thread = function, memo, True
 
-    def __call__(self, *args: Any) -> Any:
+    def run(self, *args: Any) -> Any:
         before = getattr(_thread, "is_worker", False)
         _thread.is_worker = before or self.on_thread
         try:

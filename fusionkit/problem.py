@@ -67,11 +67,11 @@ class Problem:
         self._check()
         degrees = self.affinity.sum(axis=1)
         scale = np.divide(1, np.sqrt(degrees), out=np.zeros_like(degrees), where=degrees > 0)
-        self.normalized = self.affinity.copy()
-        self.normalized.data *= np.repeat(scale, np.diff(self.affinity.indptr))
-        self.normalized.data *= scale[self.affinity.indices]
-        starts = range(0, len(scale), _BLOCK_ROWS)
-        self._blocks = {start: self.normalized[start : start + _BLOCK_ROWS] for start in starts}
+        self._blocks = {}
+        for start in range(0, len(scale), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            block = self._blocks[start] = self.affinity[rows].copy()
+            block.data *= np.repeat(scale[rows], np.diff(block.indptr)) * scale[block.indices]
         self.sides = {
             column: (self.labeled[is_positive], self.labeled[~is_positive])
             for column, is_positive in enumerate(self.positive.T)
@@ -106,12 +106,20 @@ class Problem:
         other.initial = self.prior if initial is None else initial
         return other
 
+    @property
+    def normalized(self) -> sparse.csr_array:
+        """E."""
+        return sparse.vstack(list(self._blocks.values()), format="csr")
+
     def diffuse(self, scores: np.ndarray) -> np.ndarray:
         """``E @ scores``, as a new array. E's eigenvalues lie in [-1, 1]."""
-        blocks = map_blocks(
-            lambda rows: self._blocks[rows.start] @ scores, len(scores), _BLOCK_ROWS
-        )
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        result = np.empty(scores.shape)
+
+        def fill(rows: slice) -> None:
+            result[rows] = self._blocks[rows.start] @ scores
+
+        map_blocks(fill, len(scores), _BLOCK_ROWS)
+        return result
 
     def gradient(self, scores: np.ndarray) -> np.ndarray:
         """The gradient of the first two terms. Their curvature is 2·anchor to 2·(anchor + 2)."""

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from fusionkit.parallel import map_blocks
+
 Prox = Callable[[np.ndarray, float], np.ndarray]
 
 _TOLERANCE = 1e-10
+_MANY_ROWS = 20_000
 
 
 class ProximalOperator:
@@ -36,11 +39,15 @@ class ProximalOperator:
     def __call__(self, scores: np.ndarray, step: float) -> np.ndarray:
         self.error = 0.0
         result = np.maximum(scores, 0)
-        for column, (pos, neg) in self.sides.items():
-            given, solved = scores[:, column], result[:, column]
-            solved[pos], solved[neg] = self._solve(
-                column, given[pos], given[neg], step * self.loss_weight
-            )
+        sides = list(self.sides.items())
+
+        def solve(some: slice) -> None:
+            for column, (pos, neg) in sides[some]:
+                given, solved = scores[:, column], result[:, column]
+                weight = step * self.loss_weight
+                solved[pos], solved[neg] = self._solve(column, given[pos], given[neg], weight)
+
+        map_blocks(solve, len(sides), 1 if len(scores) > _MANY_ROWS else len(sides))
         return result
 
     def _directly(self, column: int, pos: np.ndarray, neg: np.ndarray, step: float) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ from scipy import sparse
 
 from fusionkit import intake
 from fusionkit.errors import unknown
+from fusionkit.parallel import map_blocks
 from fusionkit.sampling import row_keys, scramble
 from fusionkit.sharing import shared
 from fusionkit.square import Square
 
 _MATRICES = ("features", "distances", "kernels")
+_BLOCK_ROWS = 2048
 
 
 class Views:
@@ -140,7 +142,7 @@ class Views:
             n_rows = len(range(self._n_rows)[rows])
         else:
             rows = np.atleast_1d(rows) if np.size(rows) else np.empty(0, np.intp)
-            n_rows = np.count_nonzero(rows) if rows.dtype == bool else len(rows)
+            n_rows = int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows)
 
         def take(data: Any) -> Any:
             return None if data is None else getattr(data, "iloc", data)[rows]
@@ -170,6 +172,12 @@ class Views:
         }
         scores = None if self.scores is None else shared(_join, self.scores, other.scores, "scores")
         return self.replace(scores=scores, index=None, _n_rows=len(self) + len(other), **parts)
+
+    def in_blocks(self, function: Callable[[Views], np.ndarray]) -> np.ndarray:
+        """``function(self)``, worked out a block of rows at a time, on all cores."""
+        if len(self) <= _BLOCK_ROWS:
+            return function(self)
+        return np.concatenate(map_blocks(lambda rows: function(self[rows]), len(self), _BLOCK_ROWS))
 
     def present(self, name: str) -> np.ndarray:
         """Which rows have the named feature view. A row of NaN alone does not."""

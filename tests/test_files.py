@@ -152,3 +152,10 @@ def test_binary_formats(write):
     write({"b.npy": b"\x93NUMPY"})
     with pytest.raises(ValueError, match="b.npy can't be read"):
         read(["a.csv", "b.npy"])
+
+
+def test_labels_in_mixed_case(write):
+    write({"labels.csv": "id,label\n7,Cat\n007,dog\nx,cat\n"})
+    assert list(read().y) == ["dog", "cat", "cat"]
+    with pytest.raises(ValueError, match="'Cat', 'cat' differ only in letter case"):
+        read((), features=["size.csv"], allow_missing=True)

@@ -30,7 +30,8 @@ def test_pool():
         sum(w[v] * logs[:, v] for v in range(3)) + np.ones((60, 1)) @ b + scores.reshape(60, 9) @ B
     )
     loss = cp.sum(cp.log_sum_exp(logits, axis=1)) - cp.sum(cp.multiply(np.eye(3)[y], logits))
-    penalty = 10 * spread @ cp.square(w - 3**-0.8) + 0.5 * cp.sum_squares(b) + 2 * cp.sum_squares(B)
+    terms = (0.5 * cp.sum_squares(b) + 2 * cp.sum_squares(B)) * (1 + (50 / 60) ** 2)
+    penalty = 10 * spread @ cp.square(w - 3**-0.8) + terms
     cp.Problem(cp.Minimize(loss + penalty)).solve(solver="CLARABEL")
     pool, X = weighter("pool").fit(scores, y), fk.Views(scores)
     np.testing.assert_allclose(pool.prior(X), special.softmax(logits.value, axis=1), atol=1e-3)

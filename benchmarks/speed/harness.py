@@ -67,7 +67,7 @@ def race(*works: Callable[[], Any], rounds: int = 5) -> list[Side]:
     return sides
 
 
-def report(work: str, ours: Side, peer: Side | None = None, note: str = "") -> None:
+def report(work: str, ours: Side, peer: Side | None = None, *, note: str = "") -> None:
     theirs = [*peer.cells, f"{peer.seconds / ours.seconds:.3g}×"] if peer else ["", "", ""]
     tables.row(work, *ours.cells, *theirs, note)
 

@@ -62,7 +62,7 @@ def dominant_sets(data: Path) -> None:
         partial(peeling.dominant_sets, kernel), partial(_replicator, kernel), rounds=3
     )
     note = f"{ours.result.max() + 1} sets against {peer.result}"
-    report("dominant sets, 680 rows, against a numpy replicator", ours, peer, note)
+    report("dominant sets, 680 rows, against a numpy replicator", ours, peer, note=note)
 
 
 def _replicator(kernel: np.ndarray) -> int:

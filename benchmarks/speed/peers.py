@@ -60,7 +60,7 @@ def _against_deskit(title: str, strategy: str, X: fk.Views, y: np.ndarray, laten
         f"`{strategy}`, {title}: {half:,} + {half:,} rows",
         ours,
         peer,
-        _quality(y[half:], ours, peer),
+        note=_quality(y[half:], ours, peer),
     )
     for size in (1, 1000) if latency else ():
         given = test[:size] if test.features else test.scores[:size]
@@ -92,7 +92,7 @@ def sslf_on_fashion(data: Path) -> None:
         "… neighbours of 2,000 rows; the peer is the exact search",
         found,
         exact,
-        f"recall {recall:.1%}",
+        note=f"recall {recall:.1%}",
     )
 
 
@@ -118,7 +118,7 @@ def _against_stacking(
         lambda: (None, stack.fit(wide, y).predict_proba(wide_test)),
         rounds=3,
     )
-    report(f"`FusionClassifier`, {name}", ours, peer, _quality(truth, ours, peer))
+    report(f"`FusionClassifier`, {name}", ours, peer, note=_quality(truth, ours, peer))
 
 
 def compare_ten(data: Path) -> None:

@@ -20,16 +20,19 @@ def _fuse(strategy: Any, X: fk.Views, y: np.ndarray) -> float:
     return float(np.mean(model.unlabeled_proba_.argmax(axis=1) == y[half:]))
 
 
-def growth(data: Path) -> None:
-    for strategy, shape in (("auto", (6, 10, 0)), ("sslf", (3, 10, 16))):
-        seconds = []
-        for n_rows in (100_000, 1_000_000):
-            X, y = datasets.generated(n_rows, *shape)
-            (ours,) = race(partial(_fuse, strategy, X, y), rounds=3)
-            seconds.append(ours.seconds)
-            size = (X.scores.nbytes + sum(M.nbytes for M in X.features.values())) / 1e9
-            note = f"{seconds[-1] / seconds[0]:.1f} times as long; input {size:.2f} GB"
-            report(f"`{strategy}`, {n_rows:,} rows", ours, note=note * (len(seconds) > 1))
+def _growth(strategy: str, shape: tuple[int, int, int], data: Path) -> None:
+    seconds = []
+    for n_rows in (100_000, 1_000_000):
+        X, y = datasets.generated(n_rows, *shape)
+        (ours,) = race(partial(_fuse, strategy, X, y), rounds=3)
+        seconds.append(ours.seconds)
+        size = (X.scores.nbytes + sum(M.nbytes for M in X.features.values())) / 1e9
+        note = f"{seconds[-1] / seconds[0]:.1f} times as long; input {size:.2f} GB"
+        report(f"`{strategy}`, {n_rows:,} rows", ours, note=note * (len(seconds) > 1))
+
+
+auto_growth = partial(_growth, "auto", (6, 10, 0))
+sslf_growth = partial(_growth, "sslf", (3, 10, 16))
 
 
 def all_of_fashion(data: Path) -> None:

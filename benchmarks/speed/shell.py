@@ -34,7 +34,7 @@ def first_call(data: Path) -> None:
 
     first, warm = race(cold, partial(_fusionkit, "demo"), rounds=3)
     note = f"{duration(first.seconds - warm.seconds)} more"
-    report("`fusionkit demo`, first call; the peer is a warm one", first, warm, note)
+    report("`fusionkit demo`, first call; the peer is a warm one", first, warm, note=note)
     pair = race(partial(_fusionkit, "plugins"), partial(_python, "-c", "import sklearn"))
     report("`fusionkit plugins`, against importing scikit-learn", *pair)
 

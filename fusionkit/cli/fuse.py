@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
 def _rows_to_predict(args: argparse.Namespace, data: fk.Dataset) -> tuple[fk.Views, Any]:
     if not (args.test or args.test_features):
         return data.X[~data.is_labeled], data.ids.filter(~data.is_labeled)
-    sources = options.inputs(args) | {"scores": options.files(args.test)}
+    sources: dict[str, Any] = options.inputs(args) | {"scores": options.files(args.test)}
     if args.test_features:
         sources["features"] = options.files(args.test_features)
     test = fk.read_new_rows(data, **sources)

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
         for entry in registry().of_kind(kind)
     ]
     # Loading the built-ins would take a second; outside plugins are worth the wait.
-    listed = [
+    listed: list[dict[str, Any]] = [
         _about(e) | {"fault": None if e.provider == BUILT_IN else e.find_fault()} for e in entries
     ]
     if args.json:

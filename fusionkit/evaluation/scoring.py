@@ -11,8 +11,10 @@ from scipy import stats
 from fusionkit.errors import unknown
 from fusionkit.labels import Labels
 from fusionkit.metrics import Ranking, leaving_out, ratio
+from fusionkit.parallel import map_blocks
 
-_N_BLOCKS = 30
+_MANY_ROWS = 100_000
+"""From here the jackknife has fewer blocks, which saves time where power is plentiful."""
 _ROUNDING = 1e-9
 _OF_RANKINGS: dict[str, Callable[[Ranking], np.ndarray]] = {
     "mAP": Ranking.average_precision,
@@ -54,7 +56,7 @@ class Scorer:
         rows = np.concatenate(tests)
         distinct, place = np.unique(rows, return_inverse=True)
         self.labels, self.n_rows = labels[rows], len(distinct)
-        self.blocks = labels[distinct].fold_numbers(_N_BLOCKS)[place]
+        self.blocks = labels[distinct].fold_numbers(30 if len(distinct) < _MANY_ROWS else 12)[place]
         self.n_blocks = int(self.blocks.max()) + 1
         ends = np.cumsum([len(rows)] if len(distinct) == len(rows) else [len(t) for t in tests])
         self.parts = [slice(start, end) for start, end in zip([0, *ends], ends)]
@@ -93,7 +95,13 @@ class Scorer:
             )
             return [_OF_RANKINGS[metric](ranking) for metric in metrics]
 
-        return np.array([[measure(p, c) for c in range(self.labels.n_classes)] for p in self.parts])
+        def measure_classes(columns: slice) -> list[list[list[np.ndarray]]]:
+            return [[measure(p, c) for p in self.parts] for c in range(columns.start, columns.stop)]
+
+        n_at_once = 1 + _MANY_ROWS // len(self.labels)
+        return np.concatenate(
+            map_blocks(measure_classes, self.labels.n_classes, n_at_once)
+        ).swapaxes(0, 1)
 
     def _by_row(self, said: Predictions, metric: str) -> np.ndarray:
         y, proba = self.labels, said.probabilities

@@ -76,7 +76,7 @@ def read_dataset(
     holders = [files.open(labels)] if labels else [s for s in files if s.table.find(target)]
     if not holders:
         raise ValueError(unknown("target column", target, files.column_names))
-    text = files.labels(holders, target, may_have_more=labels is None)
+    text = files.labels(holders, target, has_scores=bool(scores))
     source, present = holders[0].table.source, text.drop_nulls()
     classes = sorted(typed(present.unique().to_list()))
     if len(classes) < 2:
@@ -181,8 +181,8 @@ def _match(
         if len(set(matches.values())) == len(views) == len(found):
             return {view: matches[view] for view in views}
     raise ValueError(
-        f"The model takes the {noun} of {examples(views, 9) or 'no view'}, which can't be matched "
-        f"by name to {examples(found, 9) or 'no file'}. Give each file as VIEW=FILE."
+        f"The model takes the {noun} of {examples(views, 9)}, which can't be matched "
+        f"by name to {examples(found, 9)}. Give each file as VIEW=FILE."
     )
 
 

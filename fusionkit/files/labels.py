@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples, unknown
-from fusionkit.files.names import loose
+from fusionkit.files.names import class_groups, loose
 from fusionkit.files.rows import is_id_name
 from fusionkit.files.table import Table
 
@@ -52,6 +52,17 @@ def typed(labels: list[str]) -> list[Any]:
     """Integers if that loses nothing, so that they sort as numbers; or else the text."""
     is_integers = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", str(label)) for label in labels)
     return [int(label) if is_integers else str(label) for label in labels]
+
+
+def merge_case_twins(labels: pl.Series, score_columns: list[str]) -> pl.Series:
+    """One spelling for ``Cat`` and ``cat``, where the score columns show that they are one class."""
+    spellings = sorted(labels.drop_nulls().unique())
+    chosen = {loose(label): label for label in spellings}
+    if len(chosen) == len(spellings) or len(set(map(loose, score_columns))) < len(score_columns):
+        return labels
+    if score_columns and (len(chosen) == 2 or class_groups(score_columns, list(chosen))):
+        return labels.replace({label: chosen[loose(label)] for label in spellings})
+    return labels
 
 
 def refuse_case_twins(classes: list[Any], source: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,17 @@ from fusionkit.errors import examples
 from fusionkit.files.formats import split_key
 
 
+def _folded(name: Any) -> str:
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
 def loose(name: Any) -> str:
     """Without letter case, or a whole number's decimal zeros."""
-    return re.sub(r"^([+-]?\d+)[.,]0*$", r"\1", str(name)).casefold().removeprefix("+")
+    return re.sub(r"^([+-]?\d+)[.,]0*$", r"\1", _folded(name)).removeprefix("+")
 
 
 def words(name: Any) -> set[str]:
-    return set(re.findall(r"[^\W_]+", str(name).casefold()))
+    return set(re.findall(r"[^\W_]+", _folded(name)))
 
 
 def class_groups(
@@ -42,7 +47,7 @@ def class_groups(
 
 
 def _spelling(name: Any) -> str:
-    return re.sub(r"(?<=\d)\.0$", "", str(name)).casefold().replace(" ", "_")
+    return re.sub(r"(?<=\d)\.0$", "", _folded(name)).replace(" ", "_")
 
 
 def class_within(column: str, affixes: tuple[str, str]) -> str | None:

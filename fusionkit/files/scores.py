@@ -66,10 +66,10 @@ def scores_in(
         )
     if len(classes) == 2 and (is_wide or len(chosen) == 1):
         return {column: _single(table, column, classes) for column in chosen}
-    advice = f"Name a column after each of the classes {examples(classes)}"
+    absent = [c for c in classes if not any(loose(c) in loose(column) for column in chosen)]
     raise ValueError(
-        f"{table.source}: which class is each of the columns {examples(chosen)} for? {advice}"
-        + (", or give one column." if len(classes) == 2 else ".")
+        f"{table.source}: which class is each of the columns {examples(chosen)} for? "
+        f"None is named after the label {examples(absent or classes)}."
     )
 
 
@@ -98,7 +98,7 @@ def complement(values: np.ndarray) -> np.ndarray:
 
 
 def _in_arrays(table: Table, classes: Sequence[Any], is_wide: bool) -> dict[str, Scores]:
-    views = {}
+    views: dict[str, Scores] = {}
     for name, array in table.arrays.items():
         if array.ndim > 3 or array.dtype.kind not in "biuf":
             raise ValueError(f"{table.source}: {name} must be numbers in up to three dimensions.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,13 @@ import polars as pl
 from fusionkit.errors import examples, unknown
 from fusionkit.files import rows as row_ids
 from fusionkit.files.formats import read_table
-from fusionkit.files.labels import LABEL_NAME, find_label_column, is_copy_of_labels, label_text
+from fusionkit.files.labels import (
+    LABEL_NAME,
+    find_label_column,
+    is_copy_of_labels,
+    label_text,
+    merge_case_twins,
+)
 from fusionkit.files.names import class_groups
 from fusionkit.files.rows import Rows
 from fusionkit.files.table import Table
@@ -54,6 +61,7 @@ class Sheets:
     def join(self, leading: list[Sheet]) -> None:
         """Take the common rows from the leading tables, which must agree on them."""
         self.rows = row_ids.unite([sheet.rows for sheet in leading], self.allow_missing)
+        self.views = list(self)
         for sheet in leading:
             self._places(sheet, may_lack=False, may_have_more=False)
 
@@ -79,13 +87,14 @@ class Sheets:
             taken[places < 0] = np.nan
         return taken
 
-    def labels(self, holders: list[Sheet], target: str | None, may_have_more: bool) -> pl.Series:
+    def labels(self, holders: list[Sheet], target: str | None, has_scores: bool) -> pl.Series:
         """The common rows' labels as text, on which all the holders must agree."""
         agreed = None
         for sheet in holders:
             column = find_label_column(sheet.table, target, self._set_aside(sheet))
             self.reserved.append(column)
-            self._places(sheet, may_lack=True, may_have_more=may_have_more)
+            # A file of labels alone must not name rows that no score file has.
+            self._places(sheet, may_lack=True, may_have_more=sheet in self.views)
             labels = self._gather(sheet, label_text(sheet.table, column))
             if agreed is not None and (differ := (agreed != labels).fill_null(False)).any():
                 raise ValueError(
@@ -94,14 +103,15 @@ class Sheets:
                 )
             agreed = labels if agreed is None else agreed.fill_null(labels)
         assert agreed is not None
-        self._labels = agreed
-        return agreed
+        self._labels = merge_case_twins(agreed, list(self._sheets[0].table.columns) * has_scores)
+        return self._labels
 
     def groups(self, source: Any, column: str | None, is_labeled: np.ndarray) -> np.ndarray:
         """The labelled rows' groups, from a file of their own or from a column of any file."""
         if source is not None:
             sheet = self.open(source)
             free = [name for name in sheet.table.columns if name not in self._set_aside(sheet)]
+            free = [name for name in free if not sheet.table.text(name).has_nulls()] or free
             if len(free) != 1:
                 raise ValueError(
                     f"{source} must have one column of groups; found {examples(free)}."
@@ -144,7 +154,10 @@ class Sheets:
         table = sheet.table
         if table.arrays:
             return self.take(sheet, _only_array(table)), None
-        columns = self.data_columns(sheet, ()) if fitted is None else fitted
+        columns = fitted or self.data_columns(sheet, ())
+        if not fitted and (words := [column for column in columns if not table.is_numeric(column)]):
+            warnings.warn(f"{table.source}: {examples(words)} is text, and not used.", stacklevel=2)
+            columns = [column for column in columns if column not in words]
         if lacking := [column for column in columns if table.find(column) is None]:
             raise ValueError(f"{table.source} lacks the features {examples(lacking)}.")
         if not columns:
@@ -176,9 +189,9 @@ class Sheets:
     def _reserved_in(self, table: Table) -> set[str]:
         return {found for name in self.reserved if (found := table.find(name)) is not None}
 
-    def _set_aside(self, sheet: Sheet) -> set[str | None]:
+    def _set_aside(self, sheet: Sheet) -> set[str]:
         indexes = filter(row_ids.INDEX.fullmatch, sheet.table.columns)
-        return {sheet.id_column, *indexes, *self._reserved_in(sheet.table)}
+        return {sheet.id_column or "", *indexes, *self._reserved_in(sheet.table)}
 
     def _gather(self, sheet: Sheet, cells: pl.Series) -> pl.Series:
         places = pl.Series(sheet.places)

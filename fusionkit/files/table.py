@@ -58,7 +58,7 @@ class Table:
         cells = cells.drop_nulls()
         some = cells.gather_every(1 + len(cells) // 1000).str.strip_chars()
         some = some.filter(~some.str.to_lowercase().is_in(_MISSING))
-        return 2 * some.str.contains(r"^[-+−]?[\d.,][\d\s.,'eE+%-]*$").sum() >= len(some)
+        return 2 * some.str.contains(r"^\W*\d[\d\WeE]*$").sum() >= len(some)
 
     def is_discrete(self, column: str) -> bool:
         """Whether a column holds words or whole numbers, as ids, folds and labels do."""

@@ -17,6 +17,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.decomposition import PCA
 
+from fusionkit.geometry.lists import DEPTH, Lists
 from fusionkit.parallel import map_blocks, n_threads
 from fusionkit.sampling import row_keys, spread
 
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 LEAST_ROWS = 10_000
 _RECALL = 0.97
 """Wanted of the trial's few hundred rows, so that the rest reach 95%."""
-_CELL_ROWS, _TRIAL_ROWS, _PROJECTION_ROWS = 100, 200, 3_000
-_KEPT_VARIANCE, _LEAST_WIDTH, _MOST_WIDTH = 0.9, 32, 256
+_CELL_ROWS, _TRIAL_ROWS, _PROJECTION_ROWS = 200, 200, 3_000
+_KEPT_VARIANCE, _MOST_WIDTH = 0.9, 256
 
 Effort = tuple[int, int]
 """How many cells to visit, and how many candidates to take from them."""
@@ -47,7 +48,10 @@ def index_of(points: Points) -> Index | None:
 
 
 class Index:
-    """An inverted file over the views' embeddings, side by side and reduced by PCA."""
+    """An inverted file over the views' embeddings, side by side and reduced by PCA.
+
+    faiss draws the cells and finds those nearest to a query.
+    """
 
     def __init__(self, points: Points) -> None:
         import faiss
@@ -56,35 +60,31 @@ class Index:
         shuffled = np.argsort(np.concatenate(keys))
         self.sample = spread(shuffled, _TRIAL_ROWS)
         self._fit_projection(_embed(points[spread(shuffled, _PROJECTION_ROWS)]))
-        n_cells = min(len(points) // _CELL_ROWS, 3 * math.isqrt(len(points)))
-        width = self.projection.shape[1]
-        kmeans = faiss.Kmeans(width, n_cells, niter=5, seed=0, min_points_per_centroid=1)
+        self.efforts: dict[Any, Effort | None] = {}
+        self.n_cells = min(len(points) // _CELL_ROWS, 3 * math.isqrt(len(points)) // 2)
+        kmeans = faiss.Kmeans(
+            self.projection.shape[1], self.n_cells, niter=5, min_points_per_centroid=1
+        )
         with _faiss_threads(n_threads()):
-            kmeans.train(self._vectors(points[spread(shuffled, 16 * n_cells)]))
-        self.quantizer, self.efforts = kmeans.index, dict[Any, Effort | None]()
-        # Half precision is ample for candidates, and quicker to scan. It needs no training.
-        halves = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_L2, False
-        self.cells = faiss.IndexIVFScalarQuantizer(self.quantizer, width, n_cells, *halves)
-        self.cells.is_trained = True
-
-        def place(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-            vectors = self._vectors(points[rows])
-            with _faiss_threads(1):
-                return vectors, self.quantizer.assign(vectors, 1).ravel()
-
-        placed = map_blocks(place, len(points), 4096)
-        with _faiss_threads(1):
-            for vectors, cell in placed:
-                self.cells.add_core(len(cell), faiss.swig_ptr(vectors), None, faiss.swig_ptr(cell))
-        self.order = np.argsort(np.concatenate([cell for _, cell in placed]), kind="stable")
+            kmeans.train(self._vectors(points[spread(shuffled, 16 * self.n_cells)]))
+        self.centroids = kmeans.index
+        vectors = np.concatenate(
+            map_blocks(lambda rows: self._vectors(points[rows]), len(points), 8192)
+        )
+        cells = map_blocks(
+            lambda rows: self._nearest_cells(vectors[rows], 2)[:, 0], len(points), 8192
+        )
+        self.lists = Lists.of(vectors, np.concatenate(cells), self.n_cells)
+        self.order = self.lists.members[self.lists.members >= 0]
 
     def candidates(self, points: Points, effort: Effort) -> np.ndarray:
         """Row numbers, (len(points), candidates), padded with -1."""
-        import faiss
+        vectors = self._vectors(points)
+        return self.lists.nearest(vectors, self._nearest_cells(vectors, effort[0]), effort[1])
 
-        settings = faiss.SearchParametersIVF(nprobe=effort[0])
+    def _nearest_cells(self, vectors: np.ndarray, count: int) -> np.ndarray:
         with _faiss_threads(1):
-            return self.cells.search(self._vectors(points), effort[1], params=settings)[1]
+            return self.centroids.search(vectors, count)[1]
 
     def effort(
         self, task: tuple[int, bool], trial: Callable[[Index], Callable[[Effort], float]]
@@ -101,7 +101,7 @@ class Index:
         while reached < _RECALL:
             n_cells, n_candidates = effort
             steps = [(n_cells * 4 // 3, n_candidates), (n_cells, n_candidates * 4 // 3)]
-            steps = [s for s in steps if s[0] <= self.cells.nlist // 2 and s[1] <= 100 * k]
+            steps = [s for s in steps if s[0] <= self.n_cells // 2 and s[1] <= 100 * k]
             if not steps:
                 return None
             reached, effort = max((recall(step), step) for step in steps)
@@ -115,12 +115,14 @@ class Index:
         with np.errstate(invalid="ignore"):  # Constant rows have no variance to share out.
             pca = PCA(min(_MOST_WIDTH, len(gain)), random_state=0).fit(joined * gain)
         enough = np.searchsorted(np.cumsum(pca.explained_variance_ratio_), _KEPT_VARIANCE)
-        width = max(_LEAST_WIDTH, 16 * (enough // 16 + 1))
-        self.projection = (pca.components_[:width] * gain).T.astype(np.float32)
+        # A quarter more than enough, in the steps that the scan takes.
+        self.projection = np.zeros((len(gain), DEPTH * (enough * 5 // 4 // DEPTH + 1)), np.float32)
+        axes = pca.components_[: self.projection.shape[1]]
+        self.projection[:, : len(axes)] = (axes * gain).T
 
     def _vectors(self, points: Points) -> np.ndarray:
         centred = (np.hstack(_embed(points)) - self.centre).astype(np.float32, copy=False)
-        return np.clip(centred @ self.projection, -6e4, 6e4)  # The range of half precision.
+        return np.clip(centred @ self.projection, -1e12, 1e12)  # Their squares must stay finite.
 
 
 def _can_embed(space: Any) -> bool:

@@ -34,7 +34,9 @@ class Neighbors:
         """The (points, reference) matrix with ``weights`` at the neighbours' places."""
         n_points, k = self.indices.shape
         values = np.where(np.isfinite(self.distances), weights, 0.0).ravel()
-        parts = (values, self.indices.flatten(), np.arange(n_points + 1) * k)
+        narrow = np.int32 if values.size < 2**30 else np.int64
+        ends = np.arange(n_points + 1, dtype=narrow) * k
+        parts = (values, self.indices.ravel().astype(narrow), ends)
         matrix = sparse.csr_array(parts, shape=(n_points, self.n_reference))
         matrix.eliminate_zeros()
         return matrix

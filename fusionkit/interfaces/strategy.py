@@ -6,7 +6,6 @@ import numpy as np
 
 from fusionkit.interfaces.component import Trainable
 from fusionkit.labels import Labels
-from fusionkit.parallel import map_blocks
 from fusionkit.views import Views
 
 
@@ -39,11 +38,7 @@ class Strategy(Trainable):
     def fit_jointly(self, X: Views, y: Labels | None, unlabeled: Views) -> np.ndarray:
         """Fit with the unlabelled rows in sight, and return their ranking scores."""
         self.fit(X, y)
-        if self.batch_only:
-            return self.fuse(unlabeled)
-        return np.concatenate(
-            map_blocks(lambda rows: self.fuse(unlabeled[rows]), len(unlabeled), 2048)
-        )
+        return self.fuse(unlabeled) if self.batch_only else unlabeled.in_blocks(self.fuse)
 
     def calibration_scores(self, X: Views, y: Labels) -> tuple[np.ndarray, Labels]:
         """Scores and labels to fit the temperature on, given the training rows.

@@ -43,7 +43,7 @@ class PrecisionRecallDisplay(Display):
     ) -> Self:
         """For the class ``label``. By default the rarer of two classes, or the mean over more."""
         y, classes = result.labels, result.labels.classes.tolist()
-        columns = list(np.flatnonzero(y.frequency))
+        columns: list[int] = np.flatnonzero(y.frequency).tolist()
         if label is not None and label not in classes:
             raise ValueError(unknown("class", label, map(str, classes)))
         if label is not None or len(columns) == 2:

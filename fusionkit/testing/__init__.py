@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fusionkit.interfaces.component import resolve
@@ -11,7 +11,7 @@ from fusionkit.testing import common, distance, graph, loss, solver, trainable
 
 Check = Callable[[Any], None]
 
-_CHECKS: dict[str, list[Check]] = {
+_CHECKS: dict[str, Sequence[Check]] = {
     "distance": distance.CHECKS,
     "graph": graph.CHECKS,
     "learner": trainable.LEARNER_CHECKS,
@@ -25,7 +25,7 @@ _CHECKS: dict[str, list[Check]] = {
 
 def checks_for(kind: str) -> list[Check]:
     """The checks of one kind. Each takes a component, and raises if it fails."""
-    return _CHECKS[interface(kind).kind] + common.CHECKS
+    return [*_CHECKS[interface(kind).kind], *common.CHECKS]
 
 
 def run_checks(kind: str, component: Any) -> Iterator[tuple[str, str | None]]:

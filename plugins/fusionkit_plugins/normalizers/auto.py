@@ -45,7 +45,7 @@ class Automatic(fk.Normalizer):
         for view, link in self.links_.items():
             scores[:, view] = link(scores[:, view])
         if (is_far := (scores > 2).any(axis=(0, 2))).any():
-            view = is_far.argmax()
+            view = int(is_far.argmax())
             raise ValueError(
                 f"View {self.names_[view]!r} was fitted on scores in [0, 1], and now reaches "
                 f"{np.nanmax(scores[:, view]):g}. Give its scores on the same scale."

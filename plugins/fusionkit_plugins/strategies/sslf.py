@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
 from typing import Any
@@ -54,11 +55,11 @@ class SampleSpecific(fk.Strategy):
     loss_weight: float | None = attrs.field(default=None, validator=_optional_weight)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        self._fit(X, y, X)
+        self._fit(X, y, X[:0])
 
     def fit_jointly(self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views) -> np.ndarray:
         assert y is not None
-        self._fit(X, y, X.join(unlabeled))
+        self._fit(X, y, unlabeled)
         return self.solution_.scores[len(X) :]
 
     def fuse(self, X: fk.Views) -> np.ndarray:
@@ -74,16 +75,17 @@ class SampleSpecific(fk.Strategy):
     def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
         return self.held_out_scores_, y.sample(_TUNING_ROWS)[1]
 
-    def _fit(self, X: fk.Views, y: fk.Labels, everyone: fk.Views) -> None:
+    def _fit(self, X: fk.Views, y: fk.Labels, unlabeled: fk.Views) -> None:
         self.multilabel_ = y.multilabel
         self.weighter_ = self.fit_part("weighter", X, y)
-        self.graph_ = self.fit_part("graph", placed(everyone, y.multilabel))
+        parts = [X, unlabeled] if len(unlabeled) else [X]
+        self.graph_ = self._connect(parts)
         rows, sample = y.sample(_TUNING_ROWS)
-        if len(everyone) <= 3 * _TUNING_ROWS and len(rows) == len(y):
-            self._tune(everyone, y, self.graph_)
+        if len(X) + len(unlabeled) <= 3 * _TUNING_ROWS and len(rows) == len(y):
+            self._tune(parts, y, self.graph_)
         else:
-            self._tune(few := X[rows], sample, self.fit_part("graph", placed(few, y.multilabel)))
-        problem = self._problem(self.graph_, self.weighter_, everyone, np.arange(len(y)), y)
+            self._tune(few := [X[rows]], sample, self._connect(few))
+        problem = self._problem(self.graph_, self.weighter_, parts, np.arange(len(y)), y)
         self.solution_ = self.part("solver").solve(problem.varied(self.anchor_, self.loss_weight_))
         if not self.solution_.converged:
             warnings.warn(
@@ -92,8 +94,12 @@ class SampleSpecific(fk.Strategy):
                 stacklevel=2,
             )
 
-    def _tune(self, X: fk.Views, y: fk.Labels, graph: fk.Graph) -> None:
-        """Hide each half of the labels in turn. The labelled rows come first in ``X``."""
+    def _connect(self, parts: list[fk.Views]) -> fk.Graph:
+        places = [placed(part, self.multilabel_) for part in parts]
+        return self.fit_part("graph", functools.reduce(fk.Views.join, places))
+
+    def _tune(self, parts: list[fk.Views], y: fk.Labels, graph: fk.Graph) -> None:
+        """Hide each half of the labels in turn. The first part holds the labelled rows."""
         anchors = _ANCHORS if self.anchor is None else [self.anchor]
         loss_weights = _LOSS_WEIGHTS if self.loss_weight is None else [self.loss_weight]
         held_out = {
@@ -101,8 +107,8 @@ class SampleSpecific(fk.Strategy):
         }
         solver = self.part("solver")
         for train, test in y.folds(2):
-            weighter = self.fit_part("weighter", X[train], y[train])
-            problem, start = self._problem(graph, weighter, X, train, y[train]), None
+            weighter = self.fit_part("weighter", parts[0][train], y[train])
+            problem, start = self._problem(graph, weighter, parts, train, y[train]), None
             for pair, scores in held_out.items():
                 start = solver.solve(problem.varied(*pair, start)).scores
                 scores[test] = start[test]
@@ -110,9 +116,14 @@ class SampleSpecific(fk.Strategy):
         (self.anchor_, self.loss_weight_), self.held_out_scores_ = best, held_out[best]
 
     def _problem(
-        self, graph: fk.Graph, weighter: fk.Weighter, X: fk.Views, labeled: np.ndarray, y: fk.Labels
+        self,
+        graph: fk.Graph,
+        weighter: fk.Weighter,
+        parts: list[fk.Views],
+        labeled: Any,
+        y: fk.Labels,
     ) -> fk.Problem:
-        prior = np.concatenate(fk.map_blocks(lambda rows: weighter.prior(X[rows]), len(X), 8192))
+        prior = np.concatenate([part.in_blocks(weighter.prior) for part in parts])
         return fk.Problem(graph.affinity_, prior, labeled, y.positive, self.part("loss"))
 
 

@@ -1,0 +1,81 @@
+"""The cells of an inverted file, laid out so that one instruction measures many rows.
+
+faiss's own scan takes a row at a time, which is slower for vectors this short.
+"""
+
+from __future__ import annotations
+
+import attrs
+import numba
+import numpy as np
+
+DEPTH, _PANEL = 16, 64
+
+
+@attrs.frozen(eq=False)
+class Lists:
+    """Each cell fills whole panels of rows, stored column by column."""
+
+    panels: np.ndarray
+    """(panels, runs of columns, ``DEPTH`` columns, rows)."""
+    members: np.ndarray
+    """(panels, rows): the row numbers, and -1 for padding."""
+    starts: np.ndarray
+    """Each cell's first panel, and then the number of panels."""
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, cells: np.ndarray, n_cells: int) -> Lists:
+        order, sizes = np.argsort(cells, kind="stable"), np.bincount(cells, minlength=n_cells)
+        starts = np.append(0, np.cumsum(-(-sizes // _PANEL)))
+        padding_before = starts[:-1] * _PANEL - (np.cumsum(sizes) - sizes)
+        members = np.full((starts[-1], _PANEL), -1)
+        members.flat[np.arange(len(order)) + padding_before[cells[order]]] = order
+        rows = vectors[members]
+        rows[members < 0] = np.inf
+        return cls(
+            rows.swapaxes(1, 2).copy().reshape(len(rows), -1, DEPTH, _PANEL), members, starts
+        )
+
+    def nearest(self, queries: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
+        """For each query, the nearest rows within its ``cells``, padded with -1."""
+        found = np.full((len(queries), count), -1)
+        runs = queries.reshape(len(queries), -1, DEPTH)
+        _scan(runs, cells, self.panels, self.members, self.starts, found)
+        return found
+
+
+@numba.njit(nogil=True, cache=True, fastmath={"contract"})
+def _scan(
+    queries: np.ndarray,
+    cells: np.ndarray,
+    panels: np.ndarray,
+    members: np.ndarray,
+    starts: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    least, squares = np.empty(found.shape[1], np.float32), np.empty(panels.shape[3], np.float32)
+    for i in range(len(queries)):
+        for place in range(len(least)):
+            least[place] = np.inf
+        for cell in cells[i]:
+            for panel in range(starts[cell], starts[cell + 1]):
+                for j in range(len(squares)):
+                    squares[j] = 0
+                for run in range(queries.shape[1]):
+                    query, columns = queries[i, run], panels[panel, run]
+                    for j in range(len(squares)):
+                        total = squares[j]
+                        for k in range(DEPTH):
+                            gap = query[k] - columns[k, j]
+                            total += gap * gap
+                        squares[j] = total
+                bar, n_nearer = least[-1], 0
+                for j in range(len(squares)):
+                    n_nearer += squares[j] < bar
+                for j in range(len(squares) if n_nearer else 0):
+                    place = len(least) - 1
+                    if squares[j] < least[place]:
+                        while place > 0 and squares[j] < least[place - 1]:
+                            least[place], found[i, place] = least[place - 1], found[i, place - 1]
+                            place -= 1
+                        least[place], found[i, place] = squares[j], members[panel, j]
