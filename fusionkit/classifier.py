@@ -15,12 +15,10 @@ from fusionkit.errors import examples
 from fusionkit.interfaces.component import Composite
 from fusionkit.layout import Layout
 from fusionkit.memory import require_memory
-from fusionkit.parallel import map_blocks, map_jobs, using_jobs
+from fusionkit.parallel import block_rows, map_blocks, map_jobs, using_jobs
 from fusionkit.registry import pack_local, unpack_local
 from fusionkit.sharing import sharing
 from fusionkit.views import Views
-
-_CHUNK_ROWS, _CHUNK_CELLS = 1024, 2_000_000
 
 
 class Classifier(ClassifierMixin, Composite, abc.ABC):
@@ -83,7 +81,7 @@ class Classifier(ClassifierMixin, Composite, abc.ABC):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         X = self._views(X)
         n_rows, n_views, n_classes = len(X), len(self.view_names_), len(self.classes_)
-        size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // (n_views * n_classes)))
+        size = block_rows(n_views * n_classes)
         if 0 < n_rows <= size:
             return self._chunk(method, X, 0)
         shape = (n_rows, n_views, n_classes) if per_view else (n_rows, n_classes)

@@ -33,6 +33,11 @@ def n_threads() -> int:
     return max(1, int(limit)) if limit.isdigit() else _cpu_count()
 
 
+def block_rows(scores_in_a_row: int) -> int:
+    """How many rows to predict at a time."""
+    return max(1, min(1024, 2_000_000 // scores_in_a_row))
+
+
 def map_blocks(function: Callable[[slice], T], n_rows: int, block_rows: int) -> list[T]:
     """Call ``function`` on consecutive slices of the rows, on all cores if it releases the GIL."""
     size = max(1, block_rows)

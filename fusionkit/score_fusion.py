@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any, Self
 
@@ -81,9 +82,8 @@ class ScoreFusion(Classifier):
             raise ValueError(f"X has 0 sample(s) (shape={X.shape}); a minimum of 1 is required.")
         self.part("strategy").check_input(X, y)
         self.part("normalizer").check_input(X, y)
-        with sharing():
-            targets = shared(read_targets, X, y, sample_weight, self.class_weight, groups)
-            return self.fit_targets(X, targets, unlabeled)
+        targets = read_targets(X, y, sample_weight, self.class_weight, groups)
+        return self.fit_targets(X, targets, unlabeled)
 
     def fit_targets(self, X: Views, targets: Targets, unlabeled: Any) -> Self:
         """:meth:`fit`, for a caller that has already encoded the labels."""
@@ -105,7 +105,8 @@ class ScoreFusion(Classifier):
             X, y = X[y.weight > 0], y[y.weight > 0]
         if unlabeled is not None:
             unlabeled = layout.conform(Views.of(unlabeled), type(self).__name__)
-        with sharing(), using_jobs(self.n_jobs):
+        # No matrix of distances is shared at larger sizes, and sharing keeps everything alive.
+        with sharing() if len(X) <= 10_000 else contextlib.nullcontext(), using_jobs(self.n_jobs):
             self._fit_components(X, y, unlabeled)
         self.layout_ = layout
         return self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,13 +11,12 @@ from scipy import sparse
 
 from fusionkit import intake
 from fusionkit.errors import unknown
-from fusionkit.parallel import map_blocks
+from fusionkit.parallel import block_rows, map_blocks
 from fusionkit.sampling import row_keys, scramble
 from fusionkit.sharing import shared
 from fusionkit.square import Square
 
 _MATRICES = ("features", "distances", "kernels")
-_BLOCK_ROWS = 2048
 
 
 class Views:
@@ -175,9 +175,10 @@ class Views:
 
     def in_blocks(self, function: Callable[[Views], np.ndarray]) -> np.ndarray:
         """``function(self)``, worked out a block of rows at a time, on all cores."""
-        if len(self) <= _BLOCK_ROWS:
+        size = block_rows(1 if self.scores is None else math.prod(self.scores.shape[1:]))
+        if len(self) <= size:
             return function(self)
-        return np.concatenate(map_blocks(lambda rows: function(self[rows]), len(self), _BLOCK_ROWS))
+        return np.concatenate(map_blocks(lambda rows: function(self[rows]), len(self), size))
 
     def present(self, name: str) -> np.ndarray:
         """Which rows have the named feature view. A row of NaN alone does not."""

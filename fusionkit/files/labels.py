@@ -55,7 +55,7 @@ def typed(labels: list[str]) -> list[Any]:
 
 
 def merge_case_twins(labels: pl.Series, score_columns: list[str]) -> pl.Series:
-    """One spelling for ``Cat`` and ``cat``, where the score columns show that they are one class."""
+    """One spelling for ``Cat`` and ``cat``, where the scores show that they are one class."""
     spellings = sorted(labels.drop_nulls().unique())
     chosen = {loose(label): label for label in spellings}
     if len(chosen) == len(spellings) or len(set(map(loose, score_columns))) < len(score_columns):

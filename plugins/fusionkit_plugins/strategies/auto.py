@@ -14,7 +14,7 @@ from fusionkit_plugins.evidence import score_space, skill, to_evidence, to_proba
 from fusionkit_plugins.learners.kernel_ridge import KernelRidge
 from fusionkit_plugins.weighters.fixed import shares
 
-_MAX_ROWS, _MAX_CELLS = 100_000, 100_000_000
+_MAX_ROWS, _MAX_CELLS, _MAX_WIDTH = 100_000, 100_000_000, 5_000
 _LEAST_ROWS = 50
 _FEW_ROWS, _FEW_CELLS = 2_500, 10_000_000
 _FEATURE_VOTE_ROWS = 6_000
@@ -89,7 +89,8 @@ class Automatic(fk.Strategy):
 
     def fit_jointly(self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views) -> np.ndarray:
         fused = super().fit_jointly(X, y, unlabeled)
-        if y is None or self.graph is None or len(X) + len(unlabeled) > _JOINT_ROWS:
+        is_large = len(X) + len(unlabeled) > _JOINT_ROWS or X.scores[0].size > _MAX_WIDTH
+        if y is None or self.graph is None or is_large:
             return fused
         both = X.join(unlabeled)
         places = both.only(self.features_) if self.features_ else self._space(both, None, [_ALL])
@@ -141,6 +142,8 @@ class Automatic(fk.Strategy):
     def _score_experts(
         self, X: fk.Views, scores: np.ndarray, y: fk.Labels, is_few: bool
     ) -> list[tuple[Expert, np.ndarray]]:
+        if scores[0].size > _MAX_WIDTH:
+            return []
         plan: list[tuple[str, list[Any]]] = [("score_learner", [_ALL])]
         if is_few and not self.features_:
             spaces = [*self.kept_.tolist(), _ALL] if len(self.kept_) > 1 else [_ALL]

@@ -1,0 +1,45 @@
+site_name: fusionkit
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+nav:
+  - index.md
+  - Using it:
+      - input.md
+      - views.md
+      - comparing.md
+      - command-line.md
+      - saving.md
+      - scale.md
+  - Methods:
+      - auto.md
+      - papers.md
+      - methods.md
+      - composing.md
+  - Plugins:
+      - plugin-tutorial.md
+      - interfaces.md
+  - Measurements:
+      - accuracy.md
+      - performance.md
+  - reference.md
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
