@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import math
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -34,17 +33,17 @@ Effort = tuple[int, int]
 """How many cells to visit, and how many candidates to take from them."""
 
 _indexes: weakref.WeakKeyDictionary[Points, Index] = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
 
 
 def index_of(points: Points) -> Index | None:
     """The points' index, if they are many, can be embedded, and faiss is installed."""
     if len(points) < LEAST_ROWS or not all(map(_can_embed, points.spaces.values())):
         return None
-    with _lock:
-        if points not in _indexes and importlib.util.find_spec("faiss"):
-            _indexes[points] = Index(points)
-        return _indexes.get(points)
+    # No lock: its holder could wait for a pool whose threads wait for the lock. Racing threads
+    # merely build the same index.
+    if points not in _indexes and importlib.util.find_spec("faiss"):
+        _indexes[points] = Index(points)
+    return _indexes.get(points)
 
 
 class Index:
@@ -90,10 +89,9 @@ class Index:
         self, task: tuple[int, bool], trial: Callable[[Index], Callable[[Effort], float]]
     ) -> Effort | None:
         """A small effort that finds enough of the true neighbours; None if there is none."""
-        with _lock:
-            if task not in self.efforts:
-                self.efforts[task] = self._tune(task[0] + 1, trial(self))
-            return self.efforts[task]
+        if task not in self.efforts:
+            self.efforts[task] = self._tune(task[0] + 1, trial(self))
+        return self.efforts[task]
 
     def _tune(self, k: int, recall: Callable[[Effort], float]) -> Effort | None:
         """Raise whichever of the two gains more, until the recall is reached."""

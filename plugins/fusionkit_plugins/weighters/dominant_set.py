@@ -1,4 +1,4 @@
-"""Dominant-set weighting (Hou et al.): trust a kernel as far as its clusters match the classes."""
+"""Dominant-set weighting: Hou et al., "A Graph-Theoretic Approach to Classifier Combination"."""
 
 from __future__ import annotations
 
