@@ -18,6 +18,7 @@ from fusionkit.memory import require_memory
 from fusionkit.parallel import block_rows, map_blocks, map_jobs, using_jobs
 from fusionkit.registry import pack_local, unpack_local
 from fusionkit.sharing import sharing
+from fusionkit.targets import per_row
 from fusionkit.views import Views
 
 
@@ -57,6 +58,12 @@ class Classifier(ClassifierMixin, Composite, abc.ABC):
         return (
             scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 and not self.multilabel_ else scores
         )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. As in ``fit``, pandas labels are matched to the rows by their index."""
+        X = self._views(X)
+        weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
+        return super().score(X, per_row(X, y, "y"), weights)
 
     def fusion_weights(self, X: Any) -> np.ndarray:
         """What each view counted for: (samples, views, classes), views as in ``view_names_``."""

@@ -166,7 +166,8 @@ class FusionClassifier(Classifier):
 def with_scores(X: Views, scores: np.ndarray) -> Views:
     """What the fuser sees. A table with text has no distances, so it counts by its scores alone."""
     numeric = [name for name in X.feature_views if not intake.has_text(X.features.get(name))]
-    return X.only(numeric).replace(scores=scores, view_names=X.feature_views)
+    classes = list(range(scores.shape[2]))
+    return X.only(numeric).replace(scores=scores, view_names=X.feature_views, classes=classes)
 
 
 def split_columns(table: Any, views: Mapping[str, Any] | None) -> Views:

@@ -190,4 +190,6 @@ def read_square(name: str, data: Any, noun: str) -> Square:
         raise ValueError(f"{what} is not symmetric. Average it with its transpose.")
     if noun == "distance" and np.nanmin(matrix, initial=0) < -tolerance:
         raise ValueError(f"{what} holds negative values. Pass similarities as kernels=.")
+    if noun == "kernel" and tolerance > 0 and not matrix.diagonal().any():
+        raise ValueError(f"{what} has a zero diagonal. Pass distances as distances=.")
     return Square(matrix, rows, names)

@@ -18,7 +18,7 @@ from fusionkit.memory import require_memory
 from fusionkit.parallel import using_jobs
 from fusionkit.sampling import sample_rows
 from fusionkit.sharing import shared, sharing
-from fusionkit.targets import Targets, read_targets
+from fusionkit.targets import Targets, read_targets, warn_if_columns_seem_misplaced
 from fusionkit.views import Views
 
 
@@ -115,7 +115,10 @@ class ScoreFusion(Classifier):
         self.strategy_ = self.part("strategy")
         raw = Views.replace(X.only([]), scores=self._raw(X), view_names=self.view_names_)
         self.normalizer_ = self.fit_part("normalizer", raw, self._labels_of_columns(X, y))
+        are_columns_unnamed = X.classes is None and X.scores.ndim == 3
         X = self._normalized(X, 0)[0]
+        if y is not None and are_columns_unnamed:
+            shared(warn_if_columns_seem_misplaced, X.scores, y)
         joint = None
         if unlabeled is not None and len(unlabeled):
             self.strategy_.check_input(X, y)

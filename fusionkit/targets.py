@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numbers
+import warnings
 from typing import Any
 
 import attrs
 import numpy as np
 from scipy import sparse
+from scipy.optimize import linear_sum_assignment
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
@@ -52,6 +54,12 @@ def read_targets(
         )
     if groups is not None:
         groups = np.unique(per_row(X, groups, "groups").astype(str), return_inverse=True)[1]
+        in_one_group = [np.ptp(groups[rows]) == 0 for rows in positive.T if rows.sum() > 1]
+        if sum(in_one_group) > len(in_one_group) / 2:
+            raise ValueError(
+                "Most classes lie within a single group, so holding out a group removes its class. "
+                "Each class needs rows from two or more groups."
+            )
     labels = Labels(positive, weight, X.row_keys(), classes, groups, multilabel=y.ndim == 2)
     return Targets(classes, columns, labels)
 
@@ -95,6 +103,22 @@ def check_groups_whole(splits: Any, groups: np.ndarray) -> None:
         raise ValueError(
             "cv puts rows of one group on both sides of a split. "
             "Use a number of folds, or a splitter such as GroupKFold."
+        )
+
+
+def warn_if_columns_seem_misplaced(scores: np.ndarray, labels: Labels) -> None:
+    """Unnamed columns follow the sorted labels, which is easy to get wrong and hard to notice."""
+    rows, y = labels.sample(5_000)
+    if y.multilabel or len(y) < 10 * y.n_classes:
+        return
+    counts = np.zeros((y.n_classes, y.n_classes))
+    np.add.at(counts, (y.codes, np.nansum(scores[rows], axis=1).argmax(axis=1)), 1 / len(y))
+    as_given, at_best = counts.trace(), counts[linear_sum_assignment(counts, maximize=True)].sum()
+    if at_best > max(0.7, as_given + 0.3):
+        warnings.warn(
+            f"The score columns are taken for {examples(y.classes)}, and then match {as_given:.0%} "
+            f"of the labels; in another order, {at_best:.0%}. Name them with classes=.",
+            stacklevel=2,
         )
 
 

@@ -159,3 +159,8 @@ def test_labels_in_mixed_case(write):
     assert list(read().y) == ["dog", "cat", "cat"]
     with pytest.raises(ValueError, match="'Cat', 'cat' differ only in letter case"):
         read((), features=["size.csv"], allow_missing=True)
+
+
+def test_a_submissions_target_column_holds_scores(write):
+    write(dict.fromkeys(["a.csv", "b.csv"], "id,label\n007,0.75\n7,0.5\nx,0.125\n"))
+    np.testing.assert_array_equal(read().X.scores[:, 0], [0.75, 0.5, 0.125])

@@ -77,7 +77,7 @@ def test_data_frames_are_matched_by_name():
     frames = {view: pd.DataFrame(scores[:, v], index, names) for v, view in enumerate("abc")}
     labels = pd.Series(names[y], index).sample(frac=1, random_state=0)
     model = fk.ScoreFusion().fit(frames, labels)
-    assert np.mean(model.predict(frames) == names[y]) > 0.85
+    assert model.score(frames, labels) == np.mean(model.predict(frames) == names[y]) > 0.85
     shuffled = {"c": frames["c"].iloc[:, ::-1], "a": frames["a"].iloc[::-1], "b": frames["b"]}
     np.testing.assert_allclose(model.predict_proba(shuffled), model.predict_proba(frames))
     with pytest.raises(ValueError, match="missing 'b'; unexpected 'z'"):
@@ -143,3 +143,25 @@ def test_normalizers_against_their_definitions():
         np.testing.assert_allclose(found, values, atol=tolerance, err_msg=name)
         model = fk.ScoreFusion("average", normalizer=name).fit(margins[:, :, 1], y == 1)
         assert average_precision_score(y == 1, model.predict_proba(margins[:, :, 1])[:, 1]) > 0.7
+
+
+def test_a_change_of_scale_is_refused():
+    scores, y = make_scores(n_classes=2)
+    model = fk.ScoreFusion().fit(100 * scores[:, :, 1], y)
+    with pytest.raises(ValueError, match="now has probabilities"):
+        model.predict(scores[:, :, 1])
+
+
+def test_misplaced_columns_and_an_empty_view_are_pointed_out():
+    scores, y = make_scores(300, n_classes=12, signal=3)
+    with pytest.warns(UserWarning, match="in another order"):
+        fk.ScoreFusion("average").fit(scores, [f"Class_{label + 1}" for label in y])
+    scores[:, 1] = np.nan
+    with pytest.warns(UserWarning, match="'view 1' is missing"):
+        fk.ScoreFusion().fit(scores, y)
+
+
+def test_groups_must_not_be_the_classes():
+    scores, y = make_scores()
+    with pytest.raises(ValueError, match="within a single group"):
+        fk.ScoreFusion().fit(scores, y, groups=y)

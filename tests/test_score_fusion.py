@@ -88,6 +88,7 @@ INFINITE = np.where(np.arange(3)[:, None] == 1, np.inf, SCORES)
         ({"distances": {"hog": np.ones((12, 5))}}, Y, "'hog' must be square"),
         ({"distances": {"hog": np.tri(12)}}, Y, "'hog' is not symmetric"),
         ({"features": {"hog": -np.eye(12)}, "metrics": {"hog": "chi2"}}, Y, "'hog'.*negative"),
+        ({"kernels": {"hog": 1 - np.eye(12)}}, Y, "'hog' has a zero diagonal"),
         ({}, np.zeros(12), "only one class"),
         ({}, Y[:5], "X has 12 rows"),
         ({}, np.array(["a", "b"] * 6), "classes="),

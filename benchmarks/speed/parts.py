@@ -50,7 +50,7 @@ def distances(data: Path) -> None:
         for name, peer in peers.items():
             A = rows.astype(dtype)
             pair = race(
-                partial(fk.create("distance", name).pairwise, A), partial(peer, A), rounds=3
+                partial(fk.create("distance", name).pairwise, A), partial(peer, A), rounds=1
             )
             report(f"`{name}`, {len(A):,} × {A.shape[1]} {A.dtype}, against scikit-learn", *pair)
 
@@ -59,7 +59,7 @@ def dominant_sets(data: Path) -> None:
     X = next(datasets.suite_splits(data, "flower17", "end to end"))[0][:680]
     kernel = fk.Points.of(X.only(X.names[:1])).kernel()
     ours, peer = race(
-        partial(peeling.dominant_sets, kernel), partial(_replicator, kernel), rounds=3
+        partial(peeling.dominant_sets, kernel), partial(_replicator, kernel), rounds=1
     )
     note = f"{ours.result.max() + 1} sets against {peer.result}"
     report("dominant sets, 680 rows, against a numpy replicator", ours, peer, note=note)

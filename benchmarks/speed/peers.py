@@ -116,7 +116,7 @@ def _against_stacking(
     ours, peer = race(
         lambda: (None, fk.FusionClassifier().fit(X, y).predict_proba(test)),
         lambda: (None, stack.fit(wide, y).predict_proba(wide_test)),
-        rounds=3,
+        rounds=1,
     )
     report(f"`FusionClassifier`, {name}", ours, peer, note=_quality(truth, ours, peer))
 

@@ -22,9 +22,9 @@ def _fuse(strategy: Any, X: fk.Views, y: np.ndarray) -> float:
 
 def _growth(strategy: str, shape: tuple[int, int, int], data: Path) -> None:
     seconds = []
-    for n_rows in (100_000, 1_000_000):
+    for n_rows, rounds in ((100_000, 5), (1_000_000, 1)):
         X, y = datasets.generated(n_rows, *shape)
-        (ours,) = race(partial(_fuse, strategy, X, y), rounds=3)
+        (ours,) = race(partial(_fuse, strategy, X, y), rounds=rounds)
         seconds.append(ours.seconds)
         size = (X.scores.nbytes + sum(M.nbytes for M in X.features.values())) / 1e9
         note = f"{seconds[-1] / seconds[0]:.1f} times as long; input {size:.2f} GB"
@@ -48,7 +48,7 @@ def all_of_fashion(data: Path) -> None:
 
 def limits(data: Path) -> None:
     for title, strategy, shape in (
-        ("a batch of 5,000 rows, 10 classes", "low-rank", (10_000, 6, 10)),
+        ("a batch of 5,000 rows, 3 classes", "low-rank", (10_000, 6, 3)),
         ("1,000 classes, 60 views, 3,000 + 3,000 rows", "auto", (6_000, 60, 1_000)),
     ):
         X, y = datasets.generated(*shape)

@@ -57,7 +57,7 @@ def _time_commands(folder: Path, n_rows: int) -> None:
     pl.DataFrame({"id": ids, "label": y})[::2].write_csv(labels)
     (fuse,) = race(
         partial(_fusionkit, "fuse", *files, "--labels", labels, "-o", output, "--save", model),
-        rounds=3,
+        rounds=1,
     )
     fitted = fk.load(model)
 
@@ -66,7 +66,7 @@ def _time_commands(folder: Path, n_rows: int) -> None:
         fk.write_predictions(output, fitted, probabilities, rows.ids.filter(~rows.is_labeled))
 
     probabilities = random.dirichlet([1, 1], n_rows // 2)
-    (plumbing,) = race(read_and_write, rounds=3)
+    (plumbing,) = race(read_and_write, rounds=1)
     note = f"{plumbing.seconds / fuse.seconds:.0%} on reading, joining and writing"
     report(f"`fusionkit fuse`, {n_rows:,} rows in six files", fuse, note=note)
     for command in (["apply", model, "-o", output], ["compare", "--labels", labels]):

@@ -128,7 +128,7 @@ class Comparison:
 
     def _figure(self, value: float, metric: str | None = None, sign: str = "") -> str:
         scale, digits = {"log loss": (1, 4), "seconds": (1, 2)}.get(metric or self.metric, (100, 2))
-        return f"{scale * value:{sign}z.{digits}f}"
+        return f"{scale * value:{sign}.{digits}f}"
 
     def _cells(self, change: Difference) -> list[str]:
         estimate, low, high = (self._figure(v, sign="+") for v in attrs.astuple(change)[:3])

@@ -177,12 +177,15 @@ def _match(
     views: list[Any], found: list[str], noun: str, fallback: dict[Any, str]
 ) -> dict[Any, str]:
     """What was found for each view, in the views' order."""
-    for matches in (match_views(views, {name: name for name in found}) if views else {}, fallback):
+    by_name = match_views(views, {name: name for name in found}) if views else {}
+    for matches in (by_name, fallback):
         if len(set(matches.values())) == len(views) == len(found):
             return {view: matches[view] for view in views}
+    lacking = [view for view in views if view not in by_name]
+    spare = [name for name in found if name not in by_name.values()]
     raise ValueError(
-        f"The model takes the {noun} of {examples(views, 9)}, which can't be matched "
-        f"by name to {examples(found, 9)}. Give each file as VIEW=FILE."
+        f"The {noun} don't match the model's views by name: missing {examples(lacking)}; "
+        f"unexpected {examples(spare)}. To name a file, give it as VIEW=FILE."
     )
 
 

@@ -62,14 +62,15 @@ def scores_in(
     chosen = numeric if is_wide else fractional or numeric
     if not chosen:
         raise ValueError(
-            f"{table.source} has no scores; its columns are {examples(table.columns, 8)}."
+            f"{table.source} has no scores among {examples(table.columns, 8)}. "
+            "Ids, labels and copies of the labels don't count."
         )
     if len(classes) == 2 and (is_wide or len(chosen) == 1):
         return {column: _single(table, column, classes) for column in chosen}
     absent = [c for c in classes if not any(loose(c) in loose(column) for column in chosen)]
     raise ValueError(
         f"{table.source}: which class is each of the columns {examples(chosen)} for? "
-        f"None is named after the label {examples(absent or classes)}."
+        f"Give each class a column that is named after it; see {examples(absent or classes)}."
     )
 
 

@@ -187,7 +187,9 @@ class Sheets:
         return Square(read_square(table.source, matrix, noun).matrix, places, names)
 
     def _reserved_in(self, table: Table) -> set[str]:
-        return {found for name in self.reserved if (found := table.find(name)) is not None}
+        """A submission file's ``target`` holds probabilities, which are scores after all."""
+        found = (table.find(name) for name in self.reserved)
+        return {column for column in found if column is not None and table.is_discrete(column)}
 
     def _set_aside(self, sheet: Sheet) -> set[str]:
         indexes = filter(row_ids.INDEX.fullmatch, sheet.table.columns)

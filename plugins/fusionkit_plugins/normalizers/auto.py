@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 
 import fusionkit as fk
@@ -35,6 +37,14 @@ class Automatic(fk.Normalizer):
         self.links_ = {
             int(view): fk.Link.fit(X.scores[rows, view], y) for view in np.flatnonzero(~is_kept)
         }
+        some = X.scores[rows]
+        is_outside = (some < 0) | (some > 1)
+        self.is_mostly_outside_ = (
+            is_outside.sum(axis=(0, 2)) > np.isfinite(some).sum(axis=(0, 2)) / 2
+        )
+        for view in np.flatnonzero(np.isnan(least)):
+            message = f"View {X.names[view]!r} is missing (NaN) in every row, so it can't be used."
+            warnings.warn(message, stacklevel=2)
         # With a handful of rows, margins may all be positive by chance.
         self.is_never_negative_ = ~(least < -_ROUNDING) & (is_kept | (len(X) >= 100))
 
@@ -43,11 +53,20 @@ class Automatic(fk.Normalizer):
             return scores
         scores = np.where((scores <= -1) & self.is_never_negative_[:, None], np.nan, scores)
         for view, link in self.links_.items():
+            if self.is_mostly_outside_[view] and _look_like_probabilities(scores[:, view]):
+                raise self._rescaled(view, "mostly outside [0, 1], and now has probabilities")
             scores[:, view] = link(scores[:, view])
         if (is_far := (scores > 2).any(axis=(0, 2))).any():
             view = int(is_far.argmax())
-            raise ValueError(
-                f"View {self.names_[view]!r} was fitted on scores in [0, 1], and now reaches "
-                f"{np.nanmax(scores[:, view]):g}. Give its scores on the same scale."
-            )
+            raise self._rescaled(view, f"in [0, 1], and now reaches {np.nanmax(scores[:, view]):g}")
         return scores.clip(0, 1, out=scores)
+
+    def _rescaled(self, view: int, change: str) -> ValueError:
+        return ValueError(
+            f"View {self.names_[view]!r} was fitted on scores {change}. Keep to one scale."
+        )
+
+
+def _look_like_probabilities(scores: np.ndarray) -> bool:
+    """Many rows that fill [0, 1] and never leave it."""
+    return len(scores) >= 50 and 0 <= scores.min() < 0.3 and 0.7 < scores.max() <= 1
