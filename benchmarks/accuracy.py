@@ -71,7 +71,9 @@ def defaults(data: Path) -> None:
         peers = zip(best_peers(data, task, "map"), best_peers(data, task, "accuracy"))
         for name, r, (ap, accuracy) in zip([*names, "**mean**"], [*ours, np.mean(ours, 0)], peers):
             tables.row(name, r[0], ap, r[1], accuracy, f"{r[2]:.3f}", r[3], r[4], f"{r[5]:.3f}")
-    tables.header("mean mAP", "as given", "with three noise views", "random labels", "chance")
+    tables.header(
+        "mean mAP", "as given", "with three noise views", "random labels", "random scores"
+    )
     for task in TASKS:
         changes = (None, _with_noise, _with_random_labels)
         means = [np.mean([measure(data, n, task, change=c)[0] for n in names]) for c in changes]
