@@ -113,7 +113,7 @@ class ScoreFusion(Classifier):
 
     def _fit_components(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
         self.strategy_ = self.part("strategy")
-        raw = Views.replace(X.only([]), scores=self._raw(X), view_names=self.view_names_)
+        raw = X.only([]).replace(scores=self._raw(X), view_names=self.view_names_)
         self.normalizer_ = self.fit_part("normalizer", raw, self._labels_of_columns(X, y))
         are_columns_unnamed = X.classes is None and X.scores.ndim == 3
         X = self._normalized(X, 0)[0]

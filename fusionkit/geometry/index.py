@@ -55,25 +55,22 @@ class Index:
     def __init__(self, points: Points) -> None:
         import faiss
 
-        keys = map_blocks(lambda rows: row_keys(np.hstack(_embed(points[rows]))), len(points), 8192)
-        shuffled = np.argsort(np.concatenate(keys))
+        def for_all(function: Callable[[slice], np.ndarray]) -> np.ndarray:
+            return np.concatenate(map_blocks(function, len(points), 8192))
+
+        shuffled = np.argsort(for_all(lambda rows: row_keys(np.hstack(_embed(points[rows])))))
         self.sample = spread(shuffled, _TRIAL_ROWS)
-        self._fit_projection(_embed(points[spread(shuffled, _PROJECTION_ROWS)]))
         self.efforts: dict[Any, Effort | None] = {}
+        self._fit_projection(_embed(points[spread(shuffled, _PROJECTION_ROWS)]))
+        vectors = for_all(lambda rows: self._vectors(points[rows]))
         self.n_cells = min(len(points) // _CELL_ROWS, 3 * math.isqrt(len(points)) // 2)
-        kmeans = faiss.Kmeans(
-            self.projection.shape[1], self.n_cells, niter=5, min_points_per_centroid=1
-        )
+        kmeans = faiss.Kmeans(vectors.shape[1], self.n_cells, niter=5, min_points_per_centroid=1)
         with _faiss_threads(n_threads()):
-            kmeans.train(self._vectors(points[spread(shuffled, 16 * self.n_cells)]))
+            kmeans.train(vectors[spread(shuffled, 16 * self.n_cells)])
         self.centroids = kmeans.index
-        vectors = np.concatenate(
-            map_blocks(lambda rows: self._vectors(points[rows]), len(points), 8192)
-        )
-        cells = map_blocks(
-            lambda rows: self._nearest_cells(vectors[rows], 2)[:, 0], len(points), 8192
-        )
-        self.lists = Lists.of(vectors, np.concatenate(cells), self.n_cells)
+        # For short vectors, faiss finds the two nearest faster than the one.
+        cells = for_all(lambda rows: self._nearest_cells(vectors[rows], 2)[:, 0])
+        self.lists = Lists.of(vectors, cells, self.n_cells)
         self.order = self.lists.members[self.lists.members >= 0]
 
     def candidates(self, points: Points, effort: Effort) -> np.ndarray:

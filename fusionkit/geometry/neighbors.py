@@ -60,7 +60,11 @@ def find_neighbors(
     has_groups = groups is not None and groups.max() + 1 < len(groups)
     index = None if has_groups else index_of(reference)
     if index and (effort := index.effort((k, skip_duplicates), search.trial)):
-        return search.through(index, effort)
+        found = search.through(index, effort)
+        if len(lost := np.flatnonzero(np.isinf(found.distances[:, 0]))):  # Their cells were empty.
+            again = attrs.evolve(search, points=points[lost], tags=mine[lost]).exactly()
+            found.indices[lost], found.distances[lost] = again.indices, again.distances
+        return found
     return search.exactly()
 
 

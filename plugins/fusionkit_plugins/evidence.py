@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from scipy import special
 
@@ -31,18 +29,18 @@ def to_probabilities(evidence: np.ndarray, multilabel: bool) -> np.ndarray:
     return special.expit(evidence) if multilabel else fk.softmax(evidence)
 
 
-def score_space(X: fk.Views, views: dict[str, np.ndarray]) -> fk.Views:
-    """The rows of ``X`` with the given evidence as their only features."""
-    features = {name: evidence.reshape(len(X), -1) for name, evidence in views.items()}
-    metrics: dict[str, Any] = dict.fromkeys(views, _SQUARED)
-    return X.replace(scores=None, features=features, distances={}, kernels={}, metrics=metrics)
+def with_evidence(X: fk.Views, spaces: dict[str, np.ndarray]) -> fk.Views:
+    """``X`` with some evidence as further feature views, so that rows have distances by it."""
+    features = {name: evidence.reshape(len(X), -1) for name, evidence in spaces.items()}
+    metrics = dict.fromkeys(spaces, _SQUARED)
+    return X.replace(features=X.features | features, metrics=X.metrics | metrics)
 
 
 def placed(X: fk.Views, multilabel: bool) -> fk.Views:
     """What says how alike two rows are: their features, or without any, their scores."""
-    if X.feature_views:
-        return X.only(X.feature_views)
-    return score_space(X, {"scores": fk.shared(to_evidence, X.scores, multilabel)})
+    if not X.feature_views:
+        X = with_evidence(X, {"scores": fk.shared(to_evidence, X.scores, multilabel)})
+    return X.only(X.feature_views)
 
 
 def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
