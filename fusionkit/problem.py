@@ -103,7 +103,7 @@ class Problem:
         """The same data under other parameters, to be solved from a warm start."""
         other = copy.copy(self)
         other.anchor, other.loss_weight = float(anchor), float(loss_weight)
-        other.initial = self.prior if initial is None else initial
+        other.initial = self.prior if initial is None else np.asarray(initial, float)
         return other
 
     @property

@@ -59,19 +59,18 @@ def _scan(
             least[place] = np.inf
         for cell in cells[i]:
             for panel in range(starts[cell], starts[cell + 1]):
-                for j in range(len(squares)):
-                    squares[j] = 0
+                bar, n_nearer = least[-1], 0
                 for run in range(queries.shape[1]):
-                    query, columns = queries[i, run], panels[panel, run]
+                    n_nearer = 0
                     for j in range(len(squares)):
-                        total = squares[j]
+                        total = squares[j] if run else np.float32(0)
                         for k in range(DEPTH):
-                            gap = query[k] - columns[k, j]
+                            gap = queries[i, run, k] - panels[panel, run, k, j]
                             total += gap * gap
                         squares[j] = total
-                bar, n_nearer = least[-1], 0
-                for j in range(len(squares)):
-                    n_nearer += squares[j] < bar
+                        n_nearer += total < bar
+                    if not n_nearer:  # The leading components have already ruled the panel out.
+                        break
                 for j in range(len(squares) if n_nearer else 0):
                     place = len(least) - 1
                     if squares[j] < least[place]:

@@ -21,19 +21,19 @@ class ProximalGradient(Iterative):
         curvature = problem.anchor + 2
         root = math.sqrt(problem.anchor / curvature)
         most_momentum = (1 - root) / (1 + root)
-        pull = problem.anchor * problem.prior
-        scores = ahead = problem.initial
+        scores, ahead = problem.initial, problem.initial.copy()
         n_since_restart = 0
         while True:
-            # ahead - gradient / (2 * curvature), gathered so that it needs no temporary arrays.
+            # ahead - gradient / (2 * curvature). Arrays are reused, as they may be gigabytes.
             target = problem.diffuse(ahead)
             target += ahead
-            target += pull
+            target += problem.anchor * problem.prior
             target /= curvature
             previous, scores = scores, prox(target, 1 / (2 * curvature))
             step = np.subtract(scores, ahead, out=target)
             yield scores, {"step": largest(step), "prox": prox.error}
-            ahead = scores - previous
+            np.subtract(scores, previous, out=ahead)
             n_since_restart = n_since_restart + 1 if np.einsum("ic,ic->", step, ahead) > 0 else 0
             ahead *= min(most_momentum, n_since_restart / (n_since_restart + 3))
             ahead += scores
+            del previous, step, target

@@ -55,14 +55,15 @@ def _ascend(A: np.ndarray, is_free: np.ndarray, x: np.ndarray, payoff: np.ndarra
         value = 0.0
         for i in range(len(x)):
             value += x[i] * payoff[i]
-        best, largest = -1, _TOLERANCE
+        # A row above the mean payoff may infect; one below it is driven out, if it is in. The
+        # excess and the row share one integer, because an integer maximum can be vectorised.
+        largest = 0
         for i in range(len(x)):
-            # A row above the mean payoff may infect; one below it is driven out, if it is in.
             excess = payoff[i] - value
             excess = max(excess * is_free[i], -excess * (x[i] > 0))
-            if excess > largest:
-                best, largest = i, excess
-        if best < 0:
+            largest = max(largest, int(min(excess, 4.0) * 2.0**40) << 20 | i)
+        best = largest & (2**20 - 1)
+        if largest >> 20 <= _TOLERANCE * 2.0**40:
             break
         slope, bend = payoff[best] - value, value - 2 * payoff[best]
         limit = 1.0 if slope > 0 else x[best] / (x[best] - 1)
