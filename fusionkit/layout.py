@@ -9,9 +9,7 @@ import numpy as np
 
 from fusionkit import intake
 from fusionkit.errors import examples
-from fusionkit.views import Views
-
-_NOUNS = ("features", "distances", "kernels")
+from fusionkit.views import MATRICES, Views
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -33,7 +31,7 @@ class Layout:
             None if X.scores is None else X.scores.shape[1:],
             None if X.view_names is None else list(X.view_names),
             classes,
-            {name: noun for noun in _NOUNS for name in getattr(X, noun)},
+            {name: noun for noun in MATRICES for name in getattr(X, noun)},
             {name: int(np.prod(data.shape[1:])) for name, data in X.features.items()},
             {name: intake.column_names(data) for name, data in X.features.items()},
         )
@@ -44,7 +42,7 @@ class Layout:
             X = self._conform_scores(X, self.score_shape, model)
         if not self.matrices and not (X.features or X.distances or X.kernels):
             return X
-        parts: dict[str, dict[str, Any]] = {noun: {} for noun in _NOUNS}
+        parts: dict[str, dict[str, Any]] = {noun: {} for noun in MATRICES}
         for name, noun in self.matrices.items():
             if name not in getattr(X, noun):
                 raise ValueError(

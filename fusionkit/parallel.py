@@ -70,16 +70,16 @@ def single_threaded_blas() -> Iterator[None]:
         _blas_lock.release()
 
 
-def map_jobs(
-    function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], prefer: str | None = "threads"
-) -> Iterator[T]:
+def map_jobs(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Iterator[T]:
     """Yield ``function(*job)`` in order, on the backend and ``n_jobs`` that joblib is set to."""
     if joblib.effective_n_jobs(None) == 1:
         yield from (function(*job) for job in jobs)
         return
     task, call = _Task(function, sharing.current.get()), delayed(_Task.run)
     with single_threaded_blas():
-        yield from Parallel(prefer=prefer, return_as="generator")(call(task, *job) for job in jobs)
+        yield from Parallel(prefer="threads", return_as="generator")(
+            call(task, *job) for job in jobs
+        )
 
 
 def using_jobs(n_jobs: int | None) -> contextlib.AbstractContextManager[Any]:

@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from fusionkit import intake
 from fusionkit.errors import examples
-from fusionkit.labels import Labels
+from fusionkit.labels import Labels, Split
 from fusionkit.views import Views
 
 
@@ -80,18 +80,22 @@ def per_row(X: Views, values: Any, what: str) -> np.ndarray:
     return array
 
 
+def read_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
+    """Row numbers from a number of folds, a splitter, or (train, test) pairs."""
+    if isinstance(cv, numbers.Integral):
+        return labels.folds(check_cv(cv).get_n_splits())
+    rows, pairs = np.arange(len(X)), check_cv(cv).split(X, np.asarray(labels), labels.groups)
+    return [(rows[train], rows[test]) for train, test in pairs]
+
+
 def with_folds(labels: Labels, cv: Any, X: Views) -> Labels:
     """Make the folds of ``cv`` the groups, so that every component holds out the same rows."""
-    if isinstance(cv, numbers.Integral):
-        splits = labels.folds(check_cv(cv).get_n_splits())
-    else:
-        splits = list(check_cv(cv).split(X, np.asarray(labels), labels.groups))
+    splits = read_splits(cv, X, labels)
     fold = np.full(len(labels), -1)
     for number, (_, test) in enumerate(splits):
         fold[test] = number
-    rows = np.arange(len(labels))
-    complete = all(len(rows[train]) + len(rows[test]) == len(rows) for train, test in splits)
-    if not complete or (fold < 0).any() or sum(len(rows[t]) for _, t in splits) != len(rows):
+    complete = all(len(train) + len(test) == len(labels) for train, test in splits)
+    if not complete or (fold < 0).any() or sum(len(test) for _, test in splits) != len(labels):
         raise ValueError("cv must test each row exactly once, and train on all the others.")
     if labels.groups is not None:
         check_groups_whole(splits, labels.groups)

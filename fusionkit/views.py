@@ -16,7 +16,7 @@ from fusionkit.sampling import row_keys, scramble
 from fusionkit.sharing import shared
 from fusionkit.square import Square
 
-_MATRICES = ("features", "distances", "kernels")
+MATRICES = ("features", "distances", "kernels")
 
 
 class Views:
@@ -147,7 +147,7 @@ class Views:
         def take(data: Any) -> Any:
             return None if data is None else getattr(data, "iloc", data)[rows]
 
-        parts = {n: {k: take(m) for k, m in getattr(self, n).items()} for n in _MATRICES}
+        parts = {n: {k: take(m) for k, m in getattr(self, n).items()} for n in MATRICES}
         return self.replace(
             scores=take(self.scores), index=take(self.index), _n_rows=n_rows, **parts
         )
@@ -160,7 +160,7 @@ class Views:
 
     def only(self, names: Sequence[str]) -> Views:
         """The named feature views alone, without scores."""
-        parts = {n: {k: m for k, m in getattr(self, n).items() if k in names} for n in _MATRICES}
+        parts = {n: {k: m for k, m in getattr(self, n).items() if k in names} for n in MATRICES}
         metrics = {name: metric for name, metric in self.metrics.items() if name in names}
         return self.replace(scores=None, view_names=None, classes=None, metrics=metrics, **parts)
 
@@ -168,7 +168,7 @@ class Views:
         """These rows followed by those of ``other``, which has the same views."""
         parts = {
             noun: {k: shared(_join, m, getattr(other, noun)[k], k) for k, m in views.items()}
-            for noun, views in ((noun, getattr(self, noun)) for noun in _MATRICES)
+            for noun, views in ((noun, getattr(self, noun)) for noun in MATRICES)
         }
         scores = None if self.scores is None else shared(_join, self.scores, other.scores, "scores")
         return self.replace(scores=scores, index=None, _n_rows=len(self) + len(other), **parts)
@@ -210,7 +210,7 @@ class Views:
         return self.scores, self.features, self.distances, self.kernels, self.metrics, self.names
 
     def __repr__(self) -> str:
-        parts = [f"{noun}={list(getattr(self, noun))}" for noun in _MATRICES if getattr(self, noun)]
+        parts = [f"{noun}={list(getattr(self, noun))}" for noun in MATRICES if getattr(self, noun)]
         if self.scores is not None:
             parts.insert(0, f"scores={self.scores.shape}")
         return f"Views({len(self)} rows, {', '.join(parts)})"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 
 from fusionkit.cli import options
 
@@ -24,13 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--baseline", metavar="NAME", help="default: the best single view")
     parser.add_argument("--format", choices=_FORMATS, default="text", help="of the printed table")
-    parser.add_argument("--report", metavar="FILE", help="also write an HTML page")
+    options.add_report_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    options.check_outputs(args, args.report)
-    if args.report:
-        importlib.import_module("fusionkit.plots")  # Without the extra, fail before the work.
+    options.check_report(args)
     chosen = options.strategies(args.strategy or ["auto", "average"], args.set)
     result = options.compare(args, options.read_dataset(args), chosen, baseline=args.baseline)
     print(getattr(result, _FORMATS[args.format])())

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 
 import fusionkit as fk
 from fusionkit.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--report", metavar="FILE", help="also write an HTML page")
+    options.add_report_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -18,9 +17,7 @@ def run(args: argparse.Namespace) -> None:
     from sklearn.datasets import load_digits
     from sklearn.model_selection import StratifiedKFold
 
-    options.check_outputs(args, args.report)
-    if args.report:
-        importlib.import_module("fusionkit.plots")
+    options.check_report(args)
     digits = load_digits()
     images = digits.images
     views = {

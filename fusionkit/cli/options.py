@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import os
 import sys
 import tomllib
@@ -140,6 +141,17 @@ def add_output_option(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="CSV, TSV or Parquet (default: print CSV)",
     )
+
+
+def add_report_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="FILE", help="also write an HTML page")
+
+
+def check_report(args: argparse.Namespace) -> None:
+    """Fail before the work if the report has no place to go, or the extra is missing."""
+    check_outputs(args, args.report)
+    if args.report:
+        importlib.import_module("fusionkit.plots")
 
 
 def write(output: str | None, model: Any, probabilities: Any, ids: Any) -> None:

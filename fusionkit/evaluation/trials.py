@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 import numpy as np
-from sklearn.model_selection import check_cv
 from tqdm.auto import tqdm
 
 from fusionkit import sharing
@@ -19,7 +17,7 @@ from fusionkit.interfaces.component import resolve
 from fusionkit.labels import Labels, Split
 from fusionkit.parallel import map_jobs
 from fusionkit.score_fusion import ScoreFusion
-from fusionkit.targets import Targets, check_groups_whole
+from fusionkit.targets import Targets, check_groups_whole, read_splits
 from fusionkit.views import Views
 
 
@@ -32,13 +30,8 @@ class Method:
 
 
 def make_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
-    """Row numbers from a number of folds, a splitter, or (train, test) pairs."""
-    if isinstance(cv, numbers.Integral):
-        splits = labels.folds(check_cv(cv).get_n_splits())
-    else:
-        rows = np.arange(len(X))
-        pairs = check_cv(cv).split(X, np.asarray(labels), labels.groups)
-        splits = [(rows[train], rows[test]) for train, test in pairs]
+    """The splits of ``cv``, checked, and without the rows that have no weight."""
+    splits = read_splits(cv, X, labels)
     if not splits or any(np.isin(test, train).any() for train, test in splits):
         raise ValueError("cv must give at least one split, and never test a row that it trains on.")
     if labels.groups is not None:

@@ -16,9 +16,7 @@ from fusionkit.files.names import match_views, view_names
 from fusionkit.files.scores import Scores, scores_in, stack
 from fusionkit.files.sheets import Sheet, Sheets
 from fusionkit.layout import Layout
-from fusionkit.views import Views
-
-_MATRICES = ("features", "distances", "kernels")
+from fusionkit.views import MATRICES, Views
 
 Source = str | os.PathLike[str]
 Sources = Sequence[Source] | Mapping[str, Source]
@@ -88,8 +86,8 @@ def read_dataset(
     order = order and typed(order)
     is_numbered = isinstance((order or classes)[0], int)
     y = present.cast(pl.Int64).to_numpy() if is_numbered else present.to_numpy().astype(str)
-    for noun in _MATRICES:  # A file takes the name of the score view that it goes with.
-        pairs = match_views(list(views), {name: name for name in given[noun]}) if views else {}
+    for noun in MATRICES:  # A file takes the name of the score view that it goes with.
+        pairs = match_views(list(views), given[noun])
         if views and len(pairs) == len(views) == len(given[noun]):
             given[noun] = {view: given[noun][pairs[view]] for view in views}
     X, origin = _assemble(files, given, views, array, order, {})
@@ -118,7 +116,7 @@ def read_new_rows(
     if bool(scores) != bool(layout.score_shape):
         raise ValueError(f"The model was fitted {'without' if scores else 'on'} score files.")
     matrices = {}
-    for noun, sources in zip(_MATRICES, (features, distances, kernels)):
+    for noun, sources in zip(MATRICES, (features, distances, kernels)):
         named, wanted = _named(sources), [v for v, its in layout.matrices.items() if its == noun]
         matrices[noun] = {v: named[n] for v, n in _match(wanted, list(named), noun, {}).items()}
     files = Sheets(id_column, list(origin.get("reserved", [])), allow_missing)
@@ -177,7 +175,7 @@ def _match(
     views: list[Any], found: list[str], noun: str, fallback: dict[Any, str]
 ) -> dict[Any, str]:
     """What was found for each view, in the views' order."""
-    by_name = match_views(views, {name: name for name in found}) if views else {}
+    by_name = match_views(views, found)
     for matches in (by_name, fallback):
         if len(set(matches.values())) == len(views) == len(found):
             return {view: matches[view] for view in views}

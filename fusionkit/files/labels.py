@@ -21,13 +21,12 @@ LABEL_NAME = re.compile(
 _NO_LABEL = ["NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "<NA>", "?"]
 
 
-def find_label_column(table: Table, target: str | None, taken: set[str]) -> str:
+def find_label_column(table: Table, target: str | None, free: list[str]) -> str:
     """The column ``target``, or the only one that is left, or one that is named like labels."""
     if target is not None:
         if found := table.find(target):
             return found
         raise ValueError(f"{table.source}: {unknown('label column', target, table.columns)}")
-    free = [column for column in table.columns if column not in taken]
     plain = [column for column in free if not is_id_name(column)]
     for choices in (free, plain, [column for column in free if LABEL_NAME.fullmatch(column)]):
         if len(choices) == 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,17 +70,17 @@ def view_names(sources: Sequence[str]) -> list[str]:
     raise ValueError(f"A file is given twice among {examples(sources)}.")
 
 
-def match_views(views: Sequence[Any], clues: dict[str, str]) -> dict[Any, str]:
-    """The key of the clue for each view: the one that has the words which set the view apart.
+def match_views(views: Sequence[Any], names: Iterable[str]) -> dict[Any, str]:
+    """The name for each view: the one that has the words which set the view apart.
 
     ``a_new`` goes with ``a``, and ``test_xgb`` with ``oof_xgb``. The order never counts.
     """
-    common = set.intersection(*map(words, views))
+    common = set.intersection(*map(words, views)) if views else set()
     matches: dict[Any, list[str]] = {view: [] for view in views}
-    for key, clue in clues.items():
-        fitting = [view for view in views if words(view) - common <= words(clue)]
+    for name in names:
+        fitting = [view for view in views if words(view) - common <= words(name)]
         most = max((len(words(view)) for view in fitting), default=0)
-        exact = [view for view in views if str(view) == clue]
+        exact = [view for view in views if str(view) == name]
         if len(best := exact or [view for view in fitting if len(words(view)) == most]) == 1:
-            matches[best[0]].append(key)
-    return {view: keys[0] for view, keys in matches.items() if len(keys) == 1}
+            matches[best[0]].append(name)
+    return {view: found[0] for view, found in matches.items() if len(found) == 1}

@@ -91,7 +91,7 @@ class Sheets:
         """The common rows' labels as text, on which all the holders must agree."""
         agreed = None
         for sheet in holders:
-            column = find_label_column(sheet.table, target, self._set_aside(sheet))
+            column = find_label_column(sheet.table, target, self._free_columns(sheet))
             self.reserved.append(column)
             # A file of labels alone must not name rows that no score file has.
             self._places(sheet, may_lack=True, may_have_more=sheet in self.views)
@@ -110,7 +110,7 @@ class Sheets:
         """The labelled rows' groups, from a file of their own or from a column of any file."""
         if source is not None:
             sheet = self.open(source)
-            free = [name for name in sheet.table.columns if name not in self._set_aside(sheet)]
+            free = self._free_columns(sheet)
             free = [name for name in free if not sheet.table.text(name).has_nulls()] or free
             if len(free) != 1:
                 raise ValueError(
@@ -131,8 +131,7 @@ class Sheets:
 
     def data_columns(self, sheet: Sheet, classes: Sequence[Any]) -> list[str]:
         """The columns that are neither ids nor labels, by their names or by their content."""
-        table, aside, labels = sheet.table, self._set_aside(sheet), self._labels
-        free = [column for column in table.columns if column not in aside]
+        table, free, labels = sheet.table, self._free_columns(sheet), self._labels
         groups = class_groups(free, classes).values() if len(classes) else []
         of_classes = {column for group in groups for column in group.values()}
 
@@ -171,8 +170,7 @@ class Sheets:
         if table.arrays:
             matrix = _only_array(table)
         else:
-            free = [column for column in table.columns if column not in self._set_aside(sheet)]
-            columns = free if ids is None else ids.to_list()
+            columns = self._free_columns(sheet) if ids is None else ids.to_list()
             if lacking := [column for column in columns if table.find(column) is None]:
                 raise ValueError(
                     f"{table.source} has rows, but no columns, for {examples(lacking)}."
@@ -191,9 +189,10 @@ class Sheets:
         found = (table.find(name) for name in self.reserved)
         return {column for column in found if column is not None and table.is_discrete(column)}
 
-    def _set_aside(self, sheet: Sheet) -> set[str]:
+    def _free_columns(self, sheet: Sheet) -> list[str]:
         indexes = filter(row_ids.INDEX.fullmatch, sheet.table.columns)
-        return {sheet.id_column or "", *indexes, *self._reserved_in(sheet.table)}
+        aside = {sheet.id_column, *indexes, *self._reserved_in(sheet.table)}
+        return [column for column in sheet.table.columns if column not in aside]
 
     def _gather(self, sheet: Sheet, cells: pl.Series) -> pl.Series:
         places = pl.Series(sheet.places)

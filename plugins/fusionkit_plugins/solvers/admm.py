@@ -13,6 +13,11 @@ _RELAXATION = 1.6
 _LEAST_PENALTY = 0.3
 
 
+def penalty_for(problem: fk.Problem) -> float:
+    """The geometric mean of the least and the greatest curvature, kept above zero."""
+    return max(2 * math.sqrt(problem.anchor * (problem.anchor + 2)), _LEAST_PENALTY)
+
+
 class Admm(Iterative):
     """Splits f = z, and alternates a sparse linear solve for f with the prox of the loss for z.
 
@@ -22,8 +27,7 @@ class Admm(Iterative):
 
     def iterate(self, problem: fk.Problem) -> Iterates:
         prox = problem.proximal_operator()
-        # The geometric mean of the least and the greatest curvature.
-        penalty = max(2 * math.sqrt(problem.anchor * (problem.anchor + 2)), _LEAST_PENALTY)
+        penalty = penalty_for(problem)
         smooth = scores = problem.initial
         dual = -problem.gradient(smooth) / penalty
         unmet, target = np.zeros_like(dual), scores - dual

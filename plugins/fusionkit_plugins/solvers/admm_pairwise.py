@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 import fusionkit as fk
+from fusionkit_plugins.solvers.admm import penalty_for
 from fusionkit_plugins.solvers.iterative import Iterates, Iterative, largest
 
 MAX_ROWS, MAX_PAIRS = 3_000, 1_000_000
@@ -42,12 +43,9 @@ class PairwiseAdmm(Iterative):
 def _one_class(problem: fk.Problem, column: int) -> Iterator[tuple[np.ndarray, float, float]]:
     nobody = np.empty(0, np.intp)
     pos, neg = problem.sides.get(column, (nobody, nobody))
-    penalty = max(2 * math.sqrt(problem.anchor * (problem.anchor + 2)), 0.3)
+    penalty = penalty_for(problem)
     pair_penalty = (penalty + problem.loss_weight / (len(pos) + 1)) / math.sqrt(len(neg) + 1)
     factor = linalg.cho_factor(_system(problem, pos, neg, penalty, pair_penalty))
-
-    def norm_prox(slacks: np.ndarray, step: float) -> np.ndarray:
-        return problem.loss.prox_pair_norm(slacks, step)
 
     scores = np.maximum(problem.initial[:, column], 0)
     slacks = 1 - scores[pos, None] + scores[neg]
@@ -66,7 +64,9 @@ def _one_class(problem: fk.Problem, column: int) -> Iterator[tuple[np.ndarray, f
             actual = 1 - smooth[pos, None] + smooth[neg]
             minus = np.maximum(-actual - pair_dual, 0)
             step = problem.loss_weight / pair_penalty
-            plus = fk.nonnegative_prox(norm_prox, actual + pair_dual + minus, step)[0]
+            plus = fk.nonnegative_prox(
+                problem.loss.prox_pair_norm, actual + pair_dual + minus, step
+            )[0]
             previous_slacks, slacks = slacks, plus - minus
             pair_dual += actual - slacks
             primal = max(primal, largest(actual - slacks))

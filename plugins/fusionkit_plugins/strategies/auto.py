@@ -15,8 +15,9 @@ from fusionkit_plugins.evidence import to_evidence, to_probabilities, with_evide
 from fusionkit_plugins.experts import Expert, Opinion
 from fusionkit_plugins.learners.kernel_ridge import KernelRidge
 from fusionkit_plugins.weighters.fixed import shares
+from fusionkit_plugins.weighters.pool import most_rows
 
-_MAX_ROWS, _MAX_CELLS, _MAX_WIDTH = 100_000, 100_000_000, 5_000
+_MAX_WIDTH = 5_000
 _LEAST_ROWS = 50
 _FEW_ROWS, _FEW_CELLS = 2_500, 10_000_000
 _FEATURE_VOTE_ROWS = 6_000
@@ -61,7 +62,7 @@ class Automatic(fk.Strategy):
     graph: Any = "knn-gaussian"
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        rows, y = y.sample(min(_MAX_ROWS, _MAX_CELLS // X.scores[0].size))
+        rows, y = y.sample(most_rows(X))
         X = X if len(rows) == len(X) else X[rows]
         self.multilabel_, self.features_ = y.multilabel, X.feature_views
         evidence = to_evidence(X.scores, y.multilabel)

@@ -13,11 +13,16 @@ import fusionkit as fk
 from fusionkit_plugins.evidence import to_evidence, to_probabilities
 from fusionkit_plugins.weighters.fixed import Fixed, shares
 
-MAX_ROWS, MAX_CELLS = 100_000, 100_000_000
+_MAX_ROWS, _MAX_CELLS = 100_000, 100_000_000
 _MAX_MIXING_TERMS = 250_000
 _FEW_ROWS = 50
 _SINGLE_PRECISION_CELLS, _BLOCK_CELLS = 500_000, 250_000
 _positive = attrs.validators.gt(0.0)
+
+
+def most_rows(X: fk.Views) -> int:
+    """How many labelled rows are worth fitting on."""
+    return min(_MAX_ROWS, _MAX_CELLS // X.scores[0].size)
 
 
 @attrs.frozen
@@ -70,7 +75,7 @@ class Pool(Fixed):
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         _, n_views, n_classes = X.scores.shape
-        rows, y = y.sample(min(MAX_ROWS, MAX_CELLS // (n_views * n_classes)))
+        rows, y = y.sample(most_rows(X))
         rows, y = rows[y.order], y[y.order]  # The same sums, whatever order the rows came in.
         is_large = len(rows) * n_views * n_classes > _SINGLE_PRECISION_CELLS
         n_mixed = n_views if n_views * n_classes**2 <= _MAX_MIXING_TERMS else 0
