@@ -25,7 +25,7 @@ def make_views(n_rows=200, n_classes=3, seed=0):
 
 
 def labels_of(X, y, **options):
-    from fusionkit.targets import read_targets
+    from fusionkit.data.targets import read_targets
 
     return read_targets(fk.Views.of(X), y, **options).labels
 

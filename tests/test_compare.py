@@ -4,7 +4,7 @@ from sklearn import metrics
 from sklearn.model_selection import KFold, ShuffleSplit, cross_val_predict
 
 import fusionkit as fk
-from fusionkit.metrics import Ranking
+from fusionkit.data.ranking import Ranking
 from fusionkit_plugins.learners.kernel_ridge import KernelRidge
 from helpers import labels_of, make_scores, make_views, strategy
 

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import fusionkit as fk
-from fusionkit.registry import KINDS
+from fusionkit.registry.names import KINDS
 from fusionkit.testing import checks_for, run_checks
 
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from fusionkit.registry import KINDS
+from fusionkit.registry.names import KINDS
 
 
 def test_every_kind(cli, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fusionkit as fk
-from fusionkit.parallel import n_threads
+from fusionkit.runtime.threads import n_threads
 from helpers import make_scores, make_views
 
 X, Y = make_views(1300)

@@ -77,7 +77,7 @@ def read_dataset(args: argparse.Namespace) -> fk.Dataset:
 
 def strategies(choices: list[str], settings: list[str]) -> dict[str, Any]:
     """Each name or recipe as a strategy. A setting goes to those that have its key."""
-    from fusionkit.recipes import configure
+    from fusionkit.registry.recipes import configure
 
     found = {}
     for choice in choices:

@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from fusionkit.evaluation.grid import printable
-from fusionkit.registry import BUILT_IN, KINDS, Entry, registry
+from fusionkit.registry.names import BUILT_IN, KINDS, Entry, registry
 
 _FIELDS = ("kind", "name", "provider", "version", "summary")
 

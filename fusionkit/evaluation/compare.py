@@ -6,16 +6,16 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from fusionkit.data.targets import read_targets
+from fusionkit.data.views import Views
 from fusionkit.errors import PluginError, unknown
 from fusionkit.evaluation.comparison import Comparison
 from fusionkit.evaluation.scoring import LOWER_IS_BETTER, Scorer, difference
 from fusionkit.evaluation.trials import Method, Trials, make_splits
 from fusionkit.interfaces.component import resolve
 from fusionkit.interfaces.strategy import Strategy
-from fusionkit.parallel import using_jobs
-from fusionkit.registry import registry
-from fusionkit.targets import read_targets
-from fusionkit.views import Views
+from fusionkit.registry.names import registry
+from fusionkit.runtime.workers import using_jobs
 
 
 def compare(

@@ -10,9 +10,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fusionkit.data.labels import Labels
 from fusionkit.evaluation.grid import Grid, printable
 from fusionkit.evaluation.scoring import LOWER_IS_BETTER, Difference
-from fusionkit.labels import Labels
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)

@@ -13,10 +13,10 @@ import string
 from typing import Any
 
 from fusionkit import plots
-from fusionkit.atomic import replacing
 from fusionkit.evaluation.comparison import Comparison
 from fusionkit.plots.display import Figure
-from fusionkit.registry import LOCAL, registry
+from fusionkit.registry.names import LOCAL, registry
+from fusionkit.runtime.atomic import replacing
 
 
 def write_report(result: Comparison, path: str | os.PathLike[str], command: str) -> None:

@@ -8,10 +8,10 @@ import attrs
 import numpy as np
 from scipy import stats
 
+from fusionkit.data.labels import Labels
+from fusionkit.data.ranking import Ranking, leaving_out, ratio
 from fusionkit.errors import unknown
-from fusionkit.labels import Labels
-from fusionkit.metrics import Ranking, leaving_out, ratio
-from fusionkit.parallel import map_blocks
+from fusionkit.runtime.threads import map_blocks
 
 _MANY_ROWS = 100_000
 """From here the jackknife has fewer blocks, which saves time where power is plentiful."""

@@ -10,15 +10,15 @@ import attrs
 import numpy as np
 from tqdm.auto import tqdm
 
-from fusionkit import sharing
+from fusionkit.data.labels import Labels, Split
+from fusionkit.data.targets import Targets, check_groups_whole, read_splits
+from fusionkit.data.views import Views
+from fusionkit.estimators.fusion_classifier import FusionClassifier, with_scores
+from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.evaluation.scoring import Predictions
-from fusionkit.fusion_classifier import FusionClassifier, with_scores
 from fusionkit.interfaces.component import resolve
-from fusionkit.labels import Labels, Split
-from fusionkit.parallel import map_jobs
-from fusionkit.score_fusion import ScoreFusion
-from fusionkit.targets import Targets, check_groups_whole, read_splits
-from fusionkit.views import Views
+from fusionkit.runtime import sharing
+from fusionkit.runtime.workers import map_jobs
 
 
 @attrs.frozen

@@ -10,13 +10,13 @@ import attrs
 import numpy as np
 import polars as pl
 
+from fusionkit.data.layout import Layout
+from fusionkit.data.views import MATRICES, Views
 from fusionkit.errors import examples, unknown
 from fusionkit.files.labels import refuse_case_twins, typed
 from fusionkit.files.names import match_views, view_names
 from fusionkit.files.scores import Scores, scores_in, stack
 from fusionkit.files.sheets import Sheet, Sheets
-from fusionkit.layout import Layout
-from fusionkit.views import MATRICES, Views
 
 Source = str | os.PathLike[str]
 Sources = Sequence[Source] | Mapping[str, Source]

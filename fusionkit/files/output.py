@@ -10,7 +10,7 @@ from typing import Any, TextIO
 import numpy as np
 import polars as pl
 
-from fusionkit.atomic import replacing
+from fusionkit.runtime.atomic import replacing
 
 # A spreadsheet would run these. A sign before plain letters and digits, as in -1, is harmless.
 _FORMULA = r"^([=@\t\r]|[+-].*[^\w.-]|[+-].*\n)"

@@ -11,6 +11,8 @@ import attrs
 import numpy as np
 import polars as pl
 
+from fusionkit.data.arrays import read_square
+from fusionkit.data.square import Square
 from fusionkit.errors import examples, unknown
 from fusionkit.files import rows as row_ids
 from fusionkit.files.formats import read_table
@@ -24,8 +26,6 @@ from fusionkit.files.labels import (
 from fusionkit.files.names import class_groups
 from fusionkit.files.rows import Rows
 from fusionkit.files.table import Table
-from fusionkit.intake import read_square
-from fusionkit.square import Square
 
 
 @attrs.define(eq=False)

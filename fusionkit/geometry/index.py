@@ -16,9 +16,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.decomposition import PCA
 
+from fusionkit.data.sampling import row_keys, spread
 from fusionkit.geometry.lists import DEPTH, Lists
-from fusionkit.parallel import map_blocks, n_threads
-from fusionkit.sampling import row_keys, spread
+from fusionkit.runtime.threads import map_blocks, n_threads
 
 if TYPE_CHECKING:
     from fusionkit.geometry.points import Points

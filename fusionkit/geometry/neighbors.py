@@ -10,9 +10,9 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from fusionkit import sharing
 from fusionkit.geometry.index import Effort, Index, index_of
-from fusionkit.parallel import map_blocks
+from fusionkit.runtime import sharing
+from fusionkit.runtime.threads import map_blocks
 
 if TYPE_CHECKING:
     from fusionkit.geometry.points import Points

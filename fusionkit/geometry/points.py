@@ -8,14 +8,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit import sharing
+from fusionkit.data.views import Views
 from fusionkit.geometry.neighbors import Neighbors, find_neighbors
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace
 from fusionkit.interfaces.component import resolve
-from fusionkit.memory import require_memory
-from fusionkit.parallel import map_blocks
-from fusionkit.sharing import shared
-from fusionkit.views import Views
+from fusionkit.runtime import sharing
+from fusionkit.runtime.memory import require_memory
+from fusionkit.runtime.sharing import shared
+from fusionkit.runtime.threads import map_blocks
 
 _BLOCK_CELLS = 250_000
 

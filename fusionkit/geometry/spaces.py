@@ -8,10 +8,10 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from fusionkit import intake
+from fusionkit.data import arrays
+from fusionkit.data.sampling import sample_rows, spread
+from fusionkit.data.square import Square
 from fusionkit.interfaces.distance import Distance
-from fusionkit.sampling import sample_rows, spread
-from fusionkit.square import Square
 
 _SCALE_ROWS = 400
 """The mean distance is exact up to this many rows, and estimated from as many above."""
@@ -70,7 +70,7 @@ class FeatureSpace:
 
 
 def _matrix(name: str, data: Any) -> Any:
-    return data if sparse.issparse(data) else intake.numbers(data, f"The features of view {name!r}")
+    return data if sparse.issparse(data) else arrays.numbers(data, f"The features of view {name!r}")
 
 
 def _filled(data: Any, fill: np.ndarray) -> tuple[Any, np.ndarray | None]:

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 import attrs
 from sklearn.base import BaseEstimator
 
+from fusionkit.data.labels import Labels
+from fusionkit.data.targets import read_targets
+from fusionkit.data.views import Views
 from fusionkit.errors import unknown
-from fusionkit.labels import Labels
-from fusionkit.registry import KINDS, create, interface
-from fusionkit.sharing import shared
-from fusionkit.targets import read_targets
-from fusionkit.views import Views
+from fusionkit.registry.names import KINDS, create, interface
+from fusionkit.runtime.sharing import shared
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ class Component(Composite, abc.ABC):
 
     def recipe(self) -> str:
         """This component and all its parts as TOML, which :func:`parse_recipe` reads back."""
-        from fusionkit.recipes import write_recipe
+        from fusionkit.registry.recipes import write_recipe
 
         return write_recipe(self)
 

@@ -7,9 +7,9 @@ import attrs
 import numpy as np
 from scipy import sparse
 
+from fusionkit.data.views import Views
 from fusionkit.geometry import Neighbors, Points
 from fusionkit.interfaces.component import Trainable, component
-from fusionkit.views import Views
 
 
 @component

@@ -5,10 +5,10 @@ import copy
 
 import numpy as np
 
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Trainable
-from fusionkit.labels import Labels
-from fusionkit.parallel import map_jobs
-from fusionkit.views import Views
+from fusionkit.runtime.workers import map_jobs
 
 
 class Learner(Trainable):

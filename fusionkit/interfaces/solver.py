@@ -3,7 +3,7 @@ from __future__ import annotations
 import abc
 
 from fusionkit.interfaces.component import Component
-from fusionkit.problem import Problem, Solution
+from fusionkit.optimize.problem import Problem, Solution
 
 
 class Solver(Component):

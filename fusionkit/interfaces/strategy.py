@@ -4,9 +4,9 @@ import abc
 
 import numpy as np
 
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Trainable
-from fusionkit.labels import Labels
-from fusionkit.views import Views
 
 
 class Strategy(Trainable):

@@ -4,8 +4,8 @@ import abc
 
 import numpy as np
 
+from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Trainable
-from fusionkit.views import Views
 
 
 class Weighter(Trainable):

@@ -8,10 +8,10 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
+from fusionkit.data.ranking import Ranking
 from fusionkit.errors import unknown
 from fusionkit.evaluation.comparison import Comparison
 from fusionkit.evaluation.scoring import Difference
-from fusionkit.metrics import Ranking
 from fusionkit.plots.display import Display, literal
 
 _MOST_BARS = 30

@@ -7,10 +7,10 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
+from fusionkit.data.views import Views
 from fusionkit.geometry import Points
+from fusionkit.optimize.problem import Solution
 from fusionkit.plots.display import Display, literal
-from fusionkit.problem import Solution
-from fusionkit.views import Views
 
 
 @attrs.define(slots=False, eq=False)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import fusionkit
-from fusionkit.atomic import replacing
 from fusionkit.errors import ModelFileError, PluginError
+from fusionkit.runtime.atomic import replacing
 from fusionkit.saving.codec import Decoder, Encoder
 
 FORMAT = 1

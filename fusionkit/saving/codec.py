@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fusionkit.calibration import Link
+from fusionkit.data.labels import Labels
+from fusionkit.data.layout import Layout
+from fusionkit.data.square import Square
+from fusionkit.data.views import Views
 from fusionkit.errors import PluginError
-from fusionkit.fusion_classifier import FusionClassifier
+from fusionkit.estimators.fusion_classifier import FusionClassifier
+from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.geometry import Neighbors, Points
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace
 from fusionkit.interfaces.component import Component
-from fusionkit.labels import Labels
-from fusionkit.layout import Layout
-from fusionkit.problem import Solution
-from fusionkit.registry import LOCAL, registry
+from fusionkit.optimize.calibration import Link
+from fusionkit.optimize.problem import Solution
+from fusionkit.registry.names import LOCAL, registry
 from fusionkit.saving import foreign
-from fusionkit.score_fusion import ScoreFusion
-from fusionkit.square import Square
-from fusionkit.views import Views
 
 # These keys are part of the format, so that a class can move or be renamed.
 _RECORDS: dict[str, type] = {

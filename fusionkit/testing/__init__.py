@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fusionkit.interfaces.component import resolve
-from fusionkit.registry import available, interface
+from fusionkit.registry.names import available, interface
 from fusionkit.testing import common, distance, graph, loss, solver, trainable
 
 Check = Callable[[Any], None]

@@ -14,8 +14,8 @@ import joblib
 from sklearn.base import clone
 
 from fusionkit.errors import PluginError
-from fusionkit.parallel import map_jobs
-from fusionkit.registry import LOCAL, register, registry
+from fusionkit.registry.names import LOCAL, register, registry
+from fusionkit.runtime.workers import map_jobs
 from fusionkit.saving import load, save
 from fusionkit.testing.fixtures import expect, expect_close, fit, inputs, output
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fusionkit.calibration import softmax
-from fusionkit.problem import Problem
-from fusionkit.views import Views
+from fusionkit.data.views import Views
+from fusionkit.optimize.calibration import softmax
+from fusionkit.optimize.problem import Problem
 
 N_TRAIN = 60
 

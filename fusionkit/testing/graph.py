@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fusionkit.data.views import Views
 from fusionkit.testing.fixtures import N_TRAIN, expect, expect_close, samples
-from fusionkit.views import Views
 
 
 def _check_affinity(graph: Any, X: Views) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from fusionkit.problem import Problem
+from fusionkit.optimize.problem import Problem
 from fusionkit.testing.fixtures import expect, expect_close, small_problem
 
 

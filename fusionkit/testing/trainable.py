@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit.score_fusion import ScoreFusion
-from fusionkit.targets import read_targets
+from fusionkit.data.targets import read_targets
+from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.testing.fixtures import N_TRAIN, expect, expect_close, fit, inputs, output, samples
 
 

@@ -12,7 +12,7 @@ import tomli_w
 
 from fusionkit.errors import unknown
 from fusionkit.interfaces.component import Component, kind_of_parameter
-from fusionkit.registry import create, registry
+from fusionkit.registry.names import create, registry
 
 _NONE = "none"
 """Stands for None, which TOML lacks."""

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from fusionkit.interfaces.component import resolve
-from fusionkit.parallel import map_blocks
-from fusionkit.proximal import ProximalOperator
+from fusionkit.optimize.proximal import ProximalOperator
+from fusionkit.runtime.threads import map_blocks
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fusionkit import intake
+from fusionkit.data import arrays
+from fusionkit.data.sampling import row_keys, scramble
+from fusionkit.data.square import Square
 from fusionkit.errors import unknown
-from fusionkit.parallel import block_rows, map_blocks
-from fusionkit.sampling import row_keys, scramble
-from fusionkit.sharing import shared
-from fusionkit.square import Square
+from fusionkit.runtime.sharing import shared
+from fusionkit.runtime.threads import block_rows, map_blocks
 
 MATRICES = ("features", "distances", "kernels")
 
@@ -62,7 +62,7 @@ class Views:
         if type(scores) is not np.ndarray:
             self._adopt_index(*(scores.values() if isinstance(scores, Mapping) else [scores]))
         if scores is not None:
-            self.scores, self.view_names, self.classes = intake.read_scores(
+            self.scores, self.view_names, self.classes = arrays.read_scores(
                 scores, view_names, classes, self.index
             )
             self._n_rows = len(self.scores)
@@ -71,7 +71,7 @@ class Views:
 
     def _adopt_index(self, *candidates: Any) -> None:
         if self.index is None:
-            self.index = next((data.index for data in candidates if intake.is_pandas(data)), None)
+            self.index = next((data.index for data in candidates if arrays.is_pandas(data)), None)
 
     def _read_matrices(self, **given: Any) -> None:
         first = None if self.scores is None else "the scores"
@@ -82,11 +82,11 @@ class Views:
                 if name in self.feature_views:
                     raise ValueError(f"View {name!r} is given twice among {', '.join(given)}.")
                 self._adopt_index(data)
-                data = intake.align(data, self.index, f"view {name!r}")
+                data = arrays.align(data, self.index, f"view {name!r}")
                 if noun == "features":
-                    matrix = intake.read_features(name, data)
+                    matrix = arrays.read_features(name, data)
                 else:
-                    matrix = intake.read_square(name, data, noun.removesuffix("s"))
+                    matrix = arrays.read_square(name, data, noun.removesuffix("s"))
                 if first is None:
                     first, self._n_rows = f"view {name!r}", matrix.shape[0]
                 if matrix.shape[0] != self._n_rows:
@@ -188,7 +188,7 @@ class Views:
         data = self.features[name]
         if sparse.issparse(data):
             return np.ones(len(self), bool)
-        if intake.is_pandas(data):
+        if arrays.is_pandas(data):
             return data.notna().to_numpy().reshape(len(self), -1).any(axis=1)
         return ~np.isnan(np.fmax.reduce(data, axis=1))
 
@@ -196,7 +196,7 @@ class Views:
         """A hash of each row's content, equal for exact duplicates."""
         keys = np.zeros(len(self), np.uint64)
         for data in (self.scores, *self.features.values()):
-            if intake.is_pandas(data):
+            if arrays.is_pandas(data):
                 from pandas.util import hash_pandas_object
 
                 keys += hash_pandas_object(data, index=False).to_numpy()

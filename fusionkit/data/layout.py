@@ -7,9 +7,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit import intake
+from fusionkit.data import arrays
+from fusionkit.data.views import MATRICES, Views
 from fusionkit.errors import examples
-from fusionkit.views import MATRICES, Views
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -33,7 +33,7 @@ class Layout:
             classes,
             {name: noun for noun in MATRICES for name in getattr(X, noun)},
             {name: int(np.prod(data.shape[1:])) for name, data in X.features.items()},
-            {name: intake.column_names(data) for name, data in X.features.items()},
+            {name: arrays.column_names(data) for name, data in X.features.items()},
         )
 
     def conform(self, X: Views, model: str) -> Views:
@@ -57,10 +57,10 @@ class Layout:
             raise ValueError(f"{model} was fitted with scores, and X has none.")
         scores, fields = X.scores, {}
         if self.view_names and X.view_names and list(X.view_names) != self.view_names:
-            order = intake.positions(X.view_names, self.view_names, "The views and the fitted ones")
+            order = arrays.positions(X.view_names, self.view_names, "The views and the fitted ones")
             scores, fields = scores[:, order], {"view_names": self.view_names}
         if self.classes and X.classes is not None and list(X.classes) != self.classes:
-            order = intake.positions(X.classes, self.classes, "The classes and the fitted ones")
+            order = arrays.positions(X.classes, self.classes, "The classes and the fitted ones")
             if scores.ndim == 2:
                 raise ValueError(
                     f"These scores are for class {examples(X.classes[1:])}, "
@@ -77,9 +77,9 @@ class Layout:
         return X.replace(scores=scores, **fields) if fields else X
 
     def _conform_columns(self, name: str, data: Any) -> Any:
-        given, fitted = intake.column_names(data), self.columns[name]
+        given, fitted = arrays.column_names(data), self.columns[name]
         if given and fitted and given != fitted:
-            return data.iloc[:, intake.positions(given, fitted, f"The columns of view {name!r}")]
+            return data.iloc[:, arrays.positions(given, fitted, f"The columns of view {name!r}")]
         if (width := int(np.prod(data.shape[1:]))) != self.widths[name]:
             raise ValueError(f"View {name!r} has {width} columns; fitted were {self.widths[name]}.")
         return data

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from scipy import optimize, special
 
-from fusionkit.labels import Labels
+from fusionkit.data.labels import Labels
 
 
 @attrs.frozen(slots=False)

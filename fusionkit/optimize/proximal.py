@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from fusionkit.parallel import map_blocks
+from fusionkit.runtime.threads import map_blocks
 
 Prox = Callable[[np.ndarray, float], np.ndarray]
 

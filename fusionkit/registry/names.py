@@ -18,8 +18,8 @@ from typing import Any
 
 import pluggy
 
-from fusionkit import hooks
 from fusionkit.errors import PluginError, unknown
+from fusionkit.registry import hooks
 
 KINDS = ("distance", "graph", "learner", "loss", "normalizer", "solver", "strategy", "weighter")
 BUILT_IN = "fusionkit-ml"

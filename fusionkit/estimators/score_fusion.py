@@ -10,16 +10,16 @@ import attrs
 import numpy as np
 from scipy import special
 
-from fusionkit.calibration import Link
-from fusionkit.classifier import Classifier, refuse_empty_rows
-from fusionkit.labels import Labels
-from fusionkit.layout import Layout
-from fusionkit.memory import require_memory
-from fusionkit.parallel import using_jobs
-from fusionkit.sampling import sample_rows
-from fusionkit.sharing import shared, sharing
-from fusionkit.targets import Targets, read_targets, warn_if_columns_seem_misplaced
-from fusionkit.views import Views
+from fusionkit.data.labels import Labels
+from fusionkit.data.layout import Layout
+from fusionkit.data.sampling import sample_rows
+from fusionkit.data.targets import Targets, read_targets, warn_if_columns_seem_misplaced
+from fusionkit.data.views import Views
+from fusionkit.estimators.base import Classifier, refuse_empty_rows
+from fusionkit.optimize.calibration import Link
+from fusionkit.runtime.memory import require_memory
+from fusionkit.runtime.sharing import shared, sharing
+from fusionkit.runtime.workers import using_jobs
 
 
 class ScoreFusion(Classifier):

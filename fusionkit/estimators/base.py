@@ -11,15 +11,16 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
+from fusionkit.data.layout import Layout
+from fusionkit.data.targets import per_row
+from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.interfaces.component import Composite
-from fusionkit.layout import Layout
-from fusionkit.memory import require_memory
-from fusionkit.parallel import block_rows, map_blocks, map_jobs, using_jobs
-from fusionkit.registry import pack_local, unpack_local
-from fusionkit.sharing import sharing
-from fusionkit.targets import per_row
-from fusionkit.views import Views
+from fusionkit.registry.names import pack_local, unpack_local
+from fusionkit.runtime.memory import require_memory
+from fusionkit.runtime.sharing import sharing
+from fusionkit.runtime.threads import block_rows, map_blocks
+from fusionkit.runtime.workers import map_jobs, using_jobs
 
 
 class Classifier(ClassifierMixin, Composite, abc.ABC):

@@ -7,19 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from fusionkit import intake
-from fusionkit.classifier import Classifier
+from fusionkit.data import arrays
+from fusionkit.data.labels import Labels
+from fusionkit.data.layout import Layout
+from fusionkit.data.targets import Targets, read_targets, with_folds
+from fusionkit.data.views import Views
 from fusionkit.errors import examples
+from fusionkit.estimators.base import Classifier
+from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.interfaces.component import resolve
 from fusionkit.interfaces.learner import Learner
-from fusionkit.labels import Labels
-from fusionkit.layout import Layout
-from fusionkit.parallel import map_jobs, using_jobs
-from fusionkit.registry import create
-from fusionkit.score_fusion import ScoreFusion
-from fusionkit.sharing import sharing
-from fusionkit.targets import Targets, read_targets, with_folds
-from fusionkit.views import Views
+from fusionkit.registry.names import create
+from fusionkit.runtime.sharing import sharing
+from fusionkit.runtime.workers import map_jobs, using_jobs
 
 
 class FusionClassifier(Classifier):
@@ -133,7 +133,7 @@ class FusionClassifier(Classifier):
     def _learner_for(self, name: str) -> Learner:
         choice = self.learner
         if isinstance(choice, Mapping):
-            intake.positions(list(choice), self.view_names_, "The keys of learner and the views")
+            arrays.positions(list(choice), self.view_names_, "The keys of learner and the views")
             choice = choice[name]
         if hasattr(choice, "fit") and not isinstance(choice, Learner):
             return create("learner", "scikit-learn", estimator=choice)
@@ -165,7 +165,7 @@ class FusionClassifier(Classifier):
 
 def with_scores(X: Views, scores: np.ndarray) -> Views:
     """What the fuser sees. A table with text has no distances, so it counts by its scores alone."""
-    numeric = [name for name in X.feature_views if not intake.has_text(X.features.get(name))]
+    numeric = [name for name in X.feature_views if not arrays.has_text(X.features.get(name))]
     classes = list(range(scores.shape[2]))
     return X.only(numeric).replace(scores=scores, view_names=X.feature_views, classes=classes)
 
@@ -177,11 +177,11 @@ def split_columns(table: Any, views: Mapping[str, Any] | None) -> Views:
     if isinstance(table, Mapping):
         return Views(features=table)
     if views is None:
-        if intake.is_pandas(table) and table.ndim == 2 and table.columns.nlevels == 2:
+        if arrays.is_pandas(table) and table.ndim == 2 and table.columns.nlevels == 2:
             return Views(features={name: table[name] for name in table.columns.unique(0)})
         return Views(features={"features": table})
-    if not intake.is_pandas(table):
-        table = intake.read_features("table", table)
+    if not arrays.is_pandas(table):
+        table = arrays.read_features("table", table)
         return Views(features={name: table[:, columns] for name, columns in views.items()})
     features = {}
     for name, columns in views.items():

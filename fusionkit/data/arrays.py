@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fusionkit.data.sampling import spread
+from fusionkit.data.square import Square
 from fusionkit.errors import examples
-from fusionkit.sampling import spread
-from fusionkit.square import Square
 
 
 def is_pandas(data: Any) -> bool:

@@ -15,10 +15,10 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from fusionkit import intake
+from fusionkit.data import arrays
+from fusionkit.data.labels import Labels, Split
+from fusionkit.data.views import Views
 from fusionkit.errors import examples
-from fusionkit.labels import Labels, Split
-from fusionkit.views import Views
 
 
 @attrs.frozen(eq=False)
@@ -66,11 +66,11 @@ def read_targets(
 
 def per_row(X: Views, values: Any, what: str) -> np.ndarray:
     """An array with one entry for each row of ``X``, matched by index where both have one."""
-    if intake.is_pandas(values) and X.index is not None:
+    if arrays.is_pandas(values) and X.index is not None:
         # An index of 0, 1, 2, ... may be no more than pandas' default.
         numbered = any(np.array_equal(i, np.arange(len(i))) for i in (X.index, values.index))
         if not numbered or values.index.isin(X.index).all():
-            values = intake.align(values, X.index, what)
+            values = arrays.align(values, X.index, what)
     array = values.toarray() if sparse.issparse(values) else np.asarray(values)
     if array.ndim == 0 or len(array) != len(X):
         raise ValueError(
@@ -135,7 +135,7 @@ def _read_y(X: Views, y: Any) -> tuple[np.ndarray, list[Any] | None]:
     if array.ndim == 2 and array.shape[1] > 1:
         if not np.isin(array, (0, 1)).all():
             raise ValueError("A multi-label y must be an indicator matrix of 0 and 1.")
-        return array.astype(np.int8), intake.column_names(y)
+        return array.astype(np.int8), arrays.column_names(y)
     array = column_or_1d(array, warn=True)
     if array.dtype == object:
         if len(kinds := {type(label) for label in array}) > 1:
@@ -155,7 +155,7 @@ def _match_indicators(X: Views, y: np.ndarray, names: Any) -> tuple[np.ndarray, 
             f"got {X.scores.shape}."
         )
     if names and X.classes is not None:
-        y = y[:, intake.positions(names, X.classes, "The columns of y and the classes")]
+        y = y[:, arrays.positions(names, X.classes, "The columns of y and the classes")]
     known = X.classes if X.classes is not None else names
     return np.asarray(range(y.shape[1]) if known is None else known), y.astype(bool)
 

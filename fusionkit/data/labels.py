@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.sampling import spread
+from fusionkit.data.sampling import spread
 
 Split = tuple[np.ndarray, np.ndarray]
 

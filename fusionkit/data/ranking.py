@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fusionkit.labels import Labels
+from fusionkit.data.labels import Labels
 
 
 def leaving_out(by_block: np.ndarray) -> np.ndarray:

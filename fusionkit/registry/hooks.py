@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from fusionkit.registry import Registrar
+    from fusionkit.registry.names import Registrar
 
 hookspec = pluggy.HookspecMarker("fusionkit")
 hookimpl = pluggy.HookimplMarker("fusionkit")

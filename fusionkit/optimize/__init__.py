@@ -1,0 +1,1 @@
+"""The sample-specific problem, proximal operators, and calibration."""

@@ -1,0 +1,1 @@
+"""Components by name, the hook that adds them, and recipes."""

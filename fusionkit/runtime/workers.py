@@ -1,0 +1,56 @@
+"""Whole jobs on joblib's workers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import joblib
+from sklearn.utils.parallel import Parallel, delayed
+
+from fusionkit.registry.names import pack_local, unpack_local
+from fusionkit.runtime import sharing
+from fusionkit.runtime.threads import _thread, single_threaded_blas
+
+T = TypeVar("T")
+
+
+def map_jobs(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+    """Yield ``function(*job)`` in order, on the backend and ``n_jobs`` that joblib is set to."""
+    if joblib.effective_n_jobs(None) == 1:
+        yield from (function(*job) for job in jobs)
+        return
+    task, call = _Task(function, sharing.current.get()), delayed(_Task.run)
+    with single_threaded_blas():
+        yield from Parallel(prefer="threads", return_as="generator")(
+            call(task, *job) for job in jobs
+        )
+
+
+def using_jobs(n_jobs: int | None) -> contextlib.AbstractContextManager[Any]:
+    """Make ``n_jobs`` the default of :func:`map_jobs`. None leaves joblib's own setting."""
+    return contextlib.nullcontext() if n_jobs is None else joblib.parallel_config(n_jobs=n_jobs)
+
+
+class _Task:
+    """A function with its context: the memo on a thread, local components in another process."""
+
+    def __init__(self, function: Callable[..., Any], memo: sharing.Memo | None) -> None:
+        self.function, self.memo, self.on_thread = function, memo, True
+
+    def run(self, *args: Any) -> Any:
+        before = getattr(_thread, "is_worker", False)
+        _thread.is_worker = before or self.on_thread
+        try:
+            with sharing.using(self.memo), joblib.parallel_config(backend="sequential", n_jobs=1):
+                return self.function(*args)
+        finally:
+            _thread.is_worker = before
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.function, pack_local()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.function, self.memo, self.on_thread = state[0], None, False
+        unpack_local(state[1])
