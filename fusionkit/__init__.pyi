@@ -31,8 +31,8 @@ from .interfaces.solver import Solver as Solver
 from .interfaces.strategy import Strategy as Strategy
 from .interfaces.weighter import Weighter as Weighter
 from .optimize.calibration import Link as Link
-from .optimize.calibration import log_loss_of_logits as log_loss_of_logits
-from .optimize.calibration import softmax as softmax
+from .tasks.log_loss import log_loss_of_logits as log_loss_of_logits
+from .tasks.log_loss import softmax as softmax
 from .optimize.problem import Problem as Problem
 from .optimize.problem import Solution as Solution
 from .optimize.proximal import ProximalOperator as ProximalOperator
@@ -51,5 +51,11 @@ from .runtime.threads import single_threaded_blas as single_threaded_blas
 from .runtime.workers import map_jobs as map_jobs
 from .saving import load as load
 from .saving import save as save
+from .data.blocks import map_rows as map_rows
+from .data.state import Record as Record
+from .interfaces.fixed_weighter import FixedWeighter as FixedWeighter
+from .interfaces.fixed_weighter import shares as shares
+from .interfaces.per_view import PerViewNormalizer as PerViewNormalizer
+from .tasks.base import Task as Task
 
 __version__: str

@@ -1,73 +1,93 @@
-"""The labels as components see them: one column per class, with weights and groups."""
+"""The targets as components see them: a column for each class, with weights and groups."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
 
 from fusionkit.data.sampling import spread
+from fusionkit.data.state import Record
 
 Split = tuple[np.ndarray, np.ndarray]
 
 
 @attrs.frozen(eq=False, slots=False)
-class Labels:
+class Labels(Record):
     """The labels of some rows. ``numpy.asarray(y)`` gives class numbers, or the indicator matrix.
 
     Folds and samples are drawn by each row's content, so they don't depend on the rows' order.
     """
 
-    positive: np.ndarray
-    """(rows, classes), True where the row belongs to the class. A column may be empty."""
-    weight: np.ndarray
-    """(rows,) and positive: sample weight times class weight."""
-    keys: np.ndarray
-    """(rows,) hashes of the rows' content."""
-    classes: np.ndarray
-    """(classes,) the label that each column stands for."""
+    saved_as = "labels"
+
+    truth: Annotated[np.ndarray, "rows", "classes"]
+    """What a perfect view would say: True where the row belongs to the class."""
+    weight: Annotated[np.ndarray, "rows"]
+    """Positive: sample weight times class weight."""
+    keys: Annotated[np.ndarray, "rows"]
+    """Hashes of the rows' content."""
+    classes: Annotated[np.ndarray, "classes"]
+    """The label that each column stands for."""
+    task: Any
+    """The :class:`Task` that read these labels."""
     groups: np.ndarray | None = None
     """(rows,) integers. Rows of one group must never stand on both sides of a split."""
-    multilabel: bool = False
     n_folds: int = 5
 
     def __len__(self) -> int:
-        return len(self.positive)
+        return len(self.truth)
 
     def __getitem__(self, rows: Any) -> Labels:
         groups = None if self.groups is None else self.groups[rows]
-        taken = {name: getattr(self, name)[rows] for name in ("positive", "weight", "keys")}
+        taken = {name: getattr(self, name)[rows] for name in ("truth", "weight", "keys")}
         return attrs.evolve(self, groups=groups, **taken)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.positive if self.multilabel else self.codes, dtype or np.intp)
+        return np.array(self.task.to_target(self.truth), dtype)
+
+    def columns(self, numbers: Sequence[int] | np.ndarray) -> Labels:
+        """The same rows with these columns alone, in this order."""
+        return attrs.evolve(self, truth=self.truth[:, numbers], classes=self.classes[numbers])
+
+    def one_vs_rest(self) -> Labels:
+        """The same labels, with each class as a yes-or-no question of its own."""
+        return attrs.evolve(self, task=self.task.one_vs_rest())
+
+    @property
+    def positive(self) -> np.ndarray:
+        """(rows, classes), True where the row belongs to the class. A column may be empty."""
+        return self.truth if self.truth.dtype == bool else self.truth > 0
+
+    @property
+    def multilabel(self) -> bool:
+        """Whether a row may belong to several classes."""
+        return self.task.is_multilabel
 
     @property
     def n_classes(self) -> int:
-        return self.positive.shape[1]
+        return self.truth.shape[1]
 
     @functools.cached_property
     def codes(self) -> np.ndarray:
-        """Each row's class number. For multi-label rows, that of their rarest label."""
-        if not self.multilabel:
-            return self.positive.argmax(axis=1)
-        by_rarity = np.argsort(self.positive.sum(axis=0), kind="stable")
-        return by_rarity[self.positive[:, by_rarity].argmax(axis=1)]
+        """Each row's stratum: its class number, or for multi-label rows their rarest label's."""
+        return self.task.strata(self.truth)
 
     @functools.cached_property
     def order(self) -> np.ndarray:
-        """The row numbers by class, and shuffled within each class."""
+        """The row numbers by stratum, and shuffled within each."""
         shuffled = np.argsort(self.keys)
-        codes = self.codes[shuffled].astype(np.min_scalar_type(self.n_classes))  # For a radix sort.
-        return shuffled[np.argsort(codes, kind="stable")]
+        narrow = np.min_scalar_type(self.codes.max(initial=0))  # numpy radix-sorts short integers.
+        return shuffled[np.argsort(self.codes[shuffled].astype(narrow), kind="stable")]
 
     @property
     def frequency(self) -> np.ndarray:
         """The weighted share of the rows that each class has."""
-        return np.einsum("i,ic->c", self.weight, self.positive) / self.weight.sum()
+        return np.einsum("i,ic->c", self.weight, self.truth) / self.weight.sum()
 
     @functools.cached_property
     def units(self) -> np.ndarray:
@@ -117,10 +137,10 @@ class Labels:
 
     @functools.cached_property
     def _digest(self) -> bytes:
-        digest = hashlib.sha256(np.packbits(self.positive).tobytes())
-        for array in (self.weight, self.keys, self.groups):
+        digest = hashlib.sha256()
+        for array in (self.truth, self.weight, self.keys, self.groups):
             digest.update(b"-" if array is None else array.tobytes())
         return digest.digest()
 
-    def _shared_as(self) -> tuple[Any, ...]:
-        return self._digest, self.classes.tolist(), self.multilabel, self.n_folds
+    def cache_key(self) -> tuple[Any, ...]:
+        return self._digest, self.classes.tolist(), repr(self.task), self.n_folds

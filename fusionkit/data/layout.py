@@ -9,12 +9,16 @@ import numpy as np
 
 from fusionkit.data import arrays
 from fusionkit.data.views import MATRICES, Views
+from fusionkit.data.columns import Columns
+from fusionkit.data.state import Record
 from fusionkit.errors import examples
 
 
 @attrs.frozen(eq=False, slots=False)
-class Layout:
+class Layout(Record):
     """Names are None where the user gave none; then position decides."""
+
+    saved_as = "layout"
 
     score_shape: tuple[int, ...] | None
     view_names: list[Any] | None
@@ -23,9 +27,11 @@ class Layout:
     """For each feature view, whether it came as features, distances or kernels."""
     widths: dict[str, int]
     columns: dict[str, list[Any] | None]
+    """For each view of features, the names of its columns."""
+    score_columns: Columns = attrs.Factory(Columns)
 
     @classmethod
-    def of(cls, X: Views, classes: list[Any] | None) -> Layout:
+    def of(cls, X: Views, classes: list[Any] | None = None, columns: Columns | None = None) -> Layout:
         """``classes`` names the score columns, in the order in which they were given."""
         return cls(
             None if X.scores is None else X.scores.shape[1:],
@@ -34,12 +40,13 @@ class Layout:
             {name: noun for noun in MATRICES for name in getattr(X, noun)},
             {name: int(np.prod(data.shape[1:])) for name, data in X.features.items()},
             {name: arrays.column_names(data) for name, data in X.features.items()},
+            columns or Columns(scored=X.scored),
         )
 
     def conform(self, X: Views, model: str) -> Views:
-        """``X`` with its views and columns in the fitted order, or an error naming the misfit."""
+        """``X`` as components see it: views, classes and columns in order, or an error naming the misfit."""
         if self.score_shape is not None:
-            X = self._conform_scores(X, self.score_shape, model)
+            X = self.score_columns.arrange(self._conform_scores(X, self.score_shape, model))
         if not self.matrices and not (X.features or X.distances or X.kernels):
             return X
         parts: dict[str, dict[str, Any]] = {noun: {} for noun in MATRICES}

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
 
+from fusionkit.data.state import Record
+
 
 @attrs.frozen(eq=False, slots=False)
-class Square:
+class Square(Record):
     """Some rows of a square matrix. Slicing keeps every column, for use against any other rows.
 
     ``numpy.asarray(square)`` is the block among the rows themselves.
     """
 
-    matrix: np.ndarray
+    saved_as = "square"
+
+    matrix: Annotated[np.ndarray, "all rows", "all rows"]
     rows: np.ndarray
-    names: np.ndarray
+    names: Annotated[np.ndarray, "all rows"]
     """What identifies each row of the whole matrix: a DataFrame's index, or else its number."""
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,14 +11,16 @@ from scipy import sparse
 from fusionkit.data import arrays
 from fusionkit.data.sampling import row_keys, scramble
 from fusionkit.data.square import Square
+from fusionkit.data.state import Record
 from fusionkit.errors import unknown
+from fusionkit.registry.names import resolve
 from fusionkit.runtime.sharing import shared
 from fusionkit.runtime.threads import block_rows, map_blocks
 
 MATRICES = ("features", "distances", "kernels")
 
 
-class Views:
+class Views(Record):
     """Scores, features, distances and kernels for the same samples. Any subset will do.
 
     ``X[rows]`` is again a ``Views``, so it passes through scikit-learn's splitters.
@@ -40,10 +41,19 @@ class Views:
         A dict from feature view to the distance to use for it, where ``"auto"`` won't do.
     """
 
+    saved_as = "views"
+
     scores: Any
     features: dict[str, Any]
     distances: dict[str, Square]
     kernels: dict[str, Square]
+    view_names: Any
+    classes: Any
+    metrics: dict[str, Any]
+    index: Any
+    scored: int | None = None
+    """If two class columns were made from one score a view: the column that holds that score."""
+    _n_rows: int
 
     def __init__(
         self,
@@ -55,10 +65,11 @@ class Views:
         classes: Sequence[Any] | None = None,
         metrics: Mapping[str, Any] | None = None,
     ) -> None:
-        self.index: Any = None
+        self.index = None
         self.scores, self.view_names, self.classes = None, view_names, classes
         self.features, self.distances, self.kernels = {}, {}, {}
-        self.metrics = dict(metrics or {})
+        # As instances, which can travel to a worker process where a notebook's names can't.
+        self.metrics = {name: resolve("distance", one) for name, one in (metrics or {}).items()}
         if type(scores) is not np.ndarray:
             self._adopt_index(*(scores.values() if isinstance(scores, Mapping) else [scores]))
         if scores is not None:
@@ -133,6 +144,13 @@ class Views:
     def shape(self) -> tuple[int, int]:
         return self._n_rows, len(self.names)
 
+    @property
+    def n_classes(self) -> int | None:
+        """The number of classes that the scores are for, if there are scores."""
+        if self.scores is None:
+            return None
+        return self.scores.shape[2] if self.scores.ndim == 3 else 2
+
     def __len__(self) -> int:
         return self._n_rows
 
@@ -173,13 +191,6 @@ class Views:
         scores = None if self.scores is None else shared(_join, self.scores, other.scores, "scores")
         return self.replace(scores=scores, index=None, _n_rows=len(self) + len(other), **parts)
 
-    def in_blocks(self, function: Callable[[Views], np.ndarray]) -> np.ndarray:
-        """``function(self)``, worked out a block of rows at a time, on all cores."""
-        size = block_rows(1 if self.scores is None else math.prod(self.scores.shape[1:]))
-        if len(self) <= size:
-            return function(self)
-        return np.concatenate(map_blocks(lambda rows: function(self[rows]), len(self), size))
-
     def present(self, name: str) -> np.ndarray:
         """Which rows have the named feature view. A row of NaN alone does not."""
         if name not in self.features:
@@ -206,8 +217,9 @@ class Views:
             keys += row_keys(square.matrix)[square.rows]
         return scramble(keys)
 
-    def _shared_as(self) -> tuple[Any, ...]:
-        return self.scores, self.features, self.distances, self.kernels, self.metrics, self.names
+    def cache_key(self) -> tuple[Any, ...]:
+        matrices = self.features, self.distances, self.kernels
+        return self.scores, self.scored, matrices, self.metrics, self.names
 
     def __repr__(self) -> str:
         parts = [f"{noun}={list(getattr(self, noun))}" for noun in MATRICES if getattr(self, noun)]

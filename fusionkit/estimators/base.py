@@ -1,138 +1,134 @@
-"""What the two estimators share: scikit-learn's prediction methods, in chunks of rows."""
+"""What all estimators share: reading the training data, checking new input, and chunks."""
 
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
-import joblib
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
+from fusionkit.data.blocks import map_rows
+from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
-from fusionkit.data.targets import per_row
+from fusionkit.data.state import fitted_state
 from fusionkit.data.views import Views
-from fusionkit.errors import examples
 from fusionkit.interfaces.component import Composite
-from fusionkit.registry.names import pack_local, unpack_local
-from fusionkit.runtime.memory import require_memory
+from fusionkit.registry.local import pack_local, unpack_local
 from fusionkit.runtime.sharing import sharing
-from fusionkit.runtime.threads import block_rows, map_blocks
-from fusionkit.runtime.workers import map_jobs, using_jobs
+from fusionkit.runtime.workers import using_jobs
+from fusionkit.tasks.training import Training, read_training
+
+Step = Callable[[Views], np.ndarray]
+"""A result for rows that already conform to the layout."""
 
 
-class Classifier(ClassifierMixin, Composite, abc.ABC):
-    """A subclass computes one chunk; this class checks and splits the input."""
+class Estimator(Composite, abc.ABC):
+    """A subclass learns from checked rows and answers for one chunk; this class does the rest."""
 
+    strategy: Any
     n_jobs: int | None
+
+    layout_: Layout
+    task_: Any
     classes_: np.ndarray
     view_names_: list[Any]
-    multilabel_: bool
-    layout_: Layout
+    unlabeled_scores_: np.ndarray | None = None
+    unlabeled_proba_: np.ndarray | None = None
+    origin_: Any = None
+    """For a model from the command line, how its files were read."""
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable class; for multi-label targets, an indicator of those above 1/2."""
-        if _is_dask(X):
-            return self._map_dask(self.predict, X)
-        probabilities = self.predict_proba(X)
-        if self.multilabel_:
-            return (probabilities > 0.5).astype(int)
-        return self.classes_[probabilities.argmax(axis=1)]
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        unlabeled: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Learn from ``X`` and the target ``y``. Strategies that need no labels do without ``y``.
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The (samples, classes) probabilities. A row's answer never depends on its batch."""
-        if _is_dask(X):
-            return self._map_dask(self.predict_proba, X)
-        return self._map(self._probabilities, X)
+        Rows given as ``unlabeled`` are fused jointly with the labelled ones. Rows of one group
+        never help to score each other.
+        """
+        X = self._views(X)
+        if not len(X):
+            raise ValueError(f"X has 0 sample(s) (shape={X.shape}); a minimum of 1 is required.")
+        self._check_input(X, y)
+        class_weight = getattr(self, "class_weight", None)
+        training = read_training(self._task_for(y), X, y, sample_weight, class_weight, groups)
+        return self.fit_training(training, unlabeled)
+
+    def fit_training(self, training: Training, unlabeled: Any = None) -> Self:
+        """:meth:`fit`, for a caller that has already read the rows and their labels."""
+        for name in fitted_state(self):
+            delattr(self, name)
+        self.task_, self.classes_ = training.task, training.classes
+        self.view_names_ = training.X.names
+        if unlabeled is not None:
+            unlabeled = training.layout.conform(self._views(unlabeled), type(self).__name__)
+        with using_jobs(self.n_jobs):
+            self._learn(training.X, training.y, unlabeled)
+        self.layout_ = training.layout
+        return self
 
     def ranking_scores(self, X: Any) -> np.ndarray:
         """The strategy's own (samples, classes) scores, which may leave [0, 1]."""
-        if _is_dask(X):
-            return self._map_dask(self.ranking_scores, X)
         return self._map(self._scores, X)
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """:meth:`ranking_scores`; for two classes, the second's lead over the first."""
-        scores = self.ranking_scores(X)
-        return (
-            scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 and not self.multilabel_ else scores
-        )
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. As in ``fit``, pandas labels are matched to the rows by their index."""
-        X = self._views(X)
-        weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
-        return super().score(X, per_row(X, y, "y"), weights)
 
     def fusion_weights(self, X: Any) -> np.ndarray:
         """What each view counted for: (samples, views, classes), views as in ``view_names_``."""
-        if _is_dask(X):
-            return self._map_dask(self.fusion_weights, X)
-        return self._map(self._weights, X, per_view=True)
+        return self._map(self._weights, X, by_view=True)
 
     @abc.abstractmethod
-    def _scores(self, X: Views, first_row: int) -> np.ndarray: ...
+    def _task_for(self, y: Any) -> Any: ...
 
     @abc.abstractmethod
-    def _probabilities(self, X: Views, first_row: int) -> np.ndarray: ...
+    def _check_input(self, X: Views, y: Any) -> None: ...
 
     @abc.abstractmethod
-    def _weights(self, X: Views, first_row: int) -> np.ndarray: ...
+    def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None: ...
+
+    @abc.abstractmethod
+    def _scores(self, X: Views) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def _calibrated(self, X: Views) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def _weights(self, X: Views) -> np.ndarray: ...
 
     def _views(self, X: Any) -> Views:
         return Views.of(X)
 
-    def _map(self, method: Callable[..., np.ndarray], X: Any, per_view: bool = False) -> np.ndarray:
+    def _map(self, step: Step, X: Any, by_view: bool = False, finish: Any = None) -> Any:
+        """``step`` over chunks of ``X``, and then ``finish``, if given, over the whole result."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        if hasattr(X, "map_blocks"):
+            return _map_dask(functools.partial(self._map, step, by_view=by_view, finish=finish), X)
         X = self._views(X)
-        n_rows, n_views, n_classes = len(X), len(self.view_names_), len(self.classes_)
-        size = block_rows(n_views * n_classes)
-        if 0 < n_rows <= size:
-            return self._chunk(method, X, 0)
-        shape = (n_rows, n_views, n_classes) if per_view else (n_rows, n_classes)
-        require_memory(
-            8.0 * np.prod(shape), f"A result of shape {shape}", "Pass fewer rows a call."
-        )
-        result = np.empty(shape)
+        n_views, n_classes = len(self.view_names_), len(self.classes_)
+        if not len(X):
+            result = np.empty((0, n_views, n_classes) if by_view else (0, n_classes))
+        elif len(X) == 1:
+            result = self._chunk(step, X)
+        else:
+            # Numbered, so that an error can name its row whichever chunk that falls in.
+            X = X.replace(index=np.arange(len(X))) if X.index is None else X
+            with using_jobs(self.n_jobs):
+                result = map_rows(functools.partial(self._chunk, step), X, n_views * n_classes)
+        return result if finish is None else finish(result)
 
-        def fill(rows: slice) -> None:
-            result[rows] = self._chunk(method, X[rows], rows.start)
-
-        with using_jobs(self.n_jobs):
-            if joblib.effective_n_jobs(None) > 1:
-                starts = range(0, n_rows, size)
-                jobs = ((method, X[start : start + size], start) for start in starts)
-                for part, start in zip(map_jobs(self._chunk, jobs), starts, strict=True):
-                    result[start : start + size] = part
-            elif n_rows:
-                map_blocks(fill, n_rows, size)
-        return result
-
-    def _chunk(self, method: Callable[..., np.ndarray], X: Views, first_row: int) -> np.ndarray:
+    def _chunk(self, step: Step, X: Views) -> np.ndarray:
         X = self.layout_.conform(X, type(self).__name__)
         if not self.layout_.matrices:
-            return method(X, first_row)
-        with sharing():
-            return method(X, first_row)
-
-    def _map_dask(self, method: Callable[..., np.ndarray], scores: Any) -> Any:
-        """A lazy result, computed block by block wherever Dask keeps the rows."""
-        import dask.array
-
-        empty = method(np.empty((0, *scores.shape[1:])))
-        blocks = scores.rechunk(dict.fromkeys(range(1, scores.ndim), -1))
-        new_axes = dict(zip("yz", empty.shape[1:]))
-        given, returned = "iab"[: scores.ndim], "i" + "".join(new_axes)
-        return dask.array.blockwise(
-            method, returned, blocks, given, new_axes=new_axes, concatenate=True, meta=empty
-        )
-
-    def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+            return step(X)
+        with sharing():  # Learners, experts and graphs measure the same distances.
+            return step(X)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "layout_" in self.__dict__
@@ -144,19 +140,21 @@ class Classifier(ClassifierMixin, Composite, abc.ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         # Components registered in a notebook must follow the model into worker processes.
-        return super().__getstate__() | {"_local_components": pack_local()}
+        return super().__getstate__() | {"_local_components": pack_local(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         unpack_local(state.pop("_local_components"))
         super().__setstate__(state)
 
 
-def _is_dask(X: Any) -> bool:
-    return hasattr(X, "map_blocks")
+def _map_dask(method: Callable[[Any], np.ndarray], scores: Any) -> Any:
+    """A lazy result, computed block by block wherever Dask keeps the rows."""
+    import dask.array
 
-
-def refuse_empty_rows(empty: np.ndarray, X: Views, first_row: int) -> None:
-    """Raise an error naming the rows that have no view at all."""
-    if empty.any():
-        rows = np.flatnonzero(empty) + first_row if X.index is None else X.index[empty]
-        raise ValueError(f"Every view is missing (NaN) in row {examples(rows)}: nothing to fuse.")
+    empty = method(np.empty((0, *scores.shape[1:])))
+    blocks = scores.rechunk(dict.fromkeys(range(1, scores.ndim), -1))
+    new_axes = dict(zip("yz", empty.shape[1:]))
+    given, returned = "iab"[: scores.ndim], "i" + "".join(new_axes)
+    return dask.array.blockwise(
+        method, returned, blocks, given, new_axes=new_axes, concatenate=True, meta=empty
+    )

@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fusionkit.data.targets import read_targets
+from fusionkit.tasks.training import read_training
+from fusionkit.tasks.classification import task_of_classes
 from fusionkit.data.views import Views
 from fusionkit.errors import PluginError, unknown
 from fusionkit.evaluation.comparison import Comparison
 from fusionkit.evaluation.scoring import LOWER_IS_BETTER, Scorer, difference
 from fusionkit.evaluation.trials import Method, Trials, make_splits
-from fusionkit.interfaces.component import resolve
+from fusionkit.registry.names import resolve
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.registry.names import registry
 from fusionkit.runtime.workers import using_jobs
@@ -74,17 +75,18 @@ def compare(
     if y is None or not 0 < alpha < 1:
         raise ValueError("compare needs labels, and an alpha between 0 and 1.")
     X, named = Views.of(X), _name(strategies)
-    targets = read_targets(X, y, sample_weight, None, groups)
-    assert targets.labels is not None
-    splits = make_splits(cv, X, targets.labels)
-    scorer = Scorer(targets.labels, [test for _, test in splits])
+    training = read_training(task_of_classes(y), X, y, sample_weight, None, groups)
+    X, labels = training.X, training.y
+    assert labels is not None
+    splits = make_splits(cv, X, labels)
+    scorer = Scorer(labels, [test for _, test in splits])
     metric = scorer.check(metric)
     views = [f"{name} (view)" if str(name) in named else str(name) for name in X.names]
     methods = {name: Method(strategy) for name, strategy in named.items()}
     methods |= {name: Method("average", (number,)) for number, name in enumerate(views)}
     if baseline is not None and baseline not in methods:
         raise ValueError(unknown("baseline", baseline, methods))
-    trials = Trials(X, targets, splits, normalizer, joint, progress)
+    trials = Trials(X, labels, splits, normalizer, joint, progress)
 
     def best_of(names: Iterable[str]) -> str:
         choose = min if metric in LOWER_IS_BETTER else max
@@ -93,8 +95,8 @@ def compare(
     with using_jobs(n_jobs):
         if X.scores is None:
             trials.train_views(learner)
-        said = dict(zip(methods, trials.run(list(methods.values()), "Comparing")))
-        replicates = {name: scorer.replicates(one, metric) for name, one in said.items()}
+        predictions = dict(zip(methods, trials.run(list(methods.values()), "Comparing")))
+        replicates = {name: scorer.replicates(one, metric) for name, one in predictions.items()}
         best, n_tests = best_of(named), len(methods) - 1
         if baseline is None:
             # What a strategy gains by recalibrating one view is no gain from fusion.
@@ -103,19 +105,19 @@ def compare(
             (refitted,) = trials.run([Method(named[best], methods[baseline].views)], "One view")
             replicates[alone] = scorer.replicates(refitted, metric)
             if best_of([baseline, alone]) == alone:
-                baseline, said[alone] = alone, refitted
+                baseline, predictions[alone] = alone, refitted
             # Having been picked as the winner, the baseline has in effect met all its rivals.
-            n_tests = len(named) + math.comb(len(said) - len(named), 2)
+            n_tests = len(named) + math.comb(len(predictions) - len(named), 2)
         numbers = range(len(views)) if leave_out and len(views) > 1 else range(0)
         others = [Method(named[best], (*numbers[:view], *numbers[view + 1 :])) for view in numbers]
         without = [scorer.replicates(one, metric) for one in trials.run(others, "Leaving out")]
-    summaries = {name: scorer.summary(one) for name, one in said.items()}
+    summaries = {name: scorer.summary(one) for name, one in predictions.items()}
     return Comparison(
-        metrics={name: summaries[name][0] | {"seconds": said[name].seconds} for name in said},
+        metrics={name: summaries[name][0] | {"seconds": predictions[name].seconds} for name in predictions},
         per_class_ap={name: summary[1] for name, summary in summaries.items()},
         differences={
             name: difference(replicates[name], replicates[baseline], n_tests, alpha)
-            for name in said
+            for name in predictions
             if name != baseline
         },
         contributions={
@@ -130,7 +132,7 @@ def compare(
         n_rows=scorer.n_rows,
         n_splits=len(splits),
         labels=scorer.labels,
-        scores={name: one.scores for name, one in said.items()},
+        scores={name: one.scores for name, one in predictions.items()},
     )
 
 

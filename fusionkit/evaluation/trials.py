@@ -1,4 +1,4 @@
-"""Fit methods on the training rows of each split, and collect what they say about its test rows."""
+"""Fit methods on the training rows of each split, and collect their results for its test rows."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fusionkit.data.labels import Labels, Split
-from fusionkit.data.targets import Targets, check_groups_whole, read_splits
+from fusionkit.data.folds import read_splits
+from fusionkit.tasks.training import Training
+from fusionkit.estimators.view_learners import with_scores
 from fusionkit.data.views import Views
-from fusionkit.estimators.fusion_classifier import FusionClassifier, with_scores
+from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.evaluation.scoring import Predictions
-from fusionkit.interfaces.component import resolve
+from fusionkit.registry.names import resolve
 from fusionkit.runtime import sharing
 from fusionkit.runtime.workers import map_jobs
 
@@ -32,10 +34,6 @@ class Method:
 def make_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     """The splits of ``cv``, checked, and without the rows that have no weight."""
     splits = read_splits(cv, X, labels)
-    if not splits or any(np.isin(test, train).any() for train, test in splits):
-        raise ValueError("cv must give at least one split, and never test a row that it trains on.")
-    if labels.groups is not None:
-        check_groups_whole(splits, labels.groups)
     counts = labels.weight > 0
     return [(train[counts[train]], test[counts[test]]) for train, test in splits]
 
@@ -45,7 +43,7 @@ class Trials:
     """Runs methods on fixed splits. Within a split, they share whatever they compute alike."""
 
     X: Views
-    targets: Targets
+    y: Labels
     splits: list[Split]
     normalizer: Any
     joint: bool
@@ -54,10 +52,9 @@ class Trials:
 
     def train_views(self, learner: Any) -> None:
         """Give each split scores: held out for its training rows, predicted for its test rows."""
-        jobs = ((learner, self.X[a], self._targets(a), self.X[b]) for a, b in self.splits)
+        jobs = ((learner, self.X[a], self.y[a], self.X[b]) for a, b in self.splits)
         self._scores = list(self._shown(map_jobs(_score, jobs), len(self.splits), "Training views"))
         self.normalizer = "identity"
-        self.targets = attrs.evolve(self.targets, columns=np.arange(len(self.targets.classes)))
 
     def run(self, methods: list[Method], title: str) -> list[Predictions]:
         total = len(methods) * len(self.splits)
@@ -70,15 +67,11 @@ class Trials:
             pair = [self.X[train], self.X[test]]
             if self._scores:
                 pair = [with_scores(*both) for both in zip(pair, self._scores[number])]
-            memo, targets = sharing.Memo(), self._targets(train)
+            memo, y = sharing.Memo(), self.y[train]
             for method in methods:
                 model = ScoreFusion(method.strategy, normalizer=self.normalizer)
                 joint = self.joint or resolve("strategy", method.strategy).batch_only
-                yield memo, model, method.views, *pair, targets, joint
-
-    def _targets(self, rows: np.ndarray) -> Targets:
-        assert self.targets.labels is not None
-        return attrs.evolve(self.targets, labels=self.targets.labels[rows])
+                yield memo, model, method.views, *pair, y, joint
 
     def _shown(self, results: Iterator[Any], total: int, title: str) -> Any:
         hidden = None if self.progress is None else not self.progress  # None: only on a terminal.
@@ -88,9 +81,9 @@ class Trials:
 
 
 def _score(
-    learner: Any, train: Views, targets: Targets, test: Views
+    learner: Any, train: Views, y: Labels, test: Views
 ) -> tuple[np.ndarray, np.ndarray]:
-    model = FusionClassifier("average", learner).fit_targets(train, targets, None)
+    model = FusionClassifier("average", learner).fit_training(Training.of(train, y))
     return model.held_out_scores_, model.view_scores(test)
 
 
@@ -100,28 +93,27 @@ def _try(
     views: tuple[int, ...] | None,
     train: Views,
     test: Views,
-    targets: Targets,
+    y: Labels,
     joint: bool,
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    start, labels = time.perf_counter(), targets.labels
-    assert labels is not None
+    start = time.perf_counter()
     # A row that has none of the chosen views can only be given the class frequencies.
-    scores = np.tile(labels.frequency, (len(test), 1))
+    scores = np.tile(y.frequency, (len(test), 1))
     probabilities = scores.copy()
     answered = np.ones(len(test), bool)
     if views is not None:
         train, test = _choose(train, views), _choose(test, views)
         usable, answered = _has_a_view(train), _has_a_view(test)
         if not usable.all():
-            train, targets = train[usable], attrs.evolve(targets, labels=labels[usable])
+            train, y = train[usable], y[usable]
         test = test if answered.all() else test[answered]
     if len(train) and len(test):
         with sharing.using(memo):
-            model.fit_targets(train, targets, test if joint else None)
-            scores[answered] = said = (
+            model.fit_training(Training.of(train, y), test if joint else None)
+            scores[answered] = fused = (
                 model.unlabeled_scores_ if joint else model.ranking_scores(test)
             )
-        probabilities[answered] = model.to_probabilities(said)
+        probabilities[answered] = model.to_probabilities(fused)
     return scores, probabilities, time.perf_counter() - start
 
 
@@ -129,7 +121,7 @@ def _choose(X: Views, views: tuple[int, ...]) -> Views:
     """Some score views, less the features that belong to the others."""
     names = [X.names[view] for view in views]
     features = [name for name in X.feature_views if name in names or name not in X.names]
-    return X.only(features).replace(scores=X.scores[:, views], view_names=names, classes=X.classes)
+    return X.only(features).replace(scores=X.scores[:, views], view_names=names)
 
 
 def _has_a_view(X: Views) -> np.ndarray:

@@ -18,7 +18,7 @@ _FORMULA = r"^([=@\t\r]|[+-].*[^\w.-]|[+-].*\n)"
 
 def _frame(model: Any, probabilities: np.ndarray, ids: Sequence[Any] | pl.Series) -> pl.DataFrame:
     names = pl.Series([str(label) for label in model.classes_], dtype=pl.String)
-    if model.multilabel_:
+    if model.task_.is_multilabel:
         predicted = pl.Series(
             ["|".join(names.filter(row)) for row in probabilities > 0.5], dtype=pl.String
         )

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from fusionkit.data.views import Views
 from fusionkit.geometry import Neighbors, Points
-from fusionkit.interfaces.component import Trainable, component
+from fusionkit.interfaces.trainable import Trainable
+from fusionkit.interfaces.component import component
 
 
 @component
@@ -31,6 +32,9 @@ class Graph(Trainable):
 
     k: int = attrs.field(default=6, validator=attrs.validators.ge(1))
     distance: Any = None
+
+    affinity_: sparse.csr_array
+    points_: Points
 
     @abc.abstractmethod
     def connect(self, points: Points) -> sparse.sparray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
-from fusionkit.interfaces.component import Trainable
+from fusionkit.interfaces.trainable import Trainable
 from fusionkit.runtime.workers import map_jobs
 
 
@@ -33,7 +33,7 @@ class Learner(Trainable):
         """
         folds = y.folds()
         jobs = ((copy.deepcopy(self), X[train], y[train], X[test]) for train, test in folds)
-        scores = np.empty(y.positive.shape)
+        scores = np.empty(y.truth.shape)
         for (_, test), predicted in zip(folds, list(map_jobs(_fit_and_predict, jobs))):
             scores[test] = predicted
         self.fit(X, y)

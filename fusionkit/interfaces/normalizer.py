@@ -4,14 +4,15 @@ import abc
 
 import numpy as np
 
-from fusionkit.interfaces.component import Trainable
+from fusionkit.interfaces.trainable import Trainable
 
 
 class Normalizer(Trainable):
     """Brings every view's raw scores to a common scale, on which higher is better.
 
-    Scores are (samples, views, columns) and may hold NaN, which stays NaN. A two-class problem
-    given as one score a view arrives as one column, with ``y`` as a single multi-label column.
+    Scores are (samples, views, classes) and may hold NaN, which stays NaN. Two classes given as
+    one score a view also arrive as two columns: ``X.scored`` is the given one, and the other is
+    its mirror image.
     """
 
     kind = "normalizer"

@@ -6,7 +6,11 @@ import numpy as np
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
-from fusionkit.interfaces.component import Trainable
+from fusionkit.data.blocks import map_rows
+
+_CALIBRATION_ROWS = 5_000
+"""Plenty for the one or two numbers of a temperature."""
+from fusionkit.interfaces.trainable import Trainable
 
 
 class Strategy(Trainable):
@@ -38,12 +42,12 @@ class Strategy(Trainable):
     def fit_jointly(self, X: Views, y: Labels | None, unlabeled: Views) -> np.ndarray:
         """Fit with the unlabelled rows in sight, and return their ranking scores."""
         self.fit(X, y)
-        return self.fuse(unlabeled) if self.batch_only else unlabeled.in_blocks(self.fuse)
+        return self.fuse(unlabeled) if self.batch_only else map_rows(self.fuse, unlabeled)
 
     def calibration_scores(self, X: Views, y: Labels) -> tuple[np.ndarray, Labels]:
         """Scores and labels to fit the temperature on, given the training rows.
 
         Override this with held-out scores if :meth:`fuse` would flatter those rows.
         """
-        rows, sample = y.sample(5_000)
+        rows, sample = y.sample(_CALIBRATION_ROWS)
         return self.fuse(X[rows]), sample

@@ -5,7 +5,7 @@ import abc
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.interfaces.component import Trainable
+from fusionkit.interfaces.trainable import Trainable
 
 
 class Weighter(Trainable):
@@ -25,9 +25,11 @@ class Weighter(Trainable):
 
     def prior(self, X: Views) -> np.ndarray:
         """The (samples, classes) fused scores. By default, the weighted sum."""
+        X = self.arranged(X)
         return np.einsum("ivc,ivc->ic", self.full_weights(X), X.scores)
 
     def full_weights(self, X: Views) -> np.ndarray:
         """:meth:`weights`, broadcast to the shape of the scores."""
+        X = self.arranged(X)
         weights = np.asarray(self.weights(X), float)
         return np.broadcast_to(weights if weights.ndim == 3 else weights[..., None], X.scores.shape)

@@ -10,11 +10,20 @@ import numpy as np
 from scipy import optimize, special
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.state import Record
+from fusionkit.tasks.log_loss import log_loss_of_logits, softmax
+
+_LEAST_SLOPE = 1e-3
+"""In standard units. It keeps the order of scores that say next to nothing."""
+_LOG_FLOOR = 1e-6
+"""Below this, the logarithm of a score turns into a straight line through zero."""
 
 
 @attrs.frozen(slots=False)
-class Link:
+class Link(Record):
     """``slope · scores + offset``, through a softmax over the classes or a sigmoid for each."""
+
+    saved_as = "link"
 
     slope: float
     offset: float = 0.0
@@ -38,56 +47,16 @@ class Link:
     @classmethod
     def fit_increasing(cls, scores: np.ndarray, y: Labels | None) -> Link:
         """As :meth:`fit`, but keeping the order, and through logarithms if that fits better."""
-        loss, link = _fit(scores, y, least_slope=1e-3)
+        loss, link = _fit(scores, y, _LEAST_SLOPE)
         if y is not None and scores.min() >= 0:
-            other_loss, other = _fit(_log(scores), y, least_slope=1e-3)
+            other_loss, other = _fit(_log(scores), y, _LEAST_SLOPE)
             if other_loss < loss:
                 return attrs.evolve(other, logarithmic=True)
         return link
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """Over the last axis. scipy's has ten times the overhead, which a single row would feel."""
-    result = np.exp(logits - np.maximum.reduce(logits, -1, keepdims=True))
-    result /= np.add.reduce(result, -1, keepdims=True)
-    return result
-
-
-def log_loss_of_logits(
-    y: Labels, per_class: bool, smoothing: float = 0.0
-) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-    """A function from (classes, rows) logits to the summed, weighted log loss and its gradient.
-
-    Classes come first because sums across a few long rows are much faster than along short ones.
-    """
-    uniform = 0.5 if per_class else 1 / y.n_classes
-
-    @functools.cache
-    def cast(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        target = y.positive.T * (1 - smoothing) + smoothing * uniform
-        return np.ascontiguousarray(target, dtype), y.weight.astype(dtype)
-
-    def evaluate(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        target, weight = cast(logits.dtype)
-        if per_class:
-            rise = np.exp(-np.abs(logits))
-            losses = (np.maximum(logits, 0) + np.log1p(rise) - target * logits).sum(axis=0)
-            probabilities = np.where(logits > 0, 1, rise) / (1 + rise)
-        else:
-            logits = logits - logits.max(axis=0)
-            probabilities = np.exp(np.maximum(logits, -60))  # Subnormal numbers are slow.
-            totals = probabilities.sum(axis=0)
-            probabilities /= totals
-            losses = np.log(totals) - np.einsum("ci,ci->i", target, logits)
-        probabilities -= target
-        probabilities *= weight
-        return float(np.sum(losses * weight, dtype=float)), probabilities
-
-    return evaluate
-
-
 def _log(scores: np.ndarray) -> np.ndarray:
-    return np.arcsinh(scores * 1e6)  # A logarithm that carries on through zero.
+    return np.arcsinh(scores / _LOG_FLOOR)
 
 
 def _fit(scores: np.ndarray, y: Labels | None, least_slope: float | None) -> tuple[float, Link]:

@@ -6,6 +6,7 @@ Nothing here imports numpy or scikit-learn, so that listing the plugins is insta
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import importlib.metadata
 import inspect
@@ -13,6 +14,7 @@ import os
 import pickle
 import pkgutil
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,11 +29,14 @@ LOCAL = "local"
 DISABLE = "FUSIONKIT_DISABLE_PLUGINS"
 
 
-def interface(kind: str) -> Any:
-    """The abstract class of a kind."""
+def check_kind(kind: str) -> None:
     if kind not in KINDS:
         raise PluginError(unknown("kind", kind, KINDS))
-    return pkgutil.resolve_name(f"fusionkit.interfaces.{kind}:{kind.capitalize()}")
+
+
+def is_of_kind(candidate: Any, kind: str) -> bool:
+    """Whether a class or an instance derives from the interface of this kind."""
+    return hasattr(candidate, "part") and getattr(candidate, "kind", None) == kind
 
 
 @dataclass
@@ -70,9 +75,8 @@ class Entry:
             target = pkgutil.resolve_name(target)
         elif isinstance(target, bytes):
             target = pickle.loads(target)
-        base = interface(self.kind)
-        if not (isinstance(target, type) and issubclass(target, base)):
-            raise TypeError(f"{target!r} is not a subclass of fusionkit.{base.__name__}")
+        if not (isinstance(target, type) and is_of_kind(target, self.kind)):
+            raise TypeError(f"{target!r} is not a subclass of fusionkit.{self.kind.capitalize()}")
         if inspect.isabstract(target):
             missing = ", ".join(sorted(getattr(target, "__abstractmethods__", ())))
             raise TypeError(f"{target.__name__} does not implement {missing}")
@@ -92,8 +96,7 @@ class Registrar:
 
         The summary of a class defaults to the first line of its docstring.
         """
-        if kind not in KINDS:
-            raise PluginError(unknown("kind", kind, KINDS))
+        check_kind(kind)
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise PluginError(f"Name the {kind} {name!r} with letters, digits and hyphens only.")
         entry = Entry(kind, name, component, summary, self.provider, self.version)
@@ -113,8 +116,7 @@ class Registry:
         self.entries[entry.kind, entry.name, entry.provider] = entry
 
     def of_kind(self, kind: str) -> list[Entry]:
-        if kind not in KINDS:
-            raise PluginError(unknown("kind", kind, KINDS))
+        check_kind(kind)
         return [entry for key, entry in sorted(self.entries.items()) if key[0] == kind]
 
     def find(self, kind: str, name: str) -> Entry:
@@ -198,6 +200,16 @@ def create(kind: str, name: str, /, **params: Any) -> Any:
     return registry().find(kind, name).load()().set_params(**params)
 
 
+def resolve(kind: str, choice: Any) -> Any:
+    """A component that the caller may fit, from a name or from an instance."""
+    if isinstance(choice, str):
+        return create(kind, choice)
+    check_kind(kind)
+    if isinstance(choice, type) or not is_of_kind(choice, kind):
+        raise TypeError(f"Expected a {kind}, by name or as an instance; got {choice!r}.")
+    return copy.deepcopy(choice)
+
+
 def register(kind: str, name: str, component: type) -> None:
     """Register a class with no packaging, as in a notebook. Registering again replaces it."""
     registrar = Registrar(LOCAL, "")
@@ -206,24 +218,3 @@ def register(kind: str, name: str, component: type) -> None:
     registry().put(registrar.entries[0])
 
 
-def pack_local() -> list[Entry]:
-    """What :func:`register` added, pickled by value for the journey to a worker process."""
-    import cloudpickle
-
-    packed = []
-    for entry in registry().entries.values():
-        if entry.provider == LOCAL:
-            # A class that can't travel must not stop the models that don't use it.
-            with contextlib.suppress(pickle.PicklingError, TypeError):
-                target = entry.target
-                pickled = target if isinstance(target, bytes) else cloudpickle.dumps(target)
-                packed.append(Entry(entry.kind, entry.name, pickled, entry.summary, LOCAL, ""))
-    return packed
-
-
-def unpack_local(packed: list[Entry]) -> None:
-    """Adopt the result of :func:`pack_local`, leaving this process's own classes in place."""
-    for entry in packed:
-        known = registry().entries.get((entry.kind, entry.name, LOCAL))
-        if known is None or (isinstance(known.target, bytes) and known.target != entry.target):
-            registry().put(entry)

@@ -11,7 +11,6 @@ import numpy as np
 import tomli_w
 
 from fusionkit.errors import unknown
-from fusionkit.interfaces.component import Component, kind_of_parameter
 from fusionkit.registry.names import create, registry
 
 _NONE = "none"
@@ -34,13 +33,13 @@ def parse_recipe(text: str, kind: str = "strategy") -> Any:
     return configure(create(kind, table.pop("name")), table)
 
 
-def configure(component: Component, table: dict[str, Any], path: str = "") -> Any:
+def configure(component: Any, table: dict[str, Any], path: str = "") -> Any:
     """Set the parameters in a recipe's table. A nested table without a name keeps its component."""
     valid = component.get_params(deep=False)
     for key, value in table.items():
         if key not in valid:
             raise ValueError(unknown("key", path + key, [path + name for name in valid]))
-        kind = kind_of_parameter(key)
+        kind = component.kind_of(key, value)
         if value == _NONE:
             value = None
         elif kind and isinstance(value, dict):
@@ -62,17 +61,17 @@ def _is_like(value: Any, default: Any) -> bool:
     return value is None or type(value) in (type(default), int if type(default) is float else None)
 
 
-def write_recipe(component: Component) -> str:
+def write_recipe(component: Any) -> str:
     """See :meth:`Component.recipe`."""
     return tomli_w.dumps(_table(component))
 
 
-def _table(component: Component) -> dict[str, Any]:
+def _table(component: Any) -> dict[str, Any]:
     table: dict[str, Any] = {"name": registry().name_of(type(component))}
     for key, value in component.get_params(deep=False).items():
         if value is None:
             table[key] = _NONE
-        elif kind_of_parameter(key):
+        elif component.kind_of(key, value):
             nested = _table(component.part(key))
             table[key] = nested if len(nested) > 1 else nested["name"]
         elif np.asarray(value).dtype.kind in "biufU" and not hasattr(value, "get_params"):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated, Any
+
 import contextlib
 
 import attrs
@@ -9,10 +11,12 @@ import numpy as np
 from scipy import linalg
 
 import fusionkit as fk
-from fusionkit_plugins.evidence import to_probabilities
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 _SHARPNESS = 8.0
+"""The log odds between a regression value of 1 and one of 0."""
 _BLOCK_CELLS = 250_000
+"""A block of the kernel that stays in the cache."""
 
 
 @fk.component
@@ -35,11 +39,18 @@ class KernelRidge(fk.Learner):
     exact_rows: int = attrs.field(default=6_000, validator=attrs.validators.ge(1))
     n_landmarks: int = attrs.field(default=2_000, validator=attrs.validators.ge(1))
 
+    points_: fk.Points
+    coefficients_: Annotated[np.ndarray, "rows", "classes"]
+    frequency_: Annotated[np.ndarray, "classes"]
+    sharpness_: float
+
+    state_version = 2
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self.fit_held_out(X, y)
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
-        self.multilabel_, self.frequency_ = y.multilabel, y.frequency
+        self.task_, self.frequency_, self.sharpness_ = y.task, y.frequency, _SHARPNESS
         points, targets = fk.Points.of(X), y.positive - self.frequency_
         if len(y) <= max(self.exact_rows, self.n_landmarks):
             errors = self._fit_exactly(points, targets, y)
@@ -47,11 +58,15 @@ class KernelRidge(fk.Learner):
             errors = self._fit_on_landmarks(points, targets, y, y.sample(self.n_landmarks)[0])
         return self._probabilities(targets - errors)
 
+    @staticmethod
+    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
+        return drop_multilabel_flag(state) | ({"sharpness_": 8.0} if "points_" in state else {})
+
     def predict(self, X: fk.Views) -> np.ndarray:
         return self._probabilities(self.points_.locate(X).kernel(self.points_) @ self.coefficients_)
 
     def _probabilities(self, centred: np.ndarray) -> np.ndarray:
-        return to_probabilities(_SHARPNESS * (centred + self.frequency_ - 0.5), self.multilabel_)
+        return self.task_.from_additive(self.sharpness_ * (centred + self.frequency_ - 0.5))
 
     def _fit_exactly(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
         """With H the inverse of K + ridge, a unit's held-out errors solve H[u, u]·e = (H·Y)[u]."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Annotated, Any
+
 import attrs
 import numpy as np
 
 import fusionkit as fk
 
 _DOUBT = 0.02
+"""The share of a vote that every outcome gets, so that none is ruled out."""
 
 
 @fk.component
@@ -25,10 +28,19 @@ class Neighbors(fk.Learner):
 
     k: int = attrs.field(default=15, validator=attrs.validators.ge(1))
 
+    points_: fk.Points
+    positive_: Annotated[np.ndarray, "rows", "classes"]
+    weight_: Annotated[np.ndarray, "rows"]
+    frequency_: Annotated[np.ndarray, "classes"]
+    n_outcomes_: int
+    doubt_: float
+
+    state_version = 2
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self.points_ = fk.Points.of(X).kept()
         self.positive_, self.weight_, self.frequency_ = y.positive, y.weight, y.frequency
-        self.n_outcomes_ = 2 if y.multilabel else y.n_classes
+        self.n_outcomes_, self.doubt_ = y.task.to_outcomes(y.truth[:1]).shape[-1], _DOUBT
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         self.learn(X, y)
@@ -39,6 +51,10 @@ class Neighbors(fk.Learner):
         points = self.points_.locate(X)
         return self._count(points.neighbors(self.k + 1, self.points_, skip_duplicates=True))
 
+    @staticmethod
+    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
+        return state | ({"doubt_": 0.02} if "points_" in state else {})
+
     def _count(self, found: fk.Neighbors) -> np.ndarray:
         distances = np.where(np.isfinite(found.distances), found.distances, 0)
         edge = distances.max(axis=1, keepdims=True)
@@ -48,4 +64,4 @@ class Neighbors(fk.Learner):
         trace = np.square(1e-5 * edge) + 1e-300
         votes = found.matrix(say) @ self.positive_ + trace * self.frequency_
         votes /= say.sum(axis=1, keepdims=True) + trace
-        return (votes + _DOUBT) / (1 + _DOUBT * self.n_outcomes_)
+        return (votes + self.doubt_) / (1 + self.doubt_ * self.n_outcomes_)

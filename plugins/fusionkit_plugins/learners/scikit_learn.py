@@ -15,6 +15,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 import fusionkit as fk
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 from fusionkit_plugins.estimators import class_scores, fit_copies
 
 
@@ -35,6 +36,14 @@ class Estimator(fk.Learner):
 
     estimator: Any = None
 
+    classes_: np.ndarray
+    points_: fk.Points | None
+    estimators_: list[Any]
+    link_: fk.Link | None
+
+    state_version = 2
+    upgrade_from_1 = staticmethod(drop_multilabel_flag)
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self.fit_held_out(X, y)
 
@@ -49,7 +58,7 @@ class Estimator(fk.Learner):
                 f"View {X.feature_views[0]!r} is a square matrix, and {estimator!r} does not take "
                 "precomputed input."
             )
-        self.classes_, self.multilabel_ = y.classes, y.multilabel
+        self.task_, self.classes_ = y.task, y.classes
         self.points_ = None if X.features else fk.Points.of(X).kept()
         data = self._data(X)
         if _is_fitted(estimator):
@@ -75,7 +84,7 @@ class Estimator(fk.Learner):
         return self.points_.locate(X).precomputed(self.points_)
 
     def _scores(self, fitted: list[Any], data: Any) -> np.ndarray:
-        return class_scores(fitted, data, self.classes_, self.multilabel_)
+        return class_scores(fitted, data, self.classes_, self.task_.is_multilabel)
 
     def _cross_validate(self, estimator: Any, data: Any, y: fk.Labels) -> np.ndarray:
         rows, scores = getattr(data, "iloc", data), np.empty(y.positive.shape)

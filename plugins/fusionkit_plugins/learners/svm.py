@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import attrs
 import numpy as np
 from sklearn.svm import SVC
@@ -21,6 +23,11 @@ class OneVsRestSvm(fk.Learner):
 
     C: float = attrs.field(default=10.0, validator=attrs.validators.gt(0))
 
+    points_: fk.Points
+    coefficients_: Annotated[np.ndarray, "rows", "classes"]
+    intercepts_: Annotated[np.ndarray, "classes"]
+    link_: fk.Link
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self.fit_held_out(X, y)
 
@@ -28,7 +35,7 @@ class OneVsRestSvm(fk.Learner):
         points = fk.Points.of(X)
         kernel = points.kernel()
         margins = held_out_margins(kernel, y, self.C)
-        self.link_ = fk.Link.fit_increasing(margins, attrs.evolve(y, multilabel=True))
+        self.link_ = fk.Link.fit_increasing(margins, y.one_vs_rest())
         self.coefficients_, self.intercepts_ = fit_svms(kernel, y, self.C)
         self.points_ = points.kept()
         return self.link_(margins)

@@ -2,71 +2,59 @@
 
 from __future__ import annotations
 
-import warnings
+from typing import Any
 
+import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.evidence import skill
+from fusionkit_plugins.skill import skill
 
 _ROUNDING = 1e-3
 _FITTING_ROWS = 20_000
 
 
-class Automatic(fk.Normalizer):
-    """Keeps probabilities as they are, and calibrates any other view by log loss.
+@attrs.frozen(slots=False)
+class Scale(fk.Record):
+    """How one view's scores become probabilities."""
 
-    A view is kept if it lies in [0, 1] and the labels don't show it to be reversed. Any other gets
-    a temperature (Platt's sigmoid, for one score a row or multi-label targets), whose sign also
-    handles distances. Without labels it is standardised, and higher is taken to be better.
+    saved_as = "scale"
 
-    A view that was never negative and later gives -1 or less is signalling failure, as matchers
-    do, and counts as missing there.
-    """
+    link: fk.Link | None
+    """None for a view that gives probabilities already."""
+    missing_up_to: float | None = None
 
-    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
-        self.names_ = X.names
-        least = np.fmin.reduce(np.fmin.reduce(X.scores, axis=0), axis=1)
-        greatest = np.fmax.reduce(np.fmax.reduce(X.scores, axis=0), axis=1)
-        is_kept = ~((least < -_ROUNDING) | (greatest > 1 + _ROUNDING))
+
+class Automatic(fk.PerViewNormalizer):
+    """Keeps probabilities as they are, and calibrates any other view by log loss."""
+
+    records = (Scale,)
+    state_version = 2
+
+    def fit_view(self, scores: np.ndarray, y: fk.Labels | None) -> Scale:
+        is_kept = scores.min() >= -_ROUNDING and scores.max() <= 1 + _ROUNDING
         if y is None:
-            rows = fk.sample_rows(X.scores, _FITTING_ROWS)
+            rows = fk.sample_rows(scores, _FITTING_ROWS)
         else:
             rows, y = y.sample(_FITTING_ROWS)
-            is_kept &= skill(X.scores[rows], y) > -3
-        self.links_ = {
-            int(view): fk.Link.fit(X.scores[rows, view], y) for view in np.flatnonzero(~is_kept)
-        }
-        some = X.scores[rows]
-        is_outside = (some < 0) | (some > 1)
-        self.is_mostly_outside_ = (
-            is_outside.sum(axis=(0, 2)) > np.isfinite(some).sum(axis=(0, 2)) / 2
-        )
-        for view in np.flatnonzero(np.isnan(least)):
-            message = f"View {X.names[view]!r} is missing (NaN) in every row, so it can't be used."
-            warnings.warn(message, stacklevel=2)
-        # With a handful of rows, margins may all be positive by chance.
-        self.is_never_negative_ = ~(least < -_ROUNDING) & (is_kept | (len(X) >= 100))
+            is_kept = is_kept and skill(scores[rows, None], y)[0] > -3
+        is_never_negative = scores.min() >= -_ROUNDING and (is_kept or len(scores) >= 100)
+        return Scale(None if is_kept else fk.Link.fit(scores[rows], y), -1.0 if is_never_negative else None)
 
-    def transform(self, scores: np.ndarray) -> np.ndarray:
-        if not self.links_ and scores.min() >= 0 and scores.max() <= 1:
-            return scores
-        scores = np.where((scores <= -1) & self.is_never_negative_[:, None], np.nan, scores)
-        for view, link in self.links_.items():
-            if self.is_mostly_outside_[view] and _look_like_probabilities(scores[:, view]):
-                raise self._rescaled(view, "mostly outside [0, 1], and now has probabilities")
-            scores[:, view] = link(scores[:, view])
-        if (is_far := (scores > 2).any(axis=(0, 2))).any():
-            view = int(is_far.argmax())
-            raise self._rescaled(view, f"in [0, 1], and now reaches {np.nanmax(scores[:, view]):g}")
-        return scores.clip(0, 1, out=scores)
+    def transform_view(self, scores: np.ndarray, fitted: Scale) -> np.ndarray:
+        if fitted.missing_up_to is not None:
+            scores = np.where(scores <= fitted.missing_up_to, np.nan, scores)
+        if fitted.link is not None:
+            return fitted.link(scores)
+        if (scores > 2).any():
+            raise ValueError(f"was fitted on scores in [0, 1], and now reaches {np.nanmax(scores):g}.")
+        return scores.clip(0, 1)
 
-    def _rescaled(self, view: int, change: str) -> ValueError:
-        return ValueError(
-            f"View {self.names_[view]!r} was fitted on scores {change}. Keep to one scale."
-        )
-
-
-def _look_like_probabilities(scores: np.ndarray) -> bool:
-    """Many rows that fill [0, 1] and never leave it."""
-    return len(scores) >= 50 and 0 <= scores.min() < 0.3 and 0.7 < scores.max() <= 1
+    @staticmethod
+    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
+        """Version 1 took -1 or less for missing in a view that had never been negative."""
+        if "links_" not in state:
+            return state
+        links, flags = state["links_"], enumerate(state["is_never_negative_"])
+        maps = [Scale(links.get(view), -1.0 if flag else None) for view, flag in flags]
+        return {"maps_": maps, "names_": state["names_"], "task_": state["task_"]}

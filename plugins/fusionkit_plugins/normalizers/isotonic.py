@@ -6,10 +6,9 @@ import numpy as np
 from sklearn.isotonic import IsotonicRegression
 
 import fusionkit as fk
-from fusionkit_plugins.normalizers.per_view import PerView
 
 
-class Isotonic(PerView):
+class Isotonic(fk.PerViewNormalizer):
     """The best monotone map from score to probability, rising or falling. It needs many labels."""
 
     needs_labels = True

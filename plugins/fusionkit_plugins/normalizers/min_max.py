@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit_plugins.normalizers.per_view import PerView
+import fusionkit as fk
 
 
-class MinMax(PerView):
+
+class MinMax(fk.PerViewNormalizer):
     """The fitted range becomes [0, 1], and scores beyond it are clipped. Higher must be better."""
 
     def fit_view(self, scores: np.ndarray, y: Any) -> tuple[float, float]:

@@ -6,16 +6,15 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.normalizers.per_view import PerView
 
 
-class Platt(PerView):
+class Platt(fk.PerViewNormalizer):
     """A sigmoid fitted by log loss. It falls, for a view where lower is better."""
 
     needs_labels = True
 
     def fit_view(self, scores: np.ndarray, y: fk.Labels) -> fk.Link:
-        return fk.Link.fit(scores, attrs.evolve(y, multilabel=True))
+        return fk.Link.fit(scores, y.one_vs_rest())
 
     def transform_view(self, scores: np.ndarray, fitted: fk.Link) -> np.ndarray:
         return fitted(scores)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit_plugins.normalizers.per_view import PerView
+import fusionkit as fk
 
 
-class Rank(PerView):
+
+class Rank(fk.PerViewNormalizer):
     """The share of the fitted scores that lie below, with ties as half. Higher must be better."""
 
     def fit_view(self, scores: np.ndarray, y: Any) -> np.ndarray:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit_plugins.normalizers.per_view import PerView
+import fusionkit as fk
 
 
-class ZScore(PerView):
+
+class ZScore(fk.PerViewNormalizer):
     """Mean 0 and standard deviation 1 on the fitted rows. Higher must be better."""
 
     bounded = False

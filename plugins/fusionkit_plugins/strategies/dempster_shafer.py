@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 _WITHOUT_LABELS = 0.9
+"""Under 1, so that no view has a veto."""
+_TINY = 1e-300
+"""Makes a row of zeros uniform."""
 
 
 class DempsterShafer(fk.Strategy):
@@ -20,26 +26,25 @@ class DempsterShafer(fk.Strategy):
     gives_probabilities = True
     handles_missing = True
 
+    reliability_: Annotated[np.ndarray, "views"]
+
+    state_version = 2
+    upgrade_from_1 = staticmethod(drop_multilabel_flag)
+
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
-        self.multilabel_ = y is not None and y.multilabel
         self.reliability_ = np.full(len(X.names), _WITHOUT_LABELS)
         if y is not None:
-            if y.multilabel:
-                is_right = np.mean((X.scores > 0.5) == y.positive[:, None], axis=2)
-            else:
-                is_right = X.scores.argmax(axis=2) == y.codes[:, None]
+            is_right = y.task.is_right(X.scores, y)
             weight = y.weight[:, None] * ~np.isnan(X.scores).any(axis=2)
             self.reliability_ = (np.sum(weight * is_right, axis=0) + 1) / (weight.sum(axis=0) + 2)
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        if not self.multilabel_:
-            return self._combine(X.scores)
-        frames = np.stack([1 - X.scores, X.scores], axis=3).swapaxes(1, 2)
-        return self._combine(frames)[:, :, 1]
+        by_question = self.task_.to_outcomes(X.scores).swapaxes(1, 2)
+        return self.task_.from_outcomes(self._combine(by_question))
 
     def _combine(self, scores: np.ndarray) -> np.ndarray:
         """Over the last two axes: views, then hypotheses."""
-        shares = (scores + 1e-300) / np.nansum(scores + 1e-300, axis=-1, keepdims=True).clip(1e-300)
+        shares = (scores + _TINY) / np.nansum(scores + _TINY, axis=-1, keepdims=True).clip(_TINY)
         odds = (self.reliability_ / (1 - self.reliability_))[:, None]
         # A hypothesis's mass plus the uncommitted mass, relative to the uncommitted mass.
         logs = np.nansum(np.log1p(odds * shares), axis=-2)

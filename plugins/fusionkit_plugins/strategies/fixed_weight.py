@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
 from scipy import optimize
 
 import fusionkit as fk
-from fusionkit_plugins.evidence import placed
-from fusionkit_plugins.weighters.fixed import shares
+from fusionkit_plugins.spaces import features_or_scores
 
 _LOSS_WEIGHTS = (0.1, 10.0, 1000.0)
+"""The paper's range, in steps coarse enough to tell apart by validation."""
 _SMOOTHING = (1e-1, 1e-3, 1e-5)
+"""The Moreau envelope's widths. A wide one leads the descent to where a sharp one can finish."""
 
 
 @fk.component
@@ -42,9 +43,12 @@ class FixedWeight(fk.Strategy):
         default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
     )
 
+    loss_weight_: float
+    coefficients_: Annotated[np.ndarray, "views", "classes"]
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         """The labelled rows come first in ``X``, and any others follow."""
-        graph = self.fit_part("graph", placed(X, y.multilabel))
+        graph = self.fit_part("graph", features_or_scores(X, self.task_))
         blank = np.zeros((len(X), y.n_classes))
         problem = fk.Problem(graph.affinity_, blank, np.arange(len(y)), y.positive)
         by_class = np.ascontiguousarray(X.scores.transpose(2, 0, 1))
@@ -57,7 +61,7 @@ class FixedWeight(fk.Strategy):
         def held_out_quality(loss_weight: float) -> float:
             fused = np.empty(y.positive.shape)
             for train, test in y.folds(2):
-                weights = shares(solve(train[np.argsort(y.keys[train])], loss_weight))
+                weights = fk.shares(solve(train[np.argsort(y.keys[train])], loss_weight))
                 fused[test] = np.einsum("ivc,vc->ic", X.scores[test], weights)
             return fk.mean_average_precision(y, fused)
 
@@ -71,7 +75,7 @@ class FixedWeight(fk.Strategy):
         return np.einsum("ivc,ivc->ic", X.scores, self.weights(X))
 
     def weights(self, X: fk.Views) -> np.ndarray:
-        return np.broadcast_to(shares(self.coefficients_), X.scores.shape)
+        return np.broadcast_to(fk.shares(self.coefficients_), X.scores.shape)
 
 
 def _minimise(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
@@ -30,6 +30,12 @@ class KernelSum(fk.Strategy):
 
     weighter: Any = "uniform"
     C: float = attrs.field(default=10.0, validator=attrs.validators.gt(0))
+
+    weighter_: fk.Weighter
+    shares_: dict[Any, float]
+    points_: fk.Points
+    coefficients_: Annotated[np.ndarray, "rows", "classes"]
+    intercepts_: Annotated[np.ndarray, "classes"]
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         if set(X.names) != set(X.feature_views):

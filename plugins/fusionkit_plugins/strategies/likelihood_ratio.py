@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import warnings
 
 import attrs
@@ -11,10 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
 import fusionkit as fk
-from fusionkit_plugins.evidence import to_evidence
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 _MAX_POINTS = 5_000
+"""Ample for a mixture of three Gaussians."""
 _POINTS_PER_VIEW = 10
+"""A covariance needs about this many points for each dimension."""
 
 Mixture = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Each component's log weight, its mean, and the Cholesky factor of its precision."""
@@ -38,10 +42,15 @@ class LikelihoodRatio(fk.Strategy):
 
     max_components: int = attrs.field(default=3, validator=attrs.validators.ge(1))
 
+    log_odds_: Annotated[np.ndarray, "classes"]
+    mixtures_: list[tuple[Mixture, Mixture]]
+
+    state_version = 2
+    upgrade_from_1 = staticmethod(drop_multilabel_flag)
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        self.multilabel_ = y.multilabel
         self.log_odds_ = special.logit(np.clip(y.frequency, 0.1 / len(y), 1 - 0.1 / len(y)))
-        points = to_evidence(X.scores[y.order], y.multilabel).swapaxes(1, 2)
+        points = self.task_.to_additive(X.scores[y.order]).swapaxes(1, 2)
         positive, enough = y.positive[y.order], _POINTS_PER_VIEW * len(X.names)
         has_own = np.minimum(positive.sum(axis=0), (~positive).sum(axis=0)) >= enough
         common = None if has_own.all() else self._pair(points, positive)
@@ -51,7 +60,7 @@ class LikelihoodRatio(fk.Strategy):
         ]
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        by_class = zip(to_evidence(X.scores, self.multilabel_).transpose(2, 0, 1), self.mixtures_)
+        by_class = zip(self.task_.to_additive(X.scores).transpose(2, 0, 1), self.mixtures_)
         ratios = [_log_density(z, pos) - _log_density(z, neg) for z, (pos, neg) in by_class]
         return np.column_stack(ratios) + self.log_odds_
 

@@ -10,9 +10,13 @@ from scipy import stats
 import fusionkit as fk
 
 MAX_ROWS = 10_000
+"""Its matrices then take 2.6 GB."""
 _MAX_RANK = 48
+"""Above the rank that the largest fidelity gives."""
 _FIDELITIES = (12.0, 4.0, 36.0)
+"""Those that are tried. The first is taken without labels, and on a tie."""
 _TUNING_ROWS, _TUNING_CLASSES = 300, 8
+"""Tuning is quadratic too, so it sees only a sample."""
 
 
 @fk.component
@@ -39,6 +43,8 @@ class LowRank(fk.Strategy):
     )
     tol: float = 2e-3
     max_iter: int = attrs.field(default=200, validator=attrs.validators.ge(1))
+
+    fidelity_: float
 
     def fit_jointly(self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views) -> np.ndarray:
         _require_room(len(unlabeled))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.evidence import FLOOR
 
 
 class Product(fk.Strategy):
@@ -18,4 +17,4 @@ class Product(fk.Strategy):
     handles_missing = True
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        return np.exp(np.nanmean(np.log(np.maximum(X.scores, FLOOR)), axis=1))
+        return np.exp(np.nanmean(np.log(np.maximum(X.scores, self.task_.floor)), axis=1))

@@ -12,10 +12,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 import fusionkit as fk
-from fusionkit_plugins.evidence import FLOOR, placed
+from fusionkit_plugins.spaces import features_or_scores
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 _ANCHORS, _LOSS_WEIGHTS = (30.0, 10.0, 3.0, 1.0), (0.1, 10.0, 1000.0)
+"""What validation chooses from, firmest anchor first. Under 1, an anchor does harm."""
 _TUNING_ROWS = 2_000
+"""Enough to tell those choices apart."""
 _optional_weight = attrs.validators.optional(attrs.validators.ge(0))
 
 
@@ -54,29 +57,40 @@ class SampleSpecific(fk.Strategy):
     anchor: float | None = attrs.field(default=None, validator=_optional_weight)
     loss_weight: float | None = attrs.field(default=None, validator=_optional_weight)
 
+    weighter_: fk.Weighter
+    graph_: fk.Graph
+    solution_: fk.Solution
+    anchor_: float
+    loss_weight_: float
+    held_out_scores_: np.ndarray
+
+    state_version = 2
+    upgrade_from_1 = staticmethod(drop_multilabel_flag)
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self._fit(X, y, X[:0])
 
     def fit_jointly(self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views) -> np.ndarray:
         assert y is not None
+        self.task_ = y.task
+        self.check_task(y.task)
         self._fit(X, y, unlabeled)
         return self.solution_.scores[len(X) :]
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        affinity = self.graph_.attach(placed(X, self.multilabel_))
+        affinity = self.graph_.attach(features_or_scores(X, self.task_))
         nearby = affinity @ self.solution_.scores / affinity.sum(axis=1)[:, None]
         return (self.anchor_ * self.weighter_.prior(X) + nearby) / (self.anchor_ + 1)
 
     def weights(self, X: fk.Views) -> np.ndarray:
         """The non-negative weights nearest to the weighter's that give the fused scores."""
-        scores = np.maximum(X.scores, FLOOR)
+        scores = np.maximum(X.scores, self.task_.floor)
         return nearest_weights(self.weighter_.full_weights(X), scores, self.fuse(X))
 
     def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
         return self.held_out_scores_, y.sample(_TUNING_ROWS)[1]
 
     def _fit(self, X: fk.Views, y: fk.Labels, unlabeled: fk.Views) -> None:
-        self.multilabel_ = y.multilabel
         self.weighter_ = self.fit_part("weighter", X, y)
         parts = [X, unlabeled] if len(unlabeled) else [X]
         self.graph_ = self._connect(parts)
@@ -95,7 +109,7 @@ class SampleSpecific(fk.Strategy):
             )
 
     def _connect(self, parts: list[fk.Views]) -> fk.Graph:
-        places = [placed(part, self.multilabel_) for part in parts]
+        places = [features_or_scores(part, self.task_) for part in parts]
         return self.fit_part("graph", functools.reduce(fk.Views.join, places))
 
     def _tune(self, parts: list[fk.Views], y: fk.Labels, graph: fk.Graph) -> None:
@@ -123,7 +137,7 @@ class SampleSpecific(fk.Strategy):
         labeled: Any,
         y: fk.Labels,
     ) -> fk.Problem:
-        prior = np.concatenate([part.in_blocks(weighter.prior) for part in parts])
+        prior = np.concatenate([fk.map_rows(weighter.prior, part) for part in parts])
         return fk.Problem(graph.affinity_, prior, labeled, y.positive, self.part("loss"))
 
 

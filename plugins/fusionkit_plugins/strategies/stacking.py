@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import fusionkit as fk
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 from fusionkit_plugins.estimators import class_scores, fit_copies
 
 
@@ -25,6 +26,12 @@ class Stacking(fk.Strategy):
 
     estimator: Any = None
 
+    classes_: np.ndarray
+    estimators_: list[Any]
+
+    state_version = 2
+    upgrade_from_1 = staticmethod(drop_multilabel_flag)
+
     @property
     def gives_probabilities(self) -> bool:  # type: ignore[override]
         return self.estimator is None or hasattr(self.estimator, "predict_proba")
@@ -32,7 +39,7 @@ class Stacking(fk.Strategy):
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         default = LogisticRegression(C=10, max_iter=2_000)
         estimator = default if self.estimator is None else self.estimator
-        self.classes_, self.multilabel_ = y.classes, y.multilabel
+        self.classes_ = y.classes
         with fk.single_threaded_blas():  # The products are too small to repay a second thread.
             self.estimators_ = fit_copies(
                 estimator, X.scores[y.order].reshape(len(X), -1), y[y.order]
@@ -40,4 +47,4 @@ class Stacking(fk.Strategy):
 
     def fuse(self, X: fk.Views) -> np.ndarray:
         features = X.scores.reshape(len(X), -1)
-        return class_scores(self.estimators_, features, self.classes_, self.multilabel_)
+        return class_scores(self.estimators_, features, self.classes_, self.task_.is_multilabel)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 
 class Vote(fk.Strategy):
@@ -16,13 +17,8 @@ class Vote(fk.Strategy):
     needs_probabilities = True
     handles_missing = True
 
-    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
-        self.multilabel_ = y is not None and y.multilabel
+    state_version = 2
+    upgrade_from_1 = staticmethod(drop_multilabel_flag)
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        if self.multilabel_:
-            votes = X.scores > 0.5
-        else:
-            votes = X.scores == np.fmax.reduce(X.scores, axis=2, keepdims=True)
-            votes = votes / np.maximum(votes.sum(axis=2, keepdims=True), 1)
-        return np.mean(votes, axis=1, where=~np.isnan(X.scores))
+        return np.mean(self.task_.votes(X.scores), axis=1, where=~np.isnan(X.scores))

@@ -23,6 +23,8 @@ class Weighted(fk.Strategy):
 
     weighter: Any = "pool"
 
+    weighter_: fk.Weighter
+
     @property
     def needs_labels(self) -> bool:  # type: ignore[override]
         return self.part("weighter").needs_labels

@@ -7,11 +7,10 @@ import numpy as np
 from scipy import optimize
 
 import fusionkit as fk
-from fusionkit_plugins.weighters.fixed import Fixed, shares
 
 
 @fk.component
-class Alignment(Fixed):
+class Alignment(fk.FixedWeighter):
     """The weights whose sum of centred kernels is best aligned with the labels' kernel.
 
     Parameters
@@ -33,7 +32,7 @@ class Alignment(Fixed):
         ideal = _centred(y.positive.astype(float) @ y.positive.T, share)
         gram = kernels @ kernels.T
         root = np.linalg.cholesky(gram + (1e-10 * gram.trace() + 1e-300) * np.eye(len(gram)))
-        self.weights_ = shares(optimize.nnls(root.T, np.linalg.solve(root, kernels @ ideal))[0])
+        self.weights_ = fk.shares(optimize.nnls(root.T, np.linalg.solve(root, kernels @ ideal))[0])
 
 
 def _centred(kernel: np.ndarray, share: np.ndarray) -> np.ndarray:

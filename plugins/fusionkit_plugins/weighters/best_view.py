@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.weighters.fixed import Fixed
 
 
-class BestView(Fixed):
+class BestView(fk.FixedWeighter):
     """All the weight on the view with the best mean average precision on the labelled rows."""
 
     needs_scores = True

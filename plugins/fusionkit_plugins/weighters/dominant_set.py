@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.weighters.fixed import Fixed, shares
 from fusionkit_plugins.weighters.peeling import dominant_sets
 
 _EXPONENTS = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0)
+"""From equal weights, past the paper's 4, to nearly the best view alone."""
 
 
 @fk.component
-class DominantSet(Fixed):
+class DominantSet(fk.FixedWeighter):
     """Weights each view by how well the dominant sets of its kernel match the classes.
 
     After fitting, ``accuracies_`` holds that match for each view, and ``sets_`` the set of each
@@ -33,6 +35,11 @@ class DominantSet(Fixed):
     exponent: float | None = None
     max_rows: int = attrs.field(default=2_000, validator=attrs.validators.ge(2))
 
+    rows_: Annotated[np.ndarray, "rows"]
+    sets_: Annotated[np.ndarray, "views", "rows"]
+    accuracies_: Annotated[np.ndarray, "views"]
+    exponent_: float
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         names = X.paired_feature_views("The weighter dominant-set")
         rows, y = y.sample(self.max_rows)
@@ -46,14 +53,12 @@ class DominantSet(Fixed):
         self.weights_ = self._weights_at(self.exponent_)
 
     def _weights_at(self, exponent: float) -> np.ndarray:
-        return shares(shares(self.accuracies_) ** exponent)
+        return fk.shares(fk.shares(self.accuracies_) ** exponent)
 
     def _choose(self, X: fk.Views, y: fk.Labels, points: fk.Points) -> float:
         scores = X.scores
         if scores is None:
             scores = np.stack([_class_affinity(points.view(name), y) for name in X.names], axis=1)
-        elif scores.ndim == 2:
-            scores = np.stack([-scores, scores], axis=2)
         return max(
             _EXPONENTS, key=lambda e: fk.mean_average_precision(y, self._weights_at(e) @ scores)
         )

@@ -6,11 +6,10 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.weighters.fixed import Fixed, shares
 
 
 @fk.component
-class Greedy(Fixed):
+class Greedy(fk.FixedWeighter):
     """Adds, again and again, the view that most lowers the mean's squared error; keeps the best.
 
     Parameters
@@ -30,5 +29,5 @@ class Greedy(Fixed):
         picks, history = np.zeros(len(gram)), []
         for _ in range(self.n_rounds):
             picks[np.argmin(2 * gram @ picks + gram.diagonal())] += 1
-            history.append(shares(picks))
+            history.append(fk.shares(picks))
         self.weights_ = min(history, key=lambda weights: weights @ gram @ weights)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 import attrs
 import numpy as np
 from scipy import optimize, sparse
 
 import fusionkit as fk
-from fusionkit_plugins.weighters.fixed import Fixed, shares
 
 _MAX_ROWS = 3_000
+"""The linear program takes about a second at this size."""
 
 
 @fk.component
-class LpBeta(Fixed):
+class LpBeta(fk.FixedWeighter):
     """The weights that maximise the soft margin between each row's class and its best rival.
 
     Each label of a multi-label target is its own two-class row. Over 3,000 rows are sampled.
@@ -30,17 +32,15 @@ class LpBeta(Fixed):
     nu: float = attrs.field(default=0.8, validator=[attrs.validators.gt(0), attrs.validators.le(1)])
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        rows, y = y.sample(_MAX_ROWS // y.n_classes + 1 if y.multilabel else _MAX_ROWS)
-        scores, y = X.scores[rows[y.order]].swapaxes(1, 2), y[y.order]
-        if y.multilabel:
-            signs = np.where(y.positive, 1, -1)[:, :, None]
-            leads = (signs * (2 * scores - 1)).reshape(-1, 1, len(X.names))
-        else:
-            rivals = scores[~y.positive].reshape(len(y), -1, len(X.names))
-            leads = scores[y.positive][:, None] - rivals
-        prices = shares(np.repeat(y.weight, len(leads) // len(y))) / self.nu
+        n_questions = y.task.to_outcomes(y.truth[:1]).shape[1]
+        rows, y = y.sample(math.ceil(_MAX_ROWS / n_questions))
+        scores, y = X.scores[rows[y.order]], y[y.order]
+        outcomes, is_true = np.moveaxis(y.task.to_outcomes(scores), 1, -1), y.task.to_outcomes(y.truth)
+        rivals = outcomes[~is_true].reshape(len(y) * n_questions, -1, len(X.names))
+        leads = outcomes[is_true][:, None] - rivals
+        prices = fk.shares(np.repeat(y.weight, len(leads) // len(y))) / self.nu
         # Few rivals ever matter, so they enter the program as they turn out to be the best.
-        self.weights_, is_in = shares(np.ones(len(X.names))), np.zeros(leads.shape[:2], bool)
+        self.weights_, is_in = fk.shares(np.ones(len(X.names))), np.zeros(leads.shape[:2], bool)
         while not is_in[best := (np.arange(len(leads)), (leads @ self.weights_).argmin(1))].all():
             is_in[best] = True
             self.weights_ = _solve(leads[is_in], np.nonzero(is_in)[0], prices)
@@ -58,4 +58,4 @@ def _solve(leads: np.ndarray, owners: np.ndarray, prices: np.ndarray) -> np.ndar
         b_eq=[1],
         bounds=[(0, 1)] * n_views + [(-2, 2)] + [(0, None)] * n_rows,
     )
-    return shares(np.maximum(found.x[:n_views], 0))
+    return fk.shares(np.maximum(found.x[:n_views], 0))

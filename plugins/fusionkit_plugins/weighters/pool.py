@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import itertools
 from collections.abc import Callable
 
@@ -10,8 +12,7 @@ import numpy as np
 from scipy import optimize
 
 import fusionkit as fk
-from fusionkit_plugins.evidence import to_evidence, to_probabilities
-from fusionkit_plugins.weighters.fixed import Fixed, shares
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 _MAX_ROWS, _MAX_CELLS = 100_000, 100_000_000
 _MAX_MIXING_TERMS = 250_000
@@ -47,7 +48,7 @@ class _Block:
 
 
 @fk.component
-class Pool(Fixed):
+class Pool(fk.FixedWeighter):
     """``softmax(Σ exponent·log(view) + bias + probabilities @ mixing)``, by penalised log loss.
 
     The exponents are non-negative, and the weights are their shares. The mixing term lets one
@@ -73,6 +74,13 @@ class Pool(Fixed):
     mixing_penalty: float = attrs.field(default=2.0, validator=_positive)
     decay: float = 0.8
 
+    exponents_: Annotated[np.ndarray, "views"]
+    bias_: Annotated[np.ndarray, "classes"]
+    mixing_: Annotated[np.ndarray, "inputs", "classes"]
+
+    state_version = 2
+    upgrade_from_1 = staticmethod(drop_multilabel_flag)
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         _, n_views, n_classes = X.scores.shape
         rows, y = y.sample(most_rows(X))
@@ -83,21 +91,21 @@ class Pool(Fixed):
         def prepare(part: slice) -> _Block:
             scores = X.scores[rows[part]].astype(np.float32 if is_large else float, copy=False)
             return _Block(
-                to_evidence(scores, y.multilabel).transpose(1, 2, 0).reshape(n_views, -1),
+                self.task_.to_additive(scores).transpose(1, 2, 0).reshape(n_views, -1),
                 np.ascontiguousarray(scores[:, :n_mixed].reshape(len(scores), -1).T),
-                fk.log_loss_of_logits(y[part], y.multilabel),
+                y.task.loss(y[part]),
             )
 
-        self.multilabel_ = y.multilabel
         blocks = fk.map_blocks(prepare, len(y), max(64, _BLOCK_CELLS // (n_views * n_classes)))
         self.exponents_, self.bias_, self.mixing_ = self._minimise(blocks, y)
-        self.weights_ = shares(self.exponents_)
+        self.weights_ = fk.shares(self.exponents_)
 
     def prior(self, X: fk.Views) -> np.ndarray:
-        logits = self.exponents_ @ to_evidence(X.scores, self.multilabel_)
+        X = self.arranged(X)
+        logits = self.exponents_ @ self.task_.to_additive(X.scores)
         logits += self.bias_
         logits += X.scores.reshape(len(X), -1)[:, : len(self.mixing_)] @ self.mixing_
-        return to_probabilities(logits, self.multilabel_)
+        return self.task_.from_additive(logits)
 
     def _minimise(self, blocks: list[_Block], y: fk.Labels) -> tuple[np.ndarray, ...]:
         dtype, n_views = blocks[0].evidence.dtype, len(blocks[0].evidence)

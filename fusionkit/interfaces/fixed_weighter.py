@@ -1,20 +1,23 @@
-"""What the weighters with one weight for each view have in common."""
+"""The base of weighters with one weight for each view."""
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
 
-import fusionkit as fk
+from fusionkit.data.views import Views
+from fusionkit.interfaces.weighter import Weighter
 
 
-class Fixed(fk.Weighter):
+class FixedWeighter(Weighter):
     """A weighter whose ``learn`` sets ``weights_`` from the labels."""
 
     needs_labels = True
 
-    weights_: np.ndarray
+    weights_: Annotated[np.ndarray, "views"]
 
-    def weights(self, X: fk.Views) -> np.ndarray:
+    def weights(self, X: Views) -> np.ndarray:
         return self.weights_
 
 

@@ -1,0 +1,43 @@
+"""Work through many rows a block at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import joblib
+import numpy as np
+
+from fusionkit.data.views import Views
+from fusionkit.runtime.memory import require_memory
+from fusionkit.runtime.threads import block_rows, map_blocks
+from fusionkit.runtime.workers import map_jobs
+
+
+def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) -> np.ndarray:
+    """``function(X)``, worked out a block of rows at a time, on all cores or on joblib's workers.
+
+    ``width`` is how many numbers a row takes along the way; by default, as many as it has scores.
+    """
+    size = block_rows(width or (1 if X.scores is None else math.prod(X.scores.shape[1:])))
+    if len(X) <= size:
+        return function(X)
+    first = function(X[:size])
+    shape = (len(X), *first.shape[1:])
+    require_memory(
+        first.itemsize * math.prod(shape), f"A result of shape {shape}", "Pass fewer rows a call."
+    )
+    result = np.empty(shape, first.dtype)
+    result[:size] = first
+    rest, unfilled = X[size:], result[size:]
+
+    def fill(rows: slice) -> None:
+        unfilled[rows] = function(rest[rows])
+
+    if joblib.effective_n_jobs(None) == 1:
+        map_blocks(fill, len(rest), size)
+    else:
+        blocks = [slice(start, start + size) for start in range(0, len(rest), size)]
+        for part, rows in zip(map_jobs(function, ((rest[b],) for b in blocks)), blocks, strict=True):
+            unfilled[rows] = part
+    return result

@@ -1,0 +1,42 @@
+"""The user's ``cv`` as row numbers."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import attrs
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from fusionkit.data.labels import Labels, Split
+from fusionkit.data.views import Views
+
+
+def read_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
+    """Row numbers from a number of folds, a splitter, or (train, test) pairs."""
+    if isinstance(cv, numbers.Integral):
+        return labels.folds(check_cv(cv).get_n_splits())
+    rows, pairs = np.arange(len(X)), check_cv(cv).split(X, np.asarray(labels), labels.groups)
+    splits = [(rows[train], rows[test]) for train, test in pairs]
+    if not splits or any(np.isin(test, train).any() for train, test in splits):
+        raise ValueError("cv must give at least one split, and never test a row that it trains on.")
+    groups = labels.groups
+    if groups is not None and any(np.isin(groups[a], groups[b]).any() for a, b in splits):
+        raise ValueError(
+            "cv puts rows of one group on both sides of a split. "
+            "Use a number of folds, or a splitter such as GroupKFold."
+        )
+    return splits
+
+
+def with_folds(labels: Labels, cv: Any, X: Views) -> Labels:
+    """Make the folds of ``cv`` the groups, so that every component holds out the same rows."""
+    splits = read_splits(cv, X, labels)
+    fold = np.full(len(labels), -1)
+    for number, (_, test) in enumerate(splits):
+        fold[test] = number
+    complete = all(len(train) + len(test) == len(labels) for train, test in splits)
+    if not complete or (fold < 0).any() or sum(len(test) for _, test in splits) != len(labels):
+        raise ValueError("cv must test each row exactly once, and train on all the others.")
+    return attrs.evolve(labels, groups=fold, n_folds=len(splits))

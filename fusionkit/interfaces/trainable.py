@@ -1,0 +1,62 @@
+"""Components that learn from data."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from fusionkit.data.columns import Columns
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+from fusionkit.interfaces.component import Component
+from fusionkit.tasks.classification import Classification, task_of_classes
+
+
+class Trainable(Component):
+    """A component that learns from data. Implement :meth:`learn`; callers use :meth:`fit`."""
+
+    needs_labels: bool = False
+    """Whether it can only be fitted with labels. Otherwise ``y`` may be None."""
+    needs_scores: bool = False
+    needs_features: bool = False
+    """Whether it needs at least one view given as features, distances or a kernel."""
+
+    task_: Any = Classification()
+    """The :class:`Task` that it was fitted for."""
+    columns_: Columns | None = None
+    """If it was fitted directly on one score a view: how those became columns."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check that the input is what this component needs, and learn from it.
+
+        The labels are matched to the score columns, so results come in the order of those.
+        """
+        X = Views.of(X)
+        self.check_input(X, y)
+        if y is not None and not isinstance(y, Labels):
+            y = task_of_classes(y).read(X, y)
+        self.task_ = Classification() if y is None else y.task
+        self.check_task(self.task_)
+        if X.scores is not None and X.scores.ndim == 2:
+            self.columns_ = self.task_.columns(X, range(2))
+        self.learn(self.arranged(X), y)
+        return self
+
+    def arranged(self, X: Any) -> Views:
+        """``X`` with a column for each class, if it has one score a view as in :meth:`fit`."""
+        X = Views.of(X)
+        is_ready = self.columns_ is None or X.scores is None or X.scores.ndim == 3
+        return X if is_ready else self.columns_.arrange(X)  # type: ignore[union-attr]
+
+    def learn(self, X: Views, y: Any) -> None:
+        """Set the fitted attributes from ``X`` and its :class:`Labels`. By default, none."""
+
+    def check_input(self, X: Views, y: Any) -> None:
+        """Raise an error that names what is missing."""
+        if self.needs_labels and y is None:
+            raise ValueError(f"Fitting {self} requires y to be passed, but the target y is None.")
+        if self.needs_scores and X.scores is None:
+            raise ValueError(
+                f"There are no scores for {self}. To start from features, use FusionClassifier."
+            )
+        if self.needs_features and not X.feature_views:
+            raise ValueError(f"X has only scores, and {self} needs features, distances or kernels.")

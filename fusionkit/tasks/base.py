@@ -1,0 +1,82 @@
+"""What every task must say about itself."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fusionkit.data.columns import Columns
+from fusionkit.data.labels import Labels
+from fusionkit.data.rows import read_groups, read_sample_weight
+from fusionkit.data.state import Record
+from fusionkit.data.views import Views
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From (columns, rows) fused values on the additive scale, to a summed loss and its gradient.
+
+Columns come first because sums across a few long rows are much faster than along short ones.
+"""
+
+
+class Task(Record, abc.ABC):
+    """What a target is, on which scale the views add up, and how a result is judged.
+
+    A component finds the task that it was fitted for in ``self.task_``, and lists the names of
+    those that it serves in ``tasks``.
+    """
+
+    name: ClassVar[str]
+    default_metric: ClassVar[str]
+    is_multilabel: ClassVar[bool] = False
+
+    def read(
+        self, X: Views, y: Any, sample_weight: Any = None, class_weight: Any = None, groups: Any = None
+    ) -> Labels:
+        """The user's target as :class:`Labels`, with a column for each of ``X``'s, in its order."""
+        truth, names = self.encode(X, y)
+        weight = read_sample_weight(X, sample_weight)
+        if class_weight is not None:
+            weight = weight * self.class_weights(class_weight, truth, names)
+        # Weights count rows. Fractions of a total would make the data look smaller than it is.
+        weight = weight / min(1.0, weight[weight > 0].mean())
+        labels = Labels(truth, weight, X.row_keys(), names, self, read_groups(X, groups))
+        self.check(labels)
+        return labels
+
+    @abc.abstractmethod
+    def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The (rows, columns) truth, and the name of each column."""
+
+    @abc.abstractmethod
+    def to_target(self, truth: np.ndarray) -> np.ndarray:
+        """The truth in the shape that scikit-learn's splitters and metrics take."""
+
+    @abc.abstractmethod
+    def class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """Each row's weight under ``class_weight``."""
+
+    def check(self, y: Labels) -> None:
+        """Raise an error if nothing can be learned from these labels."""
+
+    def columns(self, X: Views, names: np.ndarray) -> Columns:
+        """How to arrange scores whose columns have these names."""
+        return Columns()
+
+    @abc.abstractmethod
+    def strata(self, truth: np.ndarray) -> np.ndarray:
+        """A small number for each row. Folds and samples keep each number's share."""
+
+    @abc.abstractmethod
+    def to_additive(self, scores: np.ndarray) -> np.ndarray:
+        """(..., columns) normalised scores, on the scale where a weighted sum makes sense."""
+
+    @abc.abstractmethod
+    def from_additive(self, values: np.ndarray) -> np.ndarray:
+        """The link back from that scale."""
+
+    @abc.abstractmethod
+    def loss(self, y: Labels) -> Objective:
+        """The task's own loss on the additive scale, summed over the weighted rows."""

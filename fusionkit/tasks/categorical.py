@@ -1,0 +1,75 @@
+"""What the tasks whose predictions are probabilities have in common."""
+
+from __future__ import annotations
+
+import abc
+from typing import Self
+
+import attrs
+import numpy as np
+
+from fusionkit.data.labels import Labels
+from fusionkit.tasks.base import Objective, Task
+from fusionkit.tasks.log_loss import log_loss_of_logits
+
+
+@attrs.frozen(slots=False)
+class Categorical(Task):
+    """A row answers questions that each have one right outcome.
+
+    With classes there is one question, and the classes are its outcomes. With many labels, each
+    label is a question with the outcomes no and yes. Code that works on :meth:`to_outcomes`
+    serves both.
+    """
+
+    default_metric = "mAP"
+
+    floor: float = 1e-6
+    """No view is believed when it calls an outcome less likely than this."""
+
+    def loss(self, y: Labels) -> Objective:
+        return log_loss_of_logits(y, self.is_multilabel)
+
+    def check(self, y: Labels) -> None:
+        if y.groups is None:
+            return
+        in_one_group = [np.ptp(y.groups[rows]) == 0 for rows in y.truth.T if rows.sum() > 1]
+        if sum(in_one_group) > len(in_one_group) / 2:
+            raise ValueError(
+                "Most classes lie within a single group, so holding out a group removes its class. "
+                "Each class needs rows from two or more groups."
+            )
+
+    @abc.abstractmethod
+    def one_vs_rest(self) -> Self | Categorical:
+        """The task in which each class is a question of its own."""
+
+    @abc.abstractmethod
+    def to_outcomes(self, scores: np.ndarray) -> np.ndarray:
+        """(..., classes) probabilities or indicators, as (..., questions, outcomes)."""
+
+    @abc.abstractmethod
+    def from_outcomes(self, outcomes: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`to_outcomes`."""
+
+    @abc.abstractmethod
+    def votes(self, scores: np.ndarray) -> np.ndarray:
+        """(..., classes): 1 for what the scores predict, shared where classes tie."""
+
+    @abc.abstractmethod
+    def as_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Non-negative scores that are probabilities up to their sum, as true probabilities."""
+
+    @abc.abstractmethod
+    def predictions(self, probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """What ``predict`` returns."""
+
+    def margins(self, scores: np.ndarray) -> np.ndarray:
+        """(rows, classes) ranking scores in the shape of scikit-learn's ``decision_function``."""
+        return scores
+
+    def is_right(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        """For (rows, ..., classes) scores, the share of each row's questions answered rightly."""
+        truth = np.expand_dims(y.truth, tuple(range(1, scores.ndim - 1)))
+        found, wanted = (self.to_outcomes(s).argmax(axis=-1) for s in (scores, truth))
+        return np.mean(found == wanted, axis=-1)
