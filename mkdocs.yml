@@ -20,6 +20,7 @@ nav:
   - Plugins:
       - plugin-tutorial.md
       - interfaces.md
+      - contributing.md
   - Measurements:
       - accuracy.md
       - performance.md

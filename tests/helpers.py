@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 import fusionkit as fk
+from fusionkit.tasks.classification import task_of_classes
 
 
 def make_scores(n_rows=200, n_views=3, n_classes=3, signal=1.5, seed=0):
@@ -25,9 +26,7 @@ def make_views(n_rows=200, n_classes=3, seed=0):
 
 
 def labels_of(X, y, **options):
-    from fusionkit.data.targets import read_targets
-
-    return read_targets(fk.Views.of(X), y, **options).labels
+    return task_of_classes(y).read(fk.Views.of(X), y, **options)
 
 
 def strategy(name, **params):
