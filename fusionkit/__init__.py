@@ -6,5 +6,6 @@ package imports neither scikit-learn nor numba.
 
 import lazy_loader
 
+from fusionkit.version import __version__ as __version__
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__version__ = "0.1.0"

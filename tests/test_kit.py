@@ -1,13 +1,18 @@
 """Each conformance check catches a component that is wrong in its way."""
 
+from argparse import Namespace
+from unittest import SkipTest
+
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import fusionkit as fk
+from fusionkit.cli import check as check_command
+from fusionkit.data.state import Stateful
 from fusionkit.registry.names import KINDS
-from fusionkit.testing import checks_for, run_checks
+from fusionkit.testing import Skipped, checks_for, run_checks
 
 
 def wrong(kind, name, **changes):
@@ -31,6 +36,14 @@ class ValueOnly(fk.Loss):
 class RenamesItsParameter(fk.Strategy):
     def __init__(self, power=1):
         self.power = power + 1
+
+    def fuse(self, X):
+        return X.scores.mean(axis=1)
+
+
+class ForgetsItsState(fk.Strategy, Stateful):
+    state_version = 2
+    mean_: float
 
     def fuse(self, X):
         return X.scores.mean(axis=1)
@@ -120,6 +133,8 @@ FAULTS = {
     "strategy survives_pickling": wrong(
         "strategy", "stacking", __getstate__=lambda f, s: {"estimator": None}
     ),
+    "strategy state_is_as_declared": ForgetsItsState(),
+    "strategy every_upgrade_step_exists": ForgetsItsState(),
     "strategy survives_saving": wrong(
         "strategy", "average", learn=lambda f, s, X, y: setattr(s, "rule_", lambda x: x)
     ),
@@ -137,12 +152,19 @@ FAULTS = {
 }
 
 
+def run_without_skipping(check, component):
+    try:
+        check(component)
+    except SkipTest:
+        pytest.fail("The check was skipped.")
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_check_catches_its_fault(fault):
     kind, name = fault.split()
     (check,) = [check for check in checks_for(kind) if check.__name__ == name]
     with pytest.raises((AssertionError, AttributeError, RuntimeError, ValueError)):
-        check(FAULTS[fault])
+        run_without_skipping(check, FAULTS[fault])
 
 
 def test_every_check_has_a_fault():
@@ -153,3 +175,12 @@ def test_every_check_has_a_fault():
 def test_an_unregistered_class_passes_and_a_wrong_one_is_told_why():
     assert not any(dict(run_checks("loss", wrong("loss", "logistic"))).values())
     assert "needs prox or gradient" in dict(run_checks("loss", ValueOnly()))["can_be_minimised"]
+
+
+def test_a_check_that_does_not_apply_is_skipped(capsys):
+    check_command.run(Namespace(kind="loss", name="infinite-push"))
+    printed = capsys.readouterr().out
+    assert "skipped gradient_matches_differences: it has no gradient" in printed
+    assert "conforms" in printed
+    outcomes = dict(run_checks("loss", ValueOnly()))
+    assert outcomes["state_is_as_declared"] == Skipped("it declares no state")

@@ -1,13 +1,22 @@
+import functools
 import json
 import os
 from pathlib import Path
+from typing import Annotated
 
+import attrs
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    ExtraTreesRegressor,
+    IsolationForest,
+    RandomForestClassifier,
+)
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
@@ -15,6 +24,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
 import fusionkit as fk
+from fusionkit.data.state import Record, Stateful
 from helpers import make_views
 
 X, Y = make_views(60)
@@ -89,7 +99,7 @@ def test_a_file_cannot_bring_code(path):
 def test_newer_and_damaged_files(path):
     fk.save(fk.ScoreFusion().fit(X, Y), path)
     whole = path.read_bytes()
-    rewrite(path, lambda text: text.replace('"format": 1', '"format": 99'))
+    rewrite(path, lambda text: text.replace('"format": 2', '"format": 99'))
     with pytest.raises(fk.ModelFileError, match="format 99.*Upgrade"):
         fk.load(path)
     middle = len(whole) // 2
@@ -102,3 +112,161 @@ def test_newer_and_damaged_files(path):
         path.write_bytes(damaged)
         with pytest.raises(fk.ModelFileError, match="damaged, or not a fusionkit model"):
             fk.load(path)
+
+
+@attrs.frozen(slots=False)
+class Table(Record):
+    saved_as = "table"
+    values: Annotated[np.ndarray, "rows"]
+    notes: list[str] = attrs.field(factory=list)
+
+    @functools.cached_property
+    def total(self):
+        return self.values.sum()
+
+
+class Plain(fk.Strategy, Stateful):
+    def __init__(self, power=1):
+        self.power = power
+
+    def fuse(self, X):
+        return X.scores.mean(axis=1)
+
+
+class Declared(Plain):
+    records = (Table,)
+    weights_: "Annotated[np.ndarray, 'views', 'classes']"
+    offsets_: "Annotated[np.ndarray, 'classes'] | None"
+    counts_: "dict[str, int]"
+    table_: Table
+    hidden_: "NotImported" = None  # noqa: F821
+
+    def learn(self, X, y):
+        self.weights_, self.offsets_ = np.ones((2, 3)), np.zeros(3)
+        self.counts_, self.table_ = {"a": np.int64(1)}, Table(np.ones(4))
+
+    def validate(self):
+        if self.power < 0:
+            raise ValueError("power is negative")
+
+
+def reopen(path, model, cls):
+    fk.register("strategy", "mine", type(model))
+    fk.save(model, path)
+    fk.register("strategy", "mine", cls)
+    return fk.load(path)
+
+
+@pytest.mark.usefixtures("fresh_registry")
+class TestDeclaredState:
+    def test_records_come_back_with_defaults_and_no_cache(self, path):
+        model = Declared().fit(X, Y)
+        assert model.table_.total == 4
+        reopen(path, model, Declared)
+        assert b"total" not in path.read_bytes()
+        rewrite(path, lambda text: text.replace('"notes": []', '"total": 99'))
+        table = fk.load(path).table_
+        assert (table.notes, table.total) == ([], 4)
+
+    def test_unfitted_and_undeclared_classes_load(self, path):
+        assert reopen(path, Declared(2), Declared).power == 2
+        model = (cls := type("Silent", (Declared,), {}))()
+        model.anything_ = 1
+        assert reopen(path, model, cls).anything_ == 1
+
+    @pytest.mark.parametrize(
+        ("changes", "message"),
+        [
+            ({"counts_": ...}, "counts_ is missing"),
+            ({"counts_": {"a": 0.5}}, "counts_ is declared as dict"),
+            ({"offsets_": np.zeros(4)}, "offsets_ has 4 classes, but weights_ has 3"),
+            ({"weights_": np.zeros(3)}, "weights_ has shape"),
+            ({"extra_": 1}, "extra_ is not declared"),
+            ({"power": -1}, "power is negative"),
+        ],
+    )
+    def test_invalid_state_is_named(self, path, changes, message):
+        state = vars(Declared().fit(X, Y)) | changes
+        state = {name: value for name, value in state.items() if value is not ...}
+        unchecked, checked = type("Unchecked", (Plain,), {"records": (Table,)})(), Declared()
+        for model in (unchecked, checked):
+            vars(model).update(state)
+        with pytest.raises(fk.ModelFileError, match=f"strategy 'mine'.*{message}"):
+            reopen(path, unchecked, Declared)
+        with pytest.raises(fk.ModelFileError, match=f"can't be saved: {message}"):
+            fk.save(checked, path)
+
+    def test_upgrades(self, path):
+        class Third(Plain):
+            state_version = 3
+            upgrade_from_1 = staticmethod(lambda state: {"degree": state["power"] + 1})
+            upgrade_from_2 = staticmethod(lambda state: {"degree": state["degree"] * 10})
+
+            def __init__(self, degree=1, added="default"):
+                self.degree, self.added = degree, added
+
+        assert vars(reopen(path, Plain(2), Third)) == {"degree": 30, "added": "default"}
+        for model, cls, message in [
+            (Third(), Plain, "state version 3, which is newer"),
+            (Plain(), type("Fourth", (Third,), {"state_version": 4}), "no upgrade_from_3"),
+            (Plain(), type("Renamed", (Third,), {"state_version": 1}), "no parameter power"),
+        ]:
+            with pytest.raises(fk.ModelFileError, match=message):
+                reopen(path, model, cls)
+
+    def test_an_unlisted_record_is_refused(self, path):
+        with pytest.raises(fk.ModelFileError, match="list Table in the records"):
+            reopen(path, Plain(Table(np.ones(1))), Plain)
+
+
+def test_sound_trees_load(path):
+    rows = X.features["a"]
+    for model in [
+        RandomForestClassifier(2, max_leaf_nodes=5, ccp_alpha=0.02).fit(rows, np.c_[Y, Y > 0]),
+        ExtraTreesRegressor(2, max_leaf_nodes=9).fit(rows, Y),
+        BaggingClassifier(n_estimators=2, max_features=2).fit(rows, Y),
+        IsolationForest(n_estimators=2).fit(rows),
+    ]:
+        fk.save(model, path)
+        np.testing.assert_array_equal(fk.load(path).predict(rows), model.predict(rows))
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        ("left_child", 10**6, "children"),
+        ("left_child", 0, "children"),
+        ("right_child", -1, "children"),
+        ("feature", 6, "feature is out of range"),
+        ("feature", -2, "feature is out of range"),
+        ("node_count", 1, "children"),
+        ("max_depth", 0, "max_depth"),
+        ("n_features_in_", 2, "its estimator's"),
+        ("n_classes_", 9, "shape"),
+        ("forest", 2, "its ensemble's"),
+    ],
+)
+def test_a_tampered_forest_is_refused(path, field, value, message):
+    forest = RandomForestClassifier(2, random_state=0).fit(X.features["a"], Y)
+    member = forest.estimators_[1]
+    state = member.tree_.__getstate__()
+    if field == "forest":
+        forest.n_features_in_ = value
+    elif field in state["nodes"].dtype.names:
+        state["nodes"][field][0] = value
+    elif field in state:
+        copies = {name: state[name].copy() for name in ("nodes", "values")}
+        member.tree_.__setstate__(state | copies | {field: value})
+    else:
+        setattr(member, field, value)
+    fk.save(make_pipeline(forest), path)
+    with pytest.raises(fk.ModelFileError, match=f"damaged decision tree.*{message}"):
+        fk.load(path)
+
+
+@pytest.mark.parametrize("arrays", [{"1": np.array([0, 7])}, {"2": np.array([0, 2, 0])}])
+def test_a_tampered_sparse_matrix_is_refused(path, arrays):
+    fk.save(sparse.csr_array(np.eye(2)), path)
+    rewrite(path, **arrays)
+    with pytest.raises(fk.ModelFileError, match="damaged sparse matrix"):
+        fk.load(path)

@@ -15,8 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     n_failed = 0
-    for check, failure in fk.testing.run_checks(args.kind, args.name):
-        print(f"ok      {check}" if failure is None else f"FAILED  {check}: {failure}", flush=True)
-        n_failed += failure is not None
+    for check, outcome in fk.testing.run_checks(args.kind, args.name):
+        if outcome is None:
+            line = f"ok      {check}"
+        elif isinstance(outcome, fk.testing.Skipped):
+            line = f"skipped {check}: {outcome.reason}"
+        else:
+            line = f"FAILED  {check}: {outcome}"
+            n_failed += 1
+        print(line, flush=True)
     print(f"The {args.kind} {args.name}", f"fails {n_failed} of them." if n_failed else "conforms.")
     return int(n_failed > 0)

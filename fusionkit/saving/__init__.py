@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-import fusionkit
 from fusionkit.errors import ModelFileError, PluginError
 from fusionkit.runtime.atomic import replacing
 from fusionkit.saving.codec import Decoder, Encoder
+from fusionkit.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 
 
 def save(model: Any, path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> None:
@@ -25,7 +25,7 @@ def save(model: Any, path: str | os.PathLike[str], *, trusted: Sequence[str] = (
     """
     encoder = Encoder(trusted)
     tree = encoder.encode(model, "model")
-    manifest = json.dumps({"format": FORMAT, "version": fusionkit.__version__, "model": tree})
+    manifest = json.dumps({"format": FORMAT, "version": __version__, "model": tree})
     arrays: dict[str, Any] = encoder.arrays | {"manifest": np.frombuffer(manifest.encode(), "u1")}
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
@@ -42,9 +42,9 @@ def load(path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> Any:
                         f"it has format {manifest['format']}, which is newer than this fusionkit's "
                         f"format {FORMAT}. Upgrade fusionkit."
                     )
-                return Decoder(archive, trusted).decode(manifest["model"])
+                return Decoder(archive, trusted, manifest["format"]).decode(manifest["model"])
         except (ModelFileError, PluginError) as error:
-            raise type(error)(f"Can't open {path}: {error}") from None
+            raise type(error)(f"Can't open {path}: {error}") from error.__cause__
         except MemoryError:
             raise
         except Exception as error:  # Damage can surface from zip, numpy, JSON or a validator.

@@ -1,49 +1,44 @@
-"""Objects as JSON and arrays. Decoding builds only registered components and the records below."""
+"""Objects as JSON and arrays. Decoding builds only registered components and known records."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
-from fusionkit.data.labels import Labels
-from fusionkit.data.layout import Layout
-from fusionkit.data.square import Square
-from fusionkit.data.views import Views
-from fusionkit.errors import PluginError
-from fusionkit.estimators.fusion_classifier import FusionClassifier
-from fusionkit.estimators.score_fusion import ScoreFusion
-from fusionkit.geometry import Neighbors, Points
-from fusionkit.geometry.spaces import FeatureSpace, TableSpace
+from fusionkit.data.state import Record
+from fusionkit.errors import ModelFileError, PluginError
 from fusionkit.interfaces.component import Component
-from fusionkit.optimize.calibration import Link
-from fusionkit.optimize.problem import Solution
 from fusionkit.registry.names import LOCAL, registry
-from fusionkit.saving import foreign
+from fusionkit.saving import foreign, format1
+from fusionkit.saving.bounds import check_sparse
+from fusionkit.saving.declared import check_state, stored_attributes
+from fusionkit.saving.rebuild import rebuild, state_version
+from fusionkit.saving.records import CORE, records_within
 
-# These keys are part of the format, so that a class can move or be renamed.
-_RECORDS: dict[str, type] = {
-    "feature-space": FeatureSpace,
-    "fusion-classifier": FusionClassifier,
-    "labels": Labels,
-    "layout": Layout,
-    "link": Link,
-    "neighbors": Neighbors,
-    "points": Points,
-    "score-fusion": ScoreFusion,
-    "solution": Solution,
-    "square": Square,
-    "table-space": TableSpace,
-    "views": Views,
-}
-_RECORD_NAMES = {cls: name for name, cls in _RECORDS.items()}
 _SEQUENCES = {"tuple": tuple, "set": set}
 _SPANS = {"slice": slice, "range": range}
 
 
-class Encoder:
+class _Walker:
+    """Knows which records may stand at the current place in a model."""
+
+    records = CORE
+
+    @contextlib.contextmanager
+    def _inside(self, component: type) -> Iterator[None]:
+        outer, self.records = self.records, records_within(component, self.records)
+        try:
+            yield
+        finally:
+            self.records = outer
+
+
+class Encoder(_Walker):
     """Turns an object into a tree of JSON values, and collects its arrays, each only once."""
 
     def __init__(self, trusted: Sequence[str]) -> None:
@@ -75,16 +70,36 @@ class Encoder:
             return {"csr": self.encode([(csr.data, csr.indices, csr.indptr), csr.shape], path)}
         if isinstance(value, Component):
             entry = registry().find(value.kind, registry().name_of(kind))
-            params = value.get_params(deep=False)
-            state = {name: item for name, item in vars(value).items() if name not in params}
-            fields = [self._fields(part, path) for part in (params, state)]
-            return {"component": [entry.kind, entry.name, entry.provider, *fields]}
-        if kind in _RECORD_NAMES:
-            return {"record": [_RECORD_NAMES[kind], self._fields(vars(value), path)]}
+            origin = {"kind": entry.kind, "name": entry.name, "provider": entry.provider}
+            with self._inside(kind):
+                return {"component": origin | self._state(value, path)}
+        for name, record in self.records.items():
+            if kind is record:
+                return {"record": {"name": name} | self._state(value, path)}
+        if isinstance(value, Record):
+            raise ModelFileError(
+                f"{path} can't be saved: list {kind.__name__} in the records of the component "
+                "that holds it, and give it a saved_as of its own."
+            )
         if hasattr(value, "tolist"):  # Such as a pandas Index of column names.
             return self.encode(value.tolist(), path)
         data = foreign.dump(value, path, self.trusted)
         return {"skops": self._store(np.frombuffer(data, np.uint8))}
+
+    def _state(self, owner: Any, path: str) -> dict[str, Any]:
+        try:
+            check_state(owner)  # Refuse now what would not load, while the model is still there.
+        except ValueError as error:
+            title = f"{path}, a {type(owner).__name__},"
+            raise ModelFileError(f"{title} can't be saved: {str(error).rstrip('.')}.") from error
+        parameters = owner.get_params(deep=False) if isinstance(owner, BaseEstimator) else {}
+        stored = stored_attributes(owner)
+        attributes = {name: value for name, value in stored.items() if name not in parameters}
+        return {
+            "version": state_version(type(owner)),
+            "parameters": self._fields(parameters, path),
+            "attributes": self._fields(attributes, path),
+        }
 
     def _fields(self, fields: dict[str, Any], path: str) -> dict[str, Any]:
         return {name: self.encode(value, f"{path}.{name}") for name, value in fields.items()}
@@ -95,11 +110,14 @@ class Encoder:
         return key
 
 
-class Decoder:
+class Decoder(_Walker):
     """The inverse of :class:`Encoder`."""
 
-    def __init__(self, archive: Mapping[str, np.ndarray], trusted: Sequence[str]) -> None:
+    def __init__(
+        self, archive: Mapping[str, np.ndarray], trusted: Sequence[str], file_format: int
+    ) -> None:
         self.arrays, self.trusted = dict(archive), trusted
+        self.is_format_1 = file_format == 1
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -119,25 +137,41 @@ class Decoder:
                 return np.fromiter(items, object).reshape(shape)
             case "csr":
                 matrix = sparse.csr_array(*self.decode(content))
-                matrix.check_format()
+                check_sparse(matrix)
                 return matrix
             case "component":
-                kind, name, provider, params, state = content
-                return self._restore(_find(kind, name, provider)(**self._fields(params)), state)
+                return self._component(
+                    format1.component_node(content) if self.is_format_1 else content
+                )
             case "record":
-                return self._restore(object.__new__(_RECORDS[content[0]]), content[1])
+                return self._record(format1.record_node(content) if self.is_format_1 else content)
             case "skops":
                 return foreign.restore(self.arrays[content].tobytes(), self.trusted)
             case "slice" | "range":
                 return _SPANS[tag](*self.decode(content))
         return _SEQUENCES[tag](self.decode(content))
 
-    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.decode(node) for name, node in fields.items()}
+    def _component(self, node: dict[str, Any]) -> Any:
+        cls = _find(node["kind"], node["name"], node["provider"])
+        with self._inside(cls):
+            state = self._state(node)
+        if self.is_format_1:
+            state = format1.upgrade_component(cls, state)
+        title = f"the {node['kind']} {node['name']!r}"
+        return rebuild(cls, title, node["version"], state, node["attributes"])
 
-    def _restore(self, blank: Any, state: dict[str, Any]) -> Any:
-        vars(blank).update(self._fields(state))
-        return blank
+    def _record(self, node: dict[str, Any]) -> Any:
+        title = f"the record {node['name']!r}"
+        if node["name"] not in self.records:
+            raise ModelFileError(
+                f"{title} is unknown. The file is damaged, or from a newer release."
+            )
+        cls = self.records[node["name"]]
+        return rebuild(cls, title, node["version"], self._state(node), node["attributes"])
+
+    def _state(self, node: dict[str, Any]) -> dict[str, Any]:
+        fields = node["parameters"] | node["attributes"]
+        return {name: self.decode(child) for name, child in fields.items()}
 
 
 def _find(kind: str, name: str, provider: str) -> Any:

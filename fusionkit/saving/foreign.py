@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusionkit.errors import ModelFileError, examples
+from fusionkit.saving.bounds import check_indices
 
 _SPLITTERS = "KFold StratifiedKFold GroupKFold StratifiedGroupKFold LeaveOneGroupOut LeaveOneOut"
 # Plain data holders inside common estimators, which skops does not list by itself.
@@ -15,7 +16,7 @@ _TRUSTED = [
     "sklearn.calibration._SigmoidCalibration",
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
     "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
-    "sklearn.tree._tree.Tree",
+    "sklearn.tree._tree.Tree",  # Only because check_indices examines each one.
     *(f"sklearn.model_selection._split.{name}" for name in _SPLITTERS.split()),
 ]
 
@@ -42,7 +43,9 @@ def restore(data: bytes, trusted: Sequence[str]) -> Any:
 
     if strangers := _strangers(data, trusted):
         raise ModelFileError(f"it holds {examples(strangers)}, not listed in trusted=.")
-    return skops.io.loads(data, trusted=[*_TRUSTED, *trusted])
+    loaded = skops.io.loads(data, trusted=[*_TRUSTED, *trusted])
+    check_indices(loaded)
+    return loaded
 
 
 def _strangers(data: bytes, trusted: Sequence[str]) -> list[str]:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import SkipTest
+
+import attrs
 
 from fusionkit.interfaces.component import resolve
 from fusionkit.registry.names import available, interface
@@ -23,17 +26,32 @@ _CHECKS: dict[str, Sequence[Check]] = {
 }
 
 
+@attrs.frozen
+class Skipped:
+    """The outcome of a check that does not apply. It is false, since it is no failure."""
+
+    reason: str
+
+    def __bool__(self) -> bool:
+        return False
+
+
 def checks_for(kind: str) -> list[Check]:
-    """The checks of one kind. Each takes a component, and raises if it fails."""
+    """The checks of one kind. Each takes a component, and raises if it fails.
+
+    One that does not apply raises ``unittest.SkipTest``, which pytest reports as a skip.
+    """
     return [*_CHECKS[interface(kind).kind], *common.CHECKS]
 
 
-def run_checks(kind: str, component: Any) -> Iterator[tuple[str, str | None]]:
-    """Yield each check's name, and why the component failed it or else None."""
+def run_checks(kind: str, component: Any) -> Iterator[tuple[str, str | Skipped | None]]:
+    """Yield each check's name, with why it failed, None if it passed, or :class:`Skipped`."""
     component = resolve(kind, component)
     for check in checks_for(kind):
         try:
             check(resolve(kind, component))
+        except SkipTest as skip:
+            yield check.__name__, Skipped(str(skip))
         except AssertionError as error:
             yield check.__name__, str(error)
         except Exception as error:

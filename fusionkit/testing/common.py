@@ -17,7 +17,17 @@ from fusionkit.errors import PluginError
 from fusionkit.registry.names import LOCAL, register, registry
 from fusionkit.runtime.workers import map_jobs
 from fusionkit.saving import load, save
-from fusionkit.testing.fixtures import expect, expect_close, fit, inputs, output
+from fusionkit.saving.declared import check_complete, check_state, declares_state
+from fusionkit.saving.rebuild import state_version, upgrade_steps
+from fusionkit.testing.fixtures import (
+    ROUNDING,
+    expect,
+    expect_close,
+    fit,
+    inputs,
+    output,
+    skip_unless,
+)
 
 
 def _result(component: Any) -> Any:
@@ -28,7 +38,7 @@ def _result(component: Any) -> Any:
 def clone_behaves_the_same(component: Any) -> None:
     type(component)()  # The registry builds it without arguments.
     copy = clone(component)
-    expect_close(_result(copy), _result(component), "a clone gives another result", 1e-12)
+    expect_close(_result(copy), _result(component), "a clone gives another result", ROUNDING)
 
 
 def parameters_are_left_alone(component: Any) -> None:
@@ -47,7 +57,19 @@ def inputs_are_left_alone(component: Any) -> None:
 def survives_pickling(component: Any) -> None:
     wanted = _result(component)
     copy = pickle.loads(cloudpickle.dumps(component))
-    expect_close(output(copy, inputs(copy)), wanted, "an unpickled copy differs", 1e-12)
+    expect_close(output(copy, inputs(copy)), wanted, "an unpickled copy differs", ROUNDING)
+
+
+def state_is_as_declared(component: Any) -> None:
+    skip_unless(declares_state(type(component)), "it declares no state")
+    _result(component)
+    check_complete(component)
+    check_state(component)
+
+
+def every_upgrade_step_exists(component: Any) -> None:
+    skip_unless(state_version(type(component)) > 1, "it has no earlier state version")
+    upgrade_steps(type(component), 1)
 
 
 def survives_saving(component: Any) -> None:
@@ -56,7 +78,7 @@ def survives_saving(component: Any) -> None:
         save(component, path := Path(folder, "component.fusion"))
         with joblib.parallel_config(backend="loky", n_jobs=2):
             (found,) = map_jobs(_output_of_saved, [(path,)])
-    expect_close(found, wanted, "the saved copy differs in another process", 1e-12)
+    expect_close(found, wanted, "the saved copy differs in another process", ROUNDING)
 
 
 def _output_of_saved(path: Path) -> Any:
@@ -83,5 +105,7 @@ CHECKS = [
     parameters_are_left_alone,
     inputs_are_left_alone,
     survives_pickling,
+    state_is_as_declared,
+    every_upgrade_step_exists,
     survives_saving,
 ]

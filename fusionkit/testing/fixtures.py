@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from unittest import SkipTest
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,15 @@ from fusionkit.data.views import Views
 from fusionkit.optimize.calibration import softmax
 from fusionkit.optimize.problem import Problem
 
-N_TRAIN = 60
+N_TRAIN, N_NEW = 60, 30  # Enough for five folds of each class, and quick to fit.
+N_ROWS = N_TRAIN + N_NEW
+N_CLASSES = 3  # The fewest that get no special treatment as two classes.
+ROUNDING = 1e-12  # The tolerance where the same arithmetic is only repeated.
+
+
+def skip_unless(applies: Any, reason: str) -> None:
+    if not applies:
+        raise SkipTest(reason)
 
 
 def expect(condition: Any, message: str) -> None:
@@ -26,13 +35,13 @@ def expect_close(found: Any, wanted: Any, message: str, tolerance: float = 1e-6)
     expect(gap <= tolerance * max(1, np.abs(wanted).max(initial=0)), f"{message}: off by {gap:.2g}")
 
 
-def samples(n_classes: int = 3) -> tuple[Views, np.ndarray]:
-    """Ninety rows in three views, with scores and non-negative features. The first 60 train."""
+def samples(n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray]:
+    """Rows in three views, with scores and non-negative features. The first ``N_TRAIN`` train."""
     random = np.random.default_rng(0)
-    y = np.arange(90) % n_classes
+    y = np.arange(N_ROWS) % n_classes
     truth = np.eye(n_classes)[y]
-    scores = softmax(2 * truth[:, None] + random.normal(size=(90, 3, n_classes)))
-    features = {name: random.random((90, 4)) + np.eye(4)[y] for name in "abc"}
+    scores = softmax(2 * truth[:, None] + random.normal(size=(N_ROWS, 3, n_classes)))
+    features = {name: random.random((N_ROWS, 4)) + np.eye(4)[y] for name in "abc"}
     return Views(scores, features), y
 
 

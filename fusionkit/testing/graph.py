@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.testing.fixtures import N_TRAIN, expect, expect_close, samples
+from fusionkit.testing.fixtures import N_ROWS, N_TRAIN, ROUNDING, expect, expect_close, samples
 
 
 def _check_affinity(graph: Any, X: Views) -> None:
@@ -16,7 +16,7 @@ def _check_affinity(graph: Any, X: Views) -> None:
     expect(
         np.isfinite(affinity).all() and affinity.min() >= 0, "a weight is negative or not finite"
     )
-    expect_close(affinity, affinity.T, "not symmetric", 1e-12)
+    expect_close(affinity, affinity.T, "not symmetric", ROUNDING)
     expect(not affinity.diagonal().any(), "a row is joined to itself")
 
 
@@ -36,7 +36,7 @@ def joins_similar_rows(graph: Any) -> None:
 
 
 def ignores_row_order(graph: Any) -> None:
-    X, order = samples()[0], np.random.default_rng(0).permutation(90)
+    X, order = samples()[0], np.random.default_rng(0).permutation(N_ROWS)
     wanted = graph.fit(X).affinity_.toarray()[np.ix_(order, order)]
     expect_close(
         graph.fit(X[order]).affinity_.toarray(), wanted, "shuffled rows give another graph"

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from fusionkit.testing.fixtures import expect, expect_close, sides
+from fusionkit.testing.fixtures import expect, expect_close, sides, skip_unless
+
+_DIFFERENCE = 1e-6  # The step of a central difference: it balances rounding against curvature.
+_PROX_STEPS = (0.3, 10.0)  # One that barely moves the scores, and one that reaches the kinks.
 
 
 def _flat_value(loss: Any, n_pos: int) -> Callable[[np.ndarray], float]:
@@ -35,9 +38,12 @@ def prefers_the_right_order(loss: Any) -> None:
 
 
 def gradient_matches_differences(loss: Any) -> None:
-    for pos, neg in map(sides, range(8) if hasattr(loss, "gradient") else ()):
+    skip_unless(hasattr(loss, "gradient"), "it has no gradient")
+    for pos, neg in map(sides, range(8)):
         value, x = _flat_value(loss, len(pos)), np.concatenate([pos, neg])
-        slopes = [(value(x + h) - value(x - h)) / 2e-6 for h in 1e-6 * np.eye(len(x))]
+        slopes = [
+            (value(x + h) - value(x - h)) / (2 * _DIFFERENCE) for h in _DIFFERENCE * np.eye(len(x))
+        ]
         expect_close(np.concatenate(loss.gradient(pos, neg)), slopes, "gradient is wrong", 1e-5)
 
 
@@ -50,7 +56,8 @@ def nonnegative_prox_is_the_minimiser(loss: Any) -> None:
 
 
 def _check_prox(loss: Any, method: str, floor: float) -> None:
-    for seed, step in itertools.product(range(6) if hasattr(loss, method) else (), (0.3, 10.0)):
+    skip_unless(hasattr(loss, method), f"it has no {method}")
+    for seed, step in itertools.product(range(6), _PROX_STEPS):
         pos, neg = sides(seed)
         target, value = np.concatenate([pos, neg]), _flat_value(loss, len(pos))
         claimed = np.concatenate(getattr(loss, method)(pos, neg, step))

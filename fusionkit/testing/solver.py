@@ -8,7 +8,9 @@ import numpy as np
 from scipy import optimize
 
 from fusionkit.optimize.problem import Problem
-from fusionkit.testing.fixtures import expect, expect_close, small_problem
+from fusionkit.testing.fixtures import expect, expect_close, skip_unless, small_problem
+
+_ACCURACY = 1e-3  # What a first-order solver reaches with its default tolerance.
 
 
 def _optimum(problem: Problem, column: int) -> np.ndarray:
@@ -33,7 +35,7 @@ def _check_optimum(solver: Any, problem: Problem) -> None:
     wanted = np.column_stack([_optimum(problem, column) for column in (0, 1)])
     solution = solver.solve(problem)
     expect(solution.scores.min() >= 0, "a score is negative")
-    expect_close(solution.scores, wanted, "not the optimum", 1e-3)
+    expect_close(solution.scores, wanted, "not the optimum", _ACCURACY)
     expect(solution.converged, "it found the optimum, but says that it did not converge")
 
 
@@ -51,12 +53,12 @@ def solves_from_any_start(solver: Any) -> None:
 
 
 def admits_stopping_early(solver: Any) -> None:
-    if "max_iter" in solver.get_params():
-        problem = small_problem("infinite-push")
-        wanted = np.column_stack([_optimum(problem, column) for column in (0, 1)])
-        solution = solver.set_params(max_iter=1).solve(problem)
-        is_there = np.allclose(solution.scores, wanted, atol=1e-3)
-        expect(is_there or not solution.converged, "it claims convergence short of the optimum")
+    skip_unless("max_iter" in solver.get_params(), "it has no max_iter")
+    problem = small_problem("infinite-push")
+    wanted = np.column_stack([_optimum(problem, column) for column in (0, 1)])
+    solution = solver.set_params(max_iter=1).solve(problem)
+    is_there = np.allclose(solution.scores, wanted, atol=_ACCURACY)
+    expect(is_there or not solution.converged, "it claims convergence short of the optimum")
 
 
 CHECKS = [solves_without_a_loss, solves_with_a_loss, solves_from_any_start, admits_stopping_early]

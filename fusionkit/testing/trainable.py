@@ -8,7 +8,22 @@ import numpy as np
 
 from fusionkit.data.targets import read_targets
 from fusionkit.estimators.score_fusion import ScoreFusion
-from fusionkit.testing.fixtures import N_TRAIN, expect, expect_close, fit, inputs, output, samples
+from fusionkit.testing.fixtures import (
+    N_CLASSES,
+    N_NEW,
+    N_TRAIN,
+    expect,
+    expect_close,
+    fit,
+    inputs,
+    output,
+    samples,
+    skip_unless,
+)
+
+# Guessing gets a third of the rows right. Both limits are beyond its luck.
+_LEAST_ACCURACY = 0.55
+_MOST_ACCURACY_ON_NOISE = 0.6
 
 
 def ignores_row_order(component: Any) -> None:
@@ -20,19 +35,19 @@ def ignores_row_order(component: Any) -> None:
 
 
 def ignores_the_batch(component: Any) -> None:
-    if not getattr(component, "batch_only", False):
-        X, y, new = given = inputs(component)
-        whole = output(fit(component, given), given)
-        alone = [output(component, (X, y, new[[row]]))[0] for row in range(4)]
-        expect_close(alone, whole[:4], "a row's result depends on its batch")
+    skip_unless(not getattr(component, "batch_only", False), "it is batch_only")
+    X, y, new = given = inputs(component)
+    whole = output(fit(component, given), given)
+    alone = [output(component, (X, y, new[[row]]))[0] for row in range(4)]
+    expect_close(alone, whole[:4], "a row's result depends on its batch")
 
 
 def beats_chance(component: Any) -> None:
     given, truth = inputs(component), samples()[1][N_TRAIN:]
     scores = output(fit(component, given), given)
-    expect(scores.shape == (len(truth), 3), f"the scores have shape {scores.shape}")
+    expect(scores.shape == (N_NEW, N_CLASSES), f"the scores have shape {scores.shape}")
     expect(np.isfinite(scores).all(), "a score is not finite")
-    expect(np.mean(scores.argmax(axis=1) == truth) > 0.55, "it does badly on easy data")
+    expect(np.mean(scores.argmax(axis=1) == truth) > _LEAST_ACCURACY, "it does badly on easy data")
 
 
 def needs_only_what_it_declares(component: Any) -> None:
@@ -47,7 +62,10 @@ def copes_with_an_absent_class(component: Any) -> None:
     X, y, new = inputs(component)
     given = X[y < 2], read_targets(X, y).labels[y < 2], new  # type: ignore[index]
     scores = output(fit(component, given), given)
-    expect(scores.shape[-1] == 3 and np.isfinite(scores).all(), "a class needs no labelled rows")
+    expect(
+        scores.shape[-1] == N_CLASSES and np.isfinite(scores).all(),
+        "a class needs no labelled rows",
+    )
 
 
 def works_in_the_estimator(strategy: Any) -> None:
@@ -55,16 +73,16 @@ def works_in_the_estimator(strategy: Any) -> None:
         X, y = samples(n_classes)
         model = ScoreFusion(strategy).fit(X[:N_TRAIN], y[:N_TRAIN], unlabeled=X[N_TRAIN:])
         proba = model.unlabeled_proba_
-        expect(proba.shape == (30, n_classes), f"unlabelled rows got shape {proba.shape}")
+        expect(proba.shape == (N_NEW, n_classes), f"unlabelled rows got shape {proba.shape}")
         expect(proba.min() >= 0, "gives_probabilities is set, yet a score is negative")
-        expect_close(proba.sum(axis=1), np.ones(30), "probabilities don't sum to 1")
+        expect_close(proba.sum(axis=1), np.ones(N_NEW), "probabilities don't sum to 1")
 
 
 def weights_are_shares(weighter: Any) -> None:
     given = inputs(weighter)
     weights = fit(weighter, given).full_weights(given[2])
     expect(weights.min() >= 0, "a weight is negative")
-    expect_close(weights.sum(axis=1), np.ones((30, 3)), "the weights don't sum to 1")
+    expect_close(weights.sum(axis=1), np.ones((N_NEW, N_CLASSES)), "the weights don't sum to 1")
 
 
 def keeps_shape_gaps_and_bounds(normalizer: Any) -> None:
@@ -78,7 +96,7 @@ def keeps_shape_gaps_and_bounds(normalizer: Any) -> None:
 
 
 def keeps_higher_better(normalizer: Any) -> None:
-    given, truth = inputs(normalizer), np.eye(3, dtype=bool)[samples()[1][N_TRAIN:]]
+    given, truth = inputs(normalizer), np.eye(N_CLASSES, dtype=bool)[samples()[1][N_TRAIN:]]
     for view in output(fit(normalizer, given), given).transpose(1, 0, 2):
         expect(view[truth].mean() > view[~truth].mean(), "the true classes now score lower")
 
@@ -94,9 +112,12 @@ def held_out_scores_do_not_leak(learner: Any) -> None:
     random = np.random.default_rng(0)
     groups, X = np.repeat(np.arange(60), 3), inputs(learner)[0]
     rows = random.random((60, 30))[groups] + 1e-3 * random.random((180, 30))
-    X, y = type(X)(features={"noise": rows}), random.integers(3, size=60)[groups]
+    X, y = type(X)(features={"noise": rows}), random.integers(N_CLASSES, size=60)[groups]
     scores = learner.fit_held_out(X, read_targets(X, y, groups=groups).labels)
-    expect(np.mean(scores.argmax(axis=1) == y) < 0.6, "held-out scores know their own labels")
+    expect(
+        np.mean(scores.argmax(axis=1) == y) < _MOST_ACCURACY_ON_NOISE,
+        "held-out scores know their own labels",
+    )
 
 
 _SHARED = [ignores_row_order, ignores_the_batch, copes_with_an_absent_class]
