@@ -6,6 +6,7 @@ Nothing here imports numpy or scikit-learn, so that listing the plugins is insta
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import importlib.metadata
 import inspect
@@ -227,3 +228,12 @@ def unpack_local(packed: list[Entry]) -> None:
         known = registry().entries.get((entry.kind, entry.name, LOCAL))
         if known is None or (isinstance(known.target, bytes) and known.target != entry.target):
             registry().put(entry)
+
+
+def resolve(kind: str, choice: Any) -> Any:
+    """A component that the caller may fit, from a name or from an instance."""
+    if isinstance(choice, str):
+        return create(kind, choice)
+    if not isinstance(choice, interface(kind)):
+        raise TypeError(f"Expected a {kind}, by name or as an instance; got {choice!r}.")
+    return copy.deepcopy(choice)
