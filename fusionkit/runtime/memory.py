@@ -9,7 +9,7 @@ import psutil
 
 from fusionkit.errors import TooLargeError
 
-_ALWAYS_FITS = 100e6
+_ALWAYS_FITS = 100e6  # For fewer bytes, asking the system is not worth its time.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 

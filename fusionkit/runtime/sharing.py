@@ -1,82 +1,109 @@
 """Compute a distance matrix, a graph or a fitted part once, however many strategies ask for it.
 
-Results are remembered only inside a ``with sharing():`` block, and must not be changed.
+Results are remembered only inside a ``with sharing(cache):`` block, and must not be changed.
+
+Two calls are the same if their arguments are. Numbers, strings and plain containers are compared
+by value. An object with a method ``cache_key()`` is compared by what that returns, and any other
+by identity.
 """
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import threading
 from collections.abc import Callable, Hashable, Iterator
+from types import EllipsisType
 from typing import Any, TypeVar
+
+from fusionkit.runtime.footprint import footprint
 
 T = TypeVar("T")
 
-_BUDGET_BYTES = 700_000_000
+DEFAULT_BUDGET = 700_000_000
+"""In bytes: room for the distances among 5,000 rows in three views, yet safe on a laptop."""
 
 
-class Memo:
-    """Results by call, up to a budget of memory."""
+class Cache:
+    """Results by call. With their arguments, they keep at most ``budget`` bytes alive.
 
-    def __init__(self) -> None:
-        self.results: dict[Hashable, tuple[Any, Any]] = {}
+    A result that does not fit is not remembered; nothing is evicted. Objects are measured as they
+    enter. The default budget is ``DEFAULT_BUDGET``.
+    """
+
+    def __init__(self, budget: int | None = None) -> None:
+        self.budget = DEFAULT_BUDGET if budget is None else budget
         self.n_bytes = 0
+        self._results: dict[Hashable, Any] = {}
+        self._held: dict[int, Any] = {}  # All that was counted, so that no id can be reused.
+        self._lock = threading.Lock()
+
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        """``function(*args)``, or its earlier result for the same arguments."""
+        identified: list[Any] = []
+        key = (function, _key(args, identified))
+        if key in self._results:
+            return self._results[key]
+        result = function(*args)
+        with self._lock:
+            n_bytes, objects = footprint((key, identified, args, result), self._held)
+            if key not in self._results and self.has_room(n_bytes):
+                self.n_bytes += n_bytes
+                self._held |= objects
+                self._results[key] = result
+        return result
+
+    def has(self, function: Callable[..., Any], *args: Any) -> bool:
+        """Whether the result of this call is known."""
+        return (function, _key(args, [])) in self._results
+
+    def has_room(self, n_bytes: int) -> bool:
+        """Whether this many more bytes fit in the budget."""
+        return self.n_bytes + n_bytes <= self.budget
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Memo, ()  # Results are known by identity, which means nothing in another process.
+        return Cache, (self.budget,)  # Identity means nothing in another process: start empty.
 
 
-current: contextvars.ContextVar[Memo | None] = contextvars.ContextVar("memo", default=None)
+_current: contextvars.ContextVar[Cache | None] = contextvars.ContextVar("cache", default=None)
+
+
+def current_cache() -> Cache | None:
+    """The cache of the innermost :func:`sharing` block."""
+    return _current.get()
 
 
 @contextlib.contextmanager
-def using(memo: Memo | None) -> Iterator[None]:
-    token = current.set(memo)
+def sharing(cache: Cache | EllipsisType | None = ...) -> Iterator[Cache | None]:
+    """Make :func:`shared` use ``cache`` within the block, or no cache if it is None.
+
+    With no argument, keep the current cache, or else open a new one.
+    """
+    if isinstance(cache, EllipsisType):
+        cache = current_cache() or Cache()
+    token = _current.set(cache)
     try:
-        yield
+        yield cache
     finally:
-        current.reset(token)
-
-
-def sharing() -> contextlib.AbstractContextManager[None]:
-    """Remember the results of :func:`shared` until the outermost such block ends."""
-    return using(current.get() or Memo())
+        _current.reset(token)
 
 
 def shared(function: Callable[..., T], *args: Any) -> T:
     """``function(*args)``, or its earlier result for the same arguments."""
-    memo = current.get()
-    if memo is None:
-        return function(*args)
-    key = (function, _identity(args))
-    if key in memo.results:
-        return memo.results[key][0]
-    result = function(*args)
-    if has_room(n_bytes := getattr(result, "nbytes", 0)):
-        memo.n_bytes += n_bytes
-        memo.results[key] = (result, args)  # Holding the arguments keeps their ids unique.
-    return result
+    cache = current_cache()
+    return function(*args) if cache is None else cache.call(function, *args)
 
 
-def has(function: Callable[..., Any], *args: Any) -> bool:
-    """Whether :func:`shared` already knows this result."""
-    memo = current.get()
-    return memo is not None and (function, _identity(args)) in memo.results
-
-
-def has_room(n_bytes: int) -> bool:
-    """Whether :func:`shared` would remember results of this size."""
-    memo = current.get()
-    return memo is not None and memo.n_bytes + n_bytes <= _BUDGET_BYTES
-
-
-def _identity(value: Any) -> Hashable:
+def _key(value: Any, identified: list[Any]) -> Hashable:
+    """The key of a value. Objects whose id it may hold are added to ``identified``."""
     if value is None or isinstance(value, str | bytes | int | float | type):
-        return value
+        return type(value), value  # 1, 1.0 and True are equal, but are different arguments.
     if isinstance(value, dict):
-        return _identity(list(value.items()))
+        return dict, _key(list(value.items()), identified)
     if isinstance(value, list | tuple):
-        return tuple(_identity(item) for item in value)
-    if hasattr(value, "_shared_as"):
-        return _identity(value._shared_as())
-    return ("id", id(value))
+        return tuple(_key(item, identified) for item in value)
+    identified.append(value)
+    cache_key = getattr(value, "cache_key", None) or getattr(value, "_shared_as", None)
+    if cache_key is None:
+        return id(value)
+    return type(value), _key(cache_key(), identified)

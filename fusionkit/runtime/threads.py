@@ -13,9 +13,12 @@ from typing import TypeVar
 import joblib
 import threadpoolctl
 
-from fusionkit.runtime import sharing
+from fusionkit.runtime.sharing import sharing
 
 T = TypeVar("T")
+
+_MOST_BLOCK_ROWS = 1024  # Enough to hide the cost of a call, and still leave blocks for all cores.
+_MOST_BLOCK_SCORES = 2_000_000  # 16 MB, so that a block's temporary arrays stay small.
 
 _thread = threading.local()
 _cpu_count = functools.cache(joblib.cpu_count)
@@ -31,9 +34,20 @@ def n_threads() -> int:
     return max(1, int(limit)) if limit.isdigit() else _cpu_count()
 
 
+@contextlib.contextmanager
+def as_worker() -> Iterator[None]:
+    """Mark this thread as one of several workers, so that it starts no threads of its own."""
+    before = getattr(_thread, "is_worker", False)
+    _thread.is_worker = True
+    try:
+        yield
+    finally:
+        _thread.is_worker = before
+
+
 def block_rows(scores_in_a_row: int) -> int:
     """How many rows to predict at a time."""
-    return max(1, min(1024, 2_000_000 // scores_in_a_row))
+    return max(1, min(_MOST_BLOCK_ROWS, _MOST_BLOCK_SCORES // scores_in_a_row))
 
 
 def map_blocks(function: Callable[[slice], T], n_rows: int, block_rows: int) -> list[T]:
@@ -43,7 +57,7 @@ def map_blocks(function: Callable[[slice], T], n_rows: int, block_rows: int) -> 
         return [function(slice(0, n_rows))]
     blocks = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
     if n_threads() == 1:
-        with sharing.using(None):
+        with sharing(None):
             return [function(block) for block in blocks]
     with single_threaded_blas():
         return list(_pool(n_threads(), os.getpid()).map(function, blocks))

@@ -10,8 +10,8 @@ import joblib
 from sklearn.utils.parallel import Parallel, delayed
 
 from fusionkit.registry.names import pack_local, unpack_local
-from fusionkit.runtime import sharing
-from fusionkit.runtime.threads import _thread, single_threaded_blas
+from fusionkit.runtime.sharing import Cache, current_cache, sharing
+from fusionkit.runtime.threads import as_worker, single_threaded_blas
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ def map_jobs(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Ite
     if joblib.effective_n_jobs(None) == 1:
         yield from (function(*job) for job in jobs)
         return
-    task, call = _Task(function, sharing.current.get()), delayed(_Task.run)
+    task, call = _Task(function, current_cache()), delayed(_Task.run)
     with single_threaded_blas():
         yield from Parallel(prefer="threads", return_as="generator")(
             call(task, *job) for job in jobs
@@ -34,23 +34,22 @@ def using_jobs(n_jobs: int | None) -> contextlib.AbstractContextManager[Any]:
 
 
 class _Task:
-    """A function with its context: the memo on a thread, local components in another process."""
+    """A function with its context: the cache on a thread, local components in another process."""
 
-    def __init__(self, function: Callable[..., Any], memo: sharing.Memo | None) -> None:
-        self.function, self.memo, self.on_thread = function, memo, True
+    def __init__(self, function: Callable[..., Any], cache: Cache | None) -> None:
+        self.function, self.cache, self.on_thread = function, cache, True
 
     def run(self, *args: Any) -> Any:
-        before = getattr(_thread, "is_worker", False)
-        _thread.is_worker = before or self.on_thread
-        try:
-            with sharing.using(self.memo), joblib.parallel_config(backend="sequential", n_jobs=1):
-                return self.function(*args)
-        finally:
-            _thread.is_worker = before
+        with (
+            as_worker() if self.on_thread else contextlib.nullcontext(),
+            sharing(self.cache),
+            joblib.parallel_config(backend="sequential", n_jobs=1),
+        ):
+            return self.function(*args)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.function, pack_local()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.function, self.memo, self.on_thread = state[0], None, False
+        self.function, self.cache, self.on_thread = state[0], None, False
         unpack_local(state[1])
