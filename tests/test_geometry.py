@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import attrs
 import numpy as np
 import pytest
 from scipy import sparse
@@ -113,3 +114,30 @@ def test_a_row_that_lacks_a_view_is_placed_by_the_others():
     b[0] = np.nan
     points = fk.Points.of(fk.Views(features={"a": a, "b": b}), "l2")
     np.testing.assert_allclose(points.distances()[0], mean_distance({"a": a})[0], atol=1e-12)
+
+
+def test_a_table_space_upgrades_from_version_1():
+    rows = np.random.default_rng(0).random((12, 3))
+    space = fk.Points.of(fk.Views(kernels={"a": rows @ rows.T})).spaces["a"]
+    old = dict(vars(space))
+    old["witnesses"], old["testimony"] = old.pop("probe_names"), old.pop("probe_block")
+    old["height"] = old.pop("mean_diagonal")
+    upgraded = type(space)(**space.upgrade_from_1(old))
+    upgraded.validate()
+    assert all(getattr(upgraded, name) is value for name, value in vars(space).items())
+
+
+def test_damaged_state_is_refused():
+    points = fk.Points.of(fk.Views(features={"a": np.random.default_rng(0).random((9, 3))}), "l1")
+    space, found = points.spaces["a"], points.neighbors(2)
+    for record in (points, space, found):
+        record.validate()
+    for damaged, message in [
+        (attrs.evolve(found, n_reference=2), "row numbers"),
+        (attrs.evolve(space, absent=np.zeros(2, bool)), "absent"),
+        (fk.Points({"a": space, "b": space[:3]}), "same rows"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            damaged.validate()
+    with pytest.raises(ValueError, match="3 columns"):
+        space.between(attrs.evolve(space, rows=space.rows[:, :2]))

@@ -10,7 +10,7 @@ import importlib.util
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -18,24 +18,35 @@ from sklearn.decomposition import PCA
 
 from fusionkit.data.sampling import row_keys, spread
 from fusionkit.geometry.lists import DEPTH, Lists
+from fusionkit.geometry.protocols import PointSet
 from fusionkit.runtime.threads import map_blocks, n_threads
 
-if TYPE_CHECKING:
-    from fusionkit.geometry.points import Points
+LEAST_ROWS = 10_000  # On fewer rows, the exact search is about as quick as building an index.
+_RECALL = 0.97  # Wanted of the trial's few hundred rows, so that the rest reach 95%.
+_TRIAL_ROWS = 200  # Each costs an exact search; this many measure recall to a point or two.
+_BLOCK_ROWS = 8192  # Bounds the memory that the unreduced embeddings take.
 
-LEAST_ROWS = 10_000
-_RECALL = 0.97
-"""Wanted of the trial's few hundred rows, so that the rest reach 95%."""
-_CELL_ROWS, _TRIAL_ROWS, _PROJECTION_ROWS = 200, 200, 3_000
-_KEPT_VARIANCE, _MOST_WIDTH = 0.9, 256
+_PROJECTION_ROWS = 3_000  # Over ten for each component that the PCA may keep.
+_KEPT_VARIANCE = 0.9  # Candidates are ranked again by true distance, so the rest can go.
+_SPARE_WIDTH = 1.25  # A margin over the components that hold that variance.
+_MOST_WIDTH = 256  # Bounds the memory and the scan's time for each row.
+_LEAST_VARIANCE = 1e-30  # Keeps the gain of a constant view finite.
+_LARGEST_COORDINATE = 1e12  # Sums of squares must stay finite in single precision.
+
+_CELL_ROWS = 200  # Smaller cells would be largely padding.
+_CELLS_PER_ROOT = 1.5  # About √rows cells balance choosing cells against scanning them.
+_KMEANS_ITERATIONS, _KMEANS_ROWS_PER_CELL = 5, 16  # Rough cells do: tuning makes up for them.
+
+_FIRST_CELLS, _FIRST_CANDIDATES_PER_NEIGHBOR = 3, 2  # The least from which the effort can grow.
+_MOST_CANDIDATES_PER_NEIGHBOR = 100  # An embedding that needs more is no guide to the distance.
 
 Effort = tuple[int, int]
 """How many cells to visit, and how many candidates to take from them."""
 
-_indexes: weakref.WeakKeyDictionary[Points, Index] = weakref.WeakKeyDictionary()
+_indexes: weakref.WeakKeyDictionary[PointSet, Index] = weakref.WeakKeyDictionary()
 
 
-def index_of(points: Points) -> Index | None:
+def index_of(points: PointSet) -> Index | None:
     """The points' index, if they are many, can be embedded, and faiss is installed."""
     if len(points) < LEAST_ROWS or not all(map(_can_embed, points.spaces.values())):
         return None
@@ -52,28 +63,32 @@ class Index:
     faiss draws the cells and finds those nearest to a query.
     """
 
-    def __init__(self, points: Points) -> None:
+    def __init__(self, points: PointSet) -> None:
         import faiss
 
         def for_all(function: Callable[[slice], np.ndarray]) -> np.ndarray:
-            return np.concatenate(map_blocks(function, len(points), 8192))
+            return np.concatenate(map_blocks(function, len(points), _BLOCK_ROWS))
 
         shuffled = np.argsort(for_all(lambda rows: row_keys(np.hstack(_embed(points[rows])))))
         self.sample = spread(shuffled, _TRIAL_ROWS)
         self.efforts: dict[Any, Effort | None] = {}
         self._fit_projection(_embed(points[spread(shuffled, _PROJECTION_ROWS)]))
         vectors = for_all(lambda rows: self._vectors(points[rows]))
-        self.n_cells = min(len(points) // _CELL_ROWS, 3 * math.isqrt(len(points)) // 2)
-        kmeans = faiss.Kmeans(vectors.shape[1], self.n_cells, niter=5, min_points_per_centroid=1)
+        self.n_cells = min(
+            len(points) // _CELL_ROWS, int(_CELLS_PER_ROOT * math.isqrt(len(points)))
+        )
+        kmeans = faiss.Kmeans(
+            vectors.shape[1], self.n_cells, niter=_KMEANS_ITERATIONS, min_points_per_centroid=1
+        )
         with _faiss_threads(n_threads()):
-            kmeans.train(vectors[spread(shuffled, 16 * self.n_cells)])
+            kmeans.train(vectors[spread(shuffled, _KMEANS_ROWS_PER_CELL * self.n_cells)])
         self.centroids = kmeans.index
         # For short vectors, faiss finds the two nearest faster than the one.
         cells = for_all(lambda rows: self._nearest_cells(vectors[rows], 2)[:, 0])
         self.lists = Lists.of(vectors, cells, self.n_cells)
         self.order = self.lists.members[self.lists.members >= 0]
 
-    def candidates(self, points: Points, effort: Effort) -> np.ndarray:
+    def candidates(self, points: PointSet, effort: Effort) -> np.ndarray:
         """Row numbers, (len(points), candidates), padded with -1."""
         vectors = self._vectors(points)
         return self.lists.nearest(vectors, self._nearest_cells(vectors, effort[0]), effort[1])
@@ -92,32 +107,41 @@ class Index:
 
     def _tune(self, k: int, recall: Callable[[Effort], float]) -> Effort | None:
         """Raise whichever of the two gains more, until the recall is reached."""
-        effort, reached = (3, 2 * k), 0.0
+        effort, reached = (_FIRST_CELLS, _FIRST_CANDIDATES_PER_NEIGHBOR * k), 0.0
+        most_cells = self.n_cells // 2  # Beyond half, the exact search is as quick.
+        most_candidates = _MOST_CANDIDATES_PER_NEIGHBOR * k
         while reached < _RECALL:
             n_cells, n_candidates = effort
-            steps = [(n_cells * 4 // 3, n_candidates), (n_cells, n_candidates * 4 // 3)]
-            steps = [s for s in steps if s[0] <= self.n_cells // 2 and s[1] <= 100 * k]
+            steps = [(_raised(n_cells), n_candidates), (n_cells, _raised(n_candidates))]
+            steps = [(c, n) for c, n in steps if c <= most_cells and n <= most_candidates]
             if not steps:
                 return None
             reached, effort = max((recall(step), step) for step in steps)
         return effort
 
     def _fit_projection(self, views: list[np.ndarray]) -> None:
-        # Every view gets the same spread, as it has the same say in the mean distance.
-        gains = [np.full(v.shape[1], 1 / np.sqrt(v.var(axis=0).sum() + 1e-30)) for v in views]
+        # Every view gets the same spread, as it has the same weight in the mean distance.
+        gains = [
+            np.full(v.shape[1], 1 / np.sqrt(v.var(axis=0).sum() + _LEAST_VARIANCE)) for v in views
+        ]
         joined, gain = np.hstack(views), np.concatenate(gains)
         self.centre = joined.mean(axis=0)
         with np.errstate(invalid="ignore"):  # Constant rows have no variance to share out.
             pca = PCA(min(_MOST_WIDTH, len(gain)), random_state=0).fit(joined * gain)
         enough = np.searchsorted(np.cumsum(pca.explained_variance_ratio_), _KEPT_VARIANCE)
-        # A quarter more than enough, in the steps that the scan takes.
-        self.projection = np.zeros((len(gain), DEPTH * (enough * 5 // 4 // DEPTH + 1)), np.float32)
-        axes = pca.components_[: self.projection.shape[1]]
+        width = DEPTH * (int(enough * _SPARE_WIDTH) // DEPTH + 1)  # The scan takes whole runs.
+        self.projection = np.zeros((len(gain), width), np.float32)
+        axes = pca.components_[:width]
         self.projection[:, : len(axes)] = (axes * gain).T
 
-    def _vectors(self, points: Points) -> np.ndarray:
+    def _vectors(self, points: PointSet) -> np.ndarray:
         centred = (np.hstack(_embed(points)) - self.centre).astype(np.float32, copy=False)
-        return np.clip(centred @ self.projection, -1e12, 1e12)  # Their squares must stay finite.
+        return np.clip(centred @ self.projection, -_LARGEST_COORDINATE, _LARGEST_COORDINATE)
+
+
+def _raised(count: int) -> int:
+    """A third more: few steps are needed, and the last overshoots little."""
+    return count + count // 3
 
 
 def _can_embed(space: Any) -> bool:
@@ -125,7 +149,7 @@ def _can_embed(space: Any) -> bool:
     return isinstance(rows, np.ndarray) and space.distance.embed(rows[:1]) is not None
 
 
-def _embed(points: Points) -> list[np.ndarray]:
+def _embed(points: PointSet) -> list[np.ndarray]:
     """New rows may come sparse, though the indexed ones were dense."""
     rows = [(space.distance, space.rows) for space in points.spaces.values()]
     return [distance.embed(M.toarray() if sparse.issparse(M) else M) for distance, M in rows]

@@ -9,38 +9,39 @@ import attrs
 import numba
 import numpy as np
 
-DEPTH, _PANEL = 16, 64
+DEPTH = 16  # Columns in a run: few enough for the compiler to unroll the loop over them.
+_TILE_ROWS = 64  # Several vector registers wide, yet a cell's last tile wastes little.
 
 
 @attrs.frozen(eq=False)
 class Lists:
-    """Each cell fills whole panels of rows, stored column by column."""
+    """Each cell fills whole tiles of rows, stored column by column."""
 
-    panels: np.ndarray
-    """(panels, runs of columns, ``DEPTH`` columns, rows)."""
+    tiles: np.ndarray
+    """(tiles, runs of columns, ``DEPTH`` columns, rows)."""
     members: np.ndarray
-    """(panels, rows): the row numbers, and -1 for padding."""
+    """(tiles, rows): the row numbers, and -1 for padding."""
     starts: np.ndarray
-    """Each cell's first panel, and then the number of panels."""
+    """Each cell's first tile, and then the number of tiles."""
 
     @classmethod
     def of(cls, vectors: np.ndarray, cells: np.ndarray, n_cells: int) -> Lists:
         order, sizes = np.argsort(cells, kind="stable"), np.bincount(cells, minlength=n_cells)
-        starts = np.append(0, np.cumsum(-(-sizes // _PANEL)))
-        padding_before = starts[:-1] * _PANEL - (np.cumsum(sizes) - sizes)
-        members = np.full((starts[-1], _PANEL), -1)
+        starts = np.append(0, np.cumsum(-(-sizes // _TILE_ROWS)))
+        padding_before = starts[:-1] * _TILE_ROWS - (np.cumsum(sizes) - sizes)
+        members = np.full((starts[-1], _TILE_ROWS), -1)
         members.flat[np.arange(len(order)) + padding_before[cells[order]]] = order
         rows = vectors[members]
         rows[members < 0] = np.inf
         return cls(
-            rows.swapaxes(1, 2).copy().reshape(len(rows), -1, DEPTH, _PANEL), members, starts
+            rows.swapaxes(1, 2).copy().reshape(len(rows), -1, DEPTH, _TILE_ROWS), members, starts
         )
 
     def nearest(self, queries: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
         """For each query, the nearest rows within its ``cells``, padded with -1."""
         found = np.full((len(queries), count), -1)
         runs = queries.reshape(len(queries), -1, DEPTH)
-        _scan(runs, cells, self.panels, self.members, self.starts, found)
+        _scan(runs, cells, self.tiles, self.members, self.starts, found)
         return found
 
 
@@ -48,28 +49,28 @@ class Lists:
 def _scan(
     queries: np.ndarray,
     cells: np.ndarray,
-    panels: np.ndarray,
+    tiles: np.ndarray,
     members: np.ndarray,
     starts: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    least, squares = np.empty(found.shape[1], np.float32), np.empty(panels.shape[3], np.float32)
+    least, squares = np.empty(found.shape[1], np.float32), np.empty(tiles.shape[3], np.float32)
     for i in range(len(queries)):
         for place in range(len(least)):
             least[place] = np.inf
         for cell in cells[i]:
-            for panel in range(starts[cell], starts[cell + 1]):
-                bar, n_nearer = least[-1], 0
+            for tile in range(starts[cell], starts[cell + 1]):
+                threshold, n_nearer = least[-1], 0
                 for run in range(queries.shape[1]):
                     n_nearer = 0
                     for j in range(len(squares)):
                         total = squares[j] if run else np.float32(0)
                         for k in range(DEPTH):
-                            gap = queries[i, run, k] - panels[panel, run, k, j]
+                            gap = queries[i, run, k] - tiles[tile, run, k, j]
                             total += gap * gap
                         squares[j] = total
-                        n_nearer += total < bar
-                    if not n_nearer:  # The leading components have already ruled the panel out.
+                        n_nearer += total < threshold
+                    if not n_nearer:  # The leading components have already ruled the tile out.
                         break
                 for j in range(len(squares) if n_nearer else 0):
                     place = len(least) - 1
@@ -77,4 +78,4 @@ def _scan(
                         while place > 0 and squares[j] < least[place - 1]:
                             least[place], found[i, place] = least[place - 1], found[i, place - 1]
                             place -= 1
-                        least[place], found[i, place] = squares[j], members[panel, j]
+                        least[place], found[i, place] = squares[j], members[tile, j]

@@ -3,49 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
 import attrs
 import numba
 import numpy as np
 from scipy import sparse
 
+from fusionkit.data.state import Record
 from fusionkit.geometry.index import Effort, Index, index_of
-from fusionkit.runtime import sharing
+from fusionkit.geometry.protocols import PointSet
+from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.threads import map_blocks
 
-if TYPE_CHECKING:
-    from fusionkit.geometry.points import Points
-
-_DUPLICATE = 1e-9
-_WHOLE_CELLS = 3_000_000
-_TILE_ROWS, _TILE_COLUMNS = 128, 1024
+_DUPLICATE = 1e-9  # Distances have mean 1, so less than this is rounding.
+_TIE_MARGIN = 1e-10  # Ties stay ties, whichever way the batch's arithmetic rounded them.
+_RECALL_MARGIN = 1e-5  # The index and the exact search may round in single precision.
+_WHOLE_CELLS = 3_000_000  # Up to 24 MB, one matrix is quicker than tiles, and can be shared.
+_TILE_ROWS, _TILE_COLUMNS = 128, 1024  # 1 MB of distances, which stay in a core's cache.
+_SELECTION_ROWS = 512  # Selecting from known distances is cheap, so a thread takes more rows.
+_QUERY_ROWS = 1024  # Enough to hide the cost of a call to the index.
+_INT32_ENTRIES = 2**30  # The matrix can still be added to its transpose with 32-bit indices.
 
 
 @attrs.frozen(eq=False, slots=False)
-class Neighbors:
+class Neighbors(Record):
     """Each point's nearest, in order. Where there are too few, the distance is infinite."""
 
-    indices: np.ndarray
-    distances: np.ndarray
+    saved_as = "neighbors"
+
+    indices: Annotated[np.ndarray, "points", "neighbors"]
+    distances: Annotated[np.ndarray, "points", "neighbors"]
     n_reference: int
+
+    def validate(self) -> None:
+        # SciPy's sparse products trust the indices that they are given.
+        indices = self.indices
+        if indices.dtype.kind not in "iu" or np.any((indices < 0) | (indices >= self.n_reference)):
+            raise ValueError(f"Neighbours must be row numbers below {self.n_reference}.")
 
     def matrix(self, weights: np.ndarray) -> sparse.csr_array:
         """The (points, reference) matrix with ``weights`` at the neighbours' places."""
         n_points, k = self.indices.shape
         values = np.where(np.isfinite(self.distances), weights, 0.0).ravel()
-        narrow = np.int32 if values.size < 2**30 else np.int64
-        ends = np.arange(n_points + 1, dtype=narrow) * k
-        parts = (values, self.indices.ravel().astype(narrow), ends)
+        index_type = np.int32 if values.size < _INT32_ENTRIES else np.int64
+        ends = np.arange(n_points + 1, dtype=index_type) * k
+        parts = (values, self.indices.ravel().astype(index_type), ends)
         matrix = sparse.csr_array(parts, shape=(n_points, self.n_reference))
         matrix.eliminate_zeros()
         return matrix
 
 
 def find_neighbors(
-    points: Points,
+    points: PointSet,
     k: int,
-    reference: Points | None,
+    reference: PointSet | None,
     groups: np.ndarray | None,
     skip_duplicates: bool,
 ) -> Neighbors:
@@ -61,9 +73,11 @@ def find_neighbors(
     index = None if has_groups else index_of(reference)
     if index and (effort := index.effort((k, skip_duplicates), search.trial)):
         found = search.through(index, effort)
-        if len(lost := np.flatnonzero(np.isinf(found.distances[:, 0]))):  # Their cells were empty.
-            again = attrs.evolve(search, points=points[lost], tags=mine[lost]).exactly()
-            found.indices[lost], found.distances[lost] = again.indices, again.distances
+        if len(
+            unmatched := np.flatnonzero(np.isinf(found.distances[:, 0]))
+        ):  # Their cells were empty.
+            again = attrs.evolve(search, points=points[unmatched], tags=mine[unmatched]).exactly()
+            found.indices[unmatched], found.distances[unmatched] = again.indices, again.distances
         return found
     return search.exactly()
 
@@ -72,30 +86,30 @@ def find_neighbors(
 class _Search:
     """A point passes over reference rows whose tag is its own, and any within ``floor``."""
 
-    points: Points
-    reference: Points
+    points: PointSet
+    reference: PointSet
     k: int
     tags: np.ndarray
     reference_tags: np.ndarray
     floor: float
 
     def exactly(self) -> Neighbors:
-        found, everyone = self._blank(), np.arange(len(self.reference))[None]
+        found, all_rows = self._blank(), np.arange(len(self.reference))[None]
         cells = len(self.points) * len(self.reference)
         if cells <= _WHOLE_CELLS or self.points.is_measured(self.reference):
             whole = self.points.distances(self.reference)
             map_blocks(
-                lambda r: self._offer(found, r, whole[r], everyone), len(whole), 4 * _TILE_ROWS
+                lambda r: self._merge(found, r, whole[r], all_rows), len(whole), _SELECTION_ROWS
             )
             return found
         spans = [slice(s, s + _TILE_COLUMNS) for s in range(0, len(self.reference), _TILE_COLUMNS)]
-        tiles = [(self.reference[span], everyone[:, span].copy()) for span in spans]
+        tiles = [(self.reference[span], all_rows[:, span].copy()) for span in spans]
 
         def search_tiles(rows: slice) -> None:
             block = self.points[rows]
-            with sharing.using(None):
+            with sharing(None):
                 for tile, columns in tiles:
-                    self._offer(found, rows, block.distances(tile), columns)
+                    self._merge(found, rows, block.distances(tile), columns)
 
         map_blocks(search_tiles, len(self.points), min(_TILE_ROWS, len(self.points) // 2 + 1))
         return found
@@ -110,24 +124,24 @@ class _Search:
             block = self.points[rows := order[span]]
             candidates = index.candidates(block, effort)
             distances = block.among(self.reference, np.maximum(candidates, 0))
-            self._offer(found, rows, np.where(candidates < 0, np.inf, distances), candidates)
+            self._merge(found, rows, np.where(candidates < 0, np.inf, distances), candidates)
 
-        map_blocks(search_block, len(order), 8 * _TILE_ROWS)
+        map_blocks(search_block, len(order), _QUERY_ROWS)
         return found
 
     def trial(self, index: Index) -> Callable[[Effort], float]:
         """A function that measures an effort's recall, on a sample of the reference."""
-        rows, everyone = index.sample, np.arange(len(self.reference))
-        search = _Search(self.reference[rows], self.reference, self.k, rows, everyone, self.floor)
-        with sharing.using(None):
-            reach = search.exactly().distances[:, -1:] * (1 + 1e-5)
-        return lambda effort: float(np.mean(search.through(index, effort).distances <= reach))
+        rows, all_rows = index.sample, np.arange(len(self.reference))
+        search = _Search(self.reference[rows], self.reference, self.k, rows, all_rows, self.floor)
+        with sharing(None):
+            radius = search.exactly().distances[:, -1:] * (1 + _RECALL_MARGIN)
+        return lambda effort: float(np.mean(search.through(index, effort).distances <= radius))
 
     def _blank(self) -> Neighbors:
         shape = len(self.points), self.k
         return Neighbors(np.zeros(shape, np.intp), np.full(shape, np.inf), len(self.reference))
 
-    def _offer(self, found: Neighbors, rows: Any, tile: np.ndarray, candidates: np.ndarray) -> None:
+    def _merge(self, found: Neighbors, rows: Any, tile: np.ndarray, candidates: np.ndarray) -> None:
         best = found.indices[rows], found.distances[rows]
         tags = self.tags[rows], self.reference_tags
         _keep_nearest(np.ascontiguousarray(tile), candidates, *tags, self.floor, *best)
@@ -147,19 +161,18 @@ def _keep_nearest(
     """Merge a tile into each row's sorted best. ``candidates`` may have one row for all."""
     last = indices.shape[1] - 1
     for i in range(tile.shape[0]):
-        # The margin makes ties stay ties, whichever way the batch's arithmetic rounded them.
-        bar = distances[i, last] * (1 - 1e-10)
+        threshold = distances[i, last] * (1 - _TIE_MARGIN)
         for column in range(tile.shape[1]):
             d = tile[i, column]
-            if d >= bar or d <= floor:
+            if d >= threshold or d <= floor:
                 continue
             j = candidates[i % candidates.shape[0], column]
             if mine[i] == theirs[j]:
                 continue
             place = last
-            while place > 0 and d < distances[i, place - 1] * (1 - 1e-10):
+            while place > 0 and d < distances[i, place - 1] * (1 - _TIE_MARGIN):
                 indices[i, place] = indices[i, place - 1]
                 distances[i, place] = distances[i, place - 1]
                 place -= 1
             indices[i, place], distances[i, place] = j, d
-            bar = distances[i, last] * (1 - 1e-10)
+            threshold = distances[i, last] * (1 - _TIE_MARGIN)

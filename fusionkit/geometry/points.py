@@ -8,26 +8,37 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fusionkit.data.state import Record
 from fusionkit.data.views import Views
 from fusionkit.geometry.neighbors import Neighbors, find_neighbors
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace
-from fusionkit.interfaces.component import resolve
-from fusionkit.runtime import sharing
+from fusionkit.registry.names import resolve
 from fusionkit.runtime.memory import require_memory
-from fusionkit.runtime.sharing import shared
+from fusionkit.runtime.sharing import current_cache, shared
 from fusionkit.runtime.threads import map_blocks
 
-_BLOCK_CELLS = 250_000
+_BLOCK_CELLS = 250_000  # 2 MB of distances, which stay in a core's cache while views are added.
+_LEAST_BLOCK_ROWS = 128  # Matrix products are slow on fewer rows.
+_CELL_BYTES = 8  # A float64.
+_PEAK_MATRICES = 3  # The result, and the copies that a caller such as a kernel method makes.
 
 
 @attrs.frozen(eq=False, slots=False)
-class Points:
+class Points(Record):
     """The rows of a ``Views`` as points. Each view's distance is scaled to mean 1.
 
     The distance between two points is the mean over the views that both have.
     """
 
+    saved_as = "points"
+
     spaces: dict[str, Any]
+
+    def validate(self) -> None:
+        if not all(isinstance(space, FeatureSpace | TableSpace) for space in self.spaces.values()):
+            raise ValueError("Each view of the points must be a feature space or a table space.")
+        if len({len(space) for space in self.spaces.values()}) != 1:
+            raise ValueError("Points need at least one view, and the same rows in every view.")
 
     @classmethod
     def of(cls, X: Views, distance: Any = None) -> Points:
@@ -70,7 +81,7 @@ class Points:
         other = self if other is None else other
         name, *others = self.spaces
         if not others and getattr(space := self.spaces[name], "is_kernel", False):
-            return space.entries(other.spaces[name]) / space.height
+            return space.entries(other.spaces[name]) / space.mean_diagonal
         return self._matrix(other, as_kernel=True)
 
     def among(self, other: Points, candidates: np.ndarray) -> np.ndarray:
@@ -80,7 +91,8 @@ class Points:
 
     def is_measured(self, other: Points) -> bool:
         """Whether every view's distances to ``other`` have been computed for sharing."""
-        return all(sharing.has(_between, *pair) for pair in self._pairs(other))
+        cache = current_cache()
+        return cache is not None and all(cache.has(_between, *pair) for pair in self._pairs(other))
 
     def precomputed(self, other: Points) -> np.ndarray:
         """The entries as the user gave them, for a lone view that came as a square matrix."""
@@ -111,10 +123,11 @@ class Points:
         if cells > _BLOCK_CELLS:
             job = f"A {shape[0]:,} × {shape[1]:,} matrix of distances"
             advice = "Use fewer rows, or a method that needs no full matrix, such as auto or sslf."
-            require_memory(24 * cells, job, advice)
+            require_memory(_PEAK_MATRICES * _CELL_BYTES * cells, job, advice)
+        cache = current_cache()
         is_whole = (
             cells <= _BLOCK_CELLS
-            or sharing.has_room(8 * cells * len(pairs))
+            or (cache is not None and cache.has_room(_CELL_BYTES * cells * len(pairs)))
             or self.is_measured(other)
         )
         wholes = [shared(_between, *pair) for pair in pairs] if is_whole else []
@@ -130,7 +143,7 @@ class Points:
             if as_kernel:
                 np.exp(block, out=block)
 
-        map_blocks(fill, shape[0], max(128, _BLOCK_CELLS // max(1, shape[1])))
+        map_blocks(fill, shape[0], max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(1, shape[1])))
         return out
 
     def _mean(
@@ -158,7 +171,7 @@ class Points:
             out[:] = np.divide(out, coverage, out=np.full_like(out, sign), where=coverage > 0)
         return out
 
-    def _shared_as(self) -> Any:
+    def cache_key(self) -> Any:
         return self.spaces
 
 

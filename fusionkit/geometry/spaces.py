@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
@@ -11,25 +11,40 @@ from scipy import sparse
 from fusionkit.data import arrays
 from fusionkit.data.sampling import sample_rows, spread
 from fusionkit.data.square import Square
-from fusionkit.interfaces.distance import Distance
+from fusionkit.data.state import Record
+from fusionkit.geometry.protocols import RowDistance
 
 _SCALE_ROWS = 400
 """The mean distance is exact up to this many rows, and estimated from as many above."""
+_PROBE_ROWS = 8
+"""Their 28 pairs tell one matrix from another, and add little to a saved model."""
 
 
 @attrs.frozen(eq=False, slots=False)
-class FeatureSpace:
+class FeatureSpace(Record):
     """Prepared feature rows. ``absent`` marks those that lack the view, if any do."""
 
+    saved_as = "feature-space"
+
     name: str
-    distance: Distance
-    fill: np.ndarray
+    distance: RowDistance
+    fill: Annotated[np.ndarray, "features"]
+    """Each column's mean, which stands in for its gaps."""
     scale: float = 1.0
     rows: Any = None
-    absent: np.ndarray | None = None
+    absent: Annotated[np.ndarray, "rows"] | None = None
+
+    def validate(self) -> None:
+        if not getattr(self.rows, "shape", ()):
+            raise ValueError(f"The rows of view {self.name!r} must be an array.")
+        if sparse.issparse(self.rows):
+            self.rows.tocsr().check_format(full_check=True)
+        if self.absent is not None and (self.absent.dtype, len(self.absent)) != (bool, len(self)):
+            raise ValueError(f"View {self.name!r} must mark each row as absent or not.")
+        _check_scale(self.name, self.scale)
 
     @classmethod
-    def fit(cls, name: str, data: Any, distance: Distance) -> FeatureSpace:
+    def fit(cls, name: str, data: Any, distance: RowDistance) -> FeatureSpace:
         data = _matrix(name, data)
         fill = np.asarray(data.mean(axis=0, dtype=float))
         known = data
@@ -83,34 +98,55 @@ def _filled(data: Any, fill: np.ndarray) -> tuple[Any, np.ndarray | None]:
 
 
 @attrs.frozen(eq=False, slots=False)
-class TableSpace:
+class TableSpace(Record):
     """Named rows of a precomputed matrix. Kernel values k become ``√(kii + kjj - 2kij)``."""
 
+    saved_as = "table-space"
+    state_version = 2
+
     name: str
-    names: np.ndarray
-    diagonal: np.ndarray
+    names: Annotated[np.ndarray, "rows"]
+    diagonal: Annotated[np.ndarray, "rows"]
     is_kernel: bool
     square: Square | None
-    witnesses: np.ndarray
-    testimony: np.ndarray
-    """The block among a few fitted rows, the witnesses, by which the matrix is known again."""
+    probe_names: Annotated[np.ndarray, "probes"]
+    probe_block: Annotated[np.ndarray, "probes", "probes"]
+    """The block among a few fitted rows, the probes, by which the matrix is known again."""
     scale: float = 1.0
-    height: float = 1.0
+    mean_diagonal: float = 1.0
+
+    @staticmethod
+    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
+        renamed = {
+            "witnesses": "probe_names",
+            "testimony": "probe_block",
+            "height": "mean_diagonal",
+        }
+        return {renamed.get(name, name): value for name, value in state.items()}
+
+    def validate(self) -> None:
+        if self.square is not None and len(self.square.rows) != len(self):
+            raise ValueError(f"The matrix of view {self.name!r} must have a row for each name.")
+        _check_scale(self.name, self.scale)
 
     @classmethod
     def fit(cls, name: str, square: Square, is_kernel: bool) -> TableSpace:
         diagonal = square.matrix[square.rows, square.rows].astype(float)
         names, order = square.names[square.rows], np.argsort(square.rows)
         known = order[~np.isnan(diagonal[order])]
-        few = spread(known, 8)
-        space = cls(name, names, diagonal, is_kernel, square, names[few], np.asarray(square[few]))
+        probes = spread(known, _PROBE_ROWS)
+        space = cls(
+            name, names, diagonal, is_kernel, square, names[probes], np.asarray(square[probes])
+        )
         sample = space[spread(known, _SCALE_ROWS)]
-        height = diagonal[known].mean() if np.any(diagonal[known] > 0) else 1.0
-        return attrs.evolve(space, scale=_mean_off_diagonal(sample.between(sample)), height=height)
+        mean_diagonal = diagonal[known].mean() if np.any(diagonal[known] > 0) else 1.0
+        return attrs.evolve(
+            space, scale=_mean_off_diagonal(sample.between(sample)), mean_diagonal=mean_diagonal
+        )
 
     def locate(self, square: Square) -> TableSpace:
-        found = self._columns(square, self.witnesses)
-        if not np.allclose(square.matrix[np.ix_(found, found)], self.testimony, equal_nan=True):
+        found = self._columns(square, self.probe_names)
+        if not np.allclose(square.matrix[np.ix_(found, found)], self.probe_block, equal_nan=True):
             raise ValueError(self._wrong_matrix)
         diagonal = square.matrix[square.rows, square.rows].astype(float)
         return attrs.evolve(self, names=square.names[square.rows], diagonal=diagonal, square=square)
@@ -160,6 +196,11 @@ class TableSpace:
             f"The matrix of view {self.name!r} does not hold the training rows where they stood. "
             "Give one square matrix over training and new rows, and take X[new] from it."
         )
+
+
+def _check_scale(name: str, scale: float) -> None:
+    if not scale > 0:
+        raise ValueError(f"The scale of view {name!r} must be positive; got {scale}.")
 
 
 def _mean_off_diagonal(distances: np.ndarray) -> float:

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
 from scipy import sparse
 
-from fusionkit.interfaces.component import resolve
+from fusionkit.data.state import Record
 from fusionkit.optimize.proximal import ProximalOperator
+from fusionkit.registry.names import resolve
 from fusionkit.runtime.threads import map_blocks
+
+_BLOCK_ROWS = 16_384  # A sparse product over fewer rows does not repay a thread.
+_SYMMETRY_TOLERANCE = 1e-5  # Allows for an affinity that was computed in single precision.
 
 
 @attrs.frozen(eq=False, slots=False)
-class Solution:
+class Solution(Record):
     """What a solver found."""
 
-    scores: np.ndarray
-    """(samples, classes), non-negative."""
+    saved_as = "solution"
+
+    scores: Annotated[np.ndarray, "samples", "classes"]
+    """Non-negative."""
     converged: bool
     n_iter: int
     residuals: dict[str, np.ndarray] = attrs.field(factory=dict)
@@ -94,7 +100,9 @@ class Problem:
         if not (np.isfinite(self.affinity.data) & (self.affinity.data >= 0)).all():
             raise ValueError("affinity must be finite and non-negative.")
         probe = np.random.default_rng(0).random(n_rows)
-        if not np.allclose(self.affinity @ probe, probe @ self.affinity, rtol=1e-5, atol=0):
+        if not np.allclose(
+            self.affinity @ probe, probe @ self.affinity, rtol=_SYMMETRY_TOLERANCE, atol=0
+        ):
             raise ValueError("affinity must be symmetric.")
 
     def varied(
@@ -135,6 +143,3 @@ class Problem:
         drift = np.square(scores - self.prior).sum()
         loss = sum(self.loss.value(scores[p, c], scores[n, c]) for c, (p, n) in self.sides.items())
         return float(smoothness + self.anchor * drift + self.loss_weight * loss)
-
-
-_BLOCK_ROWS = 16_384

@@ -12,8 +12,10 @@ from fusionkit.runtime.threads import map_blocks
 
 Prox = Callable[[np.ndarray, float], np.ndarray]
 
-_TOLERANCE = 1e-10
-_MANY_ROWS = 20_000
+_TOLERANCE = 1e-10  # Far below a solver's own, so that the prox counts as exact.
+_MAX_ITER = 200  # The next call starts where this one ended, so a call need not finish.
+_RELAXATION = 1.5  # Douglas–Rachford converges below 2, and usually faster above 1.
+_MANY_ROWS = 20_000  # From here, one class's prox repays a thread.
 
 
 class ProximalOperator:
@@ -78,7 +80,7 @@ class ProximalOperator:
             jac=True,
             method="L-BFGS-B",
             bounds=optimize.Bounds(0, np.inf),
-            options={"ftol": 0, "gtol": _TOLERANCE, "maxiter": 200},
+            options={"ftol": 0, "gtol": _TOLERANCE, "maxiter": _MAX_ITER},
         )
         x = self._starts[column] = found.x
         self.error = max(self.error, np.abs(np.minimum(x, found.jac)).max())
@@ -96,10 +98,10 @@ def nonnegative_prox(
     if x.min() >= 0:
         return x, x, 0.0
     state = x if start is None else start
-    for _ in range(200):
+    for _ in range(_MAX_ITER):
         x = prox((target + state) / 2, step / 2)
         feasible = np.maximum(2 * x - state, 0)
-        state = state + 1.5 * (feasible - x)
+        state = state + _RELAXATION * (feasible - x)
         if (residual := np.abs(feasible - x).max()) < _TOLERANCE:
             break
     return feasible, state, residual
