@@ -10,16 +10,33 @@ import io
 import os
 import platform
 import string
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from fusionkit import plots
-from fusionkit.evaluation.comparison import Comparison
+from fusionkit.evaluation.grid import Grid
 from fusionkit.plots.display import Figure
+from fusionkit.plots.protocols import ComparisonLike, DifferenceLike
 from fusionkit.registry.names import LOCAL, registry
 from fusionkit.runtime.atomic import replacing
 
 
-def write_report(result: Comparison, path: str | os.PathLike[str], command: str) -> None:
+class Reportable(ComparisonLike, Protocol):
+    """What the page shows of a comparison, besides its plots."""
+
+    @property
+    def contributions(self) -> Mapping[str, DifferenceLike]: ...
+    @property
+    def is_gain(self) -> bool: ...
+    @property
+    def verdict(self) -> str: ...
+    @property
+    def method(self) -> str: ...
+    def table(self) -> Grid: ...
+    def contribution_table(self) -> Grid: ...
+
+
+def write_report(result: Reportable, path: str | os.PathLike[str], command: str) -> None:
     contributions = "<p>Not measured.</p>"
     if result.contributions:
         contributions = result.contribution_table().html()
@@ -43,7 +60,7 @@ def write_report(result: Comparison, path: str | os.PathLike[str], command: str)
         draft.write_text(text, "utf-8")
 
 
-def _image(display: Any, result: Comparison, description: str, width: float = 5.5) -> str:
+def _image(display: Any, result: Reportable, description: str, width: float = 5.5) -> str:
     figure = Figure((width, max(3.6, 0.2 * len(result.metrics))), layout="constrained")
     display.from_comparison(result, ax=figure.subplots())
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
@@ -51,7 +68,7 @@ def _image(display: Any, result: Comparison, description: str, width: float = 5.
     return f'<img alt="{description}" src="data:image/png;base64,{data}">'
 
 
-def _recipe(name: str, result: Comparison) -> str:
+def _recipe(name: str, result: Reportable) -> str:
     try:
         text = result.strategies[name].recipe()
     except ValueError:  # It is unregistered, or holds a Python object.

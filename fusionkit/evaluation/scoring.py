@@ -15,7 +15,12 @@ from fusionkit.runtime.threads import map_blocks
 
 _MANY_ROWS = 100_000
 """From here the jackknife has fewer blocks, which saves time where power is plentiful."""
+_N_BLOCKS, _FEWER_BLOCKS = 30, 12
+"""With 30 blocks, the t-test has nearly the power of a normal test."""
+_LEAST_PROBABILITY = 1e-15
+"""Keeps the log loss of a confident mistake finite."""
 _ROUNDING = 1e-9
+"""Added to the standard error, so that rounding alone is never significant."""
 _OF_RANKINGS: dict[str, Callable[[Ranking], np.ndarray]] = {
     "mAP": Ranking.average_precision,
     "ROC AUC": Ranking.roc_auc,
@@ -56,7 +61,8 @@ class Scorer:
         rows = np.concatenate(tests)
         distinct, place = np.unique(rows, return_inverse=True)
         self.labels, self.n_rows = labels[rows], len(distinct)
-        self.blocks = labels[distinct].fold_numbers(30 if len(distinct) < _MANY_ROWS else 12)[place]
+        n_blocks = _N_BLOCKS if len(distinct) < _MANY_ROWS else _FEWER_BLOCKS
+        self.blocks = labels[distinct].fold_numbers(n_blocks)[place]
         self.n_blocks = int(self.blocks.max()) + 1
         ends = np.cumsum([len(rows)] if len(distinct) == len(rows) else [len(t) for t in tests])
         self.parts = [slice(start, end) for start, end in zip([0, *ends], ends)]
@@ -70,28 +76,30 @@ class Scorer:
                 return known
         raise ValueError(unknown("metric", metric, self.metrics))
 
-    def summary(self, said: Predictions) -> tuple[dict[str, float], np.ndarray]:
+    def summary(self, predictions: Predictions) -> tuple[dict[str, float], np.ndarray]:
         """Every metric, and each class's average precision."""
         wanted = [metric for metric in self.metrics if metric in _OF_RANKINGS]
-        by_class = self._by_class(said, wanted, jackknife=False)[..., 0]
+        by_class = self._by_class(predictions, wanted, jackknife=False)[..., 0]
         values = dict(zip(wanted, _mean(_mean(by_class, axis=1), axis=0)))
-        values |= {m: self._by_row(said, m)[0] for m in self.metrics if m not in wanted}
+        values |= {m: self._by_row(predictions, m)[0] for m in self.metrics if m not in wanted}
         return {m: float(values[m]) for m in self.metrics}, _mean(by_class[:, :, 0], axis=0)
 
-    def replicates(self, said: Predictions, metric: str) -> np.ndarray:
+    def replicates(self, predictions: Predictions, metric: str) -> np.ndarray:
         """The metric on all test rows, and then without each block of whole units."""
         if metric not in _OF_RANKINGS:
-            return self._by_row(said, metric)
-        values = self._by_class(said, [metric], jackknife=True)[:, :, 0]
+            return self._by_row(predictions, metric)
+        values = self._by_class(predictions, [metric], jackknife=True)[:, :, 0]
         return _mean(_mean(np.where(np.isnan(values), values[..., :1], values), axis=1), axis=0)
 
-    def _by_class(self, said: Predictions, metrics: list[str], jackknife: bool) -> np.ndarray:
+    def _by_class(
+        self, predictions: Predictions, metrics: list[str], jackknife: bool
+    ) -> np.ndarray:
         """(parts, classes, metrics, replicates)."""
 
         def measure(part: slice, column: int) -> list[np.ndarray]:
             y, blocks = self.labels, (self.blocks[part], self.n_blocks) if jackknife else (None, 1)
             ranking = Ranking(
-                said.scores[part, column], y.positive[part, column], y.weight[part], *blocks
+                predictions.scores[part, column], y.positive[part, column], y.weight[part], *blocks
             )
             return [_OF_RANKINGS[metric](ranking) for metric in metrics]
 
@@ -103,15 +111,16 @@ class Scorer:
             map_blocks(measure_classes, self.labels.n_classes, n_at_once)
         ).swapaxes(0, 1)
 
-    def _by_row(self, said: Predictions, metric: str) -> np.ndarray:
-        y, proba = self.labels, said.probabilities
+    def _by_row(self, predictions: Predictions, metric: str) -> np.ndarray:
+        y, proba = self.labels, predictions.probabilities
         if y.multilabel:
             truth = np.where(y.positive, proba, 1 - proba)
             is_right = (proba > 0.5) == y.positive
         else:
             truth = proba[y.positive][:, None]
             is_right = (proba.argmax(axis=1) == y.codes)[:, None]
-        values = (is_right if metric == "accuracy" else -np.log(truth.clip(1e-15))).mean(axis=1)
+        by_label = is_right if metric == "accuracy" else -np.log(truth.clip(_LEAST_PROBABILITY))
+        values = by_label.mean(axis=1)
 
         def total(part: slice, amounts: np.ndarray) -> np.ndarray:
             return leaving_out(np.bincount(self.blocks[part], amounts[part], self.n_blocks))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
-import csv
+import importlib.util
 import io
 import itertools
 import re
 from pathlib import Path
+from types import ModuleType
 
 import polars as pl
 
@@ -18,7 +19,21 @@ _SEPARATORS = "\t;|,"  # On a tie the comma loses, since it may be the decimal m
 _SAMPLE_LINES = 100
 _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?")
-csv.field_size_limit(2**30)
+_LONGEST_CELL = 2**30  # In effect no limit, and it fits a C long on every platform.
+
+
+def _own_csv_parser() -> ModuleType:
+    """A second instance of the module behind ``csv``, whose limit on a cell's length is its own."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None
+    assert spec.loader is not None
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(_LONGEST_CELL)
+    return parser
+
+
+_csv = _own_csv_parser()
 
 
 def read_delimited(path: str) -> Table:
@@ -60,7 +75,7 @@ def read_delimited(path: str) -> Table:
 
 def _agreement(sample: list[str], separator: str) -> int:
     """How many lines the separator cuts into the same number of cells."""
-    widths = [len(row) for row in csv.reader(sample, delimiter=separator) if len(row) > 1]
+    widths = [len(row) for row in _csv.reader(sample, delimiter=separator) if len(row) > 1]
     count = max(collections.Counter(widths).values(), default=0)
     # A separator in a few lines is just text, in a table of one column.
     return count if 2 * count >= sum(bool(line.strip()) for line in sample) - 6 else 0
@@ -68,7 +83,7 @@ def _agreement(sample: list[str], separator: str) -> int:
 
 def _find_header(path: str, sample: list[str], separator: str) -> tuple[list[str], int]:
     """The first row that is as full as the table's rows, and the number of its last line."""
-    reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+    reader = _csv.reader(sample, delimiter=separator, skipinitialspace=True)
     rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
     rows = [(cells, line) for cells, line in rows if any(cells)]
     if not rows:
@@ -91,7 +106,7 @@ def _find_header(path: str, sample: list[str], separator: str) -> tuple[list[str
 
 
 def _refuse_ragged_rows(path: str, body: bytes, separator: str, width: int, n_before: int) -> None:
-    reader = csv.reader(io.StringIO(body.decode()), delimiter=separator)
+    reader = _csv.reader(io.StringIO(body.decode()), delimiter=separator)
     for cells in reader:
         if len(cells) != width and "".join(cells if len(cells) < width else cells[width:]).strip():
             raise ValueError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import attrs
@@ -10,14 +10,13 @@ import numpy as np
 
 from fusionkit.data.ranking import Ranking
 from fusionkit.errors import unknown
-from fusionkit.evaluation.comparison import Comparison
-from fusionkit.evaluation.scoring import Difference
 from fusionkit.plots.display import Display, literal
+from fusionkit.plots.protocols import ComparisonLike, DifferenceLike
 
-_MOST_BARS = 30
+_MOST_BARS = 30  # More classes than this leave no room for their names.
 
 
-def _chosen(result: Comparison, methods: Sequence[str] | None) -> list[str]:
+def _chosen(result: ComparisonLike, methods: Sequence[str] | None) -> list[str]:
     """By default the best strategy, up to three others, and the baseline."""
     default = [result.best, *list(result.strategies)[:3], result.baseline]
     for name in set(methods or ()) - result.metrics.keys():
@@ -36,7 +35,7 @@ class PrecisionRecallDisplay(Display):
     @classmethod
     def from_comparison(
         cls,
-        result: Comparison,
+        result: ComparisonLike,
         methods: Sequence[str] | None = None,
         label: Any = None,
         ax: Any = None,
@@ -83,7 +82,7 @@ class ClassAPDisplay(Display):
 
     @classmethod
     def from_comparison(
-        cls, result: Comparison, methods: Sequence[str] | None = None, ax: Any = None
+        cls, result: ComparisonLike, methods: Sequence[str] | None = None, ax: Any = None
     ) -> Self:
         chosen = {name: result.per_class_ap[name] for name in _chosen(result, methods)}
         return cls(result.labels.classes, chosen).plot(ax)
@@ -105,12 +104,12 @@ class ClassAPDisplay(Display):
 class DifferenceDisplay(Display):
     """Each method's difference from the baseline, with its interval; filled where significant."""
 
-    differences: dict[str, Difference]
+    differences: Mapping[str, DifferenceLike]
     metric: str
     baseline: str
 
     @classmethod
-    def from_comparison(cls, result: Comparison, ax: Any = None) -> Self:
+    def from_comparison(cls, result: ComparisonLike, ax: Any = None) -> Self:
         return cls(result.differences, result.metric, result.baseline).plot(ax)
 
     def _draw(self, ax: Any) -> None:
