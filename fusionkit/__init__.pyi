@@ -24,6 +24,7 @@ from .interfaces.component import Component as Component
 from .interfaces.component import component as component
 from .interfaces.distance import Distance as Distance
 from .interfaces.graph import Graph as Graph
+from .interfaces.iterative_solver import IterativeSolver as IterativeSolver
 from .interfaces.learner import Learner as Learner
 from .interfaces.loss import Loss as Loss
 from .interfaces.normalizer import Normalizer as Normalizer

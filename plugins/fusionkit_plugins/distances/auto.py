@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,13 @@ from fusionkit_plugins.distances.chi2 import ChiSquared
 from fusionkit_plugins.distances.cosine import unit_rows
 from fusionkit_plugins.distances.l2 import Euclidean
 from fusionkit_plugins.distances.termwise import Prepared
+
+_CENTRED_OFFSET = 0.01  # Of the variance: a mean within a tenth of the spread counts as zero.
+_SAMPLING_ALLOWANCE = 3  # The mean of n centred rows has about 1/n of their variance by chance.
+_MOST_COUNT_DENSITY = 0.3  # Counts of words or events are mostly zeros.
+_EQUAL_SUMS = 0.995  # Allows for histograms that were rounded when saved.
+_CONSTANT_VARIANCE = 1e-14  # Of the squared mean: less is rounding, and must not be magnified.
+_BLOCK_ROWS = 4096  # Bounds the centred copy that the variance needs.
 
 
 class Automatic(Prepared):
@@ -26,6 +33,19 @@ class Automatic(Prepared):
     mixed units.
     """
 
+    rule_: str
+    distance_: fk.Distance
+    gain_: Annotated[np.ndarray, "features"] | None = None
+    """For measurements, one over each column's standard deviation."""
+    mean_: Annotated[np.ndarray, "features"] | None = None
+    """For dense measurements, each column's mean. Sparse rows are not centred."""
+
+    def validate(self) -> None:
+        if self.rule_ not in ("histograms", "counts", "embedding", "measurements"):
+            raise ValueError(f"The auto distance has no rule {self.rule_!r}.")
+        if self.rule_ == "measurements" and self.gain_ is None:
+            raise ValueError("The rule 'measurements' needs gain_.")
+
     def pairwise(self, A: Any, B: Any = None) -> np.ndarray:
         if hasattr(self, "rule_"):
             return super().pairwise(A, B)
@@ -37,19 +57,21 @@ class Automatic(Prepared):
         mean, variance = _moments(A)
         is_nonnegative = A.min() >= 0
         n_nonzero = A.count_nonzero() if sparse.issparse(A) else np.count_nonzero(A)
-        is_centred = np.square(mean).sum() <= (0.01 + 3 / A.shape[0]) * variance.sum()
+        is_mostly_zero = n_nonzero < _MOST_COUNT_DENSITY * np.prod(A.shape)
+        allowed_offset = _CENTRED_OFFSET + _SAMPLING_ALLOWANCE / A.shape[0]
+        is_centred = np.square(mean).sum() <= allowed_offset * variance.sum()
         if is_nonnegative and A.shape[1] > 1 and _have_equal_sums(A):
             self.rule_ = "histograms"
-        elif is_nonnegative and n_nonzero < 0.3 * np.prod(A.shape) and _is_shared_out(mean):
+        elif is_nonnegative and is_mostly_zero and _has_no_dominant_column(mean):
             self.rule_ = "counts"
-        elif is_centred and _is_shared_out(variance):
+        elif is_centred and _has_no_dominant_column(variance):
             self.rule_ = "embedding"
         else:
             self.rule_ = "measurements"
-            varies = variance > 1e-14 * np.square(mean)
+            varies = variance > _CONSTANT_VARIANCE * np.square(mean)
             self.gain_ = np.divide(1, np.sqrt(variance), out=np.zeros_like(mean), where=varies)
             self.mean_ = None if sparse.issparse(A) else mean
-        self.distance_: fk.Distance = ChiSquared() if self.rule_ == "histograms" else Euclidean()
+        self.distance_ = ChiSquared() if self.rule_ == "histograms" else Euclidean()
         return self
 
     def prepare(self, A: Any) -> Any:
@@ -57,6 +79,7 @@ class Automatic(Prepared):
             return unit_rows(A.sign() * abs(A).sqrt() if sparse.issparse(A) else _signed_root(A))
         if self.rule_ != "measurements":
             return self.distance_.prepare(A)
+        assert self.gain_ is not None
         gain = self.gain_.astype(A.dtype)
         if self.mean_ is None:
             return (A * gain).tocsr() if sparse.issparse(A) else A * gain
@@ -77,16 +100,16 @@ def _moments(A: Any) -> tuple[np.ndarray, np.ndarray]:
     mean = A.sum(axis=0, dtype=float) / A.shape[0]
     if sparse.issparse(A):
         return mean, np.maximum(A.astype(float).power(2).mean(axis=0) - np.square(mean), 0)
-    squares = fk.map_blocks(lambda rows: np.square(A[rows] - mean).sum(axis=0), len(A), 4096)
+    squares = fk.map_blocks(lambda rows: np.square(A[rows] - mean).sum(axis=0), len(A), _BLOCK_ROWS)
     return mean, np.sum(squares, axis=0) / len(A)
 
 
 def _have_equal_sums(A: Any) -> bool:
     sums = A.sum(axis=1)
-    return bool(sums.max() > 0 and sums[sums > 0].min() > 0.995 * sums.max())
+    return bool(sums.max() > 0 and sums[sums > 0].min() > _EQUAL_SUMS * sums.max())
 
 
-def _is_shared_out(amounts: np.ndarray) -> bool:
+def _has_no_dominant_column(amounts: np.ndarray) -> bool:
     return bool(amounts.max() <= amounts.sum() / 2)
 
 

@@ -10,10 +10,11 @@ from numba.extending import register_jitable
 from scipy import sparse
 
 import fusionkit as fk
-from fusionkit_plugins.distances.termwise import Loops, Prepared
+from fusionkit_plugins.distances.termwise import ROUNDING, Loops, Prepared
 
-_BLOCK_CELLS = 500_000
-_LEAST_RELIABLE = 1e-6
+_BLOCK_CELLS = 500_000  # 4 MB of products, still in the cache when they become distances.
+_LEAST_BLOCK_ROWS = 256  # Matrix products are slow on fewer rows.
+_LEAST_RELIABLE = 1e-6  # Of a row's squared length: a smaller difference has lost six digits.
 
 
 @register_jitable
@@ -46,7 +47,7 @@ class Euclidean(Prepared):
             np.matmul(A[rows], B.T, out=out[rows])
             _products_to_distances(A[rows], B, out[rows], self.squared)
 
-        fk.map_blocks(fill, len(A), max(256, _BLOCK_CELLS // max(1, len(B))))
+        fk.map_blocks(fill, len(A), max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(1, len(B))))
         return out
 
     def among(self, A: Any, B: Any, candidates: np.ndarray) -> np.ndarray:
@@ -63,7 +64,7 @@ def _sparse_squares(A: sparse.csr_array, B: sparse.csr_array) -> np.ndarray:
     A, B = A.astype(float, copy=False), B.astype(float, copy=False)
     lengths = (A * A).sum(axis=1)[:, None] + (B * B).sum(axis=1)
     squares = lengths - 2 * (A @ B.T).toarray()
-    return np.where(squares > 1e-13 * lengths, squares, 0)
+    return np.where(squares > ROUNDING * lengths, squares, 0)
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "nsz"})
@@ -75,14 +76,14 @@ def _products_to_distances(A: np.ndarray, B: np.ndarray, out: np.ndarray, square
             total += B[j, k] * B[j, k]
         lengths[j] = total
     for i in range(len(A)):
-        length, n_doubtful = 0.0, 0
+        length, n_cancelled = 0.0, 0
         for k in range(A.shape[1]):
             length += A[i, k] * A[i, k]
         for j in range(len(B)):
             out[i, j] = length + lengths[j] - 2 * out[i, j]
-            n_doubtful += out[i, j] < _LEAST_RELIABLE * length
+            n_cancelled += out[i, j] < _LEAST_RELIABLE * length
         # The subtraction cancels for rows that are close together and far from the origin.
-        for j in range(len(B) if n_doubtful else 0):
+        for j in range(len(B) if n_cancelled else 0):
             if out[i, j] < _LEAST_RELIABLE * length:
                 total = 0.0
                 for k in range(A.shape[1]):

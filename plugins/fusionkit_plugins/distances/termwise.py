@@ -13,7 +13,17 @@ from sklearn.utils import check_array
 
 import fusionkit as fk
 
-_TILE, _DEPTH = 256, 16
+ROUNDING = 1e-13  # A difference of sums that is this small beside them is rounding, so zero.
+_TILE, _DEPTH = 256, 16  # Rows and columns of B taken at once: 32 kB, a first-level cache.
+_BLOCK_ROWS = 128  # Repays transposing a tile, and leaves blocks for all cores.
+_NARROW_BLOCK_ROWS = 2048  # Against one tile of B, it takes more rows to repay a thread.
+_SPARSE_BLOCK_COST = 20_000_000  # Keeps a block's dense copy within 20 MB.
+
+
+def _check_widths(A: Any, B: Any) -> None:
+    """The compiled loops check no bounds."""
+    if A.shape[1] != B.shape[1]:
+        raise ValueError(f"A has {A.shape[1]} columns, and B has {B.shape[1]}.")
 
 
 class Prepared(fk.Distance):
@@ -22,8 +32,7 @@ class Prepared(fk.Distance):
     def pairwise(self, A: Any, B: Any = None) -> np.ndarray:
         A = self.prepare(self.checked(A))
         B = A if B is None else self.prepare(self.checked(B))
-        if A.shape[1] != B.shape[1]:
-            raise ValueError(f"A has {A.shape[1]} columns, and B has {B.shape[1]}.")
+        _check_widths(A, B)
         return self.between(A, B)
 
     @abc.abstractmethod
@@ -43,13 +52,13 @@ class Loops:
 
         @jit
         def dense(A: np.ndarray, B: np.ndarray, out: np.ndarray) -> None:
-            # A panel of B is transposed into the first-level cache, for every row of A to use.
-            panel, row = np.zeros((_DEPTH, _TILE), out.dtype), np.zeros(_DEPTH, out.dtype)
+            # A tile of B is transposed into the first-level cache, for every row of A to use.
+            transposed, row = np.zeros((_DEPTH, _TILE), out.dtype), np.zeros(_DEPTH, out.dtype)
             for first in range(0, A.shape[1], _DEPTH):
                 depth = A.shape[1] - first
                 for k in range(_DEPTH):
                     for j in range(len(B)):
-                        panel[k, j] = B[j, first + k] if k < depth else 0
+                        transposed[k, j] = B[j, first + k] if k < depth else 0
                 for i in range(len(A)):
                     for k in range(_DEPTH):
                         row[k] = A[i, first + k] if k < depth else 0
@@ -57,7 +66,7 @@ class Loops:
                     for j in range(len(B)):
                         total = totals[j]
                         for k in range(_DEPTH):
-                            total += term(row[k], panel[k, j])
+                            total += term(row[k], transposed[k, j])
                         totals[j] = total
 
         @jit
@@ -71,7 +80,7 @@ class Loops:
                     total = from_zero
                     for k in range(ends[j], ends[j + 1]):
                         total += term(A[i, columns[k]], values[k]) - term(A[i, columns[k]], 0.0)
-                    out[i, j] = total if total > 1e-13 * from_zero else 0.0
+                    out[i, j] = total if total > ROUNDING * from_zero else 0.0
 
         @jit
         def chosen(A: np.ndarray, B: np.ndarray, candidates: np.ndarray, out: np.ndarray) -> None:
@@ -86,6 +95,7 @@ class Loops:
 
     def between(self, A: Any, B: Any) -> np.ndarray:
         """The sums for every pair of rows, dense or sparse."""
+        _check_widths(A, B)
         if sparse.issparse(B):
             return self._between_sparse(sparse.csr_array(A), B)
         is_symmetric = A is B
@@ -103,7 +113,7 @@ class Loops:
                 if is_symmetric:
                     out[columns, rows] = tile.T
 
-        fk.map_blocks(fill, len(A), _TILE // 2 if len(B) > _TILE else 8 * _TILE)
+        fk.map_blocks(fill, len(A), _BLOCK_ROWS if len(B) > _TILE else _NARROW_BLOCK_ROWS)
         return out
 
     def _between_sparse(self, A: sparse.csr_array, B: sparse.csr_array) -> np.ndarray:
@@ -112,11 +122,13 @@ class Loops:
         def fill(rows: slice) -> None:
             self.scattered(A[rows].toarray(), (B.data, B.indices, B.indptr), out[rows])
 
-        fk.map_blocks(fill, len(out), 1 + 20_000_000 // (B.nnz + 8 * A.shape[1]))
+        cost_of_a_row = B.nnz + A.shape[1] * out.itemsize  # Its terms, and its bytes when dense.
+        fk.map_blocks(fill, len(out), 1 + _SPARSE_BLOCK_COST // cost_of_a_row)
         return out
 
     def among(self, A: np.ndarray, B: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """The sums from each dense row ``A[i]`` to the rows ``B[candidates[i]]``."""
+        _check_widths(A, B)
         out = np.empty(candidates.shape, B.dtype)
         self.chosen(np.ascontiguousarray(A, B.dtype), B, candidates, out)
         return out

@@ -7,10 +7,12 @@ from scipy import sparse
 
 import fusionkit as fk
 
+_FARTHEST = 200  # exp(-200) is about 1e-87, so products of such weights don't underflow.
+
 
 def closeness(distances: np.ndarray) -> np.ndarray:
     """``exp(-d)``, kept above zero so that an outlier stays joined to its neighbours."""
-    return np.exp(-np.minimum(distances, 200))
+    return np.exp(-np.minimum(distances, _FARTHEST))
 
 
 class KnnGaussian(fk.Graph):

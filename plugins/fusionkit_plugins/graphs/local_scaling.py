@@ -8,6 +8,8 @@ from scipy import sparse
 import fusionkit as fk
 from fusionkit_plugins.graphs.knn_gaussian import closeness
 
+_LEAST_RADIUS = 1e-12  # A sample whose neighbours are all duplicates would divide by zero.
+
 
 class LocalScaling(fk.Graph):
     """Joins each sample to its k nearest with weight exp(-d² / (r_i·r_j)).
@@ -18,6 +20,6 @@ class LocalScaling(fk.Graph):
     def connect(self, points: fk.Points) -> sparse.sparray:
         found = points.neighbors(self.k)
         distances = np.where(np.isfinite(found.distances), found.distances, 0)
-        radii = np.maximum(distances.max(axis=1), 1e-12)
+        radii = np.maximum(distances.max(axis=1), _LEAST_RADIUS)
         directed = found.matrix(closeness(distances**2 / (radii[:, None] * radii[found.indices])))
         return directed.maximum(directed.T)

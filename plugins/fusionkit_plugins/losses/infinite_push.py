@@ -7,6 +7,12 @@ import numpy as np
 
 import fusionkit as fk
 
+# Newton's method on a piecewise linear function ends in a few steps, so the limits are safeguards.
+_MAX_THRESHOLD_STEPS = 100
+_MAX_LEVEL_STEPS = 200  # Leaves room for bisection, where Newton leaves the bracket.
+_THRESHOLD_TOLERANCE = 1e-13  # The relative rounding of a sum of many thresholds.
+_LEVEL_TOLERANCE = 1e-14  # The relative rounding of one level.
+
 
 class InfinitePush(fk.Loss):
     """The mean hinge of the positives against the highest negative."""
@@ -30,10 +36,10 @@ class InfinitePush(fk.Loss):
         sums = np.cumsum(-np.sort(-np.abs(slacks), axis=0), axis=0)
         counts = np.arange(1, len(slacks) + 1)[:, None]
         budget, common = step / len(slacks), 0.0
-        for _ in range(100):  # Newton's method on a convex broken line ends in a few steps.
+        for _ in range(_MAX_THRESHOLD_STEPS):
             candidates = (sums - common) / counts
             thresholds = np.maximum(candidates.max(axis=0), 0)
-            if (excess := thresholds.sum() - budget) <= 1e-13 * (1 + budget):
+            if (excess := thresholds.sum() - budget) <= _THRESHOLD_TOLERANCE * (1 + budget):
                 break
             common += excess / np.sum((thresholds > 0) / (candidates.argmax(axis=0) + 1))
         return np.sign(slacks) * np.maximum(np.abs(slacks) - thresholds, 0)
@@ -48,7 +54,7 @@ def _prox(
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc", "nsz"})
-def _push(pos: np.ndarray, neg: np.ndarray, most: float, floor: float) -> None:
+def _push(pos: np.ndarray, neg: np.ndarray, max_gain: float, floor: float) -> None:
     """Cap the negatives at the level where they lose as much as the positives gain, in place."""
     low, high = pos[0] - 1, neg[0]
     for value in pos:
@@ -56,23 +62,23 @@ def _push(pos: np.ndarray, neg: np.ndarray, most: float, floor: float) -> None:
     for value in neg:
         high = max(high, value)
     level = high
-    # The imbalance is a falling broken line, so a Newton step on the right piece is exact.
-    for _ in range(200):
+    # The imbalance is piecewise linear, so a Newton step on the right piece is exact.
+    for _ in range(_MAX_LEVEL_STEPS):
         imbalance, slope = 0.0, 0.0
         for j in range(len(neg)):
             imbalance += max(neg[j] - level, 0.0)
             slope += 1.0 if neg[j] >= level else 0.0
         for i in range(len(pos)):
             gain = 1 + level - pos[i]
-            imbalance -= min(max(gain, 0.0), most)
-            slope += 1.0 if (gain > 0) & (gain <= most) else 0.0
+            imbalance -= min(max(gain, 0.0), max_gain)
+            slope += 1.0 if (gain > 0) & (gain <= max_gain) else 0.0
         move = imbalance / slope  # The highest negative always counts, so the slope isn't zero.
-        if abs(move) <= 1e-14 * (1 + abs(level)):
+        if abs(move) <= _LEVEL_TOLERANCE * (1 + abs(level)):
             break
         low, high = (level, high) if imbalance > 0 else (low, level)
         level = level + move if low < level + move < high else (low + high) / 2
     level = max(level, floor)
     for i in range(len(pos)):
-        pos[i] = max(pos[i] + min(max(1 + level - pos[i], 0.0), most), floor)
+        pos[i] = max(pos[i] + min(max(1 + level - pos[i], 0.0), max_gain), floor)
     for j in range(len(neg)):
         neg[j] = max(min(neg[j], level), floor)

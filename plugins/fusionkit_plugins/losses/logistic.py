@@ -8,6 +8,10 @@ from scipy import special
 
 import fusionkit as fk
 
+_THRESHOLD = 0.5  # Fused scores are on the scale of probabilities.
+_MAX_NEWTON_STEPS = 100  # A safeguard: convergence is quadratic.
+_TOLERANCE = 1e-12  # Far below a solver's own, so that the prox counts as exact.
+
 
 @fk.component
 class Logistic(fk.Loss):
@@ -22,14 +26,16 @@ class Logistic(fk.Loss):
     slope: float = attrs.field(default=4.0, validator=attrs.validators.gt(0))
 
     def value(self, pos: np.ndarray, neg: np.ndarray) -> float:
-        sides = (0.5 - pos, neg - 0.5)
-        return float(sum(np.logaddexp(0, self.slope * wrong).mean() for wrong in sides))
+        sides = (_THRESHOLD - pos, neg - _THRESHOLD)
+        return float(sum(np.logaddexp(0, self.slope * violation).mean() for violation in sides))
 
     def gradient(self, pos: np.ndarray, neg: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return -self._force(0.5 - pos), self._force(neg - 0.5)
+        return -self._derivative(_THRESHOLD - pos), self._derivative(neg - _THRESHOLD)
 
     def prox(self, pos: np.ndarray, neg: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
-        return 0.5 - self._lower(0.5 - pos, step), 0.5 + self._lower(neg - 0.5, step)
+        return _THRESHOLD - self._prox_of_side(
+            _THRESHOLD - pos, step
+        ), _THRESHOLD + self._prox_of_side(neg - _THRESHOLD, step)
 
     def prox_nonnegative(
         self, pos: np.ndarray, neg: np.ndarray, step: float
@@ -37,16 +43,18 @@ class Logistic(fk.Loss):
         pos, neg = self.prox(pos, neg, step)
         return np.maximum(pos, 0), np.maximum(neg, 0)  # Exact, as no two scores interact.
 
-    def _force(self, wrong: np.ndarray) -> np.ndarray:
-        return self.slope * special.expit(self.slope * wrong) / len(wrong)
+    def _derivative(self, violation: np.ndarray) -> np.ndarray:
+        return self.slope * special.expit(self.slope * violation) / len(violation)
 
-    def _lower(self, target: np.ndarray, step: float) -> np.ndarray:
-        """Solve x + step·force(x) = target. From the inflection, Newton cannot overshoot."""
+    def _prox_of_side(self, target: np.ndarray, step: float) -> np.ndarray:
+        """Solve x + step·derivative(x) = target. From the inflection, Newton cannot overshoot."""
         x = np.zeros(len(target))
-        for _ in range(100):
-            force = self._force(x)
-            move = (x + step * force - target) / (1 + step * force * (self.slope - len(x) * force))
+        for _ in range(_MAX_NEWTON_STEPS):
+            derivative = self._derivative(x)
+            move = (x + step * derivative - target) / (
+                1 + step * derivative * (self.slope - len(x) * derivative)
+            )
             x -= move
-            if np.abs(move).max() < 1e-12:
+            if np.abs(move).max() < _TOLERANCE:
                 break
         return x

@@ -7,6 +7,8 @@ import numpy as np
 
 import fusionkit as fk
 
+_LARGEST_EXPONENT = 500  # exp overflows near 709, and the value is still to be weighted.
+
 
 @fk.component
 class PNormPush(fk.Loss):
@@ -34,5 +36,9 @@ class PNormPush(fk.Loss):
     ) -> tuple[float, np.ndarray, np.ndarray]:
         lowest, highest = pos.min(), neg.max()
         lows, highs = np.exp(lowest - pos), np.exp(self.p * (neg - highest))
-        value = np.exp(min(highest - lowest, 500)) * lows.mean() * highs.mean() ** (1 / self.p)
+        value = (
+            np.exp(min(highest - lowest, _LARGEST_EXPONENT))
+            * lows.mean()
+            * highs.mean() ** (1 / self.p)
+        )
         return float(value), lows / lows.sum(), highs / highs.sum()

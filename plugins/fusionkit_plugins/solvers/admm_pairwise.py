@@ -10,12 +10,15 @@ from scipy import linalg
 
 import fusionkit as fk
 from fusionkit_plugins.solvers.admm import penalty_for
-from fusionkit_plugins.solvers.iterative import Iterates, Iterative, largest
+from fusionkit_plugins.solvers.residuals import Iterates, largest
 
-MAX_ROWS, MAX_PAIRS = 3_000, 1_000_000
+MAX_ROWS = 3_000  # Each class factors a dense matrix, in cubic time.
+MAX_PAIRS = 1_000_000  # Each iteration sorts a slack for every pair.
+_PAIR_ARRAYS = 8  # The slacks, their dual, and the temporaries of one step.
+_FLOAT_BYTES = 8
 
 
-class PairwiseAdmm(Iterative):
+class PairwiseAdmm(fk.IterativeSolver):
     """The paper's ADMM, with a slack ``a = 1 - f_i + f_j`` for each positive i and negative j.
 
     It is the reference, for up to 3,000 rows and a million pairs a class. To reach the optimum it
@@ -33,7 +36,7 @@ class PairwiseAdmm(Iterative):
                 f"admm-pairwise takes up to {MAX_ROWS:,} rows and {MAX_PAIRS:,} pairs a class; "
                 f"got {n_rows:,} and {n_pairs:,}. The solver admm finds the same optimum."
             )
-        n_bytes = 8 * n_classes * (n_rows**2 + 8 * n_pairs)
+        n_bytes = _FLOAT_BYTES * n_classes * (n_rows**2 + _PAIR_ARRAYS * n_pairs)
         fk.require_memory(n_bytes, "The solver admm-pairwise", "Use the solver admm.")
         for steps in zip(*(_one_class(problem, column) for column in range(n_classes))):
             columns, primal, dual = zip(*steps)
@@ -41,8 +44,8 @@ class PairwiseAdmm(Iterative):
 
 
 def _one_class(problem: fk.Problem, column: int) -> Iterator[tuple[np.ndarray, float, float]]:
-    nobody = np.empty(0, np.intp)
-    pos, neg = problem.sides.get(column, (nobody, nobody))
+    no_rows = np.empty(0, np.intp)
+    pos, neg = problem.sides.get(column, (no_rows, no_rows))
     penalty = penalty_for(problem)
     pair_penalty = (penalty + problem.loss_weight / (len(pos) + 1)) / math.sqrt(len(neg) + 1)
     factor = linalg.cho_factor(_system(problem, pos, neg, penalty, pair_penalty))

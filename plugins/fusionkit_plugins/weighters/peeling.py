@@ -5,7 +5,12 @@ from __future__ import annotations
 import numba
 import numpy as np
 
-_TOLERANCE = 1e-7
+_TOLERANCE = 1e-7  # Kernel values are near 1, and may have been computed in single precision.
+_RESOLUTION = 2.0**-40  # Violations count in these units, as an integer maximum is vectorised.
+_LARGEST_VIOLATION = 4.0  # Beyond any for a kernel in [-1, 1]; the cap keeps the count in range.
+_MAX_STEPS_PER_ROW = 1000  # A safeguard against an ascent that stalls.
+_SHRINK_BELOW = 0.8  # Copying the matrix pays only once a fifth of its rows are gone.
+_NUDGE_DIVISOR = 10  # Changing each share by up to a tenth leaves a saddle, but stays near it.
 
 
 def dominant_sets(kernel: np.ndarray) -> np.ndarray:
@@ -20,13 +25,13 @@ def dominant_sets(kernel: np.ndarray) -> np.ndarray:
     totals, is_free, number = similarity.sum(axis=1), np.ones(len(kernel), bool), 0
     nudges = np.random.default_rng(0).random(len(kernel))
     while n_free := np.count_nonzero(is_free):
-        if n_free < 0.8 * len(is_free):  # Shrinking the matrix pays only now and then.
+        if n_free < _SHRINK_BELOW * len(is_free):
             similarity = similarity[np.ix_(is_free, is_free)]
             remaining, totals, is_free = remaining[is_free], totals[is_free], is_free[is_free]
         x = is_free / n_free
         value = _ascend(similarity, is_free, x, totals / n_free)
         if value > 0 and _is_saddle(similarity, np.flatnonzero(x)):
-            x *= 1 + nudges[: len(x)] / 10
+            x *= 1 + nudges[: len(x)] / _NUDGE_DIVISOR
             x /= x.sum()
             _ascend(similarity, is_free, x, similarity @ x)
         members = np.flatnonzero(x)[: None if value > _TOLERANCE else 1]
@@ -50,24 +55,28 @@ def _is_saddle(similarity: np.ndarray, members: np.ndarray) -> bool:
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc", "nsz"}, error_model="numpy")
 def _ascend(A: np.ndarray, is_free: np.ndarray, x: np.ndarray, payoff: np.ndarray) -> float:
     """Move ``x`` to an equilibrium in place, one row a step. ``payoff`` is ``A @ x``."""
-    value = 0.0
-    for _ in range(1000 * len(x)):
+    value, violations = 0.0, np.empty(len(x), np.int64)
+    for _ in range(_MAX_STEPS_PER_ROW * len(x)):
         value = 0.0
         for i in range(len(x)):
             value += x[i] * payoff[i]
-        # A row above the mean payoff may infect; one below it is driven out, if it is in. The
-        # excess and the row share one integer, because an integer maximum can be vectorised.
+        # A row above the mean payoff may infect; one below it is driven out, if it is in.
         largest = 0
         for i in range(len(x)):
             excess = payoff[i] - value
             excess = max(excess * is_free[i], -excess * (x[i] > 0))
-            largest = max(largest, int(min(excess, 4.0) * 2.0**40) << 20 | i)
-        best = largest & (2**20 - 1)
-        if largest >> 20 <= _TOLERANCE * 2.0**40:
+            violations[i] = int(min(excess, _LARGEST_VIOLATION) / _RESOLUTION)
+            largest = max(largest, violations[i])
+        if largest <= _TOLERANCE / _RESOLUTION:
             break
-        slope, bend = payoff[best] - value, value - 2 * payoff[best]
+        best = 0  # The last of the largest. With no early exit, the loop is vectorised.
+        for i in range(len(x)):
+            best = max(best, i if violations[i] == largest else 0)
+        slope, curvature = payoff[best] - value, value - 2 * payoff[best]
         limit = 1.0 if slope > 0 else x[best] / (x[best] - 1)
-        step = -slope / bend if bend < 0 and abs(slope / bend) < abs(limit) else limit
+        step = (
+            -slope / curvature if curvature < 0 and abs(slope / curvature) < abs(limit) else limit
+        )
         row = A[best]
         for i in range(len(x)):
             x[i] *= 1 - step
