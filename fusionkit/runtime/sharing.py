@@ -106,4 +106,4 @@ def _key(value: Any, identified: list[Any]) -> Hashable:
     cache_key = getattr(value, "cache_key", None) or getattr(value, "_shared_as", None)
     if cache_key is None:
         return id(value)
-    return type(value), _key(cache_key(), identified)
+    return _key((type(value), cache_key()), identified)
