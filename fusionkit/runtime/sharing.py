@@ -107,3 +107,7 @@ def _key(value: Any, identified: list[Any]) -> Hashable:
     if cache_key is None:
         return id(value)
     return _key((type(value), cache_key()), identified)
+
+
+Memo = Cache
+using = sharing
