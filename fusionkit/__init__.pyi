@@ -1,8 +1,10 @@
 from . import plots as plots
 from . import testing as testing
+from .data.blocks import map_rows as map_rows
 from .data.labels import Labels as Labels
 from .data.ranking import mean_average_precision as mean_average_precision
 from .data.sampling import sample_rows as sample_rows
+from .data.state import Record as Record
 from .data.views import Views as Views
 from .errors import ModelFileError as ModelFileError
 from .errors import PluginError as PluginError
@@ -23,16 +25,18 @@ from .geometry import Points as Points
 from .interfaces.component import Component as Component
 from .interfaces.component import component as component
 from .interfaces.distance import Distance as Distance
+from .interfaces.fixed_weighter import FixedWeighter as FixedWeighter
+from .interfaces.fixed_weighter import shares as shares
 from .interfaces.graph import Graph as Graph
+from .interfaces.iterative_solver import IterativeSolver as IterativeSolver
 from .interfaces.learner import Learner as Learner
 from .interfaces.loss import Loss as Loss
 from .interfaces.normalizer import Normalizer as Normalizer
+from .interfaces.per_view import PerViewNormalizer as PerViewNormalizer
 from .interfaces.solver import Solver as Solver
 from .interfaces.strategy import Strategy as Strategy
 from .interfaces.weighter import Weighter as Weighter
 from .optimize.calibration import Link as Link
-from .tasks.log_loss import log_loss_of_logits as log_loss_of_logits
-from .tasks.log_loss import softmax as softmax
 from .optimize.problem import Problem as Problem
 from .optimize.problem import Solution as Solution
 from .optimize.proximal import ProximalOperator as ProximalOperator
@@ -51,11 +55,8 @@ from .runtime.threads import single_threaded_blas as single_threaded_blas
 from .runtime.workers import map_jobs as map_jobs
 from .saving import load as load
 from .saving import save as save
-from .data.blocks import map_rows as map_rows
-from .data.state import Record as Record
-from .interfaces.fixed_weighter import FixedWeighter as FixedWeighter
-from .interfaces.fixed_weighter import shares as shares
-from .interfaces.per_view import PerViewNormalizer as PerViewNormalizer
 from .tasks.base import Task as Task
+from .tasks.log_loss import log_loss_of_logits as log_loss_of_logits
+from .tasks.log_loss import softmax as softmax
 
 __version__: str

@@ -38,6 +38,8 @@ def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) 
         map_blocks(fill, len(rest), size)
     else:
         blocks = [slice(start, start + size) for start in range(0, len(rest), size)]
-        for part, rows in zip(map_jobs(function, ((rest[b],) for b in blocks)), blocks, strict=True):
+        for part, rows in zip(
+            map_jobs(function, ((rest[b],) for b in blocks)), blocks, strict=True
+        ):
             unfilled[rows] = part
     return result

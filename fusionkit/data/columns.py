@@ -43,7 +43,9 @@ class Columns(Record):
         return X.replace(scores=np.asarray(scores, float), classes=None, scored=self.scored)
 
 
-def with_other_class(scores: np.ndarray, scored: int, pivots: np.ndarray | float | None) -> np.ndarray:
+def with_other_class(
+    scores: np.ndarray, scored: int, pivots: np.ndarray | float | None
+) -> np.ndarray:
     """(samples, views) scores for class ``scored``, as (samples, views, 2)."""
     pair = np.empty((*scores.shape, 2))
     pair[:, :, scored] = scores

@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 
 from fusionkit.data import arrays
-from fusionkit.data.views import MATRICES, Views
 from fusionkit.data.columns import Columns
 from fusionkit.data.state import Record
+from fusionkit.data.views import MATRICES, Views
 from fusionkit.errors import examples
 
 
@@ -31,7 +31,9 @@ class Layout(Record):
     score_columns: Columns = attrs.Factory(Columns)
 
     @classmethod
-    def of(cls, X: Views, classes: list[Any] | None = None, columns: Columns | None = None) -> Layout:
+    def of(
+        cls, X: Views, classes: list[Any] | None = None, columns: Columns | None = None
+    ) -> Layout:
         """``classes`` names the score columns, in the order in which they were given."""
         return cls(
             None if X.scores is None else X.scores.shape[1:],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from fusionkit.data.state import Record
 from fusionkit.errors import unknown
 from fusionkit.registry.names import resolve
 from fusionkit.runtime.sharing import shared
-from fusionkit.runtime.threads import block_rows, map_blocks
 
 MATRICES = ("features", "distances", "kernels")
 

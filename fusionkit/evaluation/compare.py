@@ -6,17 +6,16 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fusionkit.tasks.training import read_training
-from fusionkit.tasks.classification import task_of_classes
 from fusionkit.data.views import Views
 from fusionkit.errors import PluginError, unknown
 from fusionkit.evaluation.comparison import Comparison
 from fusionkit.evaluation.scoring import LOWER_IS_BETTER, Scorer, difference
 from fusionkit.evaluation.trials import Method, Trials, make_splits
-from fusionkit.registry.names import resolve
 from fusionkit.interfaces.strategy import Strategy
-from fusionkit.registry.names import registry
+from fusionkit.registry.names import registry, resolve
 from fusionkit.runtime.workers import using_jobs
+from fusionkit.tasks.classification import task_of_classes
+from fusionkit.tasks.training import read_training
 
 
 def compare(
@@ -113,7 +112,10 @@ def compare(
         without = [scorer.replicates(one, metric) for one in trials.run(others, "Leaving out")]
     summaries = {name: scorer.summary(one) for name, one in predictions.items()}
     return Comparison(
-        metrics={name: summaries[name][0] | {"seconds": predictions[name].seconds} for name in predictions},
+        metrics={
+            name: summaries[name][0] | {"seconds": predictions[name].seconds}
+            for name in predictions
+        },
         per_class_ap={name: summary[1] for name, summary in summaries.items()},
         differences={
             name: difference(replicates[name], replicates[baseline], n_tests, alpha)

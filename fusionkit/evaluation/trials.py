@@ -10,17 +10,17 @@ import attrs
 import numpy as np
 from tqdm.auto import tqdm
 
-from fusionkit.data.labels import Labels, Split
 from fusionkit.data.folds import read_splits
-from fusionkit.tasks.training import Training
-from fusionkit.estimators.view_learners import with_scores
+from fusionkit.data.labels import Labels, Split
 from fusionkit.data.views import Views
 from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.score_fusion import ScoreFusion
+from fusionkit.estimators.view_learners import with_scores
 from fusionkit.evaluation.scoring import Predictions
 from fusionkit.registry.names import resolve
 from fusionkit.runtime import sharing
 from fusionkit.runtime.workers import map_jobs
+from fusionkit.tasks.training import Training
 
 
 @attrs.frozen
@@ -67,11 +67,11 @@ class Trials:
             pair = [self.X[train], self.X[test]]
             if self._scores:
                 pair = [with_scores(*both) for both in zip(pair, self._scores[number])]
-            memo, y = sharing.Memo(), self.y[train]
+            cache, y = sharing.Cache(), self.y[train]
             for method in methods:
                 model = ScoreFusion(method.strategy, normalizer=self.normalizer)
                 joint = self.joint or resolve("strategy", method.strategy).batch_only
-                yield memo, model, method.views, *pair, y, joint
+                yield cache, model, method.views, *pair, y, joint
 
     def _shown(self, results: Iterator[Any], total: int, title: str) -> Any:
         hidden = None if self.progress is None else not self.progress  # None: only on a terminal.
@@ -80,15 +80,13 @@ class Trials:
         )
 
 
-def _score(
-    learner: Any, train: Views, y: Labels, test: Views
-) -> tuple[np.ndarray, np.ndarray]:
+def _score(learner: Any, train: Views, y: Labels, test: Views) -> tuple[np.ndarray, np.ndarray]:
     model = FusionClassifier("average", learner).fit_training(Training.of(train, y))
     return model.held_out_scores_, model.view_scores(test)
 
 
 def _try(
-    memo: sharing.Memo,
+    cache: sharing.Cache,
     model: ScoreFusion,
     views: tuple[int, ...] | None,
     train: Views,
@@ -108,7 +106,7 @@ def _try(
             train, y = train[usable], y[usable]
         test = test if answered.all() else test[answered]
     if len(train) and len(test):
-        with sharing.using(memo):
+        with sharing.sharing(cache):
             model.fit_training(Training.of(train, y), test if joint else None)
             scores[answered] = fused = (
                 model.unlabeled_scores_ if joint else model.ranking_scores(test)

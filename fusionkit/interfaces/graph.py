@@ -9,8 +9,8 @@ from scipy import sparse
 
 from fusionkit.data.views import Views
 from fusionkit.geometry import Neighbors, Points
-from fusionkit.interfaces.trainable import Trainable
 from fusionkit.interfaces.component import component
+from fusionkit.interfaces.trainable import Trainable
 
 
 @component

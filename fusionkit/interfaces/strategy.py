@@ -4,9 +4,9 @@ import abc
 
 import numpy as np
 
+from fusionkit.data.blocks import map_rows
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
-from fusionkit.data.blocks import map_rows
 
 _CALIBRATION_ROWS = 5_000
 """Plenty for the one or two numbers of a temperature."""

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-
 import attrs
 import numpy as np
 from scipy import optimize, special

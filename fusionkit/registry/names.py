@@ -5,7 +5,6 @@ Nothing here imports numpy or scikit-learn, so that listing the plugins is insta
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 import importlib.metadata
@@ -14,7 +13,6 @@ import os
 import pickle
 import pkgutil
 import re
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -216,5 +214,3 @@ def register(kind: str, name: str, component: type) -> None:
     registrar.add(kind, name, component)
     registrar.entries[0].load()
     registry().put(registrar.entries[0])
-
-

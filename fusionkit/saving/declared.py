@@ -45,10 +45,13 @@ def declares_state(cls: type) -> bool:
     )
 
 
-def check_state(owner: Any) -> None:
-    """Raise a ``ValueError``, naming the field, if the state is not what the class declares."""
+def check_state(owner: Any, strict: bool = False) -> None:
+    """Raise a ``ValueError``, naming the field, if the state is not what the class declares.
+
+    A component may annotate only some of its state, unless it is versioned or ``strict`` is set.
+    """
     if declares_state(type(owner)):
-        _check_fields(owner)
+        _check_fields(owner, strict or "state_version" in vars(type(owner)))
     if isinstance(owner, Stateful):
         owner.validate()
 
@@ -61,7 +64,7 @@ def check_complete(owner: Any) -> None:
             raise ValueError(f"{name} is missing")
 
 
-def _check_fields(owner: Any) -> None:
+def _check_fields(owner: Any, strict: bool) -> None:
     cls: type = type(owner)
     fields, state = _declared_fields(cls), stored_attributes(owner)
     is_record = isinstance(owner, Record)
@@ -71,7 +74,7 @@ def _check_fields(owner: Any) -> None:
     for name, value in state.items():
         if name in fields:
             _check_field(name, value, fields[name], lengths)
-        elif is_fitted_name(name) or (is_record and not name.startswith("_")):
+        elif (strict and is_fitted_name(name)) or (is_record and not name.startswith("_")):
             raise ValueError(f"{name} is not declared")
 
 

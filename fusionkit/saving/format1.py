@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-# Format 1 stored whatever these records had cached.
-_CACHED = {"labels": {"codes", "order", "units", "_digest"}}
+from fusionkit.data.state import is_fitted_name
+from fusionkit.interfaces.trainable import Trainable
+from fusionkit.tasks.upgrades import task_of_version_1
 
 
 def upgrade_component(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     """Steps that belong to the core's base classes. They run before a component's own."""
+    if issubclass(cls, Trainable) and any(map(is_fitted_name, state)):
+        state.setdefault("task_", task_of_version_1(state.get("multilabel_") is True))
     return state
 
 
@@ -20,5 +23,13 @@ def component_node(content: list[Any]) -> dict[str, Any]:
 
 def record_node(content: list[Any]) -> dict[str, Any]:
     name, fields = content
-    attributes = {key: node for key, node in fields.items() if key not in _CACHED.get(name, ())}
-    return {"name": name, "version": 1, "parameters": {}, "attributes": attributes}
+    if name == "labels":
+        fields = _labels_fields(fields)
+    return {"name": name, "version": 1, "parameters": {}, "attributes": fields}
+
+
+def _labels_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """Labels, which a plugin may have kept, had a flag for the task and stored their caches."""
+    task = task_of_version_1(fields["multilabel"])
+    kept = {name: fields[name] for name in ("weight", "keys", "classes", "groups", "n_folds")}
+    return kept | {"truth": fields["positive"], "task": {"record": [task.saved_as, vars(task)]}}

@@ -15,8 +15,8 @@ from fusionkit.saving.declared import check_state, without_cached
 State = dict[str, Any]
 
 
-def state_version(cls: type) -> int:
-    return getattr(cls, "state_version", 1)
+def state_version(cls: Any) -> int:
+    return cls.state_version
 
 
 def upgrade_steps(cls: type, version: int) -> list[Callable[[State], State]]:

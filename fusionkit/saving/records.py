@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.square import Square
 from fusionkit.data.views import Views
 from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.score_fusion import ScoreFusion
+from fusionkit.estimators.upgrades import OneColumnNormalizer
 from fusionkit.geometry import Neighbors, Points
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace
 from fusionkit.optimize.calibration import Link
 from fusionkit.optimize.problem import Solution
+from fusionkit.tasks.classification import Classification
+from fusionkit.tasks.multilabel import Multilabel
 
-# These names are part of the format, so that a class can move or be renamed.
-_ESTIMATORS = {"fusion-classifier": FusionClassifier, "score-fusion": ScoreFusion}
-_RECORDS = {
-    "feature-space": FeatureSpace,
-    "labels": Labels,
-    "layout": Layout,
-    "link": Link,
-    "neighbors": Neighbors,
-    "points": Points,
-    "solution": Solution,
-    "square": Square,
-    "table-space": TableSpace,
-    "views": Views,
-}
-CORE: dict[str, type] = {
-    **_ESTIMATORS,
-    **{getattr(cls, "saved_as", name): cls for name, cls in _RECORDS.items()},
-}
+_CLASSES: list[Any] = [
+    *(ScoreFusion, FusionClassifier, OneColumnNormalizer, Classification, Multilabel),
+    *(Views, Square, Labels, Layout, Columns, Link, Solution),
+    *(Points, Neighbors, FeatureSpace, TableSpace),
+]
+CORE: dict[str, type] = {cls.saved_as: cls for cls in _CLASSES}
 
 
-def records_within(component: type, outer: dict[str, type]) -> dict[str, type]:
+def records_within(component: Any, outer: dict[str, type]) -> dict[str, type]:
     """The records known inside a component. Its own win, so a new core name can't break it."""
-    return outer | {record.saved_as: record for record in getattr(component, "records", ())}
+    return outer | {record.saved_as: record for record in component.records}

@@ -33,7 +33,12 @@ class Task(Record, abc.ABC):
     is_multilabel: ClassVar[bool] = False
 
     def read(
-        self, X: Views, y: Any, sample_weight: Any = None, class_weight: Any = None, groups: Any = None
+        self,
+        X: Views,
+        y: Any,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        groups: Any = None,
     ) -> Labels:
         """The user's target as :class:`Labels`, with a column for each of ``X``'s, in its order."""
         truth, names = self.encode(X, y)

@@ -43,7 +43,9 @@ class Classification(Categorical):
     def check(self, y: Labels) -> None:
         present = y.classes[y.truth[y.weight > 0].any(axis=0)]
         if len(present) < 2:
-            raise ValueError(f"y has only one class, {examples(present)}; fusion needs two or more.")
+            raise ValueError(
+                f"y has only one class, {examples(present)}; fusion needs two or more."
+            )
         super().check(y)
 
     def columns(self, X: Views, names: np.ndarray) -> Columns:

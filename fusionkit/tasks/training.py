@@ -36,7 +36,12 @@ class Training:
 
 
 def read_training(
-    task: Task, X: Views, y: Any, sample_weight: Any = None, class_weight: Any = None, groups: Any = None
+    task: Task,
+    X: Views,
+    y: Any,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    groups: Any = None,
 ) -> Training:
     if X.scores is not None:
         require_memory(

@@ -8,8 +8,7 @@ from unittest import SkipTest
 
 import attrs
 
-from fusionkit.interfaces.component import resolve
-from fusionkit.registry.names import available, interface
+from fusionkit.registry.names import available, check_kind, resolve
 from fusionkit.testing import common, distance, graph, loss, solver, trainable
 
 Check = Callable[[Any], None]
@@ -41,7 +40,8 @@ def checks_for(kind: str) -> list[Check]:
 
     One that does not apply raises ``unittest.SkipTest``, which pytest reports as a skip.
     """
-    return [*_CHECKS[interface(kind).kind], *common.CHECKS]
+    check_kind(kind)
+    return [*_CHECKS[kind], *common.CHECKS]
 
 
 def run_checks(kind: str, component: Any) -> Iterator[tuple[str, str | Skipped | None]]:

@@ -64,7 +64,7 @@ def state_is_as_declared(component: Any) -> None:
     skip_unless(declares_state(type(component)), "it declares no state")
     _result(component)
     check_complete(component)
-    check_state(component)
+    check_state(component, strict=True)
 
 
 def every_upgrade_step_exists(component: Any) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit.data.targets import read_targets
 from fusionkit.estimators.score_fusion import ScoreFusion
+from fusionkit.tasks.classification import Classification
 from fusionkit.testing.fixtures import (
     N_CLASSES,
     N_NEW,
@@ -60,7 +60,7 @@ def needs_only_what_it_declares(component: Any) -> None:
 
 def copes_with_an_absent_class(component: Any) -> None:
     X, y, new = inputs(component)
-    given = X[y < 2], read_targets(X, y).labels[y < 2], new  # type: ignore[index]
+    given = X[y < 2], Classification().read(X, y)[y < 2], new
     scores = output(fit(component, given), given)
     expect(
         scores.shape[-1] == N_CLASSES and np.isfinite(scores).all(),
@@ -103,7 +103,7 @@ def keeps_higher_better(normalizer: Any) -> None:
 
 def scores_are_probabilities(learner: Any) -> None:
     X, y, new = inputs(learner)
-    for scores in (learner.fit_held_out(X, read_targets(X, y).labels), learner.predict(new)):
+    for scores in (learner.fit_held_out(X, Classification().read(X, y)), learner.predict(new)):
         expect(scores.min() >= 0 and scores.max() <= 1, "a score is outside [0, 1]")
 
 
@@ -113,7 +113,7 @@ def held_out_scores_do_not_leak(learner: Any) -> None:
     groups, X = np.repeat(np.arange(60), 3), inputs(learner)[0]
     rows = random.random((60, 30))[groups] + 1e-3 * random.random((180, 30))
     X, y = type(X)(features={"noise": rows}), random.integers(N_CLASSES, size=60)[groups]
-    scores = learner.fit_held_out(X, read_targets(X, y, groups=groups).labels)
+    scores = learner.fit_held_out(X, Classification().read(X, y, groups=groups))
     expect(
         np.mean(scores.argmax(axis=1) == y) < _MOST_ACCURACY_ON_NOISE,
         "held-out scores know their own labels",

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
-
 import contextlib
+from typing import Annotated, Any
 
 import attrs
 import numpy as np

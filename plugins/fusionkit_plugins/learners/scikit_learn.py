@@ -15,8 +15,8 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 import fusionkit as fk
-from fusionkit_plugins.upgrades import drop_multilabel_flag
 from fusionkit_plugins.estimators import class_scores, fit_copies
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 
 @fk.component

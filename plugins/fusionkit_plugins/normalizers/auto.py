@@ -39,7 +39,9 @@ class Automatic(fk.PerViewNormalizer):
             rows, y = y.sample(_FITTING_ROWS)
             is_kept = is_kept and skill(scores[rows, None], y)[0] > -3
         is_never_negative = scores.min() >= -_ROUNDING and (is_kept or len(scores) >= 100)
-        return Scale(None if is_kept else fk.Link.fit(scores[rows], y), -1.0 if is_never_negative else None)
+        return Scale(
+            None if is_kept else fk.Link.fit(scores[rows], y), -1.0 if is_never_negative else None
+        )
 
     def transform_view(self, scores: np.ndarray, fitted: Scale) -> np.ndarray:
         if fitted.missing_up_to is not None:
@@ -47,7 +49,9 @@ class Automatic(fk.PerViewNormalizer):
         if fitted.link is not None:
             return fitted.link(scores)
         if (scores > 2).any():
-            raise ValueError(f"was fitted on scores in [0, 1], and now reaches {np.nanmax(scores):g}.")
+            raise ValueError(
+                f"was fitted on scores in [0, 1], and now reaches {np.nanmax(scores):g}."
+            )
         return scores.clip(0, 1)
 
     @staticmethod

@@ -9,7 +9,6 @@ import numpy as np
 import fusionkit as fk
 
 
-
 class MinMax(fk.PerViewNormalizer):
     """The fitted range becomes [0, 1], and scores beyond it are clipped. Higher must be better."""
 

@@ -9,7 +9,6 @@ import numpy as np
 import fusionkit as fk
 
 
-
 class Rank(fk.PerViewNormalizer):
     """The share of the fitted scores that lie below, with ties as half. Higher must be better."""
 

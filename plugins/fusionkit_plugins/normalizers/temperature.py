@@ -14,9 +14,7 @@ class Temperature(fk.PerViewNormalizer):
 
     def fit_view(self, scores: np.ndarray, y: fk.Labels) -> tuple[bool, fk.Link]:
         is_bounded = bool(scores.min() >= 0 and scores.max() <= 1)
-        return is_bounded, fk.Link.fit(
-            y.task.to_additive(scores) if is_bounded else scores, y
-        )
+        return is_bounded, fk.Link.fit(y.task.to_additive(scores) if is_bounded else scores, y)
 
     def transform_view(self, scores: np.ndarray, fitted: tuple[bool, fk.Link]) -> np.ndarray:
         is_bounded, link = fitted

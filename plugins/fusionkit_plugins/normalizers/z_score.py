@@ -9,7 +9,6 @@ import numpy as np
 import fusionkit as fk
 
 
-
 class ZScore(fk.PerViewNormalizer):
     """Mean 0 and standard deviation 1 on the fitted rows. Higher must be better."""
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
 import warnings
+from typing import Annotated
 
 import attrs
 import numpy as np

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import fusionkit as fk
-from fusionkit_plugins.upgrades import drop_multilabel_flag
 from fusionkit_plugins.estimators import class_scores, fit_copies
+from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 
 @fk.component

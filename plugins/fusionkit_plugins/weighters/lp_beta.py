@@ -35,7 +35,10 @@ class LpBeta(fk.FixedWeighter):
         n_questions = y.task.to_outcomes(y.truth[:1]).shape[1]
         rows, y = y.sample(math.ceil(_MAX_ROWS / n_questions))
         scores, y = X.scores[rows[y.order]], y[y.order]
-        outcomes, is_true = np.moveaxis(y.task.to_outcomes(scores), 1, -1), y.task.to_outcomes(y.truth)
+        outcomes, is_true = (
+            np.moveaxis(y.task.to_outcomes(scores), 1, -1),
+            y.task.to_outcomes(y.truth),
+        )
         rivals = outcomes[~is_true].reshape(len(y) * n_questions, -1, len(X.names))
         leads = outcomes[is_true][:, None] - rivals
         prices = fk.shares(np.repeat(y.weight, len(leads) // len(y))) / self.nu

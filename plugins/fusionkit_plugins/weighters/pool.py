@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
 import itertools
 from collections.abc import Callable
+from typing import Annotated
 
 import attrs
 import numpy as np

@@ -12,7 +12,13 @@ import fusionkit as fk
 from fusionkit_plugins.spaces import features_or_scores
 from fusionkit_plugins.strategies.auto import experts
 from fusionkit_plugins.strategies.auto.gaps import GapFiller
-from fusionkit_plugins.strategies.auto.predictor import Expert, Inputs, Predictor, credit_of, with_experts
+from fusionkit_plugins.strategies.auto.predictor import (
+    Expert,
+    Inputs,
+    Predictor,
+    credit_of,
+    with_experts,
+)
 from fusionkit_plugins.strategies.auto.screening import screen
 from fusionkit_plugins.strategies.auto.upgrades import from_version_1
 from fusionkit_plugins.weighters.pool import most_rows
@@ -52,7 +58,9 @@ class Automatic(fk.Strategy):
     handles_missing = True
 
     weighter: Any = "pool"
-    score_learner: Any = attrs.Factory(lambda: fk.create("learner", "kernel-ridge", exact_rows=2_500, n_landmarks=256))
+    score_learner: Any = attrs.Factory(
+        lambda: fk.create("learner", "kernel-ridge", exact_rows=2_500, n_landmarks=256)
+    )
     feature_learner: Any = "kernel-ridge"
     vote_learner: Any = "neighbors"
     graph: Any = "knn-gaussian"
@@ -80,7 +88,9 @@ class Automatic(fk.Strategy):
             trained = list(itertools.compress(trained, is_useful))
             weighter = self.fit_part("weighter", with_experts(X, [s for _, s in trained]), y)
         kept = [expert for expert, _ in trained]
-        self.predictor_ = Predictor(inputs, kept, weighter, credit_of(kept, names, inputs.kept, skill))
+        self.predictor_ = Predictor(
+            inputs, kept, weighter, credit_of(kept, names, inputs.kept, skill)
+        )
 
     def fuse(self, X: fk.Views) -> np.ndarray:
         return self.predictor_.predict(X)
