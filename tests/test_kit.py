@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist
 
 import fusionkit as fk
 from fusionkit.cli import check as check_command
-from fusionkit.data.state import Stateful
 from fusionkit.registry.names import KINDS
 from fusionkit.testing import Skipped, checks_for, run_checks
 
@@ -41,7 +40,7 @@ class RenamesItsParameter(fk.Strategy):
         return X.scores.mean(axis=1)
 
 
-class ForgetsItsState(fk.Strategy, Stateful):
+class ForgetsItsState(fk.Strategy):
     state_version = 2
     mean_: float
 

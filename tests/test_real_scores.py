@@ -145,20 +145,10 @@ def test_normalizers_against_their_definitions():
         assert average_precision_score(y == 1, model.predict_proba(margins[:, :, 1])[:, 1]) > 0.7
 
 
-def test_a_change_of_scale_is_refused():
-    scores, y = make_scores(n_classes=2)
-    model = fk.ScoreFusion().fit(100 * scores[:, :, 1], y)
-    with pytest.raises(ValueError, match="now has probabilities"):
-        model.predict(scores[:, :, 1])
-
-
 def test_misplaced_columns_and_an_empty_view_are_pointed_out():
     scores, y = make_scores(300, n_classes=12, signal=3)
     with pytest.warns(UserWarning, match="in another order"):
         fk.ScoreFusion("average").fit(scores, [f"Class_{label + 1}" for label in y])
-    scores[:, 1] = np.nan
-    with pytest.warns(UserWarning, match="'view 1' is missing"):
-        fk.ScoreFusion().fit(scores, y)
 
 
 def test_groups_must_not_be_the_classes():

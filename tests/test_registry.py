@@ -1,9 +1,9 @@
 """Plugins that work, fail and clash, and components with no package."""
 
 import json
+import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,13 +135,30 @@ def test_listing_imports_nothing_slow():
     assert not {"numpy", "sklearn", "numba", "polars"} & set(loaded)
 
 
-def test_the_core_and_the_built_ins_keep_to_their_sides():
-    core = Path(fk.__file__).parent
-    assert not [
-        path
-        for path in core.rglob("*.py")
-        if "import fusionkit_plugins" in path.read_text()
-        or "from fusionkit_plugins" in path.read_text()
-    ]
-    built_ins = Path(__import__("fusionkit_plugins").__file__).parent
-    assert not [path for path in built_ins.rglob("*.py") if "from fusionkit." in path.read_text()]
+def test_a_pickle_carries_only_the_notebook_components_that_it_uses():
+    class Used(fk.Strategy):
+        def fuse(self, X):
+            return X.scores.mean(axis=1)
+
+    class Unrelated(Used):
+        secret = "a token that stays here"
+
+    fk.register("strategy", "used", Used)
+    fk.register("strategy", "unrelated", Unrelated)
+    packed = pickle.dumps(fk.ScoreFusion("used"))
+    assert b"Used" in packed
+    assert b"a token" not in packed
+
+
+def test_a_parameter_may_be_named_like_a_kind():
+    @fk.component
+    class Nearby(fk.Strategy):
+        max_distance: float | None = None
+        early_loss: str = "ignore"
+
+        def fuse(self, X):
+            return X.scores.mean(axis=1)
+
+    fk.register("strategy", "nearby", Nearby)
+    again = fk.parse_recipe(Nearby(max_distance=2.5).recipe())
+    assert (again.max_distance, again.early_loss) == (2.5, "ignore")

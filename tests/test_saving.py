@@ -24,7 +24,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
 import fusionkit as fk
-from fusionkit.data.state import Record, Stateful
+from fusionkit.data.state import Record
 from helpers import make_views
 
 X, Y = make_views(60)
@@ -125,7 +125,7 @@ class Table(Record):
         return self.values.sum()
 
 
-class Plain(fk.Strategy, Stateful):
+class Plain(fk.Strategy):
     def __init__(self, power=1):
         self.power = power
 
@@ -134,6 +134,7 @@ class Plain(fk.Strategy, Stateful):
 
 
 class Declared(Plain):
+    state_version = 1
     records = (Table,)
     weights_: "Annotated[np.ndarray, 'views', 'classes']"
     offsets_: "Annotated[np.ndarray, 'classes'] | None"

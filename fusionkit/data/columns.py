@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import attrs
 import numpy as np
 
@@ -43,9 +45,7 @@ class Columns(Record):
         return X.replace(scores=np.asarray(scores, float), classes=None, scored=self.scored)
 
 
-def with_other_class(
-    scores: np.ndarray, scored: int, pivots: np.ndarray | float | None
-) -> np.ndarray:
+def with_other_class(scores: np.ndarray, scored: int, pivots: Any) -> np.ndarray:
     """(samples, views) scores for class ``scored``, as (samples, views, 2)."""
     pair = np.empty((*scores.shape, 2))
     pair[:, :, scored] = scores

@@ -46,7 +46,7 @@ class Layout(Record):
         )
 
     def conform(self, X: Views, model: str) -> Views:
-        """``X`` as components see it: views, classes and columns in order, or an error naming the misfit."""
+        """``X`` with views, classes and columns in order, or an error naming the misfit."""
         if self.score_shape is not None:
             X = self.score_columns.arrange(self._conform_scores(X, self.score_shape, model))
         if not self.matrices and not (X.features or X.distances or X.kernels):

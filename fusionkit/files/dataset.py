@@ -111,7 +111,7 @@ def read_new_rows(
         layout, names, origin = Layout.of(like.X, None), like.X.names, like.origin
         classes = list(like.X.classes or np.unique(like.y))
     else:
-        layout, names, origin = like.layout_, like.view_names_, getattr(like, "origin_", {})
+        layout, names, origin = like.layout_, like.view_names_, like.origin_ or {}
         classes = layout.classes or list(like.classes_)
     if bool(scores) != bool(layout.score_shape):
         raise ValueError(f"The model was fitted {'without' if scores else 'on'} score files.")

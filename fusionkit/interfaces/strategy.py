@@ -7,10 +7,10 @@ import numpy as np
 from fusionkit.data.blocks import map_rows
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.interfaces.trainable import Trainable
 
 _CALIBRATION_ROWS = 5_000
 """Plenty for the one or two numbers of a temperature."""
-from fusionkit.interfaces.trainable import Trainable
 
 
 class Strategy(Trainable):

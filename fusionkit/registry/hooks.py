@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pluggy
-
-if TYPE_CHECKING:
-    from fusionkit.registry.names import Registrar
 
 hookspec = pluggy.HookspecMarker("fusionkit")
 hookimpl = pluggy.HookimplMarker("fusionkit")
 
 
 @hookspec
-def fusionkit_register(registry: Registrar) -> None:
+def fusionkit_register(registry: Any) -> None:
     """Call ``registry.add(kind, name, component)`` once for each component of the plugin."""

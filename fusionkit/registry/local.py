@@ -12,7 +12,7 @@ from fusionkit.registry.names import LOCAL, Entry, registry
 
 
 def pack_local(user: Any = None) -> list[Entry]:
-    """What ``register`` added, pickled by value: all of it, or what the parameters of ``user`` need."""
+    """What ``register`` added, pickled by value: all of it, or what ``user`` needs."""
     import cloudpickle
 
     entries = [entry for entry in registry().entries.values() if entry.provider == LOCAL]

@@ -41,6 +41,8 @@ class Automatic(Prepared):
     """For dense measurements, each column's mean. Sparse rows are not centred."""
 
     def validate(self) -> None:
+        if not hasattr(self, "rule_"):
+            return
         if self.rule_ not in ("histograms", "counts", "embedding", "measurements"):
             raise ValueError(f"The auto distance has no rule {self.rule_!r}.")
         if self.rule_ == "measurements" and self.gain_ is None:

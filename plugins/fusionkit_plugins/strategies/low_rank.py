@@ -56,7 +56,7 @@ class LowRank(fk.Strategy):
             rows, y = y.sample(_TUNING_ROWS)
             largest = np.argsort(-y.frequency, kind="stable")[:_TUNING_CLASSES]
             scores, halves = X.scores[rows][:, :, largest], [half for _, half in y.folds(2)]
-            labels = attrs.evolve(y, positive=y.positive[:, largest])
+            labels = y.columns(largest)
             self.fidelity_ = max(
                 _FIDELITIES,
                 key=lambda fidelity: sum(
