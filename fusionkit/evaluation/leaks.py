@@ -1,0 +1,150 @@
+"""Find views whose scores seem to come from a model that was trained on the same rows."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+from scipy import stats
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+
+_NEARLY_PERFECT = 0.01
+"""The most mistakes that such a view makes, as a share of those made by guessing the commonest."""
+_CLEARLY_IMPERFECT = 0.1
+"""On that scale, the least that makes a problem too hard for a perfect score to be expected."""
+_CHANCE = 1e-6
+"""A program stops on a finding, so luck must all but never cause one."""
+_LEAST_SURE = 0.05
+"""The share of the labelled rows that count as close calls."""
+_LEAST_RISE = 0.1
+"""New rows often differ a little from old ones, so a share must rise by this much to count."""
+_ENOUGH_NEW_ROWS = 200
+"""With this many, new rows that look like the labelled ones clear a view."""
+_MOST_ROWS = 20_000
+"""More rows would change no finding."""
+
+
+@attrs.frozen(eq=False)
+class _Answers:
+    """One view's answers, as (rows, questions)."""
+
+    outcome: np.ndarray
+    margin: np.ndarray
+    """The chosen outcome's lead over the next. NaN where the view is missing."""
+
+    @classmethod
+    def of(cls, outcomes: np.ndarray, offset: np.ndarray) -> _Answers:
+        outcomes = outcomes - offset
+        ordered = np.sort(outcomes, axis=-1)
+        return cls(outcomes.argmax(axis=-1), ordered[..., -1] - ordered[..., -2])
+
+    @property
+    def known(self) -> np.ndarray:
+        return ~np.isnan(self.margin)
+
+    def differs_from(self, other: _Answers) -> np.ndarray:
+        return (self.outcome != other.outcome)[self.known & other.known]
+
+
+def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, str]:
+    """The views that look scored on their own training rows, each with the reason.
+
+    Such a view is nearly perfect on the labelled rows, and something else says that it can't be.
+    ``new`` holds unlabelled rows in the same layout, which are the best evidence either way.
+    """
+    if X.scores is None or y.n_classes < 2:
+        return {}
+    rows = np.flatnonzero(y.weight > 0)
+    rows = rows[y[rows].sample(_MOST_ROWS)[0]]
+    truth = y.task.to_outcomes(y.truth[rows])
+    views = [_outcomes(X.scores[rows, view], y) for view in range(len(X.names))]
+    offsets = [_offset(view, truth) for view in views]
+    answers = [_Answers.of(*pair) for pair in zip(views, offsets)]
+    errors = np.array([_relative_error(one, truth) for one in answers])
+    rival = min(np.flatnonzero(errors > _NEARLY_PERFECT), key=errors.__getitem__, default=None)
+
+    def answers_on_new(view: int) -> _Answers:
+        assert new is not None
+        step = 1 + len(new) // _MOST_ROWS
+        return _Answers.of(_outcomes(new.scores[::step, view], y), offsets[view])
+
+    def doubt(view: int) -> str | None:
+        if new is not None and len(new):
+            old, fresh = answers[view], answers_on_new(view)
+            if _is_less_sure(old, fresh):
+                return "it is far less sure of the new rows"
+            if rival is not None and _has_risen(
+                old.differs_from(answers[rival]), fresh.differs_from(answers_on_new(rival))
+            ):
+                return f"it disagrees with {X.names[rival]} far more often on the new rows"
+            if fresh.known.any(axis=1).sum() >= _ENOUGH_NEW_ROWS:
+                return None
+        if rival is None or errors[rival] < _CLEARLY_IMPERFECT:
+            return None
+        return _doubt_from_confidence(views[view], answers[view], answers[rival], truth)
+
+    return {
+        str(X.names[view]): f"it is nearly perfect on the labelled rows, yet {reason}"
+        for view in np.flatnonzero(errors <= _NEARLY_PERFECT)
+        if (reason := doubt(view))
+    }
+
+
+def _outcomes(scores: np.ndarray, y: Labels) -> np.ndarray:
+    largest = np.finfo(np.float32).max  # Infinite scores keep their order, and can be subtracted.
+    return y.task.to_outcomes(scores.astype(float).clip(-largest, largest))
+
+
+def _offset(outcomes: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """A lone score has no natural threshold: put it where each outcome gets its true count."""
+    offset = np.zeros(outcomes.shape[1:])
+    known = ~np.isnan(outcomes).any(axis=(1, 2))
+    if outcomes.shape[-1] == 2 and known.any():
+        leads, shares = np.diff(outcomes[known])[..., 0].T, truth[known, :, 0].mean(axis=0)
+        offset[:, 1] = [np.quantile(lead, share) for lead, share in zip(leads, shares)]
+    return offset
+
+
+def _relative_error(answers: _Answers, truth: np.ndarray) -> float:
+    """The mistakes, over those of guessing the commonest outcome. NaN if that guess makes none."""
+    counts = (truth & answers.known[..., None]).sum(axis=0)
+    by_guessing = counts.sum() - counts.max(axis=-1).sum()
+    return _is_wrong(answers, truth).sum() / by_guessing if by_guessing else np.nan
+
+
+def _is_wrong(answers: _Answers, truth: np.ndarray) -> np.ndarray:
+    return (answers.outcome != truth.argmax(axis=-1)) & answers.known
+
+
+def _is_less_sure(old: _Answers, new: _Answers) -> bool:
+    close = np.nanquantile(old.margin, _LEAST_SURE)
+    return _has_risen(old.margin[old.known] < close, new.margin[new.known] < close)
+
+
+def _has_risen(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether an event has become clearly more common, by Fisher's exact test."""
+    if not (len(before) and len(after)) or after.mean() < before.mean() + _LEAST_RISE:
+        return False
+    table = [[events.sum(), (~events).sum()] for events in (after, before)]
+    return bool(stats.fisher_exact(table, alternative="greater").pvalue < _CHANCE)
+
+
+def _doubt_from_confidence(
+    outcomes: np.ndarray, answers: _Answers, rival: _Answers, truth: np.ndarray
+) -> str | None:
+    """What a view's own probabilities say against it, where the other views find the rows hard."""
+    given = outcomes[answers.known]
+    if given.min() < 0 or given.max() > 1:
+        return None
+    n_wrong = _is_wrong(answers, truth).sum()
+    if np.isin(given, (0, 1)).all():
+        is_lucky = stats.poisson.cdf(n_wrong, _is_wrong(rival, truth).sum()) >= _CHANCE
+        return None if is_lucky else "it gives only 0 and 1, and the other views often err"
+    n_expected = np.sum(1 - given.max(axis=-1) / given.sum(axis=-1).clip(np.finfo(float).tiny))
+    if stats.poisson.cdf(n_wrong, n_expected) >= _CHANCE:
+        return None
+    return (
+        f"its own probabilities foretell about {n_expected:,.0f} mistakes, "
+        "and the other views often err"
+    )
