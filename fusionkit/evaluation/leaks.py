@@ -9,10 +9,10 @@ from scipy import stats
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 
+_STRONG = 0.1
+"""The most mistakes that a suspect makes, as a share of those made by guessing the commonest."""
 _NEARLY_PERFECT = 0.01
-"""The most mistakes that such a view makes, as a share of those made by guessing the commonest."""
-_CLEARLY_IMPERFECT = 0.1
-"""On that scale, the least that makes a problem too hard for a perfect score to be expected."""
+"""The same where new rows can't settle it, since many honest views are merely too modest."""
 _CHANCE = 1e-6
 """A program stops on a finding, so luck must all but never cause one."""
 _LEAST_SURE = 0.05
@@ -62,7 +62,7 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
     offsets = [_offset(view, truth) for view in views]
     answers = [_Answers.of(*pair) for pair in zip(views, offsets)]
     errors = np.array([_relative_error(one, truth) for one in answers])
-    rival = min(np.flatnonzero(errors > _NEARLY_PERFECT), key=errors.__getitem__, default=None)
+    rival = min(np.flatnonzero(errors > _STRONG), key=errors.__getitem__, default=None)
 
     def answers_on_new(view: int) -> _Answers:
         assert new is not None
@@ -80,13 +80,14 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
                 return f"it disagrees with {X.names[rival]} far more often on the new rows"
             if fresh.known.any(axis=1).sum() >= _ENOUGH_NEW_ROWS:
                 return None
-        if rival is None or errors[rival] < _CLEARLY_IMPERFECT:
+        is_easy = np.any((errors > _NEARLY_PERFECT) & (errors <= _STRONG))
+        if rival is None or is_easy:  # A merely strong view, this one included, is believable.
             return None
         return _doubt_from_confidence(views[view], answers[view], answers[rival], truth)
 
     return {
         str(X.names[view]): f"it is nearly perfect on the labelled rows, yet {reason}"
-        for view in np.flatnonzero(errors <= _NEARLY_PERFECT)
+        for view in np.flatnonzero(errors <= _STRONG)
         if (reason := doubt(view))
     }
 
