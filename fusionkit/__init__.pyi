@@ -48,6 +48,7 @@ from .registry.names import create as create
 from .registry.names import register as register
 from .registry.recipes import parse_recipe as parse_recipe
 from .registry.recipes import read_recipe as read_recipe
+from .runtime.compiling import compiled as compiled
 from .runtime.memory import require_memory as require_memory
 from .runtime.sharing import shared as shared
 from .runtime.threads import map_blocks as map_blocks

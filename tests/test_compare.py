@@ -1,10 +1,17 @@
 import numpy as np
 import pytest
+from scipy import special
 from sklearn import metrics
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import KFold, ShuffleSplit, cross_val_predict
+from sklearn.tree import DecisionTreeClassifier
 
 import fusionkit as fk
 from fusionkit.data.ranking import Ranking
+from fusionkit.evaluation.leaks import in_sample_views
+from fusionkit.tasks.classification import Classification
+from fusionkit.tasks.training import read_training
 from fusionkit_plugins.learners.kernel_ridge import KernelRidge
 from helpers import labels_of, make_scores, make_views, strategy
 
@@ -90,6 +97,108 @@ def test_equally_good_methods_rarely_differ(group_size):
     assert 2 <= n_alarms <= 15
 
 
+def log_odds(n_rows, strengths, seed=0, share=0.5):
+    """Independent, calibrated views of two classes."""
+    random, strengths = np.random.default_rng(seed), np.array(strengths)
+    y = (random.random(n_rows) < share).astype(int)
+    noise = random.normal(size=(n_rows, len(strengths)))
+    return strengths * (strengths * (y[:, None] - 0.5) + noise) + special.logit(share), y
+
+
+def test_copies_with_gaps_gain_only_coverage(tmp_path):
+    odds, y = log_odds(800, [2])
+    scores = special.expit(odds[:, [0, 0]])
+    scores[:200, 0] = scores[600:, 1] = np.nan
+    for baseline in (None, "view 1"):
+        result = fk.compare(scores, y, "average", baseline=baseline, leave_out=False)
+        assert (result.is_gain, result.is_coverage_gain) == (False, True)
+        assert "covers gaps" in result.verdict
+        assert "On the 400 rows that views share, it shows no significant gain" in result.verdict
+    assert result.coverage == {"view 0": 0.75, "view 1": 0.75}
+    result.write_report(tmp_path / "report.html")
+    assert "<td>view 0</td><td>75.00</td>" in (tmp_path / "report.html").read_text()
+
+
+def test_independent_views_with_gaps_gain_on_shared_rows_too():
+    odds, y = log_odds(1500, [1.5, 1.5, 1.5])
+    odds[:300, 0] = odds[300:600, 1] = odds[600:900, 2] = np.nan
+    result = fk.compare(special.expit(odds), y, "average", leave_out=False)
+    assert (result.is_gain, result.is_coverage_gain) == (True, False)
+    assert "also beats" in result.verdict
+
+
+def test_views_that_share_no_rows():
+    odds, y = log_odds(400, [2, 2])
+    odds[:200, 0] = odds[200:, 1] = np.nan
+    result = fk.compare(special.expit(odds), y, "average", leave_out=False)
+    assert result.is_coverage_gain
+    assert "share too few rows" in result.verdict
+
+
+def test_a_code_for_gaps_is_the_same_as_nan():
+    odds, y = log_odds(200, [2, 2])
+    scores = special.expit(odds)
+    scores[:50, 0] = np.nan
+    coded = fk.compare(np.nan_to_num(scores, nan=-1), y, "average", missing_values=-1)
+    assert coded.verdict == fk.compare(scores, y, "average").verdict
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_a_noisy_copy_of_a_biased_view_rarely_seems_to_help(has_gaps):
+    n_alarms = 0
+    for seed in range(25):
+        odds, y = log_odds(400, [2], seed)
+        noise = np.random.default_rng(seed + 100).normal(0, 2, odds.shape)
+        scores = special.expit(np.hstack([odds + 3, odds + noise - 1]))
+        if has_gaps:
+            scores[:80, 0] = scores[-80:, 1] = np.nan
+        result = fk.compare(scores, y, "average", cv=2, metric="accuracy", leave_out=False)
+        n_alarms += result.is_gain
+    assert n_alarms <= 1
+    assert has_gaps or result.baseline == "view 0 recalibrated"
+
+
+@pytest.mark.parametrize(
+    ("names", "share", "asked", "positive"),
+    [
+        ([0, 1], 0.8, None, 1),
+        ([False, True], 0.8, None, True),
+        (["ok", "fraud"], 0.1, None, "fraud"),
+        (["ok", "fraud"], 0.1, "ok", "ok"),
+    ],
+)
+def test_the_headline_of_two_classes_is_the_positive_ones_ap(names, share, asked, positive):
+    odds, y = log_odds(300, [1, 1], share=share)
+    scores, y = special.expit(np.stack([-odds, odds], axis=2)), np.array(names)[y]
+    result = fk.compare(fk.Views(scores, classes=names), y, "average", pos_label=asked)
+    wanted = metrics.average_precision_score(y == positive, scores[:, 0, names.index(positive)])
+    assert result.metrics["view 0"]["AP"] == pytest.approx(wanted)
+    assert f"AP (class {positive})" in result.verdict
+    assert "mAP" not in str(result)
+
+
+@pytest.mark.parametrize("model", [RandomForestClassifier(60), DecisionTreeClassifier()])
+def test_a_view_scored_on_its_training_rows_is_named(model):
+    odds, y = log_odds(800, [1, 1.5])
+    model = clone(model).set_params(random_state=0).fit(odds[:400, :1], y[:400])
+    scores = np.c_[model.predict_proba(odds[:, :1])[:, 1], special.expit(odds[:, 1])]
+    rows = read_training(Classification(), fk.Views(scores, view_names=["trees", "honest"]), y)
+    assert list(in_sample_views(rows.X[:400], rows.y[:400], rows.X[400:])) == ["trees"]
+    result = fk.compare(rows.X[:400], y[:400], "average", leave_out=False)
+    assert "trees looks scored on its own training rows" in result.verdict
+    assert not result.is_gain
+
+
+@pytest.mark.parametrize("strength", [3, 5, 7])
+def test_an_honest_strong_view_is_not_named(strength):
+    odds, y = log_odds(1000, [strength, 1])
+    sure, modest = (
+        read_training(Classification(), fk.Views(special.expit(odds / t)), y) for t in (1, 20)
+    )
+    assert not in_sample_views(sure.X, sure.y)
+    assert not in_sample_views(modest.X[:500], modest.y[:500], modest.X[500:])
+
+
 def test_views_are_trained_once_for_all_strategies(monkeypatch):
     calls, fit = [], KernelRidge.fit_held_out
     monkeypatch.setattr(KernelRidge, "fit_held_out", lambda *a: calls.append(1) or fit(*a))
@@ -127,6 +236,7 @@ def test_progress(capsys):
     ("options", "cause"),
     [
         ({"baseline": "avrage"}, "Did you mean 'average'"),
+        ({"pos_label": 1}, "one of two classes"),
         ({"metric": "EER"}, "Unknown metric"),
         ({"cv": [(range(40), range(30, 60))]}, "never test a row that it trains on"),
         ({"cv": KFold(3), "groups": np.arange(60) % 7}, "one group on both sides"),

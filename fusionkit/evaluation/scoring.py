@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 import numpy as np
@@ -22,13 +24,18 @@ _LEAST_PROBABILITY = 1e-15
 _ROUNDING = 1e-9
 """Added to the standard error, so that rounding alone is never significant."""
 _OF_RANKINGS: dict[str, Callable[[Ranking], np.ndarray]] = {
+    "AP": Ranking.average_precision,
     "mAP": Ranking.average_precision,
     "ROC AUC": Ranking.roc_auc,
     "top precision": Ranking.top_precision,
     "EER": Ranking.equal_error_rate,
 }
-METRICS = ("mAP", "accuracy", "ROC AUC", "log loss", "top precision", "EER")
+METRICS = ("AP", "mAP", "accuracy", "ROC AUC", "log loss", "top precision", "EER")
 LOWER_IS_BETTER = ("log loss", "EER")
+_FOR_TWO_CLASSES = ("AP", "EER")
+"""These are measured on the positive class, and the others averaged over the classes."""
+_NO_AND_YES = ([0, 1], [-1, 1], ["0", "1"], ["-1", "1"])
+"""Labels that say by themselves which is positive. False and True equal 0 and 1."""
 
 
 @attrs.frozen(eq=False)
@@ -57,8 +64,8 @@ class Difference:
 class Scorer:
     """Knows the test rows' labels. Disjoint test sets are pooled; overlapping ones are averaged."""
 
-    def __init__(self, labels: Labels, tests: list[np.ndarray]) -> None:
-        rows = np.concatenate(tests)
+    def __init__(self, labels: Labels, tests: list[np.ndarray], pos_label: Any = None) -> None:
+        self.rows = rows = np.concatenate(tests)
         distinct, place = np.unique(rows, return_inverse=True)
         self.labels, self.n_rows = labels[rows], len(distinct)
         n_blocks = _N_BLOCKS if len(distinct) < _MANY_ROWS else _FEWER_BLOCKS
@@ -66,11 +73,20 @@ class Scorer:
         self.n_blocks = int(self.blocks.max()) + 1
         ends = np.cumsum([len(rows)] if len(distinct) == len(rows) else [len(t) for t in tests])
         self.parts = [slice(start, end) for start, end in zip([0, *ends], ends)]
-        is_binary = labels.n_classes == 2 and not labels.multilabel
-        self.metrics = [metric for metric in METRICS if is_binary or metric != "EER"]
+        self.positive = _positive_column(labels, pos_label)
+        is_binary = self.positive is not None
+        self.metrics = [metric for metric in METRICS if is_binary or metric not in _FOR_TWO_CLASSES]
 
-    def check(self, metric: str) -> str:
-        """The metric's own spelling."""
+    def within(self, counted: np.ndarray) -> Scorer:
+        """A scorer of the same predictions, for which only the marked test rows count."""
+        narrower = copy.copy(self)
+        narrower.labels = attrs.evolve(self.labels, weight=self.labels.weight * counted)
+        return narrower
+
+    def check(self, metric: str | None) -> str:
+        """The metric's own spelling. The default is the first that suits the labels."""
+        if metric is None:
+            return self.metrics[0]
         for known in self.metrics:
             if known.lower() == metric.lower().replace("_", " ").replace("-", " "):
                 return known
@@ -80,7 +96,7 @@ class Scorer:
         """Every metric, and each class's average precision."""
         wanted = [metric for metric in self.metrics if metric in _OF_RANKINGS]
         by_class = self._by_class(predictions, wanted, jackknife=False)[..., 0]
-        values = dict(zip(wanted, _mean(_mean(by_class, axis=1), axis=0)))
+        values = {m: self._overall(by_class[:, :, k], m) for k, m in enumerate(wanted)}
         values |= {m: self._by_row(predictions, m)[0] for m in self.metrics if m not in wanted}
         return {m: float(values[m]) for m in self.metrics}, _mean(by_class[:, :, 0], axis=0)
 
@@ -89,7 +105,12 @@ class Scorer:
         if metric not in _OF_RANKINGS:
             return self._by_row(predictions, metric)
         values = self._by_class(predictions, [metric], jackknife=True)[:, :, 0]
-        return _mean(_mean(np.where(np.isnan(values), values[..., :1], values), axis=1), axis=0)
+        return self._overall(np.where(np.isnan(values), values[..., :1], values), metric)
+
+    def _overall(self, values: np.ndarray, metric: str) -> np.ndarray:
+        """The mean of (parts, classes, ...) values over the parts and the classes that count."""
+        by_part = values[:, self.positive] if metric in _FOR_TWO_CLASSES else _mean(values, axis=1)
+        return _mean(by_part, axis=0)
 
     def _by_class(
         self, predictions: Predictions, metrics: list[str], jackknife: bool
@@ -127,6 +148,26 @@ class Scorer:
 
         means = [ratio(total(p, values * y.weight), total(p, y.weight)) for p in self.parts]
         return _mean(np.array(means), axis=0)
+
+
+def _positive_column(y: Labels, pos_label: Any) -> int | None:
+    """Of two classes: the one asked for, or else 1 or True, or else the rarer."""
+    classes = y.classes.tolist()
+    if y.n_classes != 2 or y.multilabel:
+        if pos_label is not None:
+            raise ValueError("pos_label is only for a target with one of two classes in each row.")
+        return None
+    if pos_label is None:
+        return int(classes in _NO_AND_YES or y.frequency[1] <= y.frequency[0])
+    if pos_label not in classes:
+        raise ValueError(f"pos_label={pos_label!r} is not among the classes, {classes}.")
+    return classes.index(pos_label)
+
+
+def merit(replicates: np.ndarray, metric: str) -> float:
+    """A key by which the better method sorts last. Rounding errors make no difference to it."""
+    value = -replicates[0] if metric in LOWER_IS_BETTER else replicates[0]
+    return -np.inf if np.isnan(value) else round(float(value), 9)
 
 
 def difference(first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float) -> Difference:

@@ -16,6 +16,7 @@ from fusionkit.data.views import Views
 from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.estimators.view_learners import with_scores
+from fusionkit.evaluation.coverage import presence
 from fusionkit.evaluation.scoring import Predictions
 from fusionkit.registry.names import resolve
 from fusionkit.runtime import sharing
@@ -100,11 +101,10 @@ def _try(
     probabilities = scores.copy()
     answered = np.ones(len(test), bool)
     if views is not None:
-        train, test = _choose(train, views), _choose(test, views)
-        usable, answered = _has_a_view(train), _has_a_view(test)
-        if not usable.all():
-            train, y = train[usable], y[usable]
-        test = test if answered.all() else test[answered]
+        # Methods on the same views get the same arrays, and so can share a fitted normalizer.
+        train, usable = cache.call(_choose, train, views)
+        test, answered = cache.call(_choose, test, views)
+        y = y if usable.all() else y[usable]
     if len(train) and len(test):
         with sharing.sharing(cache):
             model.fit_training(Training.of(train, y), test if joint else None)
@@ -115,12 +115,10 @@ def _try(
     return scores, probabilities, time.perf_counter() - start
 
 
-def _choose(X: Views, views: tuple[int, ...]) -> Views:
-    """Some score views, less the features that belong to the others."""
+def _choose(X: Views, views: tuple[int, ...]) -> tuple[Views, np.ndarray]:
+    """Some score views, less the others' features, for the rows that have one; and which do."""
     names = [X.names[view] for view in views]
     features = [name for name in X.feature_views if name in names or name not in X.names]
-    return X.only(features).replace(scores=X.scores[:, views], view_names=names)
-
-
-def _has_a_view(X: Views) -> np.ndarray:
-    return ~np.isnan(X.scores).all(axis=1).reshape(len(X), -1).any(axis=1)
+    X = X.only(features).replace(scores=X.scores[:, views], view_names=names)
+    has_one = presence(X).any(axis=1)
+    return (X if has_one.all() else X[has_one]), has_one

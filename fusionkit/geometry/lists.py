@@ -6,8 +6,9 @@ faiss's own scan takes a row at a time, which is slower for vectors this short.
 from __future__ import annotations
 
 import attrs
-import numba
 import numpy as np
+
+from fusionkit.runtime.compiling import compiled
 
 DEPTH = 16  # Columns in a run: few enough for the compiler to unroll the loop over them.
 _TILE_ROWS = 64  # Several vector registers wide, yet a cell's last tile wastes little.
@@ -45,7 +46,7 @@ class Lists:
         return found
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _scan(
     queries: np.ndarray,
     cells: np.ndarray,

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import attrs
-import numba
 import numpy as np
 from scipy import sparse
 
 from fusionkit.data.state import Record
 from fusionkit.geometry.index import Effort, Index, index_of
 from fusionkit.geometry.protocols import PointSet
+from fusionkit.runtime.compiling import compiled
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.threads import map_blocks
 
@@ -148,7 +148,7 @@ class _Search:
         found.indices[rows], found.distances[rows] = best
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _keep_nearest(
     tile: np.ndarray,
     candidates: np.ndarray,

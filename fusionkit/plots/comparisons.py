@@ -40,17 +40,12 @@ class PrecisionRecallDisplay(Display):
         label: Any = None,
         ax: Any = None,
     ) -> Self:
-        """For the class ``label``. By default the rarer of two classes, or the mean over more."""
+        """For the class ``label``. By default the positive one of two, or the mean over more."""
         y, classes = result.labels, result.labels.classes.tolist()
-        columns: list[int] = np.flatnonzero(y.frequency).tolist()
+        label = result.pos_label if label is None else label
         if label is not None and label not in classes:
             raise ValueError(unknown("class", label, map(str, classes)))
-        if label is not None or len(columns) == 2:
-            columns = [
-                min(columns, key=lambda c: y.frequency[c])
-                if label is None
-                else classes.index(label)
-            ]
+        columns = np.flatnonzero(y.frequency).tolist() if label is None else [classes.index(label)]
         recall = np.linspace(0.002, 1, 500)
 
         def curve(scores: np.ndarray, column: int) -> np.ndarray:

@@ -156,9 +156,13 @@ class Registry:
         """Run one plugin's hook on its own, so that its failure is only its own."""
         assert point.dist is not None
         about = point.dist.metadata
-        registrar = Registrar(about["Name"], about["Version"])
-        if _is_disabled(registrar.provider):
+        provider = about["Name"] if "Name" in about else point.name
+        if _is_disabled(provider):
             return
+        if "Name" not in about or "Version" not in about:
+            self.failures[provider] = "its package has no name or version; reinstall or remove it"
+            return
+        registrar = Registrar(provider, about["Version"])
         manager = pluggy.PluginManager("fusionkit")
         manager.add_hookspecs(hooks)
         try:

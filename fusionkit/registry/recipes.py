@@ -27,7 +27,13 @@ def read_recipe(path: str | os.PathLike[str], kind: str = "strategy") -> Any:
 
 def parse_recipe(text: str, kind: str = "strategy") -> Any:
     """Build the component that some TOML describes."""
-    table = tomllib.loads(text)
+    try:
+        return _build(tomllib.loads(text), kind)
+    except RecursionError:
+        raise ValueError("The recipe is nested too deeply to be read.") from None
+
+
+def _build(table: dict[str, Any], kind: str) -> Any:
     if "name" not in table:
         raise ValueError(f'A recipe needs name = "..." to say which {kind}; found {list(table)}.')
     return configure(create(kind, table.pop("name")), table)

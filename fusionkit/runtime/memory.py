@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 
 import psutil
 
 from fusionkit.errors import TooLargeError
+from fusionkit.runtime.cgroups import memory_limits
 
 _ALWAYS_FITS = 100e6  # For fewer bytes, asking the system is not worth its time.
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def require_memory(n_bytes: float, job: str, advice: str) -> None:
@@ -30,7 +29,5 @@ def free_memory() -> float:
         for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
             if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
                 free.append(limit - taken)
-        for path in map(Path, _CONTAINER_LIMITS):
-            if path.exists() and (text := path.read_text().strip()).isdigit():
-                free.append(int(text) - (used.rss - used.shared))
+        free += [limit - (used.rss - used.shared) for limit in memory_limits()]
     return max(0, min(free))

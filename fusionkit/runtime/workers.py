@@ -22,10 +22,11 @@ def map_jobs(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Ite
         yield from (function(*job) for job in jobs)
         return
     task, call = _Task(function, current_cache()), delayed(_Task.run)
+    backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+    # The multiprocessing backend can only return all the results at once.
+    return_as = "generator" if backend.supports_return_generator else "list"
     with single_threaded_blas():
-        yield from Parallel(prefer="threads", return_as="generator")(
-            call(task, *job) for job in jobs
-        )
+        yield from Parallel(prefer="threads", return_as=return_as)(call(task, *job) for job in jobs)
 
 
 def using_jobs(n_jobs: int | None) -> contextlib.AbstractContextManager[Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 from scipy import sparse
@@ -67,7 +66,7 @@ def _sparse_squares(A: sparse.csr_array, B: sparse.csr_array) -> np.ndarray:
     return np.where(squares > ROUNDING * lengths, squares, 0)
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "nsz"})
+@fk.compiled(error_model="numpy", fastmath={"reassoc", "nsz"})
 def _products_to_distances(A: np.ndarray, B: np.ndarray, out: np.ndarray, squared: bool) -> None:
     lengths = np.empty(len(B))
     for j in range(len(B)):

@@ -6,7 +6,6 @@ import abc
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import numba
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
@@ -48,7 +47,7 @@ class Loops:
     """The loops for one ``term(a, b)``, which must be zero at (0, 0). They compile on first use."""
 
     def __init__(self, term: Callable[[float, float], float]) -> None:
-        jit = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "nsz"})
+        jit = fk.compiled(error_model="numpy", fastmath={"reassoc", "nsz"})
 
         @jit
         def dense(A: np.ndarray, B: np.ndarray, out: np.ndarray) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
 import fusionkit as fk
@@ -53,7 +52,7 @@ def _prox(
     return pos, neg
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "nsz"})
+@fk.compiled(fastmath={"reassoc", "nsz"})
 def _push(pos: np.ndarray, neg: np.ndarray, max_gain: float, floor: float) -> None:
     """Cap the negatives at the level where they lose as much as the positives gain, in place."""
     low, high = pos[0] - 1, neg[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
 import fusionkit as fk
@@ -28,7 +27,7 @@ class PairwiseHinge(fk.Loss):
         return pos, neg
 
 
-@numba.njit(nogil=True, cache=True)
+@fk.compiled
 def _prox_sorted(pos: np.ndarray, neg: np.ndarray, weight: float) -> None:
     """The prox of ``weight · Σ (neg_j - pos_i)₊``, in place, for two falling sequences.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import attrs
-import numba
 import numpy as np
 from scipy import stats
 
@@ -117,7 +116,7 @@ def consensus(
     return basis, core
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "nsz"})
+@fk.compiled(fastmath={"reassoc", "nsz"})
 def _reflect(
     state: np.ndarray, low_rank: np.ndarray, wins: np.ndarray, losses: np.ndarray, n_views: int
 ) -> float:

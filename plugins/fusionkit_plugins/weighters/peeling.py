@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
+
+import fusionkit as fk
 
 _TOLERANCE = 1e-7  # Kernel values are near 1, and may have been computed in single precision.
 _RESOLUTION = 2.0**-40  # Violations count in these units, as an integer maximum is vectorised.
@@ -52,7 +53,7 @@ def _is_saddle(similarity: np.ndarray, members: np.ndarray) -> bool:
     return False
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "nsz"}, error_model="numpy")
+@fk.compiled(fastmath={"reassoc", "nsz"}, error_model="numpy")
 def _ascend(A: np.ndarray, is_free: np.ndarray, x: np.ndarray, payoff: np.ndarray) -> float:
     """Move ``x`` to an equilibrium in place, one row a step. ``payoff`` is ``A @ x``."""
     value, violations = 0.0, np.empty(len(x), np.int64)
