@@ -9,21 +9,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fusionkit.data import tables
 from fusionkit.data.sampling import spread
 from fusionkit.data.square import Square
+from fusionkit.data.tables import column_names, is_pandas
 from fusionkit.errors import examples
 
-
-def is_pandas(data: Any) -> bool:
-    return hasattr(data, "iloc")
-
-
-def has_text(data: Any) -> bool:
-    return is_pandas(data) and any(t.kind not in "biuf" for t in np.atleast_1d(data.dtypes))
-
-
-def column_names(data: Any) -> list[Any] | None:
-    return list(data.columns) if hasattr(data, "columns") else None
+_SCAN_CELLS = 1_000_000
+"""Checked at a time, so that an array on disk is not copied whole."""
+_SYMMETRY_ROWS, _ROUNDING = 64, 1e-3
+"""A matrix's symmetry is checked on a few rows, and allows for values rounded in a file."""
 
 
 def positions(given: Sequence[Any], wanted: Sequence[Any], what: str) -> list[int]:
@@ -43,10 +38,27 @@ def positions(given: Sequence[Any], wanted: Sequence[Any], what: str) -> list[in
 
 
 def align(data: Any, index: Any, what: str) -> Any:
-    """Put the rows of a pandas object in the order of ``index``. Anything else is left alone."""
+    """Put the rows of a pandas object in the order of ``index``. Anything else is left alone.
+
+    Unnamed row numbers in order are pandas' default, and may be no labels at all.
+    """
     if index is None or not is_pandas(data) or data.index.equals(index):
         return data
+    if _is_default(index) or _is_default(data.index):
+        if len(index) == len(data) and not data.index.isin(index).all():
+            return data
+        if len(index) == len(data):
+            raise ValueError(
+                f"The index of {what} and that of X hold the same numbers in different orders, and "
+                "one of them is just 0, 1, 2, ... To match the rows by position, pass arrays or "
+                "call reset_index(drop=True). To match them by index, name it with rename_axis."
+            )
     return data.iloc[positions(list(data.index), list(index), f"The row labels of {what}")]
+
+
+def _is_default(index: Any) -> bool:
+    is_numbers = index.name is None and index.dtype.kind in "iu"
+    return is_numbers and np.array_equal(index, np.arange(len(index)))
 
 
 def numbers(data: Any, what: str) -> np.ndarray:
@@ -56,9 +68,7 @@ def numbers(data: Any, what: str) -> np.ndarray:
     if sparse.issparse(data):
         raise TypeError(f"{what} must be dense, not sparse.")
     try:
-        if is_pandas(data) and np.asarray(data.iloc[:1]).dtype == object:
-            data = data.astype("float64")  # Turns pandas' own missing values into NaN.
-        array = np.asarray(data)
+        array = tables.to_numbers(data) if tables.is_table(data) else np.asarray(data)
         if array.dtype.kind == "c":
             raise ValueError("Complex data not supported")
         return array if array.dtype.char in "fd" else array.astype(np.float64)
@@ -68,7 +78,7 @@ def numbers(data: Any, what: str) -> np.ndarray:
 
 def first_infinity(array: np.ndarray) -> tuple[int, ...] | None:
     """The position of an infinite value, found in bounded memory."""
-    step = 1 + 1_000_000 // max(1, math.prod(array.shape[1:]))
+    step = 1 + _SCAN_CELLS // max(1, math.prod(array.shape[1:]))
     for start in range(0, len(array), step):
         infinite = np.isinf(array[start : start + step])
         if np.count_nonzero(infinite):
@@ -88,8 +98,11 @@ def read_scores(
             view_names = list(scores) if view_names is None else view_names
             positions(list(scores), view_names, "view_names and the keys of scores")
             scores, classes = _stack({name: scores[name] for name in view_names}, classes, index)
-        elif view_names is None:
-            view_names = column_names(scores)
+        elif (given := column_names(scores)) is not None:
+            if view_names is None:
+                view_names = given
+            elif set(given) == set(view_names):
+                scores = tables.take_columns(scores, positions(given, view_names, "The views"))
     array = numbers(scores, "Scores")
     if array.ndim not in (2, 3):
         raise ValueError(
@@ -103,13 +116,10 @@ def read_scores(
     if array.shape[2:] == (1,):
         array = array[:, :, 0]
     names = _names(view_names, array.shape[1], "view_names")
-    if found := first_infinity(array):
-        view = names[found[1]] if names else int(found[1])
-        raise ValueError(
-            f"The scores of view {view!r} hold an infinite value (inf) in row {found[0]}. "
-            "Use NaN for a missing score."
-        )
-    return array, names, _names(classes, array.shape[2] if array.ndim == 3 else 2, "classes")
+    n_classes = (
+        array.shape[2] if array.ndim == 3 else max(2, len(() if classes is None else classes))
+    )
+    return array, names, _names(classes, n_classes, "classes")
 
 
 def _names(names: Sequence[Any] | None, count: int, what: str) -> list[Any] | None:
@@ -144,7 +154,7 @@ def _stack(
 
 
 def read_features(name: str, data: Any) -> Any:
-    """A dense or CSR matrix. A table with text stays a table, for a learner that can encode it."""
+    """A dense or CSR matrix. Tables and text stay as they are, for the learners."""
     what = f"The features of view {name!r}"
     if sparse.issparse(data):
         matrix = sparse.csr_array(data, dtype=data.dtype if data.dtype.char in "fd" else float)
@@ -154,7 +164,9 @@ def read_features(name: str, data: Any) -> Any:
         if not np.isfinite(matrix.data).all():
             raise ValueError(f"{what} are sparse and hold an infinite value (inf) or NaN.")
         return matrix
-    if has_text(data):
+    if not tables.is_table(data):
+        data = np.asarray(data, object if isinstance(data, list | tuple) else None)
+    if tables.has_categories(data):
         return data
     array = numbers(data, what)
     array = array[:, None] if array.ndim == 1 else array
@@ -162,7 +174,7 @@ def read_features(name: str, data: Any) -> Any:
         raise ValueError(f"{what} must be (samples, columns); got shape {array.shape}.")
     if found := first_infinity(array):
         raise ValueError(f"{what} hold an infinite value (inf) in row {found[0]}.")
-    return data if is_pandas(data) and data.ndim == 2 else array
+    return array if column_names(data) is None else data
 
 
 def read_square(name: str, data: Any, noun: str) -> Square:
@@ -184,8 +196,8 @@ def read_square(name: str, data: Any, noun: str) -> Square:
             matrix = matrix[:, order]
     if found := first_infinity(matrix):
         raise ValueError(f"{what} holds an infinite value (inf) in row {found[0]}.")
-    some = spread(rows, 64)
-    tolerance = 1e-3 * np.nanmax(np.abs(matrix[some]), initial=0)
+    some = spread(rows, _SYMMETRY_ROWS)
+    tolerance = _ROUNDING * np.nanmax(np.abs(matrix[some]), initial=0)
     if (np.abs(matrix[some] - matrix[:, some].T) > tolerance).any():
         raise ValueError(f"{what} is not symmetric. Average it with its transpose.")
     if noun == "distance" and np.nanmin(matrix, initial=0) < -tolerance:

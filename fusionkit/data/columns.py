@@ -1,4 +1,4 @@
-"""The one place where score columns are put into the order of the classes."""
+"""The one place where scores as given become scores in the order of the classes."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from fusionkit.data.state import Record
 from fusionkit.data.views import Views
+from fusionkit.errors import examples
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -23,26 +24,70 @@ class Columns(Record):
     """With one score a view for two classes: the class that the score is for."""
     pivots: np.ndarray | None = None
     """Then each view's score for the other class is its pivot less the given score."""
+    votes: np.ndarray | None = None
+    """If each view names a class in place of scoring them: the classes, in order."""
+    missing: list[float] = attrs.Factory(list)
+    """The values that mean "no score", beside NaN."""
+    lowest: np.ndarray | None = None
+    """For each view, the finite score that stands in for -inf."""
 
-    @classmethod
-    def for_one_score(cls, scores: np.ndarray, scored: int) -> Columns:
-        """A probability is mirrored within [0, 1], and any other score about its mean."""
+    def fitted_to(self, scores: np.ndarray) -> Columns:
+        """With what depends on the values of the training scores."""
+        least, greatest = (_over_views(f, scores) for f in (np.fmin, np.fmax))
+        if np.isneginf(least).any():
+            least = _over_views(np.fmin, np.where(np.isneginf(scores), np.nan, scores))
+        # Well below the rest, and never a probability.
+        lowest = np.fmin(least - (greatest - least) / 2, -1.0)
+        if self.scored is None or scores.ndim == 3:
+            return attrs.evolve(self, lowest=lowest)
+        # A probability is mirrored within [0, 1], and any other score about its mean.
         known = np.isfinite(scores)
         means = np.sum(scores, axis=0, where=known, dtype=float) / np.maximum(known.sum(axis=0), 1)
-        is_outside = ((scores < 0) | (scores > 1)).any(axis=0)
-        return cls(scored=scored, pivots=np.where(is_outside, 2 * means, 1.0))
+        pivots = np.where((least < 0) | (greatest > 1), 2 * means, 1.0)
+        return attrs.evolve(self, lowest=lowest, pivots=pivots)
 
     def arrange(self, X: Views) -> Views:
-        scores = X.scores
-        if scores is None:
+        if X.scores is None:
             return X
+        scores = self._finite(without(X.scores, self.missing), X)
         if scores.ndim == 3:
             scores = scores if self.order is None else scores[:, :, self.order]
+        elif self.votes is not None:
+            scores = self._from_votes(scores, X)
         elif self.scored is None:
             scores = scores[:, :, None]
         else:
             scores = with_other_class(scores, self.scored, self.pivots)
         return X.replace(scores=np.asarray(scores, float), classes=None, scored=self.scored)
+
+    def _finite(self, scores: np.ndarray, X: Views) -> np.ndarray:
+        is_infinite = np.isinf(scores)
+        if not np.count_nonzero(is_infinite):
+            return scores
+        is_refused = is_infinite if self.lowest is None else scores == np.inf
+        if is_refused.any():
+            row, view, *_ = np.argwhere(is_refused)[0]
+            raise ValueError(
+                f"The scores of view {X.names[view]!r} hold an infinite value (inf) in row "
+                f"{examples(X.row_labels([row]))}. Use NaN for a missing score."
+            )
+        return np.where(is_infinite, np.reshape(self.lowest, (-1, 1)[: scores.ndim - 1]), scores)
+
+    def _from_votes(self, votes: np.ndarray, X: Views) -> np.ndarray:
+        is_chosen, is_missing = votes[:, :, None] == self.votes, np.isnan(votes)
+        for row, view in np.argwhere(~is_chosen.any(axis=2) & ~is_missing):
+            raise ValueError(
+                f"View {X.names[view]!r} was fitted on votes for a class, and now gives "
+                f"{votes[row, view]:g}, which is none of the classes."
+            )
+        return np.where(is_missing[:, :, None], np.nan, is_chosen)
+
+
+def without(scores: np.ndarray, missing: list[float]) -> np.ndarray:
+    """The scores with NaN in place of each of the ``missing`` values."""
+    if not missing:
+        return scores
+    return np.where(np.isin(scores, np.array(missing, scores.dtype)), np.nan, scores)
 
 
 def with_other_class(scores: np.ndarray, scored: int, pivots: Any) -> np.ndarray:
@@ -51,3 +96,8 @@ def with_other_class(scores: np.ndarray, scored: int, pivots: Any) -> np.ndarray
     pair[:, :, scored] = scores
     np.subtract(pivots, pair[:, :, scored], out=pair[:, :, 1 - scored])
     return pair
+
+
+def _over_views(extreme: np.ufunc, scores: np.ndarray) -> np.ndarray:
+    by_cell = extreme.reduce(scores, axis=0).astype(float)
+    return extreme.reduce(by_cell.reshape(len(by_cell), -1), axis=1)

@@ -14,7 +14,17 @@ from fusionkit.data.views import Views
 
 
 def read_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
-    """Row numbers from a number of folds, a splitter, or (train, test) pairs."""
+    """Row numbers from a number of folds, a splitter, or (train, test) pairs.
+
+    A splitter knows nothing of copies, so those of a test row are taken out of its training rows.
+    """
+    splits, copies = _checked_splits(cv, X, labels), labels.copies
+    if copies is None:
+        return splits
+    return [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits]
+
+
+def _checked_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     if isinstance(cv, numbers.Integral):
         return labels.folds(check_cv(cv).get_n_splits())
     rows, pairs = np.arange(len(X)), check_cv(cv).split(X, np.asarray(labels), labels.groups)
@@ -32,11 +42,12 @@ def read_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
 
 def with_folds(labels: Labels, cv: Any, X: Views) -> Labels:
     """Make the folds of ``cv`` the groups, so that every component holds out the same rows."""
-    splits = read_splits(cv, X, labels)
+    splits = _checked_splits(cv, X, labels)
     fold = np.full(len(labels), -1)
     for number, (_, test) in enumerate(splits):
         fold[test] = number
     complete = all(len(train) + len(test) == len(labels) for train, test in splits)
     if not complete or (fold < 0).any() or sum(len(test) for _, test in splits) != len(labels):
         raise ValueError("cv must test each row exactly once, and train on all the others.")
+    fold = fold[np.unique(labels.units, return_index=True)[1]][labels.units]  # Copies go along.
     return attrs.evolve(labels, groups=fold, n_folds=len(splits))

@@ -9,11 +9,15 @@ from typing import Annotated, Any
 
 import attrs
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from fusionkit.data.sampling import spread
 from fusionkit.data.state import Record
 
 Split = tuple[np.ndarray, np.ndarray]
+
+_BY_ROW = ("truth", "weight", "keys", "groups", "copies")
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -38,14 +42,15 @@ class Labels(Record):
     groups: np.ndarray | None = None
     """(rows,) integers. Rows of one group must never stand on both sides of a split."""
     n_folds: int = 5
+    copies: np.ndarray | None = None
+    """(rows,) integers, equal for rows that are copies of each other. They stay together too."""
 
     def __len__(self) -> int:
         return len(self.truth)
 
     def __getitem__(self, rows: Any) -> Labels:
-        groups = None if self.groups is None else self.groups[rows]
-        taken = {name: getattr(self, name)[rows] for name in ("truth", "weight", "keys")}
-        return attrs.evolve(self, groups=groups, **taken)
+        by_row = {name: getattr(self, name) for name in _BY_ROW}
+        return attrs.evolve(self, **{k: v[rows] for k, v in by_row.items() if v is not None})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.task.to_target(self.truth), dtype)
@@ -91,15 +96,18 @@ class Labels(Record):
 
     @functools.cached_property
     def units(self) -> np.ndarray:
-        """Each row's number among the units to hold out: its group, or its exact duplicates.
-
-        Data with only a few distinct rows is categorical rather than duplicated: new rows will
-        repeat the same values, so there each row is its own unit.
-        """
-        source = self.keys if self.groups is None else self.groups
-        distinct, units = np.unique(source, return_inverse=True)
-        categorical = self.groups is None and len(distinct) < min(50, len(self) / 5)
-        return np.arange(len(self)) if categorical else units
+        """Each row's number among the units to hold out: groups and copies, or single rows."""
+        ties = [
+            np.unique(ids, return_index=True, return_inverse=True)[1:]
+            for ids in (self.groups, self.copies)
+            if ids is not None
+        ]
+        if len(ties) < 2:
+            return ties[0][1] if ties else np.arange(len(self))
+        rows = np.tile(np.arange(len(self)), 2)
+        firsts = np.concatenate([first[sets] for first, sets in ties])
+        links = sparse.coo_array((np.ones(len(rows)), (rows, firsts)), (len(self), len(self)))
+        return connected_components(links, directed=False)[1]
 
     def folds(self, n_folds: int | None = None) -> list[Split]:
         """Stratified (train, test) row numbers that keep each unit whole; fewer if units are."""
@@ -112,10 +120,12 @@ class Labels(Record):
         """The fold that tests each row."""
         if not self.units.any():
             raise ValueError("Holding rows out needs at least two groups; there is only one.")
-        # Deal the units out in turn, each under its rarest class.
-        rows = self.order[
-            np.argsort(np.bincount(self.codes)[self.codes[self.order]], kind="stable")
-        ]
+        # Deal the units out in turn, each under its rarest class. Among equally rare classes the
+        # content decides, so that their names and order don't.
+        sizes = np.bincount(self.codes)
+        least_keys = self.keys[self.order[(np.cumsum(sizes) - sizes).clip(max=len(self) - 1)]]
+        turns = np.argsort(np.lexsort((least_keys, sizes)))
+        rows = self.order[np.argsort(turns[self.codes[self.order]], kind="stable")]
         first_seen = np.unique(self.units[rows], return_index=True)[1]
         return (np.argsort(np.argsort(first_seen)) % n_folds)[self.units]
 
@@ -138,7 +148,7 @@ class Labels(Record):
     @functools.cached_property
     def _digest(self) -> bytes:
         digest = hashlib.sha256()
-        for array in (self.truth, self.weight, self.keys, self.groups):
+        for array in (getattr(self, name) for name in _BY_ROW):
             digest.update(b"-" if array is None else array.tobytes())
         return digest.digest()
 

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.data import arrays
+from fusionkit.data import arrays, tables
 from fusionkit.data.columns import Columns
 from fusionkit.data.state import Record
 from fusionkit.data.views import MATRICES, Views
@@ -40,8 +40,8 @@ class Layout(Record):
             None if X.view_names is None else list(X.view_names),
             classes,
             {name: noun for noun in MATRICES for name in getattr(X, noun)},
-            {name: int(np.prod(data.shape[1:])) for name, data in X.features.items()},
-            {name: arrays.column_names(data) for name, data in X.features.items()},
+            {name: int(np.prod(tables.shape_of(data)[1:])) for name, data in X.features.items()},
+            {name: tables.column_names(data) for name, data in X.features.items()},
             columns or Columns(scored=X.scored),
         )
 
@@ -70,12 +70,15 @@ class Layout(Record):
             scores, fields = scores[:, order], {"view_names": self.view_names}
         if self.classes and X.classes is not None and list(X.classes) != self.classes:
             order = arrays.positions(X.classes, self.classes, "The classes and the fitted ones")
-            if scores.ndim == 2:
+            if scores.ndim == 2 and len(order) == 2:
                 raise ValueError(
                     f"These scores are for class {examples(X.classes[1:])}, "
                     f"and the fitted ones were for {examples(self.classes[1:])}."
                 )
-            scores, fields = scores[:, :, order], fields | {"classes": self.classes}
+            scores, fields = (
+                scores[..., order] if scores.ndim == 3 else scores,
+                fields | {"classes": self.classes},
+            )
         if scores.shape[1] != shape[0]:
             raise ValueError(
                 f"X has {scores.shape[1]} features, but {model} is expecting {shape[0]} features "
@@ -86,9 +89,11 @@ class Layout(Record):
         return X.replace(scores=scores, **fields) if fields else X
 
     def _conform_columns(self, name: str, data: Any) -> Any:
-        given, fitted = arrays.column_names(data), self.columns[name]
+        given, fitted = tables.column_names(data), self.columns[name]
         if given and fitted and given != fitted:
-            return data.iloc[:, arrays.positions(given, fitted, f"The columns of view {name!r}")]
-        if (width := int(np.prod(data.shape[1:]))) != self.widths[name]:
+            return tables.take_columns(
+                data, arrays.positions(given, fitted, f"The columns of view {name!r}")
+            )
+        if (width := int(np.prod(tables.shape_of(data)[1:]))) != self.widths[name]:
             raise ValueError(f"View {name!r} has {width} columns; fitted were {self.widths[name]}.")
         return data

@@ -8,17 +8,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from fusionkit.data import arrays
+from fusionkit.data import arrays, tables
 from fusionkit.data.views import Views
 
 
 def per_row(X: Views, values: Any, what: str) -> np.ndarray:
     """An array with one entry for each row of ``X``, matched by index where both have one."""
-    if arrays.is_pandas(values) and X.index is not None:
-        # An index of 0, 1, 2, ... may be no more than pandas' default.
-        numbered = any(np.array_equal(i, np.arange(len(i))) for i in (X.index, values.index))
-        if not numbered or values.index.isin(X.index).all():
-            values = arrays.align(values, X.index, what)
+    values = arrays.align(values, X.index, what)
     array = values.toarray() if sparse.issparse(values) else np.asarray(values)
     if array.ndim == 0 or len(array) != len(X):
         raise ValueError(
@@ -42,4 +38,11 @@ def read_groups(X: Views, groups: Any) -> np.ndarray | None:
     """Each row's group as a number."""
     if groups is None:
         return None
-    return np.unique(per_row(X, groups, "groups").astype(str), return_inverse=True)[1]
+    given = per_row(X, groups, "groups")
+    if given.dtype.kind in "biuU" and given.ndim == 1:
+        return np.unique(given, return_inverse=True)[1]
+    columns = tables.to_columns(given.astype(object))
+    if any(tables.is_missing(column).any() for column in columns):
+        raise ValueError("groups has missing values. Every row needs a group.")
+    codes = [np.unique(column, return_inverse=True)[1] for column in columns]
+    return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()

@@ -8,20 +8,38 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+_BLOCK_CELLS = 200_000
+"""Hashed at a time, which stays in the cache."""
+_HIGH_HALF = np.uint64(0xFFFFFFFF << 32)
 
-def row_keys(matrix: Any) -> np.ndarray:
-    """A 64-bit hash of each row of a dense or sparse array: equal rows get equal keys."""
+
+def row_keys(*matrices: Any) -> np.ndarray:
+    """A 64-bit hash of each row of some dense or sparse arrays: equal rows get equal keys.
+
+    The high half ignores the order of the columns and of the arrays, so sorting by key does too.
+    The low half tells apart rows that differ only in that order.
+    """
+    hashes = [_hash_rows(matrix) for matrix in matrices]
+    unordered = np.sum([hashed[0] for hashed in hashes], axis=0)
+    ordered = _multipliers(len(hashes)) @ np.array([hashed[1] for hashed in hashes])
+    return (scramble(unordered) & _HIGH_HALF) | (scramble(ordered) >> np.uint64(32))
+
+
+def _hash_rows(matrix: Any) -> np.ndarray:
+    """(2, rows): the sum of the squares of each row's bits, and their sum weighted by column."""
     if sparse.issparse(matrix):
-        terms = _bits(matrix.data) * _multipliers(matrix.shape[1])[matrix.indices]
-        totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-        return scramble(np.diff(totals[matrix.indptr]))
+        bits = _bits(matrix.data)
+        terms = np.array([bits * bits, bits * _multipliers(matrix.shape[1])[matrix.indices]])
+        totals = np.hstack([np.zeros((2, 1), np.uint64), np.cumsum(terms, axis=1)])
+        return np.diff(totals[:, matrix.indptr])
     width = int(np.prod(matrix.shape[1:]))
-    keys = np.empty(len(matrix), np.uint64)
-    step = 1 + 200_000 // width
+    sums = np.empty((2, len(matrix)), np.uint64)
+    step = 1 + _BLOCK_CELLS // width
     for start in range(0, len(matrix), step):
-        block = _bits(matrix[start : start + step]).reshape(-1, width)
-        keys[start : start + step] = np.einsum("ij,j->i", block, _multipliers(width))
-    return scramble(keys)
+        bits = _bits(matrix[start : start + step]).reshape(-1, width)
+        sums[0, start : start + step] = np.einsum("ij,ij->i", bits, bits)
+        sums[1, start : start + step] = np.einsum("ij,j->i", bits, _multipliers(width))
+    return sums
 
 
 def scramble(keys: np.ndarray) -> np.ndarray:
@@ -48,7 +66,7 @@ def sample_rows(matrix: Any, count: int) -> np.ndarray:
 def _bits(values: np.ndarray) -> np.ndarray:
     # Single precision, so that the same data gives the same keys in either float type.
     with np.errstate(over="ignore"):
-        return np.ascontiguousarray(values, np.float32).view(np.uint32)
+        return np.ascontiguousarray(values, np.float32).view(np.uint32).astype(np.uint64)
 
 
 @functools.lru_cache(maxsize=64)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import attrs
 import numpy as np
 
+from fusionkit.data.sampling import row_keys
 from fusionkit.data.state import Record
 
 
@@ -33,6 +34,11 @@ class Square(Record):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.matrix[np.ix_(self.rows, self.rows)], dtype)
+
+    def fingerprints(self) -> np.ndarray:
+        """(rows, 2) fractions that are equal where the rows of the whole matrix are."""
+        halves = row_keys(self.matrix)[self.rows].view(np.uint32).reshape(-1, 2)
+        return halves[:, ::-1] / 2**32
 
     def find(self, names: np.ndarray) -> np.ndarray | None:
         """Where ``names`` stand in the whole matrix, or None if any of them is not there."""

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fusionkit.data import arrays
-from fusionkit.data.sampling import row_keys, scramble
+from fusionkit.data import arrays, tables
+from fusionkit.data.sampling import row_keys
 from fusionkit.data.square import Square
 from fusionkit.data.state import Record
 from fusionkit.errors import unknown
@@ -23,7 +23,7 @@ class Views(Record):
     """Scores, features, distances and kernels for the same samples. Any subset will do.
 
     ``X[rows]`` is again a ``Views``, so it passes through scikit-learn's splitters.
-    pandas objects are matched by their index and column names. NaN marks what is missing.
+    Tables are matched by their column names, and pandas objects by their index. NaN marks what is missing.
 
     Parameters
     ----------
@@ -31,7 +31,8 @@ class Views(Record):
         An array (samples, views, classes), or (samples, views) for two classes; or a dict from
         view name to (samples, classes) or (samples,).
     features
-        A dict from view name to a dense or sparse (samples, columns) matrix.
+        A dict from view name to a dense or sparse (samples, columns) matrix, or to a table, whose
+        columns may hold categories.
     distances, kernels
         Dicts from view name to a square matrix over all the samples.
     view_names, classes
@@ -81,7 +82,7 @@ class Views(Record):
 
     def _adopt_index(self, *candidates: Any) -> None:
         if self.index is None:
-            self.index = next((data.index for data in candidates if arrays.is_pandas(data)), None)
+            self.index = next((data.index for data in candidates if tables.is_pandas(data)), None)
 
     def _read_matrices(self, **given: Any) -> None:
         first = None if self.scores is None else "the scores"
@@ -98,10 +99,10 @@ class Views(Record):
                 else:
                     matrix = arrays.read_square(name, data, noun.removesuffix("s"))
                 if first is None:
-                    first, self._n_rows = f"view {name!r}", matrix.shape[0]
-                if matrix.shape[0] != self._n_rows:
+                    first, self._n_rows = f"view {name!r}", tables.shape_of(matrix)[0]
+                if tables.shape_of(matrix)[0] != self._n_rows:
                     raise ValueError(
-                        f"The {noun} of view {name!r} have {matrix.shape[0]} rows, "
+                        f"The {noun} of view {name!r} have {tables.shape_of(matrix)[0]} rows, "
                         f"against {self._n_rows} rows in {first}."
                     )
                 getattr(self, noun)[name] = matrix
@@ -148,7 +149,7 @@ class Views(Record):
         """The number of classes that the scores are for, if there are scores."""
         if self.scores is None:
             return None
-        return self.scores.shape[2] if self.scores.ndim == 3 else 2
+        return self.scores.shape[2] if self.scores.ndim == 3 else len(self.classes or range(2))
 
     def __len__(self) -> int:
         return self._n_rows
@@ -162,11 +163,14 @@ class Views(Record):
             n_rows = int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows)
 
         def take(data: Any) -> Any:
-            return None if data is None else getattr(data, "iloc", data)[rows]
+            return None if data is None else tables.take_rows(data, rows)
 
         parts = {n: {k: take(m) for k, m in getattr(self, n).items()} for n in MATRICES}
         return self.replace(
-            scores=take(self.scores), index=take(self.index), _n_rows=n_rows, **parts
+            scores=take(self.scores),
+            index=None if self.index is None else self.index[rows],
+            _n_rows=n_rows,
+            **parts,
         )
 
     def replace(self, **fields: Any) -> Views:
@@ -198,23 +202,23 @@ class Views(Record):
         data = self.features[name]
         if sparse.issparse(data):
             return np.ones(len(self), bool)
-        if arrays.is_pandas(data):
-            return data.notna().to_numpy().reshape(len(self), -1).any(axis=1)
-        return ~np.isnan(np.fmax.reduce(data, axis=1))
+        if tables.has_categories(data):
+            return ~np.all([tables.is_missing(c) for c in tables.to_columns(data)], axis=0)
+        return ~np.isnan(np.fmax.reduce(tables.to_codes(data), axis=1))
+
+    def row_labels(self, rows: Any) -> Any:
+        """What to call some rows in a message."""
+        return np.arange(len(self))[rows] if self.index is None else self.index[rows]
+
+    def matrices(self) -> list[Any]:
+        """All that is known of the rows, as dense or sparse arrays of numbers."""
+        squares = [square.fingerprints() for square in (self.distances | self.kernels).values()]
+        given = [] if self.scores is None else [self.scores]
+        return [*given, *map(tables.to_codes, self.features.values()), *squares]
 
     def row_keys(self) -> np.ndarray:
-        """A hash of each row's content, equal for exact duplicates."""
-        keys = np.zeros(len(self), np.uint64)
-        for data in (self.scores, *self.features.values()):
-            if arrays.is_pandas(data):
-                from pandas.util import hash_pandas_object
-
-                keys += hash_pandas_object(data, index=False).to_numpy()
-            elif data is not None:
-                keys += shared(row_keys, data)
-        for square in (*self.distances.values(), *self.kernels.values()):
-            keys += row_keys(square.matrix)[square.rows]
-        return scramble(keys)
+        """A hash of each row's content, equal for equal rows."""
+        return row_keys(*self.matrices())
 
     def cache_key(self) -> tuple[Any, ...]:
         matrices = self.features, self.distances, self.kernels
@@ -238,4 +242,4 @@ def _join(first: Any, second: Any, name: str) -> Any:
         return Square(first.matrix, np.concatenate([first.rows, second.rows]), first.names)
     if sparse.issparse(first) or sparse.issparse(second):
         return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], format="csr")
-    return np.concatenate([first, second])
+    return tables.join_rows(first, second)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from fusionkit.data import arrays
+from fusionkit.data import arrays, tables
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 
@@ -17,18 +17,41 @@ def split_columns(table: Any, views: Mapping[str, Any] | None) -> Views:
     if isinstance(table, Mapping):
         return Views(features=table)
     if views is None:
-        if arrays.is_pandas(table) and table.ndim == 2 and table.columns.nlevels == 2:
+        if tables.is_pandas(table) and table.ndim == 2 and table.columns.nlevels == 2:
             return Views(features={name: table[name] for name in table.columns.unique(0)})
         return Views(features={"features": table})
-    if not arrays.is_pandas(table):
+    names = tables.column_names(table)
+    if names is None:
         table = arrays.read_features("table", table)
         return Views(features={name: table[:, columns] for name, columns in views.items()})
-    features = {}
-    for name, columns in views.items():
-        wanted = [columns] if isinstance(columns, str) else columns
-        if isinstance(wanted, slice):
-            wanted = table.loc[:, wanted].columns
-        if absent := [column for column in wanted if column not in table.columns]:
-            raise ValueError(f"The table lacks columns of view {name!r}: {examples(absent)}.")
-        features[name] = table[list(wanted)]
-    return Views(features=features)
+    places = {name: _places(name, columns, names) for name, columns in views.items()}
+    return Views(features={name: _take(table, its) for name, its in places.items()})
+
+
+def _places(view: str, columns: Any, names: list[Any]) -> list[int] | int:
+    """Where a view's columns stand: one name, several, or a slice from one name to another."""
+    place = {name: number for number, name in enumerate(names)}
+    if isinstance(columns, slice):
+        wanted = [end for end in (columns.start, columns.stop) if end is not None]
+    else:
+        wanted = [columns] if isinstance(columns, str) else list(columns)
+    if absent := [column for column in wanted if column not in place]:
+        raise ValueError(f"The table lacks columns of view {view!r}: {examples(absent)}.")
+    if (
+        repeated := [column for column in wanted if names.count(column) > 1]
+        if len(place) < len(names)
+        else []
+    ):
+        raise ValueError(f"The table has several columns called {examples(repeated)}.")
+    if isinstance(columns, slice):
+        first, last = place.get(columns.start, 0), place.get(columns.stop, len(names) - 1)
+        return list(range(first, last + 1, columns.step or 1))
+    return place[columns] if isinstance(columns, str) else [place[column] for column in wanted]
+
+
+def _take(table: Any, places: list[int] | int) -> Any:
+    """As in a ColumnTransformer, a lone name gives a column of text to a vectoriser as a series."""
+    taken = tables.take_columns(table, places)
+    if isinstance(places, int) and not tables.has_categories(taken):
+        return tables.take_columns(table, [places])
+    return taken

@@ -58,8 +58,8 @@ class Estimator(Composite, abc.ABC):
         if not len(X):
             raise ValueError(f"X has 0 sample(s) (shape={X.shape}); a minimum of 1 is required.")
         self._check_input(X, y)
-        class_weight = getattr(self, "class_weight", None)
-        training = read_training(self._task_for(y), X, y, sample_weight, class_weight, groups)
+        options = {name: getattr(self, name, None) for name in ("class_weight", "missing_values")}
+        training = read_training(self._task_for(y), X, y, sample_weight, groups=groups, **options)
         return self.fit_training(training, unlabeled)
 
     def fit_training(self, training: Training, unlabeled: Any = None) -> Self:

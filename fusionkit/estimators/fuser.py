@@ -102,5 +102,5 @@ class Fuser(Estimator):
 
 def _refuse_empty_rows(is_empty: np.ndarray, X: Views) -> None:
     if is_empty.any():
-        rows = np.flatnonzero(is_empty) if X.index is None else X.index[is_empty]
+        rows = X.row_labels(is_empty)
         raise ValueError(f"Every view is missing (NaN) in row {examples(rows)}: nothing to fuse.")

@@ -22,6 +22,8 @@ class ScoreFusion(Classifier, Fuser):
         What brings each view's raw scores to a common scale.
     class_weight
         ``"balanced"``, or a dict from label to weight.
+    missing_values
+        A number, or several, that a view gives when it has no score. NaN always means that.
     n_jobs
         joblib workers for a strategy's independent parts and for chunks of predictions. With
         None, the numerical kernels still use every core.
@@ -46,11 +48,13 @@ class ScoreFusion(Classifier, Fuser):
         *,
         normalizer: Any = "auto",
         class_weight: Any = None,
+        missing_values: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.strategy = strategy
         self.normalizer = normalizer
         self.class_weight = class_weight
+        self.missing_values = missing_values
         self.n_jobs = n_jobs
 
     def __sklearn_tags__(self) -> Any:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fusionkit.data import arrays
+from fusionkit.data import arrays, tables
 from fusionkit.data.blocks import map_rows
 from fusionkit.data.folds import with_folds
 from fusionkit.data.labels import Labels
@@ -62,9 +62,10 @@ class ViewLearners(Estimator):
             learners, scores = zip(*map_jobs(_fit_view, jobs))
             self.learners_ = dict(zip(self.view_names_, learners))
             self.held_out_scores_ = np.stack(scores, axis=1)
-            if unlabeled is not None:
-                unlabeled = with_scores(unlabeled, map_rows(self._view_scores, unlabeled))
             training = Training.of(with_scores(X, self.held_out_scores_), y)
+            if unlabeled is not None:
+                new_scores = map_rows(self._view_scores, unlabeled)
+                unlabeled = with_scores(unlabeled, new_scores, training.X.feature_views)
             self.fusion_ = self._new_fuser().fit_training(training, unlabeled)
         if unlabeled is not None:
             self.unlabeled_scores_ = self.fusion_.unlabeled_scores_
@@ -80,7 +81,7 @@ class ViewLearners(Estimator):
         return resolve("learner", choice)
 
     def _scored(self, X: Views) -> Views:
-        return with_scores(X, self._view_scores(X))
+        return with_scores(X, self._view_scores(X), list(self.fusion_.layout_.matrices))
 
     def _view_scores(self, X: Views) -> np.ndarray:
         scores = np.full((len(X), len(self.learners_), len(self.classes_)), np.nan)
@@ -100,10 +101,15 @@ class ViewLearners(Estimator):
         return self.fusion_._weights(self._scored(X))
 
 
-def with_scores(X: Views, scores: np.ndarray) -> Views:
-    """What the fuser sees. A table with text has no distances, so it counts by its scores alone."""
-    numeric = [name for name in X.feature_views if not arrays.has_text(X.features.get(name))]
-    return X.only(numeric).replace(scores=scores, view_names=X.feature_views)
+def with_scores(X: Views, scores: np.ndarray, placed: Sequence[str] | None = None) -> Views:
+    """What the fuser sees. The scores, and the features of the views that are ``placed``."""
+    placed = placed_views(X) if placed is None else placed
+    return X.only(placed).replace(scores=scores, view_names=X.feature_views)
+
+
+def placed_views(X: Views) -> list[str]:
+    """The views in which rows have distances. Free text has none, so only its scores count."""
+    return [name for name in X.feature_views if not tables.has_free_text(X.features.get(name))]
 
 
 def _fit_view(learner: Learner, X: Views, y: Labels) -> tuple[Learner, np.ndarray]:

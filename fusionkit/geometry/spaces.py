@@ -8,10 +8,11 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from fusionkit.data import arrays
+from fusionkit.data import arrays, tables
 from fusionkit.data.sampling import sample_rows, spread
 from fusionkit.data.square import Square
 from fusionkit.data.state import Record
+from fusionkit.geometry.encoding import Encoding, encode, fit_encoding
 from fusionkit.geometry.protocols import RowDistance
 
 _SCALE_ROWS = 400
@@ -33,6 +34,8 @@ class FeatureSpace(Record):
     scale: float = 1.0
     rows: Any = None
     absent: Annotated[np.ndarray, "rows"] | None = None
+    encoding: Encoding | None = None
+    """For a table with categories, how each column becomes numbers."""
 
     def validate(self) -> None:
         if not getattr(self.rows, "shape", ()):
@@ -44,8 +47,12 @@ class FeatureSpace(Record):
         _check_scale(self.name, self.scale)
 
     @classmethod
-    def fit(cls, name: str, data: Any, distance: RowDistance) -> FeatureSpace:
-        data = _matrix(name, data)
+    def fit(cls, name: str, given: Any, distance: RowDistance) -> FeatureSpace:
+        try:
+            encoding = fit_encoding(given) if tables.has_categories(given) else None
+        except ValueError as error:
+            raise _named(name, error) from None
+        data = _matrix(name, given, encoding)
         fill = np.asarray(data.mean(axis=0, dtype=float))
         known = data
         if np.isnan(fill).any():
@@ -54,24 +61,27 @@ class FeatureSpace(Record):
             known = known if absent is None or absent.all() else known[~absent]
         space = cls(name, distance.fit(known), fill).locate(data)
         sample = distance.prepare(known[sample_rows(known, _SCALE_ROWS)])
-        return attrs.evolve(space, scale=_mean_off_diagonal(distance.between(sample, sample)))
+        scale = _mean_off_diagonal(distance.between(sample, sample))
+        return attrs.evolve(space, scale=scale, encoding=encoding)
 
     def locate(self, data: Any) -> FeatureSpace:
-        data, absent = _filled(_matrix(self.name, data), self.fill)
+        data, absent = _filled(_matrix(self.name, data, self.encoding), self.fill)
         try:
             rows = self.distance.prepare(data)
         except ValueError as error:
-            raise ValueError(f"View {self.name!r}: {error}") from None
-        return FeatureSpace(self.name, self.distance, self.fill, self.scale, rows, absent)
+            raise _named(self.name, error) from None
+        return self._with(rows, absent)
+
+    def _with(self, rows: Any, absent: np.ndarray | None) -> FeatureSpace:
+        fitted = self.name, self.distance, self.fill, self.scale
+        return FeatureSpace(*fitted, rows, absent, self.encoding)
 
     def __len__(self) -> int:
         return self.rows.shape[0]
 
     def __getitem__(self, rows: Any) -> FeatureSpace:
         absent = None if self.absent is None else self.absent[rows]
-        return FeatureSpace(
-            self.name, self.distance, self.fill, self.scale, self.rows[rows], absent
-        )
+        return self._with(self.rows[rows], absent)
 
     def kept(self) -> FeatureSpace:
         return self
@@ -84,8 +94,20 @@ class FeatureSpace(Record):
         return self.distance.among(rows, other.rows, candidates)
 
 
-def _matrix(name: str, data: Any) -> Any:
-    return data if sparse.issparse(data) else arrays.numbers(data, f"The features of view {name!r}")
+def _matrix(name: str, data: Any, encoding: Encoding | None) -> Any:
+    if encoding is not None:
+        try:
+            return encode(encoding, data)
+        except ValueError as error:
+            raise _named(name, error) from None
+    if sparse.issparse(data):
+        return data
+    matrix = arrays.numbers(data, f"The features of view {name!r}")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def _named(view: str, error: ValueError) -> ValueError:
+    return ValueError(f"View {view!r}: {error}")
 
 
 def _filled(data: Any, fill: np.ndarray) -> tuple[Any, np.ndarray | None]:

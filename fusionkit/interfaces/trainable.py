@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+import numpy as np
+
 from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
@@ -37,7 +39,8 @@ class Trainable(Component):
         self.task_ = Classification() if y is None else y.task
         self.check_task(self.task_)
         if X.scores is not None and X.scores.ndim == 2:
-            self.columns_ = self.task_.columns(X, range(2))
+            names = np.arange(2) if y is None or y.n_classes == 2 else y.classes
+            self.columns_ = self.task_.columns(X, names).fitted_to(X.scores)
         self.learn(self.arranged(X), y)
         return self
 

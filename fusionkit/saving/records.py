@@ -13,6 +13,7 @@ from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.estimators.upgrades import OneColumnNormalizer
 from fusionkit.geometry import Neighbors, Points
+from fusionkit.geometry.encoding import Categories, Measurements
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace
 from fusionkit.optimize.calibration import Link
 from fusionkit.optimize.problem import Solution
@@ -22,7 +23,7 @@ from fusionkit.tasks.multilabel import Multilabel
 _CLASSES: list[Any] = [
     *(ScoreFusion, FusionClassifier, OneColumnNormalizer, Classification, Multilabel),
     *(Views, Square, Labels, Layout, Columns, Link, Solution),
-    *(Points, Neighbors, FeatureSpace, TableSpace),
+    *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),
 ]
 CORE: dict[str, type] = {cls.saved_as: cls for cls in _CLASSES}
 

@@ -9,8 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fusionkit.data.columns import Columns
+from fusionkit.data.copies import find_copies
 from fusionkit.data.labels import Labels
 from fusionkit.data.rows import read_groups, read_sample_weight
+from fusionkit.data.sampling import row_keys
 from fusionkit.data.state import Record
 from fusionkit.data.views import Views
 
@@ -31,6 +33,8 @@ class Task(Record, abc.ABC):
     name: ClassVar[str]
     default_metric: ClassVar[str]
     is_multilabel: ClassVar[bool] = False
+    is_exclusive: ClassVar[bool] = False
+    """Whether the columns compete, so that only the differences within a row matter."""
 
     def read(
         self,
@@ -47,13 +51,20 @@ class Task(Record, abc.ABC):
             weight = weight * self.class_weights(class_weight, truth, names)
         # Weights count rows. Fractions of a total would make the data look smaller than it is.
         weight = weight / min(1.0, weight[weight > 0].mean())
-        labels = Labels(truth, weight, X.row_keys(), names, self, read_groups(X, groups))
+        matrices = X.matrices()
+        keys = row_keys(*matrices)
+        copies = find_copies(keys, matrices, truth, self.strata(truth))
+        labels = Labels(truth, weight, keys, names, self, read_groups(X, groups), copies=copies)
         self.check(labels)
         return labels
 
     @abc.abstractmethod
     def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """The (rows, columns) truth, and the name of each column."""
+
+    @abc.abstractmethod
+    def column_names(self, X: Views) -> np.ndarray:
+        """The name of each column, where there is no target to take them from."""
 
     @abc.abstractmethod
     def to_target(self, truth: np.ndarray) -> np.ndarray:
@@ -65,6 +76,9 @@ class Task(Record, abc.ABC):
 
     def check(self, y: Labels) -> None:
         """Raise an error if nothing can be learned from these labels."""
+
+    def check_reading(self, X: Views, y: Labels) -> None:
+        """Raise an error if the labels show that the arranged scores were misread."""
 
     def columns(self, X: Views, names: np.ndarray) -> Columns:
         """How to arrange scores whose columns have these names."""

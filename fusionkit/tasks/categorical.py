@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import abc
+import math
 from typing import Self
 
 import attrs
 import numpy as np
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
 from fusionkit.tasks.base import Objective, Task
+from fusionkit.tasks.class_names import name_columns_without_labels
 from fusionkit.tasks.log_loss import log_loss_of_logits
 
 
@@ -25,7 +28,24 @@ class Categorical(Task):
     default_metric = "mAP"
 
     floor: float = 1e-6
-    """No view is believed when it calls an outcome less likely than this."""
+    """A view is hardly believed when it calls an outcome less likely than this."""
+    tail: float = 0.25
+    """Below the floor, a log probability falls only by this much of its own logarithm.
+
+    That keeps the order of an overconfident view's scores, and still gives it no veto.
+    """
+
+    def floored_log(self, probabilities: np.ndarray) -> np.ndarray:
+        logs = np.maximum(probabilities, np.finfo(probabilities.dtype).tiny)
+        np.log(logs, out=logs)
+        log_floor = math.log(self.floor)
+        is_low = logs < log_floor
+        if np.count_nonzero(is_low):
+            logs[is_low] = log_floor - self.tail * np.log1p(log_floor - logs[is_low])
+        return logs
+
+    def column_names(self, X: Views) -> np.ndarray:
+        return name_columns_without_labels(X)
 
     def loss(self, y: Labels) -> Objective:
         return log_loss_of_logits(y, self.is_multilabel)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -10,12 +11,15 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from fusionkit.data import tables
 from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.tasks.categorical import Categorical
+from fusionkit.tasks.class_names import name_columns
+from fusionkit.tasks.column_order import refuse_misplaced_columns
 from fusionkit.tasks.log_loss import softmax
 from fusionkit.tasks.multilabel import Multilabel
 
@@ -26,10 +30,11 @@ class Classification(Categorical):
     """The target is one label a row. Views add up as log probabilities, centred over classes."""
 
     name = saved_as = "classification"
+    is_exclusive = True
 
     def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
         labels = _checked(per_row(X, y, "y"))
-        names = _name_columns(X, labels)
+        names = name_columns(X, labels)
         order = np.argsort(names)
         columns = order[np.searchsorted(names[order], labels)]
         return columns[:, None] == np.arange(len(names)), names
@@ -38,7 +43,25 @@ class Classification(Categorical):
         return truth.argmax(axis=1)
 
     def class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
-        return compute_sample_weight(class_weight, names[self.to_target(truth)])
+        codes = self.to_target(truth)
+        if not isinstance(class_weight, Mapping):
+            return compute_sample_weight(class_weight, codes)
+        # By spelling, since keys that came from JSON or a command line are text.
+        spellings = [tables.as_text(name) for name in names.tolist()]
+        by_class = np.ones(len(names))
+        for label, weight in class_weight.items():
+            is_meant = [
+                label == name or tables.as_text(label) == text
+                for name, text in zip(names.tolist(), spellings)
+            ]
+            if not any(is_meant):
+                raise ValueError(
+                    f"class_weight has {label!r}, and the classes are {examples(names)}."
+                )
+            if not 0 <= weight < np.inf:
+                raise ValueError(f"class_weight gives {label!r} the weight {weight!r}.")
+            by_class[is_meant] = weight
+        return by_class[codes]
 
     def check(self, y: Labels) -> None:
         present = y.classes[y.truth[y.weight > 0].any(axis=0)]
@@ -48,22 +71,30 @@ class Classification(Categorical):
             )
         super().check(y)
 
+    def check_reading(self, X: Views, y: Labels) -> None:
+        refuse_misplaced_columns(X, y)
+
     def columns(self, X: Views, names: np.ndarray) -> Columns:
         """Classes are sorted. A lone score is for the class that was named last."""
         order = np.argsort(names)
         in_order = np.array_equal(order, np.arange(len(order)))
-        if X.scores is not None and X.scores.ndim == 2:
-            columns = Columns.for_one_score(X.scores, scored=int(in_order))
-        else:
-            columns = Columns(scored=X.scored)
-        return columns if in_order else attrs.evolve(columns, order=order)
+        columns = Columns(None if in_order else order, X.scored)
+        if X.scores is None or X.scores.ndim == 3:
+            return columns
+        if len(names) == 2:
+            return attrs.evolve(columns, scored=int(in_order))
+        if names.dtype.kind not in "iuf":
+            raise ValueError(
+                f"There is one number a view, and {len(names)} classes, {examples(names)}. Give a "
+                "score for each class, or votes for classes that are numbers."
+            )
+        return attrs.evolve(columns, votes=names[order].astype(float))
 
     def strata(self, truth: np.ndarray) -> np.ndarray:
         return self.to_target(truth)
 
     def to_additive(self, scores: np.ndarray) -> np.ndarray:
-        logs = np.maximum(scores, self.floor)
-        np.log(logs, out=logs)
+        logs = self.floored_log(scores)
         logs -= np.einsum("...c->...", logs)[..., None] / logs.shape[-1]
         return logs
 
@@ -111,34 +142,3 @@ def _checked(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind not in "biuU":
         check_classification_targets(labels)
     return labels
-
-
-def _name_columns(X: Views, y: np.ndarray) -> np.ndarray:
-    """The label that each score column stands for."""
-    seen, n_columns = np.unique(y), X.n_classes
-    if X.classes is not None and set(seen.tolist()) <= set(X.classes):
-        return np.asarray(X.classes, object if y.dtype == object else None)
-    if n_columns is None or len(seen) == 1 or (X.classes is None and len(seen) == n_columns):
-        return seen
-    if y.dtype.kind in "iuf" and seen[0] >= 0 and seen[-1] < n_columns:
-        by_column = np.arange(n_columns, dtype=y.dtype)
-        if X.classes is None:
-            return by_column
-        # cross_val_predict numbers the labels in sorted order, and a user in column order.
-        by_sorting = np.argsort(np.argsort(X.classes)).astype(y.dtype)
-        if X.scores.ndim == 2:
-            return by_sorting
-        best = np.nan_to_num(X.scores, nan=-np.inf).argmax(axis=2)
-        return max(by_sorting, by_column, key=lambda names: (names[best] == y[:, None]).sum())
-    if X.classes is not None:
-        strangers = [label for label in seen.tolist() if label not in X.classes]
-        raise ValueError(f"y holds {examples(strangers)}, not among classes={list(X.classes)}.")
-    if X.scores.ndim == 2:
-        raise ValueError(
-            f"Only binary classification is supported with (samples, views) scores, and y has "
-            f"{len(seen)} classes. Pass scores as (samples, views, classes)."
-        )
-    raise ValueError(
-        f"The scores have {n_columns} class columns, but y has {len(seen)} labels "
-        f"({examples(seen)}). Name the columns with Views(..., classes=)."
-    )

@@ -2,26 +2,59 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
+from scipy import stats
 from scipy.optimize import linear_sum_assignment
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
 from fusionkit.errors import examples
 
+_ROWS = 2_000
+"""A wrong order is plain from far fewer."""
+_SURE = 5.0
+"""In standard errors. It is high because the other order is the best of many."""
+_FAR_BETTER = 2.0
+"""How many times as many rows the moved columns must get right."""
 
-def warn_if_columns_seem_misplaced(scores: np.ndarray, labels: Labels) -> None:
-    """Unnamed columns follow the sorted labels, which is easy to get wrong and hard to notice."""
-    rows, y = labels.sample(5_000)
-    if y.multilabel or len(y) < 10 * y.n_classes:
+
+def refuse_misplaced_columns(X: Views, y: Labels) -> None:
+    """Two swapped columns of two are a reversed view, which the normalizer turns round."""
+    if y.n_classes < 3:
         return
-    counts = np.zeros((y.n_classes, y.n_classes))
-    np.add.at(counts, (y.codes, np.nansum(scores[rows], axis=1).argmax(axis=1)), 1 / len(y))
-    as_given, at_best = counts.trace(), counts[linear_sum_assignment(counts, maximize=True)].sum()
-    if at_best > max(0.7, as_given + 0.3):
-        warnings.warn(
-            f"The score columns are taken for {examples(y.classes)}, and then match {as_given:.0%} "
-            f"of the labels; in another order, {at_best:.0%}. Name them with classes=.",
-            stacklevel=2,
-        )
+    rows, y = y.sample(_ROWS)
+    for name, scores in zip(X.names, X.scores[rows].swapaxes(0, 1)):
+        has = ~np.isnan(scores).any(axis=1)
+        if (order := _better_order(scores[has], y.codes[has])) is not None:
+            moved = np.flatnonzero(order != np.arange(len(order)))
+            raise ValueError(
+                f"The score columns of view {name!r} seem to be in another order: those taken for "
+                f"{examples(y.classes[order[moved]])} fit the labels {examples(y.classes[moved])} "
+                "far better. Put the columns in one order, and name them with classes=. "
+                "Unnamed columns stand for the sorted labels."
+            )
+
+
+def _better_order(scores: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
+    """For each class, the column that speaks for it, if that is clearly not its own."""
+    in_order = np.arange(scores.shape[1])
+    if np.array_equal(_best_order(scores.argmax(axis=1), codes, len(in_order)), in_order):
+        return None
+    ranks = stats.rankdata(scores, axis=0)  # Free of any bias towards a class.
+    chosen = ranks.argmax(axis=1)
+    order = _best_order(chosen, codes, len(in_order))
+    is_moved = (order != in_order)[codes]
+    reordered = np.sum(is_moved & (chosen == order[codes]))
+    as_given = max(np.sum(is_moved & (found == codes)) for found in (chosen, ranks.argmin(axis=1)))
+    # Even from noise, the best of all orders gets a few rows of each class right.
+    sizes = np.bincount(codes[is_moved])
+    by_luck = np.sum(sizes / len(order) + np.minimum(sizes, np.sqrt(sizes / len(order)) + 1))
+    bar = max(as_given, by_luck)
+    is_sure = reordered - bar > _SURE * np.sqrt(bar + 1)
+    return order if is_sure and reordered > _FAR_BETTER * as_given else None
+
+
+def _best_order(chosen: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
+    counts = np.bincount(codes * n_classes + chosen, minlength=n_classes**2)
+    counts = counts.reshape(n_classes, -1) + np.eye(n_classes) / 2  # A tie keeps the given order.
+    return linear_sum_assignment(counts, maximize=True)[1]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 from sklearn.utils.class_weight import compute_sample_weight
 
-from fusionkit.data import arrays
+from fusionkit.data import arrays, tables
 from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
 from fusionkit.tasks.categorical import Categorical
@@ -21,7 +21,7 @@ class Multilabel(Categorical):
     is_multilabel = True
 
     def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        names, truth = arrays.column_names(y), per_row(X, y, "y")
+        names, truth = tables.column_names(y), per_row(X, y, "y")
         if not np.isin(truth, (0, 1)).all():
             raise ValueError("A multi-label y must be an indicator matrix of 0 and 1.")
         if X.scores is not None and X.scores.shape[2:] != truth.shape[1:]:
@@ -46,9 +46,7 @@ class Multilabel(Categorical):
         return by_rarity[truth[:, by_rarity].argmax(axis=1)]
 
     def to_additive(self, scores: np.ndarray) -> np.ndarray:
-        odds = np.maximum(scores, self.floor)
-        odds /= np.maximum(1 - scores, self.floor)
-        return np.log(odds, out=odds)
+        return self.floored_log(scores) - self.floored_log(1 - scores)
 
     def from_additive(self, values: np.ndarray) -> np.ndarray:
         return special.expit(values)

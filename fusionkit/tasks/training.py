@@ -7,12 +7,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fusionkit.data.columns import without
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import Views
 from fusionkit.runtime.memory import require_memory
 from fusionkit.tasks.base import Task
-from fusionkit.tasks.column_order import warn_if_columns_seem_misplaced
 
 _BYTES_A_SCORE = 24
 """Fitting holds about three float64 copies: arranged, normalised, and on the additive scale."""
@@ -42,24 +42,47 @@ def read_training(
     sample_weight: Any = None,
     class_weight: Any = None,
     groups: Any = None,
+    missing_values: Any = None,
 ) -> Training:
+    """Decide what every column means, and check that reading against the labels."""
+    missing = _read_missing_values(missing_values)
     if X.scores is not None:
         require_memory(
             _BYTES_A_SCORE * X.scores.size,
             f"Fitting on scores of shape {X.scores.shape}",
             "Fit on a sample of the rows; prediction streams over any number.",
         )
+        X = X.replace(scores=without(X.scores, missing))
+        _refuse_absent_views(X)
     labels = None if y is None else task.read(X, y, sample_weight, class_weight, groups)
-    if labels is not None:
-        names = labels.classes
-    else:
-        names = np.arange(X.n_classes or 0) if X.classes is None else np.asarray(X.classes)
-    columns = task.columns(X, names)
-    given = X.classes if X.classes is not None or labels is None else names
-    layout = Layout.of(X, None if given is None or X.scores is None else list(given), columns)
-    if labels is not None and X.classes is None and np.ndim(X.scores) == 3:
-        warn_if_columns_seem_misplaced(X.scores, labels)
+    names = task.column_names(X) if labels is None else labels.classes
+    columns, given = task.columns(X, names), None
+    if X.scores is not None:
+        columns = attrs.evolve(columns, missing=missing).fitted_to(X.scores)
+        given = X.classes if X.classes is not None or labels is None else list(names)
+    layout = Layout.of(X, given, columns)
+    X = columns.arrange(X)
     if columns.order is not None:
         names = names[columns.order]
         labels = None if labels is None else labels.columns(columns.order)
-    return Training(task, columns.arrange(X), labels, names, layout)
+    if X.scores is not None and labels is not None:
+        task.check_reading(X, labels)
+    return Training(task, X, labels, names, layout)
+
+
+def _read_missing_values(missing_values: Any) -> list[float]:
+    try:
+        return [] if missing_values is None else np.ravel(missing_values).astype(float).tolist()
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"missing_values takes one or more numbers; got {missing_values!r}."
+        ) from None
+
+
+def _refuse_absent_views(X: Views) -> None:
+    for view in np.flatnonzero(np.isnan(X.scores[0]).reshape(len(X.names), -1).all(axis=1)):
+        if np.isnan(X.scores[:, view]).all():
+            raise ValueError(
+                f"View {X.names[view]!r} is missing (NaN) in every row, so nothing can be learned "
+                "about it. Leave it out."
+            )

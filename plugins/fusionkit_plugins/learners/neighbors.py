@@ -8,17 +8,20 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.cells import merge_equal_rows
 
 _DOUBT = 0.02
 """The share of a vote that every outcome gets, so that none is ruled out."""
+_TIE = 1e-5
+"""Leads under this share of the distance are rounding."""
 
 
 @fk.component
 class Neighbors(fk.Learner):
     """The labels of the k nearest rows, each weighted by the square of its lead over the next one.
 
-    The weights fall to zero at the edge, so ties there change nothing. A row never votes for
-    itself, its group or its exact duplicates.
+    The weights fall to zero at the edge, so ties there change nothing, and equal rows all vote.
+    In held-out scores, a row never gets a vote from itself, its group or its copies.
 
     Parameters
     ----------
@@ -29,39 +32,53 @@ class Neighbors(fk.Learner):
     k: int = attrs.field(default=15, validator=attrs.validators.ge(1))
 
     points_: fk.Points
-    positive_: Annotated[np.ndarray, "rows", "classes"]
-    weight_: Annotated[np.ndarray, "rows"]
+    """The distinct rows."""
+    truth_: Annotated[np.ndarray, "points", "classes"]
+    weight_: Annotated[np.ndarray, "points"]
+    counts_: Annotated[np.ndarray, "points"]
     frequency_: Annotated[np.ndarray, "classes"]
     n_outcomes_: int
     doubt_: float
+    skips_equal_rows_: bool = False
 
     state_version = 2
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        self.points_ = fk.Points.of(X).kept()
-        self.positive_, self.weight_, self.frequency_ = y.positive, y.weight, y.frequency
-        self.n_outcomes_, self.doubt_ = y.task.to_outcomes(y.truth[:1]).shape[-1], _DOUBT
+        distinct, members = merge_equal_rows(X)
+        self.points_ = fk.Points.of(distinct).kept()
+        self.counts_, self.weight_ = members.sum(axis=1), members @ y.weight
+        self.truth_ = members @ (y.truth * y.weight[:, None]) / self.weight_[:, None]
+        self.frequency_, self.doubt_ = y.frequency, _DOUBT
+        self.n_outcomes_ = y.task.to_outcomes(y.truth[:1]).shape[-1]
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
-        self.learn(X, y)
-        points = fk.Points.of(X)
-        return self._count(points.neighbors(self.k + 1, groups=y.units, skip_duplicates=True))
+        self.fit(X, y)
+        if len(self.points_) == len(y):
+            return self._count(fk.Points.of(X).neighbors(self.k + 1, groups=y.units))
+        return super().fit_held_out(X, y)  # A point may hold rows of several units.
 
     def predict(self, X: fk.Views) -> np.ndarray:
-        points = self.points_.locate(X)
-        return self._count(points.neighbors(self.k + 1, self.points_, skip_duplicates=True))
+        points, skip = self.points_.locate(X), self.skips_equal_rows_
+        return self._count(points.neighbors(self.k + 1, self.points_, skip_duplicates=skip))
+
+    def _count(self, found: fk.Neighbors) -> np.ndarray:
+        is_within = np.isfinite(found.distances)
+        counts = self.counts_[found.indices]
+        is_within[:, 2:] &= np.cumsum(counts, axis=1)[:, :-2] < self.k
+        distances = np.where(is_within, found.distances, 0)
+        edge = distances.max(axis=1, keepdims=True)
+        weights = np.square(np.where(is_within, edge - distances, 0)) * self.weight_[found.indices]
+        # Where every neighbour is equally far, a trace of the class frequencies decides.
+        trace = np.square(_TIE * edge) + np.finfo(float).tiny
+        votes = found.matrix(weights) @ self.truth_ + trace * self.frequency_
+        votes /= weights.sum(axis=1, keepdims=True) + trace
+        return (votes + self.doubt_) / (1 + self.doubt_ * self.n_outcomes_)
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
-        return state | ({"doubt_": 0.02} if "points_" in state else {})
-
-    def _count(self, found: fk.Neighbors) -> np.ndarray:
-        distances = np.where(np.isfinite(found.distances), found.distances, 0)
-        edge = distances.max(axis=1, keepdims=True)
-        lead = np.where(np.isfinite(found.distances), edge - distances, 0)
-        say = np.square(lead) * self.weight_[found.indices]
-        # Where every neighbour is equally far, a trace of the class frequencies decides.
-        trace = np.square(1e-5 * edge) + 1e-300
-        votes = found.matrix(say) @ self.positive_ + trace * self.frequency_
-        votes /= say.sum(axis=1, keepdims=True) + trace
-        return (votes + self.doubt_) / (1 + self.doubt_ * self.n_outcomes_)
+        """Version 1 kept every row, and never let one vote for an equal row."""
+        if "points_" not in state:
+            return state
+        truth = state.pop("positive_")
+        old = {"counts_": np.ones(len(truth)), "doubt_": 0.02, "skips_equal_rows_": True}
+        return state | old | {"truth_": truth}

@@ -1,4 +1,4 @@
-"""The default normalizer, which decides for each view."""
+"""The default normalizer, which decides for each view what its scores are."""
 
 from __future__ import annotations
 
@@ -6,59 +6,99 @@ from typing import Any
 
 import attrs
 import numpy as np
+from scipy import stats
 
 import fusionkit as fk
-from fusionkit_plugins.skill import skill
+from fusionkit_plugins.normalizers.scale import ROUNDING, Range, Scale, are_distributions
 
-_ROUNDING = 1e-3
 _FITTING_ROWS = 20_000
-
-
-@attrs.frozen(slots=False)
-class Scale(fk.Record):
-    """How one view's scores become probabilities."""
-
-    saved_as = "scale"
-
-    link: fk.Link | None
-    """None for a view that gives probabilities already."""
-    missing_up_to: float | None = None
+"""Far more than a slope and an offset need."""
+_TESTING_ROWS = 2_000
+"""Enough to tell which way a view runs."""
+_SURE = 3.0
+"""In standard errors: how clearly the labels must show that a view runs backwards."""
+_TOO_SMALL = 0.01
+"""Scores that sum to less than this share of what probabilities would are likelihoods."""
+_OPPOSITE = -0.5
+"""Mean agreement with the labels, from -1 to 1, under which a score is for the other class."""
 
 
 class Automatic(fk.PerViewNormalizer):
-    """Keeps probabilities as they are, and calibrates any other view by log loss."""
+    """Keeps probabilities as they are, and calibrates any other view by log loss.
 
-    records = (Scale,)
+    A view in [0, 1] gives probabilities, and must stay in [0, 1]. If the labels show it to be
+    reversed, it is turned round. Any other view gets a temperature (Platt's sigmoid, for one score
+    a row or many labels), whose sign also handles distances; extreme values are compressed first.
+    Without labels it is standardised, and higher is taken to be better.
+    """
+
+    records = (Scale, Range)
     state_version = 2
 
     def fit_view(self, scores: np.ndarray, y: fk.Labels | None) -> Scale:
-        is_kept = scores.min() >= -_ROUNDING and scores.max() <= 1 + _ROUNDING
+        is_bounded = bool(scores.min() >= -ROUNDING and scores.max() <= 1 + ROUNDING)
+        if is_bounded and not _are_too_small(scores, y):
+            scale = Scale(is_probability=True)
+            if y is None or not _are_reversed(scores, y):
+                return scale
+        elif is_bounded and scores.max() > 0:
+            scale = Scale(least_positive=float(scores[scores > 0].min()))
+        else:
+            scale = Scale()
         if y is None:
-            rows = fk.sample_rows(scores, _FITTING_ROWS)
+            scores = scores[fk.sample_rows(scores, _FITTING_ROWS)]
         else:
             rows, y = y.sample(_FITTING_ROWS)
-            is_kept = is_kept and skill(scores[rows, None], y)[0] > -3
-        is_never_negative = scores.min() >= -_ROUNDING and (is_kept or len(scores) >= 100)
-        return Scale(
-            None if is_kept else fk.Link.fit(scores[rows], y), -1.0 if is_never_negative else None
-        )
+            scores = scores[rows]
+        return _calibrated(scale, scores, y)
 
     def transform_view(self, scores: np.ndarray, fitted: Scale) -> np.ndarray:
-        if fitted.missing_up_to is not None:
-            scores = np.where(scores <= fitted.missing_up_to, np.nan, scores)
-        if fitted.link is not None:
-            return fitted.link(scores)
-        if (scores > 2).any():
-            raise ValueError(
-                f"was fitted on scores in [0, 1], and now reaches {np.nanmax(scores):g}."
-            )
-        return scores.clip(0, 1)
+        return fitted(scores)
+
+    def transform(self, scores: np.ndarray) -> np.ndarray:
+        is_plain = all(scale is not None and scale.link is None for scale in self.maps_)
+        if is_plain and scores.ndim == 3 and scores.min() >= 0 and scores.max() <= 1:
+            return scores
+        return super().transform(scores)
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
         """Version 1 took -1 or less for missing in a view that had never been negative."""
         if "links_" not in state:
             return state
-        links, flags = state["links_"], enumerate(state["is_never_negative_"])
-        maps = [Scale(links.get(view), -1.0 if flag else None) for view, flag in flags]
+        links, maps = state["links_"], []
+        for view, flag in enumerate(state["is_never_negative_"]):
+            old = {"slack": 1e-3, "missing_up_to": -1.0 if flag else None}
+            maps.append(Scale(is_probability=view not in links, link=links.get(view), **old))
         return {"maps_": maps, "names_": state["names_"], "task_": state["task_"]}
+
+
+def _calibrated(scale: Scale, scores: np.ndarray, y: fk.Labels | None) -> Scale:
+    is_exclusive = scores.shape[1] > 1 and (y is None or y.task.is_exclusive)
+    scale = attrs.evolve(scale, is_relative=is_exclusive)
+    values = scale.straighten(scores)
+    usual = Range.fit(values)
+    is_measured = is_exclusive and not scale.is_probability and (scores != np.rint(scores)).any()
+    return attrs.evolve(
+        scale,
+        usual=usual,
+        link=fk.Link.fit(usual.compress(values), y),
+        refuses_distributions=bool(is_measured and not are_distributions(scores).any()),
+    )
+
+
+def _are_too_small(scores: np.ndarray, y: fk.Labels | None) -> bool:
+    expected = float(scores.shape[1] > 1) if y is None else np.count_nonzero(y.truth) / len(y)
+    return scores.sum() / len(scores) < _TOO_SMALL * expected
+
+
+def _are_reversed(scores: np.ndarray, y: fk.Labels) -> bool:
+    """By a rank test, or where a class is too rare for one, by their plain disagreement."""
+    if np.vdot(scores, y.truth - y.truth.mean(axis=0)) >= 0:
+        return False
+    rows, y = y.sample(_TESTING_ROWS)
+    truth = y.truth - y.truth.mean(axis=0)
+    ranks = stats.rankdata(scores[rows], axis=0) - (len(y) + 1) / 2
+    error = np.sqrt(np.sum(truth.var(axis=0) * np.square(ranks).sum(axis=0)))
+    agreement = np.mean((2 * scores[rows] - 1) * (2.0 * y.truth - 1))
+    return bool(np.vdot(ranks, truth) < -_SURE * error or agreement < _OPPOSITE)

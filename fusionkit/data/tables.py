@@ -1,0 +1,155 @@
+"""pandas, polars and Arrow tables alike, through narwhals. Arrays pass through the same calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+_LEAST_TEXTS = 20
+"""With fewer values, categories can't be told from free text."""
+_MOST_DISTINCT = 0.9
+"""A column in which a larger share of the values differ has no categories to learn from."""
+
+
+def is_pandas(data: Any) -> bool:
+    """Of all tables, only pandas' have an index."""
+    return hasattr(data, "iloc")
+
+
+def is_table(data: Any) -> bool:
+    """Whether it is a data frame, or one column of one."""
+    if type(data) is np.ndarray:
+        return False
+    return nw.dependencies.is_into_dataframe(data) or nw.dependencies.is_into_series(data)
+
+
+def shape_of(data: Any) -> tuple[int, ...]:
+    return data.shape if hasattr(data, "shape") else (len(data),)
+
+
+def column_names(data: Any) -> list[Any] | None:
+    if not is_table(data) or len(shape_of(data)) == 1:
+        return None
+    return list(data.columns if is_pandas(data) else nw.from_native(data).columns)
+
+
+def take_rows(data: Any, rows: Any) -> Any:
+    """Some rows, by slice, numbers or mask, in the type that they came in."""
+    if is_pandas(data):
+        return data.iloc[rows]
+    if not is_table(data):
+        return data[rows]
+    table = nw.from_native(data, allow_series=True)
+    return table[rows if isinstance(rows, slice) else np.arange(len(table))[rows]].to_native()
+
+
+def take_columns(table: Any, places: Sequence[int] | int) -> Any:
+    """Some columns as a table, or with a single number, that column alone."""
+    if is_pandas(table):
+        return table.iloc[:, places]
+    return nw.from_native(table)[:, places].to_native()
+
+
+def join_rows(first: Any, second: Any) -> Any:
+    """The rows of one table, followed by those of another with the same columns."""
+    if not (is_table(first) and is_table(second)):
+        return np.concatenate([first, second])
+    return nw.concat([_frame(first), _frame(second)], how="vertical").to_native()
+
+
+def has_categories(data: Any) -> bool:
+    """Whether any column holds something other than numbers and truth values."""
+    if is_pandas(data):
+        return any(dtype.kind not in "biuf" for dtype in np.atleast_1d(data.dtypes))
+    if is_table(data):
+        return not all(_is_number(dtype) for dtype in _frame(data).schema.values())
+    if getattr(data, "dtype", None) == object:
+        return any(isinstance(value, str) for value in data.flat)
+    return isinstance(data, np.ndarray) and data.dtype.kind in "US"
+
+
+def to_numbers(table: Any) -> np.ndarray:
+    """A table of numbers as an array of the same shape, with NaN for each missing value."""
+    if is_pandas(table):
+        is_plain = np.asarray(table.iloc[:1]).dtype != object
+        return np.asarray(table if is_plain else table.astype("float64"))
+    if has_categories(table):
+        raise ValueError("a column holds text")
+    return _frame(table).select(nw.all().cast(nw.Float64)).to_numpy().reshape(shape_of(table))
+
+
+def to_columns(data: Any) -> list[np.ndarray]:
+    """Each column as floats, times among them, or else as text with ``""`` where it is missing."""
+    if not is_table(data):
+        return [_from_objects(column) for column in data.reshape(len(data), -1).T]
+    return [_from_series(series) for series in _frame(data).iter_columns()]
+
+
+def is_missing(column: np.ndarray) -> np.ndarray:
+    """For one of :func:`to_columns`."""
+    return np.isnan(column) if column.dtype.kind == "f" else column == ""
+
+
+def is_free_text(values: Any) -> bool:
+    """Whether a column of text has nearly no repeats, as with documents and ids."""
+    (column,) = to_columns(values if is_table(values) else np.asarray(values))
+    if column.dtype.kind == "f":
+        return False
+    column = column[~is_missing(column)]
+    return len(column) >= _LEAST_TEXTS and len(set(column)) > _MOST_DISTINCT * len(column)
+
+
+def has_free_text(data: Any) -> bool:
+    return has_categories(data) and any(map(is_free_text, to_columns(data)))
+
+
+def to_codes(data: Any) -> np.ndarray:
+    """A matrix in which each category is its number in sorted order."""
+    if not has_categories(data):
+        return to_numbers(data).reshape(len(data), -1) if is_table(data) else data
+    codes = [np.unique(column, return_inverse=True)[1] for column in to_columns(data)]
+    return np.column_stack(codes).astype(float)
+
+
+def as_text(value: Any) -> str:
+    """One spelling for a category, whether it comes as ``3``, ``3.0`` or ``"3"``."""
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _frame(table: Any) -> Any:
+    found = nw.from_native(table, allow_series=True)
+    return found.to_frame() if isinstance(found, nw.Series) else found
+
+
+def _is_number(dtype: Any) -> bool:
+    return dtype.is_numeric() or dtype in (nw.Boolean, nw.Unknown)
+
+
+def _from_series(series: Any) -> np.ndarray:
+    if series.dtype in (nw.Date, nw.Datetime):
+        series = series.dt.timestamp("ms")
+    elif series.dtype == nw.Duration:
+        series = series.dt.total_milliseconds()
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+        return np.asarray(series.cast(nw.Float64).to_numpy(), float)
+    values = np.array(series.to_list(), object)
+    values[series.is_null().to_numpy()] = None
+    return _from_objects(values) if series.dtype == nw.Object else _texts(values)
+
+
+def _from_objects(values: np.ndarray) -> np.ndarray:
+    if any(isinstance(value, str | bytes) for value in values):
+        return _texts(values)
+    try:
+        return values.astype(float)
+    except TypeError:
+        return _texts(values)
+
+
+def _texts(values: np.ndarray) -> np.ndarray:
+    return np.array([as_text(value) for value in values.tolist()], object)

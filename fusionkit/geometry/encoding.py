@@ -1,0 +1,80 @@
+"""A table with categories as a matrix, in which its rows have distances."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import attrs
+import numpy as np
+
+from fusionkit.data import tables
+from fusionkit.data.state import Record
+
+_MOST_WIDTH = 32
+"""A column with more categories gets random codes this long, which are about equally far apart."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Categories(Record):
+    """Each category has a code. A new one lies at the codes' mean."""
+
+    saved_as = "categories"
+
+    levels: list[str]
+    codes: Annotated[np.ndarray, "levels", "width"]
+
+    @classmethod
+    def fit(cls, column: np.ndarray) -> Categories:
+        levels, counts = np.unique(column[~tables.is_missing(column)], return_counts=True)
+        codes = np.eye(len(levels), max(1, min(len(levels), _MOST_WIDTH)))
+        if len(levels) > _MOST_WIDTH:
+            codes = np.random.default_rng(0).choice([-1, 1], codes.shape) / np.sqrt(_MOST_WIDTH)
+        return cls(levels.tolist(), codes - counts @ codes / max(1, counts.sum()))
+
+    def encode(self, column: np.ndarray) -> np.ndarray:
+        place = {level: number for number, level in enumerate(self.levels)}
+        texts = [tables.as_text(value) for value in column.tolist()]
+        places = np.array([place.get(text, -1 if text else -2) for text in texts], int)
+        missing, new = np.full(self.codes.shape[1], np.nan), np.zeros(self.codes.shape[1])
+        return np.vstack([self.codes, missing, new])[places]
+
+
+@attrs.frozen(eq=False, slots=False)
+class Measurements(Record):
+    """A column of numbers beside the categories, in standard units so that each has a like say."""
+
+    saved_as = "measurements"
+
+    mean: float
+    deviation: float
+
+    @classmethod
+    def fit(cls, column: np.ndarray) -> Measurements:
+        known = column[~np.isnan(column)]
+        return cls(float(known.mean()), float(known.std()) or 1.0) if len(known) else cls(0.0, 1.0)
+
+    def encode(self, column: np.ndarray) -> np.ndarray:
+        try:
+            numbers = np.where(tables.is_missing(column), np.nan, column).astype(float)
+        except ValueError as error:
+            raise ValueError(f"a column that held numbers now holds text: {error}") from None
+        return (numbers[:, None] - self.mean) / self.deviation
+
+
+Encoding = list[Categories | Measurements]
+
+
+def fit_encoding(data: Any) -> Encoding:
+    columns = tables.to_columns(data)
+    for name, column in zip(tables.column_names(data) or range(len(columns)), columns):
+        if tables.is_free_text(column):
+            raise ValueError(
+                f"column {name!r} is text in which nearly every value differs, like an id or a "
+                "document. Leave it out, or give the view a learner that encodes it."
+            )
+    return [(Measurements if c.dtype.kind == "f" else Categories).fit(c) for c in columns]
+
+
+def encode(encoding: Encoding, data: Any) -> np.ndarray:
+    columns = zip(encoding, tables.to_columns(data), strict=True)
+    return np.hstack([encoder.encode(column) for encoder, column in columns])

@@ -1,0 +1,16 @@
+"""Equal rows as one point, so that a category's rows all count and their order does not."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+import fusionkit as fk
+
+
+def merge_equal_rows(X: fk.Views) -> tuple[fk.Views, sparse.csr_array]:
+    """The distinct rows of ``X``, and the (cells, rows) matrix that sums rows into their cells."""
+    _, first, cells = np.unique(X.row_keys(), return_index=True, return_inverse=True)
+    if len(first) == len(X):
+        return X, sparse.eye_array(len(X), format="csr")
+    return X[first], sparse.csr_array((np.ones(len(X)), (cells, np.arange(len(X)))))
