@@ -79,7 +79,7 @@ def defaults(data: Path) -> None:
         means = [np.mean([measure(data, n, task, change=c)[0] for n in names]) for c in changes]
         tables.row(task, *(f"{mean:.2f}" for mean in [*means, _chance(data, task)]))
     with np.load(data / "bssr1.npz") as file:
-        model = fk.ScoreFusion().fit(file["labeled_scores"], file["labeled_y"])
+        model = fk.ScoreFusion(missing_values=-1).fit(file["labeled_scores"], file["labeled_y"])
         ap = metrics.average_precision_score(
             file["test_y"], model.predict_proba(file["test_scores"])[:, 1]
         )

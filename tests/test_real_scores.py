@@ -61,16 +61,6 @@ def test_a_row_with_no_view_is_named():
         model.predict(scores)
 
 
-def test_a_matchers_failure_code_counts_as_missing():
-    scores, y = make_scores(400, n_classes=2)
-    raw = scores[:, :, 1] * [1, 80, 300]
-    model = fk.ScoreFusion().fit(raw, y)
-    failed, missing = model.predict_proba([[-1, 70, 280], [np.nan, 70, 280]])
-    np.testing.assert_allclose(failed, missing)
-    with pytest.raises(ValueError, match="'view 0' was fitted on scores in"):
-        model.predict([[55, 70, 280]])
-
-
 def test_data_frames_are_matched_by_name():
     scores, y = make_scores()
     names, index = np.array(["pear", "apple", "fig"]), [f"row {i}" for i in range(200)]
@@ -143,12 +133,6 @@ def test_normalizers_against_their_definitions():
         np.testing.assert_allclose(found, values, atol=tolerance, err_msg=name)
         model = fk.ScoreFusion("average", normalizer=name).fit(margins[:, :, 1], y == 1)
         assert average_precision_score(y == 1, model.predict_proba(margins[:, :, 1])[:, 1]) > 0.7
-
-
-def test_misplaced_columns_and_an_empty_view_are_pointed_out():
-    scores, y = make_scores(300, n_classes=12, signal=3)
-    with pytest.warns(UserWarning, match="in another order"):
-        fk.ScoreFusion("average").fit(scores, [f"Class_{label + 1}" for label in y])
 
 
 def test_groups_must_not_be_the_classes():

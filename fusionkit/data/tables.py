@@ -66,7 +66,7 @@ def has_categories(data: Any) -> bool:
         return any(dtype.kind not in "biuf" for dtype in np.atleast_1d(data.dtypes))
     if is_table(data):
         return not all(_is_number(dtype) for dtype in _frame(data).schema.values())
-    if getattr(data, "dtype", None) == object:
+    if isinstance(data, np.ndarray) and data.dtype.kind == "O":
         return any(isinstance(value, str) for value in data.flat)
     return isinstance(data, np.ndarray) and data.dtype.kind in "US"
 

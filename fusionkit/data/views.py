@@ -23,7 +23,8 @@ class Views(Record):
     """Scores, features, distances and kernels for the same samples. Any subset will do.
 
     ``X[rows]`` is again a ``Views``, so it passes through scikit-learn's splitters.
-    Tables are matched by their column names, and pandas objects by their index. NaN marks what is missing.
+    Tables are matched by their column names, and pandas objects by their index.
+    NaN marks what is missing.
 
     Parameters
     ----------

@@ -115,6 +115,12 @@ def placed_views(X: Views) -> list[str]:
 def _fit_view(learner: Learner, X: Views, y: Labels) -> tuple[Learner, np.ndarray]:
     learner.check_task(y.task)
     present = X.present(name := X.feature_views[0])
+    if not learner.reads_text and not placed_views(X):
+        raise ValueError(
+            f"View {name!r} has a column of text in which nearly every value differs, like ids or "
+            f"documents, and {learner} can't use that. Leave the column out, or give the view a "
+            "scikit-learn pipeline that encodes it."
+        )
     if present.sum() < 2:
         raise ValueError(f"View {name!r} is missing (NaN) in nearly every training row.")
     scores = np.full(y.truth.shape, np.nan)

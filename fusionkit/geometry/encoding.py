@@ -26,6 +26,8 @@ class Categories(Record):
     @classmethod
     def fit(cls, column: np.ndarray) -> Categories:
         levels, counts = np.unique(column[~tables.is_missing(column)], return_counts=True)
+        if len(levels) > _MOST_WIDTH:  # Such as ids. A category of one row has nothing to teach.
+            levels, counts = levels[counts > 1], counts[counts > 1]
         codes = np.eye(len(levels), max(1, min(len(levels), _MOST_WIDTH)))
         if len(levels) > _MOST_WIDTH:
             codes = np.random.default_rng(0).choice([-1, 1], codes.shape) / np.sqrt(_MOST_WIDTH)
@@ -66,12 +68,6 @@ Encoding = list[Categories | Measurements]
 
 def fit_encoding(data: Any) -> Encoding:
     columns = tables.to_columns(data)
-    for name, column in zip(tables.column_names(data) or range(len(columns)), columns):
-        if tables.is_free_text(column):
-            raise ValueError(
-                f"column {name!r} is text in which nearly every value differs, like an id or a "
-                "document. Leave it out, or give the view a learner that encodes it."
-            )
     return [(Measurements if c.dtype.kind == "f" else Categories).fit(c) for c in columns]
 
 

@@ -48,10 +48,7 @@ class FeatureSpace(Record):
 
     @classmethod
     def fit(cls, name: str, given: Any, distance: RowDistance) -> FeatureSpace:
-        try:
-            encoding = fit_encoding(given) if tables.has_categories(given) else None
-        except ValueError as error:
-            raise _named(name, error) from None
+        encoding = fit_encoding(given) if tables.has_categories(given) else None
         data = _matrix(name, given, encoding)
         fill = np.asarray(data.mean(axis=0, dtype=float))
         known = data

@@ -22,6 +22,9 @@ class Learner(Trainable):
     needs_labels = True
     needs_features = True
 
+    reads_text: bool = False
+    """Whether it can use a column of free text. Categories are fine for any learner."""
+
     @abc.abstractmethod
     def predict(self, X: Views) -> np.ndarray:
         """The (samples, classes) scores, in [0, 1]."""

@@ -45,7 +45,9 @@ def _better_order(scores: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
     order = _best_order(chosen, codes, len(in_order))
     is_moved = (order != in_order)[codes]
     reordered = np.sum(is_moved & (chosen == order[codes]))
-    as_given = max(np.sum(is_moved & (found == codes)) for found in (chosen, ranks.argmin(axis=1)))
+    as_given = np.sum(is_moved & (chosen == codes))
+    if reordered <= np.sum(is_moved & (ranks.argmin(axis=1) == codes)):
+        return None  # It is a reversed view, such as a distance.
     # Even from noise, the best of all orders gets a few rows of each class right.
     sizes = np.bincount(codes[is_moved])
     by_luck = np.sum(sizes / len(order) + np.minimum(sizes, np.sqrt(sizes / len(order)) + 1))
