@@ -177,7 +177,7 @@ def test_the_headline_of_two_classes_is_the_positive_ones_ap(names, share, asked
     assert "mAP" not in str(result)
 
 
-@pytest.mark.parametrize("model", [RandomForestClassifier(60), DecisionTreeClassifier()])
+@pytest.mark.parametrize("model", [RandomForestClassifier(), DecisionTreeClassifier()])
 def test_a_view_scored_on_its_training_rows_is_named(model):
     odds, y = log_odds(800, [1, 1.5])
     model = clone(model).set_params(random_state=0).fit(odds[:400, :1], y[:400])

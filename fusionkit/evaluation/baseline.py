@@ -21,13 +21,12 @@ _PULL = 1.0
 class Recalibrated(Strategy):
     """The first view alone, with a temperature and a bias for each class."""
 
-    gives_probabilities = needs_probabilities = True
+    needs_labels = gives_probabilities = needs_probabilities = True
 
     slope_: float
     biases_: np.ndarray
 
-    def _fit(self, X: Views, y: Labels | None) -> None:
-        assert y is not None
+    def learn(self, X: Views, y: Labels) -> None:
         rows, sample = y.sample(_CALIBRATION_ROWS)
         logits = np.ascontiguousarray(y.task.to_additive(X.scores[rows, 0]).T)
         loss, unchanged = y.task.loss(sample), np.append(1.0, np.zeros(y.n_classes))

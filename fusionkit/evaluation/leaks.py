@@ -62,26 +62,21 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
     offsets = [_offset(view, truth) for view in views]
     answers = [_Answers.of(*pair) for pair in zip(views, offsets)]
     errors = np.array([_relative_error(one, truth) for one in answers])
-    rival = min(np.flatnonzero(errors > _STRONG), key=errors.__getitem__, default=None)
-
-    def answers_on_new(view: int) -> _Answers:
-        assert new is not None
-        step = 1 + len(new) // _MOST_ROWS
-        return _Answers.of(_outcomes(new.scores[::step, view], y), offsets[view])
+    fresh = []
+    if new is not None and len(new):
+        some = new.scores[:: 1 + len(new) // _MOST_ROWS]
+        fresh = [_Answers.of(_outcomes(some[:, v], y), offset) for v, offset in enumerate(offsets)]
 
     def doubt(view: int) -> str | None:
-        if new is not None and len(new):
-            old, fresh = answers[view], answers_on_new(view)
-            if _is_less_sure(old, fresh):
-                return "it is far less sure of the new rows"
-            if rival is not None and _has_risen(
-                old.differs_from(answers[rival]), fresh.differs_from(answers_on_new(rival))
-            ):
-                return f"it disagrees with {X.names[rival]} far more often on the new rows"
-            if fresh.known.any(axis=1).sum() >= _ENOUGH_NEW_ROWS:
+        weaker = np.flatnonzero(errors > errors[view])
+        if fresh:
+            if reason := _doubt_from_new_rows(view, weaker, answers, fresh):
+                return reason
+            if fresh[view].known.any(axis=1).sum() >= _ENOUGH_NEW_ROWS:
                 return None
-        is_easy = np.any((errors > _NEARLY_PERFECT) & (errors <= _STRONG))
-        if rival is None or is_easy:  # A merely strong view, this one included, is believable.
+        imperfect = np.flatnonzero(errors > _NEARLY_PERFECT)
+        rival = min(imperfect, key=errors.__getitem__, default=None)
+        if rival is None or errors[rival] <= _STRONG:  # Then the problem may just be easy.
             return None
         return _doubt_from_confidence(views[view], answers[view], answers[rival], truth)
 
@@ -116,6 +111,22 @@ def _relative_error(answers: _Answers, truth: np.ndarray) -> float:
 
 def _is_wrong(answers: _Answers, truth: np.ndarray) -> np.ndarray:
     return (answers.outcome != truth.argmax(axis=-1)) & answers.known
+
+
+def _doubt_from_new_rows(
+    view: int, weaker: np.ndarray, old: list[_Answers], new: list[_Answers]
+) -> str | None:
+    if _is_less_sure(old[view], new[view]):
+        return "it is far less sure of the new rows"
+    # A view that has itself changed on the new rows says nothing about this one.
+    has_diverged = [
+        _has_risen(old[view].differs_from(old[other]), new[view].differs_from(new[other]))
+        for other in weaker
+        if not _is_less_sure(old[other], new[other])
+    ]
+    if has_diverged and np.mean(has_diverged) >= 0.5:
+        return "it disagrees with the other views far more often on the new rows"
+    return None
 
 
 def _is_less_sure(old: _Answers, new: _Answers) -> bool:

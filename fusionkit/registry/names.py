@@ -156,13 +156,13 @@ class Registry:
         """Run one plugin's hook on its own, so that its failure is only its own."""
         assert point.dist is not None
         about = point.dist.metadata
-        provider = about["Name"] if "Name" in about else point.name
-        if _is_disabled(provider):
+        provider, version = (about.get_all(key, [""])[0] for key in ("Name", "Version"))
+        if _is_disabled(provider or point.name):
             return
-        if "Name" not in about or "Version" not in about:
-            self.failures[provider] = "its package has no name or version; reinstall or remove it"
+        if not provider:
+            self.failures[point.name] = "its package has no metadata; reinstall or remove it"
             return
-        registrar = Registrar(provider, about["Version"])
+        registrar = Registrar(provider, version)
         manager = pluggy.PluginManager("fusionkit")
         manager.add_hookspecs(hooks)
         try:
