@@ -33,9 +33,9 @@ class Columns(Record):
 
     def fitted_to(self, scores: np.ndarray) -> Columns:
         """With what depends on the values of the training scores."""
+        is_infinite = np.isinf(scores)
+        scores = np.where(is_infinite, np.nan, scores) if is_infinite.any() else scores
         least, greatest = (_over_views(f, scores) for f in (np.fmin, np.fmax))
-        if np.isneginf(least).any():
-            least = _over_views(np.fmin, np.where(np.isneginf(scores), np.nan, scores))
         # Well below the rest, and never a probability.
         lowest = np.fmin(least - (greatest - least) / 2, -1.0)
         if self.scored is None or scores.ndim == 3:
@@ -71,7 +71,9 @@ class Columns(Record):
                 f"The scores of view {X.names[view]!r} hold an infinite value (inf) in row "
                 f"{examples(X.row_labels([row]))}. Use NaN for a missing score."
             )
-        return np.where(is_infinite, np.reshape(self.lowest, (-1, 1)[: scores.ndim - 1]), scores)
+        return np.where(
+            is_infinite, np.asarray(self.lowest).reshape((-1, 1)[: scores.ndim - 1]), scores
+        )
 
     def _from_votes(self, votes: np.ndarray, X: Views) -> np.ndarray:
         is_chosen, is_missing = votes[:, :, None] == self.votes, np.isnan(votes)

@@ -64,8 +64,11 @@ class Layout(Record):
     def _conform_scores(self, X: Views, shape: tuple[int, ...], model: str) -> Views:
         if X.scores is None:
             raise ValueError(f"{model} was fitted with scores, and X has none.")
-        scores, fields = X.scores, {}
-        if self.view_names and X.view_names and list(X.view_names) != self.view_names:
+        scores = X.scores
+        fields: dict[str, Any] = {}
+        if self.view_names and X.view_names is None:
+            fields = {"view_names": self.view_names}
+        elif self.view_names and list(X.view_names) != self.view_names:
             order = arrays.positions(X.view_names, self.view_names, "The views and the fitted ones")
             scores, fields = scores[:, order], {"view_names": self.view_names}
         if self.classes and X.classes is not None and list(X.classes) != self.classes:

@@ -22,7 +22,7 @@ def name_columns(X: Views, y: np.ndarray) -> np.ndarray:
         return seen
     is_numeric = y.dtype.kind in "iuf"
     if is_numeric and seen[0] >= 0 and seen[-1] < n_columns:
-        return _numbered(X, y)
+        return _numbered(X, y, n_columns)
     if X.classes is not None:
         strangers = [label for label in seen.tolist() if label not in X.classes]
         raise ValueError(f"y holds {examples(strangers)}, not among classes={list(X.classes)}.")
@@ -58,9 +58,9 @@ def _may_be_votes(scores: np.ndarray) -> bool:
     return is_ids and np.mean(scores[:, 0] == scores[:, -1]) > _VOTERS_AGREE
 
 
-def _numbered(X: Views, y: np.ndarray) -> np.ndarray:
+def _numbered(X: Views, y: np.ndarray, n_columns: int) -> np.ndarray:
     """Labels are column numbers, or as in ``cross_val_predict``, places among the sorted names."""
-    by_column = np.arange(X.n_classes, dtype=y.dtype)
+    by_column = np.arange(n_columns, dtype=y.dtype)
     by_sorting = by_column if X.classes is None else np.argsort(np.argsort(X.classes))
     if np.array_equal(by_column, by_sorting):
         return by_column

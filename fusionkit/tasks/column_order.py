@@ -58,5 +58,5 @@ def _better_order(scores: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
 
 def _best_order(chosen: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
     counts = np.bincount(codes * n_classes + chosen, minlength=n_classes**2)
-    counts = counts.reshape(n_classes, -1) + np.eye(n_classes) / 2  # A tie keeps the given order.
-    return linear_sum_assignment(counts, maximize=True)[1]
+    gains = counts.reshape(n_classes, -1) + np.eye(n_classes) / 2  # A tie keeps the given order.
+    return linear_sum_assignment(gains, maximize=True)[1]

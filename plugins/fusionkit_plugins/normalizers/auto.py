@@ -68,7 +68,7 @@ class Automatic(fk.PerViewNormalizer):
             return state
         links, maps = state["links_"], []
         for view, flag in enumerate(state["is_never_negative_"]):
-            old = {"slack": 1e-3, "missing_up_to": -1.0 if flag else None}
+            old: dict[str, Any] = {"slack": 1e-3, "missing_up_to": -1.0 if flag else None}
             maps.append(Scale(is_probability=view not in links, link=links.get(view), **old))
         return {"maps_": maps, "names_": state["names_"], "task_": state["task_"]}
 

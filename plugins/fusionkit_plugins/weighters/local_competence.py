@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.cells import merge_equal_rows
 from fusionkit_plugins.spaces import features_or_scores
 from fusionkit_plugins.upgrades import drop_multilabel_flag
 
@@ -17,7 +18,7 @@ class LocalCompetence(fk.Weighter):
     """For each sample, a softmax of how well each view did on its nearest labelled rows.
 
     Rows are near by their features, or without any, by their scores. A labelled row is not judged
-    by itself.
+    by itself, unless it is one of many in a category.
 
     Parameters
     ----------
@@ -37,18 +38,26 @@ class LocalCompetence(fk.Weighter):
     points_: fk.Points
     weight_: Annotated[np.ndarray, "rows"]
     errors_: Annotated[np.ndarray, "rows", "views"]
+    counts_: Annotated[np.ndarray, "rows"] | None = None
+    """If the points are categories, each one's number of rows."""
 
     state_version = 2
     upgrade_from_1 = staticmethod(drop_multilabel_flag)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        self.weight_ = y.weight
-        self.points_ = fk.Points.of(features_or_scores(X, self.task_)).kept()
-        self.errors_ = np.square(X.scores - y.positive[:, None]).sum(axis=2)
+        places = features_or_scores(X, self.task_)
+        distinct, members = merge_equal_rows(places)
+        self.points_, self.weight_ = fk.Points.of(distinct).kept(), members @ y.weight
+        errors = np.square(X.scores - y.truth[:, None]).sum(axis=2)
+        self.errors_ = members @ (errors * y.weight[:, None]) / self.weight_[:, None]
+        self.counts_ = members.sum(axis=1) if len(distinct) < len(set(y.units)) else None
 
     def weights(self, X: fk.Views) -> np.ndarray:
         points = self.points_.locate(features_or_scores(self.arranged(X), self.task_))
-        found = points.neighbors(self.k, self.points_, skip_duplicates=True)
-        nearby = found.matrix(self.weight_[found.indices])
+        found = points.neighbors(self.k, self.points_, skip_duplicates=self.counts_ is None)
+        weights = self.weight_[found.indices]
+        if self.counts_ is not None:
+            weights[:, 1:] *= np.cumsum(self.counts_[found.indices], axis=1)[:, :-1] < self.k
+        nearby = found.matrix(weights)
         errors = nearby @ self.errors_ / (nearby.sum(axis=1) + np.finfo(float).tiny)[:, None]
         return fk.softmax(-self.sharpness * errors)
