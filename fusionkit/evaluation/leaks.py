@@ -82,7 +82,7 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
 
     return {
         str(X.names[view]): f"it is nearly perfect on the labelled rows, yet {reason}"
-        for view in np.flatnonzero(errors <= _STRONG)
+        for view in np.flatnonzero(errors <= _STRONG).tolist()
         if (reason := doubt(view))
     }
 

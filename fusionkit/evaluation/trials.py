@@ -120,5 +120,5 @@ def _choose(X: Views, views: tuple[int, ...]) -> tuple[Views, np.ndarray]:
     names = [X.names[view] for view in views]
     features = [name for name in X.feature_views if name in names or name not in X.names]
     X = X.only(features).replace(scores=X.scores[:, views], view_names=names)
-    has_one = presence(X).any(axis=1)
+    has_one = np.asarray(presence(X).any(axis=1))
     return (X if has_one.all() else X[has_one]), has_one
