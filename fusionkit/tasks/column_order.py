@@ -14,8 +14,9 @@ _ROWS = 2_000
 """A wrong order is plain from far fewer."""
 _SURE = 5.0
 """In standard errors. It is high because the other order is the best of many."""
-_FAR_BETTER = 2.0
-"""How many times as many rows the moved columns must get right."""
+_LARGE_GAIN, _LARGE_RATIO = 0.2, 10.0
+"""The other order must put right this share of all the rows, or this many times as many of the
+moved classes' rows. Less can be honest: a view may confuse two classes more often than not."""
 
 
 def refuse_misplaced_columns(X: Views, y: Labels) -> None:
@@ -53,7 +54,8 @@ def _better_order(scores: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
     by_luck = np.sum(sizes / len(order) + np.minimum(sizes, np.sqrt(sizes / len(order)) + 1))
     bar = max(as_given, by_luck)
     is_sure = reordered - bar > _SURE * np.sqrt(bar + 1)
-    return order if is_sure and reordered > _FAR_BETTER * as_given else None
+    is_far = reordered - as_given > _LARGE_GAIN * len(codes) or reordered > _LARGE_RATIO * as_given
+    return order if is_sure and is_far else None
 
 
 def _best_order(chosen: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
