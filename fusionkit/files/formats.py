@@ -24,7 +24,7 @@ def split_key(source: str | os.PathLike[str]) -> tuple[str, str | None]:
     return (found[1], found[2]) if found else (os.fspath(source), None)
 
 
-def read_table(source: str | os.PathLike[str]) -> Table:
+def read_table(source: str | os.PathLike[str], header: bool | None = None) -> Table:
     """Read Parquet, ``.npy``, ``.npz`` or ``.mat``, by the suffix; anything else as CSV or TSV.
 
     ``file.npz:key`` and ``file.mat:key`` take one array alone.

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import attrs
 import numpy as np
 import polars as pl
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"]
-_EXPONENT = r"([eE][+-]?\d+)?$"
-_WITH_POINT = r"^[+-]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?" + _EXPONENT
-_WITH_COMMA = r"^[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?" + _EXPONENT
+from fusionkit.files.cells import mostly_numbers, parse
 
 
 @attrs.define(eq=False, slots=False)
@@ -24,10 +23,17 @@ class Table:
     """From an array file, the ``"views"`` and ``"classes"`` of those arrays, if it names them."""
     may_use_commas: bool = False
     """Whether the file's separator suggests a place where the decimal mark is a comma."""
-    _cache: dict[str, tuple[np.ndarray, str]] = attrs.field(factory=dict, init=False, repr=False)
+    has_header: bool = True
+    """False if the first line is data. The columns are then "column 1", "column 2" and so on."""
+    set_aside: list[str] = attrs.field(factory=list)
+    """The rows that were left out, each with the reason."""
+    may_be_one_row: bool = False
+    """Whether each column was a 1 x n MATLAB array, which may as well be one row of n values."""
+    _values: dict[str, tuple[np.ndarray, str]] = attrs.field(factory=dict, init=False, repr=False)
+    _is_numeric: dict[str, bool] = attrs.field(factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
-        return len(next(iter((self.columns | self.arrays).values())))
+        return len(next(iter((self.columns or self.arrays).values())))
 
     def find(self, name: str | None) -> str | None:
         """The column with this name, or else the only one that differs just in letter case."""
@@ -43,6 +49,11 @@ class Table:
             cells = cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
         return cells.cast(pl.String).str.strip_chars().replace("", None)
 
+    def as_one_row(self) -> Table:
+        """The other reading of a table that ``may_be_one_row``."""
+        arrays = {name: cells.to_numpy()[np.newaxis] for name, cells in self.columns.items()}
+        return attrs.evolve(self, columns={}, arrays=arrays, may_be_one_row=False)
+
     def numbers(self, column: str) -> np.ndarray:
         """A column as floats, with NaN for a missing cell, or an error that names the bad one."""
         values, problem = self._parsed(self.find(column) or column)
@@ -50,54 +61,44 @@ class Table:
             raise ValueError(f"{self.source}, column {column!r}, {problem}")
         return values
 
+    def matrix(self, columns: Sequence[str]) -> np.ndarray:
+        """The ``numbers`` of several columns, as (rows, columns)."""
+        by_column = np.array([self.numbers(column) for column in columns])
+        return np.ascontiguousarray(by_column.reshape(len(columns), len(self)).T)
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        """The columns for which ``is_numeric`` holds, in the file's order."""
+        return list(filter(self.is_numeric, self.columns))
+
     def is_numeric(self, column: str) -> bool:
         """Whether most of the cells are numbers. A stray word among them is an error, not text."""
-        cells = self.columns[column]
-        if cells.dtype != pl.String:
-            return cells.dtype.is_numeric()
-        cells = cells.drop_nulls()
-        some = cells.gather_every(1 + len(cells) // 1000).str.strip_chars()
-        some = some.filter(~some.str.to_lowercase().is_in(_MISSING))
-        return 2 * some.str.contains(r"^\W*\d[\d\WeE]*$").sum() >= len(some)
+        if column not in self._is_numeric:
+            types = {name: cells.dtype for name, cells in self.columns.items()}
+            self._is_numeric = {n: t.is_numeric() or t == pl.Boolean for n, t in types.items()}
+            if text := {n: self.columns[n] for n, t in types.items() if t == pl.String}:
+                self._is_numeric.update(zip(text, mostly_numbers(list(text.values())).tolist()))
+        return self._is_numeric[column]
 
     def is_discrete(self, column: str) -> bool:
         """Whether a column holds words or whole numbers, as ids, folds and labels do."""
         if not self.is_numeric(column):
             return True
         values = self._parsed(column)[0]
-        return np.array_equal(values, np.rint(values), equal_nan=True)
+        return not (np.rint(values) != values)[np.isfinite(values)].any()
 
     def _parsed(self, column: str) -> tuple[np.ndarray, str]:
-        if column not in self._cache:
-            self._cache[column] = _parse(self.columns[column], self.may_use_commas)
-        return self._cache[column]
-
-
-def _parse(cells: pl.Series, may_use_commas: bool) -> tuple[np.ndarray, str]:
-    """The numbers, and what is wrong with them if anything. A column has one decimal mark."""
-    plain = cells.cast(pl.Float64, strict=False)
-    is_text = cells.dtype == pl.String
-    if not is_text or (plain.null_count() == cells.null_count() and not may_use_commas):
-        return plain.to_numpy(), ""
-    cells = cells.str.strip_chars().str.replace("−", "-", literal=True)
-    cells = cells.set(cells.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
-    scale = np.where(cells.str.ends_with("%").fill_null(False).to_numpy(), 100.0, 1.0)
-    bare = cells.str.strip_suffix("%").str.strip_chars_end()
-    readings = []
-    for pattern, grouping, mark in ((_WITH_POINT, ",", "."), (_WITH_COMMA, ".", ",")):
-        digits = bare.str.replace_all(grouping, "", literal=True).str.replace(
-            mark, ".", literal=True
-        )
-        values = digits.cast(pl.Float64, strict=False)
-        is_bad = cells.is_not_null() & (values.is_null() | ~bare.str.contains(pattern))
-        readings.append((is_bad.arg_true(), values.to_numpy() / scale))
-    (bad, values), (other_bad, other) = sorted(readings, key=lambda reading: len(reading[0]))
-    if len(bad):
-        return values, f"data row {bad[0] + 1}: {cells[bad[0]]!r} is not a number like the others."
-    if not len(other_bad) and len(unclear := np.flatnonzero(np.abs(values - other) > 0)):
-        row = int(unclear[0])
-        return values, (
-            f"data row {row + 1}: {cells[row]!r} may mean {values[row]:g} or {other[row]:g}. "
-            "Save the file with commas between columns and no marks for thousands."
-        )
-    return values, ""
+        if column in self._values:
+            return self._values[column]
+        cells = self.columns[column]
+        if cells.dtype == pl.String:
+            # The other numeric columns will be wanted too, and one pass is quicker than many.
+            waiting = [name for name in self.numeric_columns if name not in self._values]
+            text = {n: self.columns[n] for n in (column, *waiting)}
+            text = {name: cells for name, cells in text.items() if cells.dtype == pl.String}
+            self._values.update(zip(text, parse(list(text.values()), self.may_use_commas)))
+        elif self.is_numeric(column) or cells.dtype == pl.Null:
+            self._values[column] = cells.cast(pl.Float64).to_numpy(), ""
+        else:
+            self._values[column] = np.full(len(cells), np.nan), f"holds {cells.dtype}, not numbers."
+        return self._values[column]
