@@ -10,6 +10,7 @@ nav:
       - views.md
       - comparing.md
       - command-line.md
+      - formats.md
       - saving.md
       - scale.md
   - Methods:

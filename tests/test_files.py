@@ -89,7 +89,6 @@ def test_every_table_in_every_way(write, name, way):
         ("id,cat,dog\n007,0.2,0.8\n7,0,5,0,5\nx,0.1,0.9\n", "a.csv, line 3: 5 cells"),
         ("id;cat;dog\n007;1,234;1\n7;2;1\nx;3;1\n", "'1,234' may mean 1234 or 1.234"),
         ("id,cat,cat\n007,0.2,0.8\n", "header repeats 'cat'"),
-        ("007,0.2,0.8\n7,0.5,0.5\nx,0.1,0.9\n", "a.csv has no header"),
         ("id,left,right\n007,0.2,0.8\n7,0.5,0.5\nx,0.1,0.9\n", "which class is each"),
         ("id,cat,dog\n", "no rows"),
         ("", "a.csv is empty"),

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
 import fusionkit as fk
@@ -39,7 +40,17 @@ def first_call(data: Path) -> None:
     report("`fusionkit plugins`, against importing scikit-learn", *pair)
 
 
+def _time_wide_file(folder: Path) -> None:
+    """Few rows of many features, where the cost of each column shows."""
+    values, path = np.random.default_rng(0).normal(size=(40, 8_000)).round(3), folder / "wide.csv"
+    pl.DataFrame(values).with_columns(label=np.arange(len(values)) % 2).write_csv(path)
+    ours = partial(fk.read_dataset, features=[path], target="label")
+    report("Reading 8,000 features, against pandas", *race(ours, partial(pd.read_csv, path)))
+
+
 def commands(data: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        _time_wide_file(Path(folder))
     for n_rows in (1_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
             _time_commands(Path(folder), n_rows)

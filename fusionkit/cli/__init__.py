@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import io
 import os
 import shlex
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import fusionkit
 from fusionkit.cli import apply, check, compare, demo, fuse, new_plugin, plugins
 
 _COMMANDS = (fuse, apply, compare, demo, plugins, new_plugin, check)
+_STOP_SIGNALS = ("SIGTERM", "SIGHUP")  # By name, since Windows lacks the second.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,6 +28,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    _set_encodings()
     argv = sys.argv[1:] if argv is None else list(argv)
     parser = _Parser("fusionkit", description="One better prediction from several classifiers.")
     parser.add_argument("--version", action="version", version=fusionkit.__version__)
@@ -35,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
     args = parser.parse_args(argv or ["--help"])
     try:
-        with warnings.catch_warnings():
+        with _exiting_on_signals(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             status = args.run(args) or 0
         sys.stdout.flush()
@@ -52,6 +58,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         is_worded = isinstance(error, ValueError | TypeError | ImportError | MemoryError | OSError)
         return _fail(str(error) if is_worded and str(error) else repr(error), 1)
     return status
+
+
+def _set_encodings() -> None:
+    """Results are UTF-8 in any locale. Messages keep the terminal's encoding, with escapes."""
+    for stream, encoding in ((sys.stdout, "utf-8"), (sys.stderr, None)):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+@contextlib.contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Unwind on a request to stop, so that drafts are removed. By default Python dies at once."""
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.Signals:
+                # nohup ignores SIGHUP, and that must stand.
+                if number.name in _STOP_SIGNALS and signal.getsignal(number) == signal.SIG_DFL:
+                    signal.signal(number, lambda received, _: sys.exit(128 + received))
+                    restore.callback(signal.signal, number, signal.SIG_DFL)
+        yield
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,115 +1,114 @@
-"""CSV and TSV as people save them. This finds the table in the file, and polars reads it."""
+"""Delimited text as a grid of cells. This finds the separator, and polars reads the cells."""
 
 from __future__ import annotations
 
 import collections
-import importlib.util
-import io
-import itertools
 import re
-from pathlib import Path
-from types import ModuleType
 
+import numpy as np
 import polars as pl
 
-from fusionkit.errors import examples
-from fusionkit.files.table import Table
+from fusionkit.files.grid import SAMPLE_ROWS, Grid
 
 _SEPARATORS = "\t;|,"  # On a tie the comma loses, since it may be the decimal mark.
-_SAMPLE_LINES = 100
-_NUMBER = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
-_FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?")
-_LONGEST_CELL = 2**30  # In effect no limit, and it fits a C long on every platform.
+_QUOTED = rb'"[^"]*(?:""[^"]*)*"'
+_QUOTE, _NEWLINE = b'"\n'
 
 
-def _own_csv_parser() -> ModuleType:
-    """A second instance of the module behind ``csv``, whose limit on a cell's length is its own."""
-    spec = importlib.util.find_spec("_csv")
-    assert spec is not None
-    assert spec.loader is not None
-    parser = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(parser)
-    parser.field_size_limit(_LONGEST_CELL)
-    return parser
+def read_delimited(source: str, data: bytes) -> Grid:
+    """Cut UTF-8 text, whose lines end in ``\\n``, into cells."""
+    data = data if data.endswith(b"\n") else data + b"\n"
+    separator = _find_separator(data)
+    if separator == " ":
+        data = _single_spaced(data)
+    if b'"' in data and not _quotes_open_cells(data, separator):
+        data = _requote(data, separator)
+    widths, lines = _measure_rows(data, separator)
+    if data.count(b'"') % 2:
+        raise ValueError(f"{source}, line {lines[-1]}: a quotation mark is never closed.")
+    # A row far wider than the rest is an error, and must not set the size of the grid.
+    width = min(widths.max(), 2 * widths[:SAMPLE_ROWS].max())
+    # polars takes the width from the first line, so it is given a whole one.
+    names = separator.join(map(str, range(width))).encode() + b"\n"
+    cells = pl.read_csv(
+        names + data, separator=separator, infer_schema=False, truncate_ragged_lines=True
+    )
+    if len(cells) != len(widths):
+        raise ValueError(f"{source} has quotation marks that leave its rows unclear.")
+    return Grid(source, cells, widths, lines[:-1], may_use_commas=separator == ";")
 
 
-_csv = _own_csv_parser()
+def _find_separator(data: bytes) -> str:
+    """The mark that cuts most lines alike. Spaces count only where no other mark does."""
+    start = re.match(rb"(?:.*\n){0,%d}" % SAMPLE_ROWS, data)
+    assert start is not None
+    unquoted = re.sub(_QUOTED, b"q", start[0]).decode()
+    lines = [line for line in unquoted.split("\n") if line.strip()]
+    if not lines:
+        return ","
+
+    def agreement(mark: str) -> int:
+        counts = collections.Counter(line.count(mark) for line in lines if mark in line)
+        return max(counts.values(), default=0)
+
+    best = max(_SEPARATORS, key=agreement)
+    # A mark in a few lines is just text, in a title or a table of one column.
+    if 2 * agreement(best) >= len(lines) or all(best in line for line in lines[-2:]):
+        # One word over 0,25 and 0,5 heads a column of decimal commas.
+        is_one_column = best not in lines[0] and all(
+            re.fullmatch(r"\s*-?\d+(,\d+)?\s*", line) for line in lines[1:]
+        )
+        return ";" if is_one_column else best
+    return " " if _is_spaced([line.removeprefix("# ").split(" ") for line in lines]) else "\t"
 
 
-def read_delimited(path: str) -> Table:
-    try:
-        text = Path(path).read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not UTF-8 text (byte {error.start + 1}). Save it as CSV UTF-8."
-        ) from None
-    data = text.encode()
-    lines = (line.decode() for line in io.BytesIO(data))
-    sample = list(itertools.islice(lines, _SAMPLE_LINES))
-    separator = max(_SEPARATORS, key=lambda candidate: _agreement(sample, candidate))
-    header, n_lines = _find_header(path, sample, separator)
-    body = data[len("".join(sample[:n_lines]).encode()) :].strip(b"\n")
-    if not body:
-        raise ValueError(f"{path} has a header, but no rows.")
-    # Counting is quick; only blank lines, quoted separators or a fault make the count differ.
-    if body.count(separator.encode()) != (len(header) - 1) * (body.count(b"\n") + 1):
-        _refuse_ragged_rows(path, body, separator, len(header), n_lines)
-    # polars takes the width from the first line, so that one is made whole.
-    names = [f"c{number}" for number in range(len(header))]
-    source = separator.join(names).encode() + b"\n" + body
-    frame = pl.read_csv(source, separator=separator, infer_schema=False, truncate_ragged_lines=True)
-    frame = frame.filter(pl.any_horizontal(pl.all().str.contains(r"\S")))
-    if frame.is_empty():
-        raise ValueError(f"{path} has a header, but no rows.")
-    columns = [
-        (name, cells)
-        for name, cells in zip(header, frame.iter_columns())
-        if name or cells.str.contains(r"\S").any()
-    ]
-    if repeated := [
-        n for n, count in collections.Counter(n for n, _ in columns).items() if count > 1
-    ]:
-        raise ValueError(f"{path}, line {n_lines}: the header repeats {examples(repeated)}.")
-    return Table(path, dict(columns), may_use_commas=separator == ";")
+def _is_spaced(rows: list[list[str]]) -> bool:
+    """Whether spaces set off cells, and not the words of labels such as ``class 1``."""
+    rows = [list(filter(None, row)) for row in rows]
+    width = collections.Counter(map(len, rows[::-1])).most_common(1)[0][0]
+    full = [row for row in rows if len(row) == width]
+    if width < 2 or 2 * len(full) <= len(rows) - 1:
+        return False
+    cells = [cell for row in full for cell in row]
+    has_proof = any(re.fullmatch(r"q|[+-]?\d*\.\d+([eE][+-]?\d+)?", cell) for cell in cells)
+    return has_proof or len(full) == len(rows)
 
 
-def _agreement(sample: list[str], separator: str) -> int:
-    """How many lines the separator cuts into the same number of cells."""
-    widths = [len(row) for row in _csv.reader(sample, delimiter=separator) if len(row) > 1]
-    count = max(collections.Counter(widths).values(), default=0)
-    # A separator in a few lines is just text, in a table of one column.
-    return count if 2 * count >= sum(bool(line.strip()) for line in sample) - 6 else 0
+def _single_spaced(data: bytes) -> bytes:
+    """Drop the padding of aligned columns, and the ``# `` that numpy.savetxt puts before names."""
+    data = re.sub(rb"\A(?:#.*\n)+", lambda top: top[0].replace(b"# ", b""), data).lstrip(b" ")
+    if not any(padding in data for padding in (b"  ", b"\n ", b" \n")):
+        return data
+    return re.sub(rb"(?m)(%b)|^ +| +$|(?<= ) +" % _QUOTED, rb"\1", data)
 
 
-def _find_header(path: str, sample: list[str], separator: str) -> tuple[list[str], int]:
-    """The first row that is as full as the table's rows, and the number of its last line."""
-    reader = _csv.reader(sample, delimiter=separator, skipinitialspace=True)
-    rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
-    rows = [(cells, line) for cells, line in rows if any(cells)]
-    if not rows:
-        raise ValueError(f"{path} is empty.")
-    usual_width = collections.Counter(len(cells) for cells, _ in rows[::-1]).most_common(1)[0][0]
-    in_use = {place for cells, _ in rows for place, cell in enumerate(cells[:usual_width]) if cell}
-    for cells, line in rows:
-        # Only the first column may go unnamed, as an index does.
-        lacking = {place for place in in_use if place >= len(cells) or not cells[place]}
-        if lacking <= {min(in_use)} and not any(cells[usual_width:]):
-            is_numbers = all(_NUMBER.fullmatch(cell) for cell in cells if cell)
-            if any(map(_FRACTION.fullmatch, cells)) or (
-                is_numbers and line > rows[0][1] and not lacking
-            ):
-                break
-            return (cells + [""] * usual_width)[:usual_width], line
-    raise ValueError(
-        f"{path} has no header that names every column; line {line} is data: {examples(cells)}."
+def _quotes_open_cells(data: bytes, separator: str) -> bool:
+    """Whether every opening quotation mark starts a cell, which is all that polars reads."""
+    codes = np.frombuffer(data, np.uint8)
+    quotes, edges = np.flatnonzero(codes == _QUOTE), [ord(separator), _NEWLINE, _QUOTE]
+    return bool(np.isin(np.r_[codes[quotes[::2] - 1], codes[quotes[1::2] + 1]], edges).all())
+
+
+def _requote(data: bytes, separator: str) -> bytes:
+    """Drop the spaces around quoted cells, and quote a cell with a bare mark: ``5" disk``."""
+    mark = re.escape(separator.encode())
+    padding = b"" if separator == " " else b" *"
+    quoted = rb"%b(%b)%b(?=[%b\n])" % (padding, _QUOTED, padding, mark)
+    bare = rb'(?!")[^%b\n"]*"[^%b\n]*' % (mark, mark)
+    return re.sub(
+        rb"(?<![^%b\n])(?:%b|%b)" % (mark, quoted, bare),
+        lambda cell: cell[1] or b'"%b"' % cell[0].replace(b'"', b'""'),
+        data,
     )
 
 
-def _refuse_ragged_rows(path: str, body: bytes, separator: str, width: int, n_before: int) -> None:
-    reader = _csv.reader(io.StringIO(body.decode()), delimiter=separator)
-    for cells in reader:
-        if len(cells) != width and "".join(cells if len(cells) < width else cells[width:]).strip():
-            raise ValueError(
-                f"{path}, line {n_before + reader.line_num}: {len(cells)} cells, "
-                f"where the header has {width}."
-            )
+def _measure_rows(data: bytes, separator: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number of cells, which polars pads unseen; and the lines between the rows."""
+    codes = np.frombuffer(data, np.uint8)
+    marks = np.flatnonzero((codes == ord(separator)) | (codes == _NEWLINE))
+    is_newline = codes[marks] == _NEWLINE
+    lines = np.arange(2, is_newline.sum() + 2)
+    if b'"' in data:
+        is_outside = np.searchsorted(np.flatnonzero(codes == _QUOTE), marks) % 2 == 0
+        lines, is_newline = lines[is_outside[is_newline]], is_newline[is_outside]
+    return np.diff(np.flatnonzero(is_newline), prepend=-1), np.r_[1, lines]

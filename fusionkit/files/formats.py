@@ -2,103 +2,162 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import gzip
+import io
+import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+import fastexcel
 import numpy as np
 import polars as pl
-from scipy import io, sparse
 
-from fusionkit.errors import unknown
+from fusionkit.errors import examples, unknown
+from fusionkit.files.arrays import array_table, load_matlab, load_numpy, matlab_table
 from fusionkit.files.delimited import read_delimited
+from fusionkit.files.grid import Grid, find_table
 from fusionkit.files.table import Table
 
-_AXES = {"classes": "classes", "views": "views", "view_names": "views"}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_ARRAYS = {
+    ".npy": (load_numpy, array_table),
+    ".npz": (load_numpy, array_table),
+    ".mat": (load_matlab, matlab_table),
+}
+_UNREAD = (".zip", ".pkl", ".pickle", ".bz2", ".xz", ".json")
 
 
 def split_key(source: str | os.PathLike[str]) -> tuple[str, str | None]:
-    """``file.npz:key`` as the path and the name of one array in it."""
-    found = re.fullmatch(r"(.+\.(?:npz|mat)):(.+)", os.fspath(source), re.IGNORECASE)
+    """``file.npz:key`` as the path and the name of one array or sheet in it."""
+    suffixes = "|".join(map(re.escape, (".npz", ".mat", *_WORKBOOKS)))
+    found = re.fullmatch(rf"(.+(?:{suffixes})):(.+)", os.fspath(source), re.IGNORECASE)
     return (found[1], found[2]) if found else (os.fspath(source), None)
 
 
 def read_table(source: str | os.PathLike[str], header: bool | None = None) -> Table:
-    """Read Parquet, ``.npy``, ``.npz`` or ``.mat``, by the suffix; anything else as CSV or TSV.
+    """Read Parquet, Excel, JSON lines, NumPy or MATLAB by the suffix; anything else as text.
 
-    ``file.npz:key`` and ``file.mat:key`` take one array alone.
+    ``FILE:NAME`` takes one array or sheet. ``header`` says whether text or a sheet starts with the
+    columns' names; by default its first row must show that.
     """
+    source = os.fspath(source)
     path, key = split_key(source)
-    suffix = Path(path).suffix.lower()
-    if suffix in (".xls", ".xlsx", ".ods", ".gz", ".zip", ".pkl"):
-        raise ValueError(f"{path}: fusionkit reads CSV, TSV, Parquet, .npy, .npz and .mat files.")
-    if suffix not in _BINARY:
-        try:
-            return read_delimited(path)
-        except pl.exceptions.PolarsError as error:
-            raise ValueError(f"{path} can't be read as a table: {_first_line(error)}") from None
-    with open(path, "rb") as file:
-        try:
-            content = _BINARY[suffix](file)
-        except MemoryError:
-            raise
-        except Exception as error:  # Each library has its own errors for a damaged file.
-            raise ValueError(f"{path} can't be read as {suffix}: {_first_line(error)}") from None
-    if key is not None and key not in content:
-        raise ValueError(f"{path}: {unknown('array', key, content)}")
-    return _table(os.fspath(source), content if key is None else {"values": content[key]})
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
-
-
-def _parquet(file: Any) -> dict[str, Any]:
-    columns = pl.read_parquet(file).to_dict()
-    # pandas stores an unnamed index under this name.
-    return {name.replace("__index_level_0__", ""): cells for name, cells in columns.items()}
-
-
-def _numpy(file: Any) -> dict[str, Any]:
-    loaded = np.load(file, allow_pickle=False)
-    return {"values": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-
-
-def _matlab(file: Any) -> dict[str, Any]:
-    arrays = io.loadmat(file, simplify_cells=True).items()
-    return {
-        name: array.toarray() if sparse.issparse(array) else array
-        for name, array in arrays
-        if not name.startswith("__")
-    }
-
-
-_BINARY = {".parquet": _parquet, ".pq": _parquet, ".npy": _numpy, ".npz": _numpy, ".mat": _matlab}
-
-
-def _table(source: str, content: dict[str, Any]) -> Table:
-    table = Table(source, {})
-    for name, data in content.items():
-        if isinstance(data, pl.Series):
-            table.columns[name] = data
-            continue
-        array = np.asarray(data)
-        array = array[:, 0] if array.shape[1:] == (1,) else array
-        if array.dtype.kind in "SO":
-            array = array.astype(str)
-        if name.lower() in _AXES and array.ndim == 1:
-            names = Table(source, {name: pl.Series(array)}).text(name)
-            table.axis_names[_AXES[name.lower()]] = names.to_list()
-        elif array.ndim == 1:
-            table.columns[name] = pl.Series(array)
-        elif array.ndim > 1:
-            table.arrays[name] = array
-    lengths = {name: len(data) for name, data in (table.columns | table.arrays).items()}
-    if not any(lengths.values()):
-        raise ValueError(f"{source} holds no rows.")
-    if len(set(lengths.values())) > 1:
+    suffix = Path(path.lower().removesuffix(".gz")).suffix
+    if suffix in _UNREAD:
         raise ValueError(
-            f"{source} holds arrays of several lengths, {lengths}. Pick one as FILE:NAME."
+            f"{path}: fusionkit reads CSV and other delimited text, Excel, JSON lines (.jsonl), "
+            "Parquet, .npy, .npz and .mat files."
         )
+    data = Path(path).read_bytes()
+    if path.lower().endswith(".gz"):
+        with _reading(path, "gzip"):
+            data = gzip.decompress(data)
+    if suffix in _ARRAYS:
+        load, as_table = _ARRAYS[suffix]
+        with _reading(path, suffix):
+            arrays = load(io.BytesIO(data))
+        if key is not None and key not in arrays:
+            raise ValueError(f"{path}: {unknown('array', key, arrays)}")
+        return as_table(source, arrays if key is None else {"values": arrays[key]})
+    if suffix in _WORKBOOKS:
+        return find_table(_worksheet(source, data, key), header)
+    if suffix in (".parquet", ".pq", ".jsonl", ".ndjson"):
+        with _reading(path, suffix):
+            columns = _parquet(data) if suffix in (".parquet", ".pq") else _json_lines(data)
+        return _typed_table(source, columns)
+    with _reading(path, "a table", pl.exceptions.PolarsError):
+        return find_table(read_delimited(source, _plain_lines(path, data)), header)
+
+
+@contextlib.contextmanager
+def _reading(path: str, kind: str, errors: type[Exception] = Exception) -> Iterator[None]:
+    """Each library has its own errors for a damaged file."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except errors as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ValueError(f"{path} can't be read as {kind}: {cause}") from None
+
+
+def _plain_lines(path: str, data: bytes) -> bytes:
+    """UTF-8 with no byte-order mark and one kind of line ending."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().encode()
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} is not UTF-8 text (byte {error.start + 1}). Save it as CSV UTF-8."
+        ) from None
+
+
+def _worksheet(source: str, data: bytes, name: str | None) -> Grid:
+    with _reading(source, "a workbook"):
+        book = fastexcel.read_excel(data)
+        load = functools.partial(book.load_sheet, header_row=None, skip_rows=0)
+        sheets = {one: load(one, dtypes="string").to_polars() for one in book.sheet_names}
+    if name is not None and name not in sheets:
+        raise ValueError(f"{source}: {unknown('sheet', name, sheets)}")
+    filled = [one for one, cells in sheets.items() if len(cells) and name in (None, one)]
+    if not filled:
+        raise ValueError(f"{source} is empty.")
+    if len(filled) > 1:
+        raise ValueError(f"{source} has the sheets {examples(filled)}. Pick one as FILE:SHEET.")
+    text, numbers = sheets[filled[0]], load(filled[0], dtypes="float").to_polars()
+    cells = pl.DataFrame(list(map(_unrounded, text, numbers)))
+    return Grid(source, cells, np.full(len(cells), cells.width), np.arange(len(cells)) + 1)
+
+
+def _unrounded(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    """fastexcel rounds a number to nine decimals when it gives it as text."""
+    is_rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    return numbers.cast(pl.String).zip_with(is_rounded, text)
+
+
+def _json_lines(data: bytes) -> dict[str, pl.Series]:
+    return pl.read_ndjson(io.BytesIO(data), infer_schema_length=None).to_dict()
+
+
+def _parquet(data: bytes) -> dict[str, pl.Series]:
+    """The columns, with pandas' index first. An index that is a range is only in the metadata."""
+    columns = pl.read_parquet(data).to_dict()
+    pandas = json.loads(pl.read_parquet_metadata(io.BytesIO(data)).get("pandas", "{}"))
+    n_rows = len(next(iter(columns.values()), ()))
+    index: dict[str, pl.Series] = {}
+    for level in pandas.get("index_columns", []):
+        if isinstance(level, str):
+            if level in columns:
+                index["" if level == "__index_level_0__" else level] = columns.pop(level)
+        elif level["name"] is not None or (level["start"], level["step"]) != (0, 1):
+            values = np.arange(level["start"], level["stop"], level["step"])
+            # Other tools keep the metadata when they drop rows, and then it says nothing of them.
+            if len(values) == n_rows:
+                index["" if level["name"] is None else str(level["name"])] = pl.Series(values)
+    return index | columns
+
+
+def _typed_table(source: str, columns: dict[str, pl.Series]) -> Table:
+    """Categories become text, and each item of a record or a list gets a column."""
+    table = Table(source, {})
+    if not any(map(len, columns.values())):
+        raise ValueError(f"{source} holds no rows.")
+    for name, cells in columns.items():
+        if isinstance(cells.dtype, pl.Struct):
+            fields = {f"{name}_{field.name}": field for field in cells.struct.unnest()}
+            table.columns |= _typed_table(source, fields).columns
+        elif cells.dtype.is_nested():
+            lists = cells.arr.to_list() if isinstance(cells.dtype, pl.Array) else cells
+            lengths = lists.list.len().drop_nulls().unique()
+            if len(lengths) != 1 or not lengths[0]:
+                raise ValueError(f"{source}, column {name!r}, holds lists of unequal length.")
+            items = {f"{name}_{place}": lists.list.get(place) for place in range(lengths[0])}
+            table.columns |= _typed_table(source, items).columns
+        elif isinstance(cells.dtype, pl.Categorical | pl.Enum):
+            table.columns[name] = cells.cast(pl.String)
+        else:
+            table.columns[name] = cells
     return table

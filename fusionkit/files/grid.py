@@ -1,0 +1,190 @@
+"""Find the table in a grid of cells, among titles, blank rows and totals."""
+
+from __future__ import annotations
+
+import collections
+import re
+
+import attrs
+import numpy as np
+import polars as pl
+
+from fusionkit.errors import examples
+from fusionkit.files.cells import end_to_end, parse
+from fusionkit.files.header import is_header
+from fusionkit.files.table import Table
+
+SAMPLE_ROWS = 100  # The rows that show a file's shape. Every row is then checked against it.
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+_TOTAL_TOLERANCE = 0.01  # A spreadsheet adds the cells before it rounds them.
+
+
+@attrs.frozen(eq=False)
+class Grid:
+    """A text file or a worksheet, with every cell as text."""
+
+    source: str
+    cells: pl.DataFrame
+    widths: np.ndarray
+    """How many cells each row was written with."""
+    lines: np.ndarray
+    """Where each row starts in the file, counting from 1."""
+    may_use_commas: bool = False
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Grid:
+        return attrs.evolve(
+            self, cells=self.cells[rows], widths=self.widths[rows], lines=self.lines[rows]
+        )
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def row(self, number: int) -> list[str]:
+        return [(cell or "").strip() for cell in self.cells.row(number)]
+
+    def describe(self, number: int, reason: str) -> str:
+        return f"line {self.lines[number]}, {reason}: {examples(filter(None, self.row(number)))}"
+
+
+def find_table(grid: Grid, header: bool | None) -> Table:
+    grid = _without_blank_rows(grid)
+    if not len(grid):
+        raise ValueError(f"{grid.source} is empty.")
+    is_filled = _is_filled(grid.cells.head(SAMPLE_ROWS))
+    start = _count_titles(grid, is_filled)
+    set_aside = [grid.describe(row, "a title") for row in range(start)]
+    grid, used = grid[start:], np.flatnonzero(is_filled[start:].any(axis=0))
+    names = _find_names(grid, used, header)
+    body = grid if names is None else grid[1:]
+    if not len(body):
+        raise ValueError(f"{grid.source} has a header, but no rows.")
+    if _ends_in_total(body):
+        set_aside.append(body.describe(len(body) - 1, "a total"))
+        body = body[:-1]
+    width = max(grid.widths[0], used[-1] + 1 if _lacks_row_heading(grid) else 0)
+    n_named = max((n for n, name in enumerate(names or [], 1) if name), default=width)
+    _refuse_ragged_rows(body, width, n_named)
+    columns = [
+        (name, cells)
+        for name, cells in zip(names or [""] * width, body.cells.get_columns()[:width])
+        if name or cells.str.contains(r"\S").any()
+    ]
+    if names is None:
+        columns = [(f"column {number}", cells) for number, (_, cells) in enumerate(columns, 1)]
+    else:
+        _refuse_unclear_names(grid, [name for name, _ in columns])
+    return Table(
+        grid.source,
+        dict(columns),
+        may_use_commas=grid.may_use_commas,
+        has_header=names is not None,
+        set_aside=set_aside,
+    )
+
+
+def _is_filled(cells: pl.DataFrame) -> np.ndarray:
+    flat = end_to_end(cells.get_columns()).rechunk().str.contains(r"\S").fill_null(False)
+    return flat.to_numpy().reshape(cells.shape[::-1]).T
+
+
+def _without_blank_rows(grid: Grid) -> Grid:
+    is_kept = _is_filled(grid.cells[:, :1])[:, 0].copy()
+    if not is_kept.all():
+        is_kept[~is_kept] = _is_filled(grid.cells.filter(~is_kept)).any(axis=1)
+    return grid if is_kept.all() else grid[np.flatnonzero(is_kept)]
+
+
+def _usual_width(grid: Grid) -> int:
+    return collections.Counter(grid.widths[:SAMPLE_ROWS][::-1].tolist()).most_common(1)[0][0]
+
+
+def _lacks_row_heading(grid: Grid) -> bool:
+    """R's write.table puts no heading over the row names, which are all different."""
+    if len(grid) < 2 or grid.widths[0] + 1 != _usual_width(grid):
+        return False
+    width, rows = int(grid.widths[0]), grid.cells[1:]
+    return bool(_is_filled(rows[:, width : width + 1]).any() and rows[:, 0].is_unique().all())
+
+
+def _count_titles(grid: Grid, is_filled: np.ndarray) -> int:
+    """Titles are the leading rows that don't span the table, and have words in front."""
+    width = _usual_width(grid)
+    is_used = is_filled[len(is_filled) // 2 :, :width].any(axis=0)
+    is_used[is_used.argmax()] = False  # An index may go unnamed.
+    for row, filled in enumerate(is_filled[:-1]):
+        if filled[:width][is_used].all() and not filled[width:].any():
+            return row
+        rest = grid[row:]
+        below = rest.cells[1:SAMPLE_ROWS, :width]
+        if _lacks_row_heading(rest) and not is_header(rest.row(1)[:width], below[1:]):
+            if filled.sum() > 1 or (rest.row(0)[0].isidentifier() and row == 0):
+                return row
+        elif grid.widths[row] == width and not is_header(rest.row(1)[:width], below[1:]):
+            return row  # No header follows, so this is the header or data, with a gap in it.
+    return 0
+
+
+def _find_names(grid: Grid, used: np.ndarray, header: bool | None) -> list[str] | None:
+    """The first row, if it is a header."""
+    first = grid.row(0)
+    if header is not False and _lacks_row_heading(grid):
+        first = ["", *first[:-1]]
+    if header is not False and first[0].startswith("# "):  # As numpy.savetxt writes it.
+        return [first[0][2:].strip(), *first[1:]]
+    if header is None:
+        below = grid.cells[1:SAMPLE_ROWS, used.tolist()]
+        header = is_header([first[place] for place in used], below)
+    if header is None:
+        raise ValueError(
+            f"{grid.source}, {grid.describe(0, 'may be a header or data')}. "
+            "Give the file a header of words, such as id,p_0,p_1."
+        )
+    return first if header else None
+
+
+def _ends_in_total(body: Grid) -> bool:
+    """Whether the last row is called Total, and sums or counts the rows above it."""
+    last = body.row(len(body) - 1)
+    label, *others = (place for place, cell in enumerate(last) if cell)
+    if len(body) < 2 or not _TOTAL.fullmatch(last[label]) or body.cells.width == 1:
+        return False
+    columns = body.cells.get_columns()
+    if (columns[label].str.strip_chars() == last[label]).sum() > 1:
+        return False
+    if not others:
+        return True
+    parsed = parse([columns[place] for place in others], body.may_use_commas)
+    values = np.array([values for values, _ in parsed])
+    values = np.where(np.isfinite(values), values, np.nan)
+    above, totals = values[:, :-1], values[:, -1]
+    is_sum = np.isclose(totals, np.nansum(above, axis=1), rtol=_TOTAL_TOLERANCE) & (totals != 0)
+    is_known = ~np.isnan(totals)
+    if is_known.any() and (is_sum | (totals == len(body) - 1) | (totals == 0))[is_known].all():
+        return bool(totals[is_known].any())
+    if (totals > np.fmax.reduce(np.abs(above), axis=1) + 1).any() or is_sum.any():
+        raise ValueError(
+            f"{body.source}, {body.describe(len(body) - 1, 'may be a total or data')}. "
+            "Delete the row, or give it another name."
+        )
+    return False
+
+
+def _refuse_ragged_rows(body: Grid, width: int, n_named: int) -> None:
+    """Rows may differ from the header only by empty cells at the end."""
+    is_ragged = (body.widths < n_named) | (body.widths > body.cells.width)
+    if body.cells.width > width:
+        is_ragged |= _is_filled(body.cells[:, int(width) :]).any(axis=1)
+    if is_ragged.any():
+        row = is_ragged.argmax()
+        raise ValueError(
+            f"{body.source}, line {body.lines[row]}: {body.widths[row]} cells, "
+            f"where the table has {width}."
+        )
+
+
+def _refuse_unclear_names(grid: Grid, names: list[str]) -> None:
+    where = f"{grid.source}, line {grid.lines[0]}"
+    if "" in names[1:]:
+        raise ValueError(f"{where}: the header has no name for column {names.index('', 1) + 1}.")
+    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise ValueError(f"{where}: the header repeats {examples(repeated)}.")
