@@ -50,6 +50,9 @@ def test_savetxt(delimiter, style, names):
         ("0,1\n0.5,0.5\n1.0,0.0\n", {"0": ["0.5", "1.0"], "1": ["0.5", "0.0"]}),
         ("r1,a\nr2,b\n", {"column 1": ["r1", "r2"], "column 2": ["a", "b"]}),
         ("r1,\nr2,0.5\nr3,1\n", {"column 1": ["r1", "r2", "r3"], "column 2": [None, "0.5", "1"]}),
+        ("no go\nto do\nno go\n", {"column 1": ["no go", "to do", "no go"]}),
+        ("p,q\n0.5,1\n,\n0.25,2\n", {"p": ["0.5", None, "0.25"], "q": ["1", None, "2"]}),
+        ('p\n""\n0.5\n', {"p": [None, "0.5"]}),
         ("1\n0\n1\n", {"column 1": ["1", "0", "1"]}),
         (
             "id,p\na,0.5\nb,0.75\ntotal,0.25\n",
@@ -67,6 +70,11 @@ def test_an_unclear_first_row_is_settled_by_the_caller():
     with pytest.raises(ValueError, match="line 1, may be a header or data"):
         read(text)
     assert (len(read(text, header=True)), len(read(text, header=False))) == (2, 3)
+
+
+def test_decimal_commas_are_not_row_names():
+    with pytest.raises(ValueError, match="line 2: 3 cells"):
+        read("id,p\na,0,5\nb,0,25\nc,0,75\n")
 
 
 def test_titles_and_totals_are_listed():

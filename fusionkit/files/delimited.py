@@ -24,7 +24,7 @@ def read_delimited(source: str, data: bytes) -> Grid:
     if b'"' in data and not _quotes_open_cells(data, separator):
         data = _requote(data, separator)
     widths, lines = _measure_rows(data, separator)
-    if data.count(b'"') % 2:
+    if b'"' in data and data.count(b'"') % 2:
         raise ValueError(f"{source}, line {lines[-1]}: a quotation mark is never closed.")
     # A row far wider than the rest is an error, and must not set the size of the grid.
     width = min(widths.max(), 2 * widths[:SAMPLE_ROWS].max())
@@ -35,14 +35,16 @@ def read_delimited(source: str, data: bytes) -> Grid:
     )
     if len(cells) != len(widths):
         raise ValueError(f"{source} has quotation marks that leave its rows unclear.")
-    return Grid(source, cells, widths, lines[:-1], may_use_commas=separator == ";")
+    # With bare commas, a cell too many in every row may be a decimal comma. R quotes its names.
+    may_have_row_names = separator != "," or data.startswith(b'"')
+    return Grid(source, cells, widths, lines[:-1], separator == ";", may_have_row_names)
 
 
 def _find_separator(data: bytes) -> str:
     """The mark that cuts most lines alike. Spaces count only where no other mark does."""
     start = re.match(rb"(?:.*\n){0,%d}" % SAMPLE_ROWS, data)
     assert start is not None
-    unquoted = re.sub(_QUOTED, b"q", start[0]).decode()
+    unquoted = re.sub(_QUOTED, b'""', start[0]).decode()
     lines = [line for line in unquoted.split("\n") if line.strip()]
     if not lines:
         return ","
@@ -70,8 +72,11 @@ def _is_spaced(rows: list[list[str]]) -> bool:
     if width < 2 or 2 * len(full) <= len(rows) - 1:
         return False
     cells = [cell for row in full for cell in row]
-    has_proof = any(re.fullmatch(r"q|[+-]?\d*\.\d+([eE][+-]?\d+)?", cell) for cell in cells)
-    return has_proof or len(full) == len(rows)
+    if any(re.fullmatch(r'""|[+-]?\d*\.\d+([eE][+-]?\d+)?', cell) for cell in cells):
+        return True
+    has_ids = len({row[0] for row in full}) == len(full) and any(map(str.isdigit, cells))
+    is_numbers = all(cell.lstrip("-").isdigit() for row in full[1:] for cell in row)
+    return len(full) == len(rows) and (has_ids or is_numbers or rows[0][0].lower() == "id")
 
 
 def _single_spaced(data: bytes) -> bytes:
@@ -104,11 +109,11 @@ def _requote(data: bytes, separator: str) -> bytes:
 
 def _measure_rows(data: bytes, separator: str) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number of cells, which polars pads unseen; and the lines between the rows."""
-    codes = np.frombuffer(data, np.uint8)
-    marks = np.flatnonzero((codes == ord(separator)) | (codes == _NEWLINE))
-    is_newline = codes[marks] == _NEWLINE
+    others = bytes(set(range(256)) - {ord(separator), _NEWLINE, _QUOTE})
+    marks = np.frombuffer(data.translate(None, others), np.uint8)
+    is_newline = marks == _NEWLINE
     lines = np.arange(2, is_newline.sum() + 2)
     if b'"' in data:
-        is_outside = np.searchsorted(np.flatnonzero(codes == _QUOTE), marks) % 2 == 0
+        is_outside = (marks != _QUOTE) & ~np.logical_xor.accumulate(marks == _QUOTE)
         lines, is_newline = lines[is_outside[is_newline]], is_newline[is_outside]
     return np.diff(np.flatnonzero(is_newline), prepend=-1), np.r_[1, lines]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import functools
 import gzip
@@ -88,11 +89,13 @@ def _reading(path: str, kind: str, errors: type[Exception] = Exception) -> Itera
 def _plain_lines(path: str, data: bytes) -> bytes:
     """UTF-8 with no byte-order mark and one kind of line ending."""
     try:
-        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().encode()
+        data.decode()
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{path} is not UTF-8 text (byte {error.start + 1}). Save it as CSV UTF-8."
         ) from None
+    data = data.removeprefix(codecs.BOM_UTF8)
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
 def _worksheet(source: str, data: bytes, name: str | None) -> Grid:

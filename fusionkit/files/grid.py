@@ -30,6 +30,7 @@ class Grid:
     lines: np.ndarray
     """Where each row starts in the file, counting from 1."""
     may_use_commas: bool = False
+    may_have_row_names: bool = False
 
     def __getitem__(self, rows: slice | np.ndarray) -> Grid:
         return attrs.evolve(
@@ -46,8 +47,8 @@ class Grid:
         return f"line {self.lines[number]}, {reason}: {examples(filter(None, self.row(number)))}"
 
 
-def find_table(grid: Grid, header: bool | None) -> Table:
-    grid = _without_blank_rows(grid)
+def find_table(whole: Grid, header: bool | None) -> Table:
+    grid = _without_blank_rows(whole)
     if not len(grid):
         raise ValueError(f"{grid.source} is empty.")
     is_filled = _is_filled(grid.cells.head(SAMPLE_ROWS))
@@ -64,6 +65,8 @@ def find_table(grid: Grid, header: bool | None) -> Table:
     width = max(grid.widths[0], used[-1] + 1 if _lacks_row_heading(grid) else 0)
     n_named = max((n for n, name in enumerate(names or [], 1) if name), default=width)
     _refuse_ragged_rows(body, width, n_named)
+    if len(whole) > len(grid) + start:
+        body = _with_missing_rows(body, whole, grid.lines[0])
     columns = [
         (name, cells)
         for name, cells in zip(names or [""] * width, body.cells.get_columns()[:width])
@@ -94,13 +97,28 @@ def _without_blank_rows(grid: Grid) -> Grid:
     return grid if is_kept.all() else grid[np.flatnonzero(is_kept)]
 
 
+def _has_fractions(cells: pl.Series) -> bool:
+    return bool(cells.head(SAMPLE_ROWS).str.contains(r"^\s*-?\d*[.,]\d+\s*$").any())
+
+
+def _with_missing_rows(body: Grid, whole: Grid, first_line: int) -> Grid:
+    """With no ids in front, a row of empty cells holds a place: pandas writes NaN scores so."""
+    if not _has_fractions(body.cells[:, 0]):
+        return body
+    is_written = (whole.widths > 1) | whole.cells[:, 0].is_not_null().to_numpy()
+    is_inside = (whole.lines > first_line) & (whole.lines < body.lines[-1])
+    return whole[np.flatnonzero(np.isin(whole.lines, body.lines) | (is_written & is_inside))]
+
+
 def _usual_width(grid: Grid) -> int:
     return collections.Counter(grid.widths[:SAMPLE_ROWS][::-1].tolist()).most_common(1)[0][0]
 
 
 def _lacks_row_heading(grid: Grid) -> bool:
     """R's write.table puts no heading over the row names, which are all different."""
-    if len(grid) < 2 or grid.widths[0] + 1 != _usual_width(grid):
+    if not grid.may_have_row_names or len(grid) < 2 or grid.widths[0] + 1 != _usual_width(grid):
+        return False
+    if _has_fractions(pl.Series(grid.row(0))):
         return False
     width, rows = int(grid.widths[0]), grid.cells[1:]
     return bool(_is_filled(rows[:, width : width + 1]).any() and rows[:, 0].is_unique().all())
