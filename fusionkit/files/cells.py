@@ -39,8 +39,8 @@ def parse(columns: Sequence[pl.Series], may_use_commas: bool) -> list[tuple[np.n
     is_odd = plain.is_null().to_numpy(writable=True)
     is_odd[is_odd] = ~_is_missing(cells.filter(is_odd).str.strip_chars())
     parsed = [(values, "") for values in plain.to_numpy().reshape(shape)]
-    formatted = np.flatnonzero(is_odd.reshape(shape).any(axis=1) | may_use_commas)
-    if len(formatted):
+    formatted = np.flatnonzero(is_odd.reshape(shape).any(axis=1) | may_use_commas).tolist()
+    if formatted:
         again = _parse_formatted([columns[place] for place in formatted], may_use_commas)
         for place, result in zip(formatted, again):
             parsed[place] = result

@@ -125,20 +125,24 @@ def _lacks_row_heading(grid: Grid) -> bool:
 
 
 def _count_titles(grid: Grid, is_filled: np.ndarray) -> int:
-    """Titles are the leading rows that don't span the table, and have words in front."""
+    """Titles are the leading rows that don't span the table."""
     width = _usual_width(grid)
-    is_used = is_filled[len(is_filled) // 2 :, :width].any(axis=0)
+    is_used = np.asarray(is_filled[len(is_filled) // 2 :, :width].any(axis=0))
     is_used[is_used.argmax()] = False  # An index may go unnamed.
     for row, filled in enumerate(is_filled[:-1]):
         if filled[:width][is_used].all() and not filled[width:].any():
             return row
         rest = grid[row:]
-        below = rest.cells[1:SAMPLE_ROWS, :width]
-        if _lacks_row_heading(rest) and not is_header(rest.row(1)[:width], below[1:]):
-            if filled.sum() > 1 or (rest.row(0)[0].isidentifier() and row == 0):
-                return row
-        elif grid.widths[row] == width and not is_header(rest.row(1)[:width], below[1:]):
-            return row  # No header follows, so this is the header or data, with a gap in it.
+        if is_header(rest.row(1)[:width], rest.cells[2:SAMPLE_ROWS, :width]):
+            continue
+        # No header follows, so a row that could belong to the table is kept, and checked.
+        cells, has_several = rest.row(0), filled.sum() > 1
+        heads_row_names = _lacks_row_heading(rest) and (has_several or cells[0].isidentifier())
+        is_ragged = has_several and (
+            _has_fractions(pl.Series(cells)) or not grid.may_have_row_names
+        )
+        if grid.widths[row] == width or heads_row_names or is_ragged:
+            return row
     return 0
 
 

@@ -21,7 +21,8 @@ def is_header(first: list[str], below: pl.DataFrame) -> bool | None:
         return False
     if below.is_empty():
         return not all(map(_NUMBER.fullmatch, first))
-    words, numbers = [], []
+    words: list[tuple[str, list[str]]] = []
+    numbers: list[tuple[str, list[str]]] = []
     for cell, column, is_numeric in zip(first, below, mostly_numbers(below.get_columns())):
         is_word = not _NUMBER.fullmatch(cell) and cell.lower() not in [*MISSING, "inf"]
         if _ID.fullmatch(cell) or (is_word and is_numeric and column.null_count() < len(column)):

@@ -33,7 +33,7 @@ class Table:
     _is_numeric: dict[str, bool] = attrs.field(factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
-        return len(next(iter((self.columns or self.arrays).values())))
+        return next(map(len, self.columns.values() or self.arrays.values()))
 
     def find(self, name: str | None) -> str | None:
         """The column with this name, or else the only one that differs just in letter case."""
