@@ -156,9 +156,13 @@ class Registry:
         """Run one plugin's hook on its own, so that its failure is only its own."""
         assert point.dist is not None
         about = point.dist.metadata
-        registrar = Registrar(about["Name"], about["Version"])
-        if _is_disabled(registrar.provider):
+        provider, version = (about.get_all(key, [""])[0] for key in ("Name", "Version"))
+        if _is_disabled(provider or point.name):
             return
+        if not provider:
+            self.failures[point.name] = "its package has no metadata; reinstall or remove it"
+            return
+        registrar = Registrar(provider, version)
         manager = pluggy.PluginManager("fusionkit")
         manager.add_hookspecs(hooks)
         try:
