@@ -10,6 +10,7 @@ nav:
       - views.md
       - comparing.md
       - command-line.md
+      - files.md
       - formats.md
       - saving.md
       - scale.md

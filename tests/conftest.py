@@ -20,7 +20,8 @@ def cli(capsys, tmp_path, monkeypatch):
             found = stop.code
         out, err = capsys.readouterr()
         assert found == status, err
-        assert not status or len(err.splitlines()) <= 2
+        said = [line for line in err.splitlines() if " rows" not in line.partition(";")[0]]
+        assert not status or len(said) <= 2  # Apart from the account of the files.
         return err + out if status else out
 
     return run

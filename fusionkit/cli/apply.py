@@ -19,6 +19,6 @@ def run(args: argparse.Namespace) -> None:
     model = fk.load(args.model)
     if not hasattr(model, "layout_"):
         raise ValueError(f"{args.model} holds no fitted ScoreFusion or FusionClassifier.")
-    data = fk.read_new_rows(model, **options.inputs(args))
+    data = options.accounted(fk.read_new_rows(model, **options.inputs(args)))
     probabilities = model.set_params(n_jobs=args.jobs).predict_proba(data.X)
     options.write(args.output, model, probabilities, data.ids)

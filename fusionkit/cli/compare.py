@@ -29,7 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     options.check_report(args)
     chosen = options.strategies(args.strategy or ["auto", "average"], args.set)
-    result = options.compare(args, options.read_dataset(args), chosen, baseline=args.baseline)
+    if args.labels is None and args.target is None:
+        raise ValueError("No labels: give a file with --labels, or a column with --target.")
+    data = options.read_dataset(args)
+    options.check_scores(args, data)
+    result = options.compare(args, data, chosen, baseline=args.baseline)
     print(getattr(result, _FORMATS[args.format])())
     if args.report:
         result.write_report(args.report, args.command_line)

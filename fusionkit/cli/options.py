@@ -10,6 +10,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 import fusionkit as fk
 
 MATRICES = ("features", "distances", "kernels")
@@ -24,11 +26,24 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     )
     for noun in MATRICES:
         add_files_option(parser, f"--{noun}", f"each view's {noun}")
-    parser.add_argument("--id", metavar="COLUMN", help="the ids' column, if not an obvious one")
-    parser.add_argument(
-        "--allow-missing", action="store_true", help="take an unmatched id as a missing view"
-    )
+    _add_reading_options(parser)
     parser.add_argument("-j", "--jobs", type=int, metavar="N", help="joblib workers")
+
+
+def _add_reading_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what the files leave open").add_argument
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("--id", dest="id_column", action="append", metavar="COLUMN", help="a column of the key")
+    add("--by-position", action="store_true", help="join the rows by their order")
+    add("--repeats", action="store_true", help="average the rows that share an id")
+    add("--allow-missing", action="store_true", help="take an unmatched id as a missing view")
+    add("--scores", dest="score_columns", metavar="COLUMN", help="the score columns", **several)
+    add("--ignore", metavar="COLUMN", help="columns to leave out", **several)
+    add("--classes", metavar="CLASS", help="all the classes", **several)
+    add("--positive", metavar="CLASS", help="the class that a single column is for")
+    add("--confidence", nargs=2, metavar=("LABEL", "SCORE"), help="a prediction, and how sure")
+    add("--missing-values", type=float, metavar="NUMBER", help="these mean no score", **several)
+    add("--trust", action="store_true", help="go on although the files look misread")
 
 
 def add_files_option(parser: argparse.ArgumentParser, flag: str, description: str) -> None:
@@ -65,13 +80,42 @@ def files(arguments: list[str]) -> dict[str, str]:
 
 def inputs(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments that both ``read_dataset`` and ``read_new_rows`` take."""
+    from fusionkit.files.options import Options
+
     sources = {noun: files(getattr(args, noun)) for noun in ("scores", *MATRICES)}
-    return sources | {"id_column": args.id, "allow_missing": args.allow_missing}
+    return sources | {name: getattr(args, name) for name in attrs.fields_dict(Options)}
 
 
 def read_dataset(args: argparse.Namespace) -> fk.Dataset:
-    return fk.read_dataset(
+    data = fk.read_dataset(
         labels=args.labels, target=args.target, groups=args.groups, **inputs(args)
+    )
+    return accounted(data)
+
+
+def accounted(data: fk.Dataset) -> fk.Dataset:
+    """Tell the user what became of every row and column."""
+    print(*data.account, sep="\n", file=sys.stderr)
+    return data
+
+
+def check_scores(args: argparse.Namespace, data: fk.Dataset, new: fk.Views | None = None) -> None:
+    """Stop if the labels show that the scores are not what they are taken for."""
+    from fusionkit.evaluation.leaks import in_sample_views
+    from fusionkit.files.checks import all_at_chance, stop_on
+    from fusionkit.tasks.classification import task_of_classes
+    from fusionkit.tasks.training import read_training
+
+    if args.trust or data.X.scores is None:
+        return
+    training = read_training(task_of_classes(data.y), data.X[data.is_labeled], data.y)
+    assert training.y is not None
+    stop_on(all_at_chance(training.X.scores, training.y.truth))
+    arranged = training.layout.conform(new, "The model") if new is not None and len(new) else None
+    stop_on(
+        f"View {name!r} looks scored on its own training rows: {reason.rstrip('.')}. "
+        "Give it out-of-fold scores."
+        for name, reason in in_sample_views(training.X, training.y, arranged).items()
     )
 
 
@@ -101,7 +145,7 @@ def strategies(choices: list[str], settings: list[str]) -> dict[str, Any]:
 
 
 def compare(args: argparse.Namespace, data: fk.Dataset, chosen: Any, **more: Any) -> fk.Comparison:
-    names = ("metric", "joint", "learner", "normalizer")
+    names = ("metric", "joint", "learner", "normalizer", "missing_values")
     more |= {name: getattr(args, name) for name in names}
     X = data.X[data.is_labeled]
     return fk.compare(

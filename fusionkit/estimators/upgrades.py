@@ -9,6 +9,7 @@ import numpy as np
 
 from fusionkit.data.columns import Columns, with_other_class
 from fusionkit.data.state import Record
+from fusionkit.files.blueprint import Blueprint, ScoreColumns
 from fusionkit.tasks.upgrades import task_of_version_1
 
 
@@ -34,6 +35,8 @@ def estimator_from_1(state: dict[str, Any]) -> dict[str, Any]:
     """A task replaces the multi-label flag, and the layout takes over the order of the classes."""
     if "layout_" not in state:
         return state
+    if state.get("origin_") is not None:
+        state["origin_"] = _blueprint_from_1(state)
     state["task_"] = task_of_version_1(state.pop("multilabel_"))
     layout, columns = state["layout_"], Columns(state.pop("columns_", None))
     if layout.score_shape is not None and len(layout.score_shape) == 1:
@@ -42,3 +45,16 @@ def estimator_from_1(state: dict[str, Any]) -> dict[str, Any]:
         state["normalizer_"] = OneColumnNormalizer(state["normalizer_"], scored)
     state["layout_"] = attrs.evolve(layout, score_columns=columns)
     return state
+
+
+def _blueprint_from_1(state: dict[str, Any]) -> Blueprint:
+    """Release 0.1 kept the names of the columns, and not what they meant."""
+    origin, layout = state["origin_"], state["layout_"]
+    names = state["view_names_"] if layout.score_shape else []
+    return Blueprint(
+        classes=np.asarray(layout.classes or state["classes_"]).tolist(),
+        scores={v: ScoreColumns("unsettled", origin["scores"].get(v, [])) for v in names},
+        is_single=len(layout.score_shape or ()) == 1,
+        features=origin["features"],
+        reserved=[name for name in origin["reserved"] if name is not None],
+    )

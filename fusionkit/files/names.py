@@ -11,6 +11,8 @@ from typing import Any
 from fusionkit.errors import examples
 from fusionkit.files.formats import split_key
 
+_WORDS_FOR_A_SCORE = {"p", "prob", "proba", "probability", "class"}
+
 
 def _folded(name: Any) -> str:
     return unicodedata.normalize("NFC", str(name)).casefold()
@@ -57,6 +59,18 @@ def class_within(column: str, affixes: tuple[str, str]) -> str | None:
     if spelling.startswith(before.casefold()) and spelling.endswith(after.casefold()):
         return column[len(before) : len(spelling) - len(after)] or None
     return None
+
+
+def class_named_by(column: str, classes: Sequence[Any]) -> Any:
+    """The one class that a lone column such as ``p_cat`` or ``prob_0`` is named after, or None."""
+    named = [label for label in classes if words(loose(label)) <= words(column)]
+    if isinstance(classes[0], int):  # model_0 is a run's number, and words drop a minus sign.
+        is_plain = words(column) - {str(abs(label)) for label in classes} <= _WORDS_FOR_A_SCORE
+        number = re.search(r"-?\d+", column)
+        named = [label for label in classes if is_plain and number and int(number[0]) == label]
+    most = max((len(words(label)) for label in named), default=0)
+    named = [label for label in named if len(words(label)) == most]
+    return named[0] if len(named) == 1 else None
 
 
 def view_names(sources: Sequence[str]) -> list[str]:

@@ -12,6 +12,7 @@ from fusionkit.data.views import Views
 from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.estimators.upgrades import OneColumnNormalizer
+from fusionkit.files.blueprint import Blueprint, Scale, ScoreColumns
 from fusionkit.geometry import Neighbors, Points
 from fusionkit.geometry.encoding import Categories, Measurements
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace
@@ -23,6 +24,7 @@ from fusionkit.tasks.multilabel import Multilabel
 _CLASSES: list[Any] = [
     *(ScoreFusion, FusionClassifier, OneColumnNormalizer, Classification, Multilabel),
     *(Views, Square, Labels, Layout, Columns, Link, Solution),
+    *(Blueprint, ScoreColumns, Scale),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),
 ]
 CORE: dict[str, type] = {cls.saved_as: cls for cls in _CLASSES}

@@ -1,0 +1,109 @@
+"""The second step of reading: follow a blueprint through some files, or refuse."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from fusionkit.data.views import Views
+from fusionkit.errors import examples
+from fusionkit.files import checks
+from fusionkit.files.blueprint import Blueprint, ScoreColumns
+from fusionkit.files.decide import decide_views
+from fusionkit.files.inputs import Inputs
+from fusionkit.files.matrices import categorical, read_features, read_pairs
+from fusionkit.files.names import match_views
+from fusionkit.files.options import Options
+from fusionkit.files.scores import read_view, stack
+from fusionkit.files.sheets import Sheet
+from fusionkit.files.target import Target
+
+
+def follow(blueprint: Blueprint, inputs: Inputs, options: Options) -> tuple[Views, list[str]]:
+    """The estimator's input, and the views whose scale is not the blueprint's."""
+    values, doubts = {}, []
+    for name, view in blueprint.scores.items():
+        sheet = inputs.scores[view.file]
+        values[name] = read_view(sheet, view, blueprint.classes, options.missing_values)
+        doubts += checks.changed_scale(name, values[name], view.scale) if view.scale else ()
+    scores = stack(blueprint, values) if values else None
+    features = {}
+    for name, sheet in inputs.features.items():
+        columns = blueprint.features.get(name)
+        words = blueprint.categorical.get(name)
+        features[name] = read_features(
+            sheet, columns, categorical(sheet, columns) if words is None else words
+        )
+    # Unnamed columns may outnumber the labels seen; the estimator then numbers them.
+    fits = scores is not None and scores.shape[2:] in ((), (len(blueprint.classes),))
+    X = Views(
+        scores,
+        features,
+        {name: read_pairs(sheet, "distance") for name, sheet in inputs.distances.items()},
+        {name: read_pairs(sheet, "kernel") for name, sheet in inputs.kernels.items()},
+        list(values) or None,
+        blueprint.classes if fits else None,
+    )
+    return X, doubts
+
+
+def locate(blueprint: Blueprint, inputs: Inputs, options: Options) -> Blueprint:
+    """The blueprint, with each view pointed at the new file that holds it."""
+    views, sheets = blueprint.scores, inputs.scores
+    holders = {v: [n for n, s in sheets.items() if _holds(s, view)] for v, view in views.items()}
+    files = list(dict.fromkeys(view.file for view in views.values()))
+    by_name = match_views(files, sheets)
+    places = {v: by_name.get(view.file) for v, view in views.items()}
+    if not all(places[v] in holders[v] for v in views):
+        are_told_apart = len({tuple(view.columns) for view in views.values()}) == len(views)
+        places = {v: h[0] if are_told_apart and len(h) == 1 else None for v, h in holders.items()}
+    is_overruled = options.score_columns or options.confidence or options.positive is not None
+    if set(places.values()) == set(sheets) and not is_overruled:
+        found = {v: attrs.evolve(view, file=str(places[v])) for v, view in views.items()}
+        return attrs.evolve(blueprint, scores=found)
+    # The columns have other names, or the model never saw a file: they must speak for themselves.
+    target = Target(blueprint.classes, np.full(len(inputs.ids), -1))
+    shown = decide_views(sheets, target, options, is_lone=len(sheets) == 1 < len(views))
+    by_column = {v: n for v in views for n in shown if {*shown[n].columns} == {*views[v].columns}}
+    pairs = match(list(views), list(shown), "scores", by_column)
+    found = {v: _as_fitted(v, views[v], shown[n]) for v, n in pairs.items()}
+    return attrs.evolve(blueprint, scores=found)
+
+
+def _holds(sheet: Sheet, view: ScoreColumns) -> bool:
+    """Whether the sheet has the view's columns by name. A place in a file is not a name."""
+    if view.form in ("unsettled", "array"):
+        return False
+    is_same_width = sheet.table.has_header or {*sheet.free} <= {*view.columns}
+    return is_same_width and len(sheet.found(view.columns)) == len(view.columns)
+
+
+def _as_fitted(name: Any, fitted: ScoreColumns, shown: ScoreColumns) -> ScoreColumns:
+    forms = {fitted.form, shown.form}
+    is_other_kind = len(forms) > 1 and "unsettled" not in forms and forms & {"votes", "confidence"}
+    lost_its_class = shown.form == "single" and fitted.classes and not shown.classes
+    if is_other_kind or lost_its_class:
+        raise ValueError(
+            f"View {name!r} was fitted on {examples(fitted.columns)}, and now has "
+            f"{examples(shown.columns)}. Rename the columns, or say which class a single column "
+            "is for with --positive."
+        )
+    return attrs.evolve(shown, scale=fitted.scale)
+
+
+def match(
+    views: list[Any], found: list[str], noun: str, fallback: dict[Any, str]
+) -> dict[Any, str]:
+    """What was found for each view, in the views' order."""
+    by_name = match_views(views, found)
+    for matches in (by_name, fallback):
+        if len(set(matches.values())) == len(views) == len(found):
+            return {view: matches[view] for view in views}
+    lacking = [view for view in views if view not in by_name]
+    spare = [name for name in found if name not in by_name.values()]
+    raise ValueError(
+        f"The {noun} don't match the model's views by name: missing {examples(lacking)}; "
+        f"unexpected {examples(spare)}. To name a file, give it as VIEW=FILE."
+    )

@@ -1,0 +1,136 @@
+"""What the target is: which column holds it, which rows have one, and what its classes are."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import polars as pl
+
+from fusionkit.errors import examples, unknown
+from fusionkit.files.formats import read_table
+from fusionkit.files.names import class_groups, loose
+from fusionkit.files.options import Options
+from fusionkit.files.sheets import Sheet
+from fusionkit.files.table import Table
+
+NO_VALUE = {"NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "<NA>", "?"}
+"""How programs write an empty cell. Any of them may also be the name of a class."""
+_USUAL_NAMES = ("label", "target")
+
+
+@attrs.frozen(eq=False)
+class Target:
+    classes: list[Any]
+    codes: np.ndarray
+    """Each row's place among the classes; -1 for a row without a label."""
+
+    @property
+    def is_known(self) -> np.ndarray:
+        return self.codes >= 0
+
+    @property
+    def y(self) -> np.ndarray:
+        return np.array(self.classes)[self.codes[self.is_known]]
+
+
+def read_label_file(source: str | os.PathLike[str]) -> Table:
+    """A first line is data if one of its cells comes again in its column."""
+    table = read_table(source)
+    repeats = any((table.text(column) == column).any() for column in table.columns)
+    return read_table(source, header=False) if table.has_header and repeats else table
+
+
+def label_column(sheet: Sheet, name: str | None) -> str:
+    """The column ``name``; or the only one left in a file of labels, or the one with a usual name."""
+    if name is not None and not sheet.found([name]):
+        raise ValueError(f"{sheet.source}: {unknown('label column', name, sheet.table.columns)}")
+    for choices in (sheet.found([name]), sheet.free, sheet.found(_USUAL_NAMES)):
+        if len(choices) == 1:
+            return choices[0]
+    raise ValueError(
+        f"{sheet.source}: which of {examples([*sheet.free, *sheet.table.arrays])} holds the "
+        "labels? Name one column with --target."
+    )
+
+
+def read_target(holders: dict[Sheet, str], score_columns: list[str], options: Options) -> Target:
+    """The labels in the holders' columns, which must agree."""
+    first, column = next(iter(holders.items()))
+    where = f"{first.source}, column {column!r}"
+    if not options.classes and not first.table.is_discrete(column):
+        raise ValueError(
+            f"{where} holds fractions, and the target must be classes. "
+            "If these numbers do name classes, list them with --classes."
+        )
+    texts = {sheet: sheet.text(name) for sheet, name in holders.items()}
+    spellings = {plain(cell) for text in texts.values() for cell in text.drop_nulls().unique()}
+    classes = _classes(spellings, score_columns, options, where)
+    agreed = np.full(len(texts[first]), -1)
+    for sheet, text in texts.items():
+        codes, strangers = encode(text, classes)
+        if strangers:
+            raise ValueError(f"{sheet.source} has labels not in --classes: {examples(strangers)}.")
+        if (differ := (agreed != codes) & (agreed >= 0) & (codes >= 0)).any():
+            raise ValueError(
+                f"{first.source} and {sheet.source} disagree on the label of {differ.sum():,} "
+                f"rows, in {column!r}. If their rows are joined wrongly, name the key with --id."
+            )
+        agreed = np.maximum(agreed, codes)
+        sheet.assign([holders[sheet]], "labels")
+    return Target(classes, agreed)
+
+
+def _classes(spellings: set[str], columns: list[str], options: Options, where: str) -> list[Any]:
+    if options.classes:
+        return sorted(typed(options.classes))
+    names = sorted(spellings - NO_VALUE)
+    if len(merged := {loose(name): name for name in names}) < len(names):
+        # Cat and cat are one class if the scores have room for no more.
+        has_twin_columns = bool(class_groups(columns, names))
+        if columns and not has_twin_columns:
+            names = sorted(merged.values())
+        elif not has_twin_columns:
+            twins = [name for name in names if sum(loose(name) == loose(n) for n in names) > 1]
+            raise ValueError(
+                f"{where}: the labels {examples(twins)} differ only in letter case. "
+                "List the classes with --classes, in one spelling or in both."
+            )
+    for word in sorted(spellings & NO_VALUE):
+        if class_groups(columns, [*names, word]):
+            names.append(word)
+        elif names and not columns and isinstance(typed(names)[0], str):
+            raise ValueError(
+                f"{where}: {word!r} may be a class, or mark a row without a label. "
+                "List the classes with --classes, with it or without it."
+            )
+    if len(names) < 2:
+        raise ValueError(f"{where} needs labels of two or more classes; found {examples(names)}.")
+    return sorted(typed(names))
+
+
+def plain(label: Any) -> str:
+    """One spelling for each whole number."""
+    return re.sub(r"^\+?(-?\d+)([.,]0*)?$", r"\1", str(label))
+
+
+def typed(labels: Iterable[Any]) -> list[Any]:
+    """Integers if that loses nothing, so that they sort as numbers; or else the text."""
+    texts = [plain(label) for label in labels]
+    is_integers = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", text) for text in texts)
+    return [int(text) if is_integers else text for text in texts]
+
+
+def encode(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
+    """Each cell's place among the classes or -1, and the cells that are no class and not empty."""
+    places = {spell(c): place for spell in (loose, plain) for place, c in enumerate(classes)}
+    distinct = cells.drop_nulls().unique().sort().to_list()
+    codes = {cell: places.get(plain(cell), places.get(loose(cell), -1)) for cell in distinct}
+    strangers = [cell for cell, code in codes.items() if code < 0 and cell not in NO_VALUE]
+    if not codes:
+        return np.full(len(cells), -1), []
+    return cells.replace_strict(codes, default=-1, return_dtype=pl.Int64).to_numpy(), strangers
