@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     has_labels = args.labels is not None or args.target is not None
     if strategy.needs_labels and not has_labels:
         raise ValueError(
-            f"No labels, which {name} needs. Give --labels or --target, or a rule such as -s average."
+            f"No labels, which {name} needs. Give --labels or --target, or use -s average."
         )
     data = options.read_dataset(args)
     new, ids = _rows_to_predict(args, data)

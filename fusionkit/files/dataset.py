@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any
 
@@ -115,6 +116,7 @@ def read_new_rows(
         matrices.append({v: given[n] for v, n in match(wanted, list(given), noun, {}).items()})
     # Sorted, so that the rows come out in one order whatever that of the files.
     inputs = Inputs.open(dict(sorted(named(scores).items())), *matrices)
+    _settle_rows(inputs, layout)
     used = [*(view.columns for view in blueprint.scores.values()), *blueprint.features.values()]
     data = [column for columns in used for column in columns or ()]
     inputs.join(settled, blueprint.key, [*data, *blueprint.reserved])
@@ -125,6 +127,17 @@ def read_new_rows(
         stop_on(changes)
     account = _account(inputs, blueprint)
     return Dataset(X, inputs.ids, np.empty(0), np.zeros(len(X), bool), None, blueprint, account)
+
+
+def _settle_rows(inputs: Inputs, layout: Layout) -> None:
+    """A 1 x n MATLAB array is one row wherever the model takes n values for a row."""
+    widths = {inputs.features[name]: width for name, width in layout.widths.items()}
+    if shape := layout.score_shape:
+        width = math.prod(shape if len(inputs.scores) == 1 else shape[1:])
+        widths |= dict.fromkeys(inputs.scores.values(), width)
+    for sheet, width in widths.items():
+        if sheet.table.may_be_one_row and len(sheet.table) == width > 1:
+            sheet.table = sheet.table.as_one_row()
 
 
 def _blueprint_of(model: Any) -> Blueprint:

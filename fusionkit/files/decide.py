@@ -95,7 +95,7 @@ def decide(inputs: Inputs, target: Target, reserved: list[str], options: Options
     for part in inputs.parts[1:]:  # A matrix takes the name of the score view that it goes with.
         pairs = match_views(list(views), part)
         if len(pairs) == len(views) == len(part):
-            part.update({view: sheet for view, sheet in [(v, part.pop(pairs[v])) for v in views]})
+            part.update({view: part.pop(pairs[view]) for view in views})
     features = {name: find_features(sheet) for name, sheet in inputs.features.items()}
     words = {name: categorical(inputs.features[name], its) for name, its in features.items()}
     key = next((sheet.key for sheet in inputs.views if sheet.key), [])

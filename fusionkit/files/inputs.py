@@ -69,7 +69,7 @@ class Inputs:
         return found
 
     def join(self, options: Options, key: Sequence[str], data: Sequence[str]) -> None:
-        """Join by the ``key`` of earlier files if it is there, and never by a column of ``data``."""
+        """Join by the ``key`` of earlier files if it is there, never by a column of ``data``."""
         for sheet in self.sheets:
             sheet.set_aside(sheet.found(options.ignore), "as asked")
         data = [*data, *options.score_columns, *options.confidence]

@@ -62,7 +62,8 @@ def join(
 
 
 def _unmatched(one: Sheet, other: Sheet) -> ValueError:
-    assert one.ids is not None and other.ids is not None
+    assert one.ids is not None
+    assert other.ids is not None
     return ValueError(
         f"{one.source} has ids that {other.source} lacks: "
         f"{examples(one.ids.filter(places_in(one.ids, other.ids) < 0))}. "

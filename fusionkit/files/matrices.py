@@ -18,7 +18,9 @@ def find_features(sheet: Sheet) -> list[str] | None:
     """Every free column but free text; None for an array."""
     if sheet.table.arrays:
         return None
-    text = [c for c in categorical(sheet, sheet.free) if is_free_text(sheet.table.text(c))]
+    text = [
+        c for c in categorical(sheet, sheet.free) if is_free_text(sheet.table.text(c).to_numpy())
+    ]
     sheet.set_aside(text, "free text")
     if not sheet.free:
         raise ValueError(f"{sheet.source} has no features, only {examples(sheet.table.columns)}.")
@@ -26,9 +28,7 @@ def find_features(sheet: Sheet) -> list[str] | None:
 
 
 def categorical(sheet: Sheet, columns: list[str] | None) -> list[str]:
-    numeric = set(sheet.table.numeric_columns)
-    others = sheet.found(column for column in columns or () if column not in numeric)
-    return [c for c in others if c not in numeric and sheet.table.columns[c].dtype != pl.Boolean]
+    return [column for column in sheet.found(columns or ()) if not sheet.table.is_numeric(column)]
 
 
 def read_features(sheet: Sheet, columns: list[str] | None, words: list[str]) -> Any:

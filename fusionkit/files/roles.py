@@ -43,9 +43,9 @@ def find_views(
         if partial := [c for c in rest if is_lone and c in numeric and class_named_by(c, classes)]:
             raise ValueError(f"{sheet.source}: {examples(partial)} lack other classes. {_WHICH}")
         return views
-    if not views and not table.has_header and len(numeric) == len(classes):
-        if not is_lone or len(classes) > 2 or _sum_to_one(table, numeric):
-            return {"scores": ScoreColumns("classes", numeric)}
+    is_one_each = not table.has_header and len(numeric) == len(classes)
+    if is_one_each and (not is_lone or len(classes) > 2 or _sum_to_one(table, numeric)):
+        return {"scores": ScoreColumns("classes", numeric)}
     if not chosen:
         rest = _plausible(sheet, rest, target, bool(views), is_lone)
     votes = [column for column in rest if _are_votes(table, column, classes)]

@@ -46,7 +46,7 @@ def read_label_file(source: str | os.PathLike[str]) -> Table:
 
 
 def label_column(sheet: Sheet, name: str | None) -> str:
-    """The column ``name``; or the only one left in a file of labels, or the one with a usual name."""
+    """The column ``name``; or else the only one left, or the one with a usual name."""
     if name is not None and not sheet.found([name]):
         raise ValueError(f"{sheet.source}: {unknown('label column', name, sheet.table.columns)}")
     for choices in (sheet.found([name]), sheet.free, sheet.found(_USUAL_NAMES)):
