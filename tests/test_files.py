@@ -145,7 +145,7 @@ def test_binary_formats(write):
     for files in (["a.parquet", "b.npz"], ["both.mat"]):
         np.testing.assert_array_equal(read(files).X.scores, scores)
     write({"labels.csv": "id,label\n007,dog\n7,cat\n"})
-    np.testing.assert_array_equal(read(["a.csv", "b.npy"]).X.scores, scores)
+    np.testing.assert_array_equal(read(["a.csv", "b.npy"], by_position=True).X.scores, scores)
     with pytest.raises(ValueError, match="b.npy has no ids"):
         read(["a.csv", "b.csv", "b.npy"])
     write({"b.npy": b"\x93NUMPY"})

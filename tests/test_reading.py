@@ -236,3 +236,17 @@ def test_no_order_and_no_route_changes_the_answer(cli, seed):
     for line in (fuse, f"{fuse} --test {files[1]}", f"apply m.fusion {files[1]}"):
         found = pd.read_csv(io.StringIO(cli(line)), index_col="id").loc[IDS[80:]]
         np.testing.assert_allclose(found.iloc[:, 1:], wanted, atol=1e-6)
+
+
+def test_one_new_row_makes_no_key_of_its_predicted_label():
+    save_views(TOOLS["h2o"])
+    data, row = read(labels=None, target="y"), np.flatnonzero(SAID[:, 0] != SAID[:, 1])[0]
+    save_views(TOOLS["h2o"], [row])
+    alone = fk.read_new_rows(data, ["a.csv", "b.csv"])
+    np.testing.assert_array_equal(alone.X.scores, data.X.scores[[row]])
+
+
+def test_a_header_may_be_spelled_like_a_class():
+    save("labels.csv", {"id": IDS, "y": np.array(["n", "y"])[Y]})
+    save_views(lambda v: {"id": IDS, "p": P[:, v]})
+    assert list(read().y == "y") == list(Y == 1)

@@ -61,5 +61,7 @@ class Blueprint(Record):
     key: list[str] = attrs.Factory(list)
     reserved: list[str] = attrs.Factory(list)
     """The columns of labels and groups."""
+    unused: list[str] = attrs.Factory(list)
+    """The columns that had no role. A short new file must not make a key of one."""
     options: dict[str, Any] = attrs.Factory(dict)
     """What the user settled that also holds for new files."""

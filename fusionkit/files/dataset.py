@@ -74,7 +74,7 @@ def read_dataset(
     settled = Options(**options)
     inputs = Inputs.open(scores, features, distances, kernels)
     if labels is not None:
-        inputs.labels.append(Sheet(read_label_file(labels)))
+        inputs.labels.append(Sheet(read_label_file(labels, target)))
     group_column = None if groups is None or os.path.isfile(groups) else str(groups)
     if groups is not None and group_column is None:
         inputs.groups.append(Sheet(read_table(groups)))
@@ -119,7 +119,7 @@ def read_new_rows(
     _settle_rows(inputs, layout)
     used = [*(view.columns for view in blueprint.scores.values()), *blueprint.features.values()]
     data = [column for columns in used for column in columns or ()]
-    inputs.join(settled, blueprint.key, [*data, *blueprint.reserved])
+    inputs.join(settled, blueprint.key, [*data, *blueprint.reserved, *blueprint.unused])
     reserve(inputs, [name for name in blueprint.reserved if name not in data], settled)
     blueprint = locate(blueprint, inputs, settled)
     X, changes = follow(blueprint, inputs, settled)

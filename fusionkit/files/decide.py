@@ -99,7 +99,10 @@ def decide(inputs: Inputs, target: Target, reserved: list[str], options: Options
     features = {name: find_features(sheet) for name, sheet in inputs.features.items()}
     words = {name: categorical(inputs.features[name], its) for name, its in features.items()}
     key = next((sheet.key for sheet in inputs.views if sheet.key), [])
-    return Blueprint(classes, views, is_single, features, words, key, reserved, options.lasting())
+    unused = sorted({c for sheet in inputs.scores.values() for c in sheet.free} - set(key))
+    return Blueprint(
+        classes, views, is_single, features, words, key, reserved, unused, options.lasting()
+    )
 
 
 def _order(label: Any) -> tuple[bool, Any]:

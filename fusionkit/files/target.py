@@ -38,11 +38,13 @@ class Target:
         return np.array(self.classes)[self.codes[self.is_known]]
 
 
-def read_label_file(source: str | os.PathLike[str]) -> Table:
-    """A first line is data if one of its cells comes again in its column."""
+def read_label_file(source: str | os.PathLike[str], target: str | None) -> Table:
+    """A first line is data if one of its cells comes again in its column, and it names nothing."""
     table = read_table(source)
+    if not table.has_header or table.numeric_columns or table.find(target) or table.find("id"):
+        return table
     repeats = any((table.text(column) == column).any() for column in table.columns)
-    return read_table(source, header=False) if table.has_header and repeats else table
+    return read_table(source, header=False) if repeats else table
 
 
 def label_column(sheet: Sheet, name: str | None) -> str:
@@ -109,7 +111,10 @@ def _classes(spellings: set[str], columns: list[str], options: Options, where: s
                 "List the classes with --classes, with it or without it."
             )
     if len(names) < 2:
-        raise ValueError(f"{where} needs labels of two or more classes; found {examples(names)}.")
+        raise ValueError(
+            f"{where} needs labels of two or more classes; found {examples(names)}. "
+            "If a word such as NA is a class, list the classes with --classes."
+        )
     return sorted(typed(names))
 
 
