@@ -34,7 +34,7 @@ def _add_reading_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what the files leave open").add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add("--id", dest="id_column", action="append", metavar="COLUMN", help="a column of the key")
-    add("--by-position", action="store_true", help="join the rows by their order")
+    add("--by-position", action="store_true", help="join files without a key by order")
     add("--repeats", action="store_true", help="average the rows that share an id")
     add("--allow-missing", action="store_true", help="take an unmatched id as a missing view")
     add("--scores", dest="score_columns", metavar="COLUMN", help="the score columns", **several)

@@ -64,7 +64,7 @@ def read_dataset(
         The name of a column in any of the files, or a file of its own.
     **options
         What the files leave open, named like the command's flags. ``id_column``: the key's column
-        or columns. ``by_position``: join rows by their order. ``repeats``: average the rows of
+        or columns. ``by_position``: join keyless files by order. ``repeats``: average the rows of
         one id. ``allow_missing``: an id that a file lacks is a missing view. ``score_columns``,
         ``ignore``: the columns that are scores, and those to leave out. ``classes``: all the
         classes. ``positive``: the class that a single column is for. ``confidence``: the columns

@@ -23,7 +23,8 @@ from fusionkit.files.target import Target
 
 def follow(blueprint: Blueprint, inputs: Inputs, options: Options) -> tuple[Views, list[str]]:
     """The estimator's input, and the views whose scale is not the blueprint's."""
-    values, doubts = {}, []
+    values = {}
+    doubts: list[str] = []
     for name, view in blueprint.scores.items():
         sheet = inputs.scores[view.file]
         values[name] = read_view(sheet, view, blueprint.classes, options.missing_values)

@@ -27,13 +27,11 @@ def join(
     Matrices may have more rows, labels fewer, and groups either.
     """
     sheets = [*leading, *matrices, *labels, *groups]
-    keyed = [sheet for sheet in sheets if sheet.ids is not None]
-    first = next((sheet for sheet in leading if sheet.ids is not None), leading[0])
-    if options.by_position or first.ids is None:
-        unkeyed = sheets
-    else:
-        unkeyed = [sheet for sheet in sheets if sheet.ids is None]
-    for sheet in unkeyed:
+    keyed = {sheet: sheet.ids for sheet in sheets if sheet.ids is not None}
+    first = next((sheet for sheet in leading if sheet in keyed), leading[0])
+    unkeyed = [sheet for sheet in sheets if sheet not in keyed]
+    named = first if first in keyed else next(iter(keyed), first)
+    for sheet in [*unkeyed, named]:
         if len(sheet) != len(first):
             raise ValueError(
                 f"{first.source} has {len(first):,} rows and {sheet.source} has {len(sheet):,}, "
@@ -42,22 +40,21 @@ def join(
         sheet.places = np.arange(len(sheet))
     if unkeyed and not options.by_position:
         _refuse_possible_keys(sheets)
-    named = first if first.ids is not None else next(iter(keyed), first)
-    if named.ids is None:
+    if not keyed:
         return pl.Series("row", np.arange(len(first))).cast(pl.String)
-    ids = named.ids
+    ids = keyed[named]
+    if unkeyed and any(len(its) == len(ids) and not its.equals(ids) for its in keyed.values()):
+        raise ValueError(f"{unkeyed[0].source} has no ids, and the other files differ in order.")
     if options.allow_missing and not unkeyed:
-        ids = pl.concat([s.ids for s in leading if s.ids is not None]).unique(maintain_order=True)
-    for sheet in keyed:
-        if sheet not in unkeyed:
-            assert sheet.ids is not None
-            sheet.places = places_in(ids, sheet.ids)
-            if options.allow_missing:
-                continue
-            if sheet in leading + matrices and (sheet.places < 0).any():
-                raise _unmatched(first, sheet)
-            if sheet in leading + labels and np.count_nonzero(sheet.places >= 0) < len(sheet):
-                raise _unmatched(sheet, first)
+        ids = pl.concat([keyed[sheet] for sheet in leading]).unique(maintain_order=True)
+    for sheet, its in keyed.items():
+        sheet.places = places_in(ids, its)
+        if options.allow_missing:
+            continue
+        if sheet in leading + matrices and (sheet.places < 0).any():
+            raise _unmatched(named, sheet)
+        if sheet in leading + labels and np.count_nonzero(sheet.places >= 0) < len(sheet):
+            raise _unmatched(sheet, named)
     return ids.rename("|".join(named.key) or "id")
 
 
