@@ -41,6 +41,8 @@ from .optimize.problem import Problem as Problem
 from .optimize.problem import Solution as Solution
 from .optimize.proximal import ProximalOperator as ProximalOperator
 from .optimize.proximal import nonnegative_prox as nonnegative_prox
+from .optimize.terms import LossTerm as LossTerm
+from .optimize.terms import loss_terms as loss_terms
 from .registry.hooks import hookimpl as hookimpl
 from .registry.names import Registrar as Registrar
 from .registry.names import available as available

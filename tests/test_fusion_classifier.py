@@ -3,14 +3,25 @@ import pandas as pd
 import pytest
 from scipy import sparse, special
 from scipy.spatial.distance import cdist
+from sklearn import config_context
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold, KFold, cross_val_predict, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    cross_val_predict,
+    cross_val_score,
+)
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 import fusionkit as fk
@@ -33,8 +44,9 @@ def test_ridge_scores_are_those_of_refitting(groups, n_landmarks):
     K = K[:, chosen] @ np.linalg.solve(K[np.ix_(chosen, chosen)], K[chosen])
     for out in (y.units == unit for unit in np.unique(y.units)):
         ridge = KernelRidge(alpha=0.05, kernel="precomputed")
-        ridge.fit(K[np.ix_(~out, ~out)], (y.positive - y.frequency)[~out], weight[~out])
-        wanted = special.softmax(8 * (ridge.predict(K[np.ix_(out, ~out)]) + y.frequency), axis=1)
+        centre = np.average(y.positive[~out], axis=0, weights=weight[~out])
+        ridge.fit(K[np.ix_(~out, ~out)], (y.positive - centre)[~out], weight[~out])
+        wanted = special.softmax(8 * (ridge.predict(K[np.ix_(out, ~out)]) + centre), axis=1)
         np.testing.assert_allclose(found[out], wanted, atol=1e-6)
 
 
@@ -106,9 +118,8 @@ def test_a_fitted_learner_is_used_as_it_is_but_cannot_leak():
         np.testing.assert_array_equal(
             model.held_out_scores_[:, 0], elsewhere.predict_proba(rows[120:])
         )
-    with pytest.warns(UserWarning, match="fitted on these very rows"):
-        model = fk.FusionClassifier(learner=elsewhere).fit(one[:120], Y[:120])
-    assert np.mean(model.held_out_scores_[:, 0].argmax(axis=1) == Y[:120]) < 0.95
+    with pytest.raises(ValueError, match="fitted on these very rows"):
+        fk.FusionClassifier(learner=elsewhere).fit(one[:120], Y[:120])
 
 
 @pytest.mark.parametrize("learner", ["kernel-ridge", "svm", LogisticRegression(max_iter=999)])
@@ -118,3 +129,63 @@ def test_missing_views_and_a_class_of_one_row(learner):
     model = fk.FusionClassifier(learner=learner)
     assert held_out_accuracy(model, fk.Views(features=features), y) > 0.88
     assert len(model.classes_) == 4
+
+
+def own_scores(learner, y, rows=slice(None), **options):
+    one = X.only(["a"])
+    model = fk.FusionClassifier("average", learner).fit(one[rows], y[rows], **options)
+    return model.view_scores(one)[:, 0]
+
+
+@pytest.mark.parametrize("known", [Y + 1, np.minimum(Y, 1), np.array(list("abc"))[Y]])
+def test_a_fitted_learner_with_other_labels_is_refused(known):
+    with pytest.raises(ValueError, match="was fitted on the classes"):
+        own_scores(LogisticRegression().fit(FEATURES["a"], known), Y)
+
+
+def test_margins_for_pairs_are_never_read_as_classes():
+    pairs = SVC(decision_function_shape="ovo")
+    np.testing.assert_allclose(own_scores(pairs, Y), own_scores(SVC(), Y))
+    with pytest.raises(ValueError, match="each pair of classes"):
+        own_scores(FrozenEstimator(make_pipeline(pairs).fit(FEATURES["a"], Y)), Y)
+
+
+def test_labels_are_numbered_but_class_weight_keeps_its_meaning():
+    class Strict(LogisticRegression):
+        def fit(self, X, y):
+            assert set(y) == set(range(len(set(y))))
+            return super().fit(X, y)
+
+    y, weights = np.r_[1, Y[1:] + 2], {1: 2, 2: 30}
+    wanted = LogisticRegression(class_weight=weights).fit(FEATURES["a"], y)
+    found = own_scores(Strict(class_weight=weights), y)
+    np.testing.assert_allclose(found, wanted.predict_proba(FEATURES["a"]), atol=1e-6)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: inner,
+        lambda inner: GridSearchCV(inner, {"logisticregression__C": [0.01]}, cv=2),
+        lambda inner: GridSearchCV(inner, {}, cv=2, scoring="neg_log_loss"),
+        lambda inner: CalibratedClassifierCV(inner, cv=2),
+        OneVsRestClassifier,
+    ],
+)
+def test_weights_reach_a_wrapped_learner(wrap, routing):
+    learner = wrap(make_pipeline(StandardScaler(), LogisticRegression(C=0.01)))
+    noise = np.random.default_rng(1).permutation(Y)
+    with config_context(enable_metadata_routing=routing):
+        found = own_scores(learner, noise, sample_weight=1 + 17 * (noise == 0))
+    assert found[:, 0].mean() == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+@pytest.mark.parametrize("wrap", [MultiOutputClassifier, ClassifierChain, OneVsRestClassifier])
+@pytest.mark.parametrize("inner", [LogisticRegression(), LinearSVC()])
+def test_learners_for_many_labels(inner, wrap, is_fitted):
+    labels, learner = np.c_[Y == 0, Y == 2].astype(int), wrap(inner)
+    if is_fitted:
+        learner.fit(FEATURES["a"][:120], labels[:120])
+    assert np.mean((own_scores(learner, labels, slice(120, None)) > 0.5) == labels) > 0.8

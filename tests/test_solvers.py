@@ -98,3 +98,19 @@ def test_a_bad_problem(change, cause):
     good = {"affinity": 1 - np.eye(3), "prior": np.ones((3, 1)), "labeled": [0, 1]}
     with pytest.raises(ValueError, match=cause):
         fk.Problem(**good | change, positive=[[True], [False]])
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_weighted_rows(solver):
+    _, affinity, prior, positive = small_case(0)
+    weight = np.random.default_rng(0).uniform(0.2, 5, 12)
+    problem = fk.Problem(affinity, prior, np.arange(12), positive, loss_weight=10, weight=weight)
+    found = fk.create("solver", solver).solve(problem).scores
+    laplacian = cp.psd_wrap(np.eye(24) - problem.normalized.toarray())
+    for c, side in enumerate(positive.T):
+        f = cp.Variable(24, nonneg=True)
+        hinges = cp.pos(1 - f[:12][side] + cp.max(f[:12][~side]))
+        push = weight[side] @ hinges / (side.sum() * weight.mean())
+        cost = cp.quad_form(f, laplacian) + 3 * cp.sum_squares(f - prior[:, c]) + 10 * push
+        cp.Problem(cp.Minimize(cost)).solve(solver="CLARABEL")
+        np.testing.assert_allclose(found[:, c], f.value, atol=3e-4)

@@ -84,3 +84,19 @@ def test_any_part_will_do(part):
     model = fk.ScoreFusion(strategy("sslf", anchor=2, loss_weight=10, **part))
     assert held_out_accuracy(model, X, y) > 0.7
     assert model.strategy_.solution_.converged
+
+
+@pytest.mark.parametrize(
+    ("name", "params"), [("sslf", {"weighter": "uniform", "anchor": 1}), ("fixed-weight", {})]
+)
+def test_weights_reach_the_loss(name, params):
+    X, y = make_views(60)
+    model = fk.ScoreFusion(strategy(name, loss="logistic", loss_weight=10, **params))
+    plain = model.fit(X, y).ranking_scores(X)
+    for weight in (1 + 9 * (y == 1), 1 + np.arange(60) % 7):
+        assert np.abs(model.fit(X, y, weight).ranking_scores(X) - plain).max() > 1e-3
+
+
+def test_an_unfinished_solve_is_an_error():
+    with pytest.raises(ValueError, match="not converged after 2 iterations"):
+        fk.ScoreFusion(strategy("sslf", solver__max_iter=2)).fit(*make_views(60))

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 from scipy.spatial.distance import cdist
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
@@ -22,7 +24,7 @@ ROW = np.array([[[0.6, 0.3, 0.1], [0.2, 0.5, 0.3], [0.5, 0.1, 0.4]]])
     ("name", "wanted"),
     [
         ("average", [1.3 / 3, 0.3, 0.8 / 3]),
-        ("product", np.cbrt([0.06, 0.015, 0.012])),
+        ("product", np.array([60, 15, 12]) / 87),
         ("max", [0.6, 0.5, 0.4]),
         ("min", [0.2, 0.1, 0.1]),
         ("median", [0.5, 0.3, 0.3]),
@@ -139,3 +141,40 @@ def test_every_strategy_with_gaps_weights_and_multiple_labels(name):
         first = model.unlabeled_proba_[:, 0]
         assert np.isfinite(model.unlabeled_proba_).all()
         assert first[y[60:] == 0].mean() > first[y[60:] != 0].mean()
+
+
+@pytest.mark.parametrize("case", ["labels", "no labels", "balanced", "many labels"])
+def test_product_is_bayes_rule_despite_gaps(case):
+    random, prior = np.random.default_rng(1), np.array([0.75, 0.2, 0.05])
+    truth = np.eye(3, dtype=int)[random.choice(3, 8000, p=prior)]
+    evidence = truth[:, None] - 0.5 + random.normal(size=(8000, 4, 3))
+    evidence[::2, 1:3] = np.nan
+    link, base, y = (lambda x: special.softmax(x, axis=-1)), np.log(prior), truth.argmax(axis=1)
+    if case == "many labels":
+        link, base, y = special.expit, special.logit(prior), truth
+    scores, is_balanced = link(base + evidence), case == "balanced"
+    model = fk.ScoreFusion("product", class_weight="balanced" if is_balanced else None)
+    found = model.fit(scores, None if case == "no labels" else y).predict_proba(scores)
+    wanted = link(base * (not is_balanced) + np.nansum(evidence, axis=1))
+    assert np.abs(found - wanted).mean() < 0.015
+
+
+def test_platt_agrees_with_scikit_learn_and_survives_a_wild_score():
+    y = (np.arange(150) % 20 == 0).astype(int)
+    margins = np.random.default_rng(2).normal(3 * y - 1.5, 0.7)[:, None]
+    judge = CalibratedClassifierCV(FrozenEstimator(LogisticRegression().fit(margins, y)), cv=2)
+    wanted = judge.fit(margins, y).predict_proba(margins)
+    model = fk.ScoreFusion("average", normalizer="platt")
+    np.testing.assert_allclose(model.fit(margins, y).predict_proba(margins), wanted, atol=1e-3)
+    found = model.fit(np.r_[margins, [[-1e9]]], np.r_[y, 0]).predict_proba(margins)
+    assert np.abs(found - wanted).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    "method", ["likelihood-ratio", strategy("stacking", estimator=SVC(C=100, gamma=20))], ids=str
+)
+def test_noise_gives_no_confidence(method):
+    random = np.random.default_rng(0)
+    scores, y = random.random((600, 5)), random.integers(2, size=120)
+    found = fk.ScoreFusion(method).fit(scores[:120], y).predict_proba(scores[120:])
+    assert np.abs(found - 0.5).mean() < 0.1

@@ -18,6 +18,10 @@ class Loss(Component):
     - ``prox(pos, neg, step)``, the x that minimises ``step * value(x) + |x - (pos, neg)|² / 2``.
 
     ``prox_nonnegative(pos, neg, step)``, the same minimiser over x ≥ 0, is an optional fast path.
+
+    To take sample weights, give every method a last argument ``weights=None``. It is a pair of
+    positive arrays, one for each side, and a row of weight 2 must count as two rows in the value.
+    Without it, a loss takes class weights only. :func:`loss_terms` applies both kinds.
     """
 
     kind = "loss"

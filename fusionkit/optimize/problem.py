@@ -11,6 +11,7 @@ from scipy import sparse
 
 from fusionkit.data.state import Record
 from fusionkit.optimize.proximal import ProximalOperator
+from fusionkit.optimize.terms import loss_terms
 from fusionkit.registry.names import resolve
 from fusionkit.runtime.threads import map_blocks
 
@@ -52,6 +53,8 @@ class Problem:
         A loss, or its name.
     anchor, loss_weight
         Non-negative. With ``anchor=0`` the optimum ignores the prior.
+    weight
+        How much each labelled row counts in the loss, as in :func:`loss_terms`.
     """
 
     def __init__(
@@ -63,6 +66,7 @@ class Problem:
         loss: Any = "infinite-push",
         anchor: float = 3.0,
         loss_weight: float = 100.0,
+        weight: Any = None,
     ) -> None:
         self.affinity = sparse.csr_array(affinity, dtype=float)
         self.prior = self.initial = np.ascontiguousarray(prior, float)
@@ -78,12 +82,21 @@ class Problem:
             rows = slice(start, start + _BLOCK_ROWS)
             block = self._blocks[start] = self.affinity[rows].copy()
             block.data *= np.repeat(scale[rows], np.diff(block.indptr)) * scale[block.indices]
-        self.sides = {
-            column: (self.labeled[is_positive], self.labeled[~is_positive])
-            for column, is_positive in enumerate(self.positive.T)
-            if is_positive.any() and not is_positive.all()
+        self.terms = {
+            column: attrs.evolve(term, pos=self.labeled[term.pos], neg=self.labeled[term.neg])
+            for column, term in loss_terms(self.loss, self.positive, weight).items()
         }
-        """For each class with a loss term, the rows of its positives and of its negatives."""
+        """For each class with a loss term, its :class:`LossTerm`."""
+
+    @property
+    def sides(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """The rows of each term's positives and negatives, in a problem without weights."""
+        if any(term.scale != 1 or term.loss is not self.loss for term in self.terms.values()):
+            raise TypeError(
+                "The rows have weights, and the solver reads problem.sides, which has none. "
+                "It must use problem.terms or problem.proximal_operator()."
+            )
+        return {column: (term.pos, term.neg) for column, term in self.terms.items()}
 
     def _check(self) -> None:
         n_rows = len(self.prior)
@@ -135,11 +148,11 @@ class Problem:
 
     def proximal_operator(self) -> ProximalOperator:
         """A function ``(scores, step)`` for the prox of the weighted loss under f ≥ 0."""
-        return ProximalOperator(self.loss, self.loss_weight, self.sides)
+        return ProximalOperator(self.loss, self.loss_weight, self.terms)
 
     def objective(self, scores: np.ndarray) -> float:
         """The value of the objective, summed over the classes."""
         smoothness = np.vdot(scores, scores - self.diffuse(scores))
         drift = np.square(scores - self.prior).sum()
-        loss = sum(self.loss.value(scores[p, c], scores[n, c]) for c, (p, n) in self.sides.items())
+        loss = sum(term.value(scores[:, column]) for column, term in self.terms.items())
         return float(smoothness + self.anchor * drift + self.loss_weight * loss)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from fusionkit.optimize.terms import LossTerm
 from fusionkit.runtime.threads import map_blocks
 
 Prox = Callable[[np.ndarray, float], np.ndarray]
@@ -19,13 +20,23 @@ _MANY_ROWS = 20_000  # From here, one class's prox repays a thread.
 
 
 class ProximalOperator:
-    """Applies the prox to every class. It keeps warm starts, so each solve needs its own."""
+    """Applies the prox to every class. It keeps warm starts, so each solve needs its own.
+
+    ``sides`` maps a column to its :class:`LossTerm`, or to its positives' and negatives' rows.
+    """
 
     def __init__(
-        self, loss: Any, loss_weight: float, sides: dict[int, tuple[np.ndarray, np.ndarray]]
+        self,
+        loss: Any,
+        loss_weight: float,
+        sides: Mapping[int, LossTerm | tuple[np.ndarray, np.ndarray]],
     ) -> None:
         self.loss, self.loss_weight = loss, loss_weight
-        self.sides = sides if loss_weight > 0 else {}
+        self.terms = {
+            column: term if isinstance(term, LossTerm) else LossTerm(*term, loss)
+            for column, term in sides.items()
+            if loss_weight > 0
+        }
         self.error = 0.0
         """How far the last call was from the true prox, when that had to be found by iteration."""
         self._starts: dict[int, np.ndarray] = {}
@@ -41,23 +52,23 @@ class ProximalOperator:
     def __call__(self, scores: np.ndarray, step: float) -> np.ndarray:
         self.error = 0.0
         result = np.maximum(scores, 0)
-        sides = list(self.sides.items())
+        terms = list(self.terms.items())
 
         def solve(some: slice) -> None:
-            for column, (pos, neg) in sides[some]:
+            for column, term in terms[some]:
                 given, solved = scores[:, column], result[:, column]
-                weight = step * self.loss_weight
+                pos, neg, weight = term.pos, term.neg, step * self.loss_weight * term.scale
                 solved[pos], solved[neg] = self._solve(column, given[pos], given[neg], weight)
 
-        map_blocks(solve, len(sides), 1 if len(scores) > _MANY_ROWS else len(sides))
+        map_blocks(solve, len(terms), 1 if len(scores) > _MANY_ROWS else len(terms))
         return result
 
     def _directly(self, column: int, pos: np.ndarray, neg: np.ndarray, step: float) -> Any:
-        return self.loss.prox_nonnegative(pos, neg, step)
+        return self.terms[column].loss.prox_nonnegative(pos, neg, step)
 
     def _by_splitting(self, column: int, pos: np.ndarray, neg: np.ndarray, step: float) -> Any:
         def prox(x: np.ndarray, step: float) -> np.ndarray:
-            return np.concatenate(self.loss.prox(x[: len(pos)], x[len(pos) :], step))
+            return np.concatenate(self.terms[column].loss.prox(x[: len(pos)], x[len(pos) :], step))
 
         target = np.concatenate([pos, neg])
         x, self._starts[column], error = nonnegative_prox(
@@ -67,12 +78,12 @@ class ProximalOperator:
         return x[: len(pos)], x[len(pos) :]
 
     def _by_descent(self, column: int, pos: np.ndarray, neg: np.ndarray, step: float) -> Any:
-        target = np.concatenate([pos, neg])
+        loss, target = self.terms[column].loss, np.concatenate([pos, neg])
 
         def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
             sides, move = (x[: len(pos)], x[len(pos) :]), x - target
-            gradient = step * np.concatenate(self.loss.gradient(*sides)) + move
-            return step * self.loss.value(*sides) + move @ move / 2, gradient
+            gradient = step * np.concatenate(loss.gradient(*sides)) + move
+            return step * loss.value(*sides) + move @ move / 2, gradient
 
         found = optimize.minimize(
             cost,

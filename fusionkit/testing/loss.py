@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from fusionkit.optimize.terms import loss_terms, takes_weights
 from fusionkit.testing.fixtures import expect, expect_close, sides, skip_unless
 
 _DIFFERENCE = 1e-6  # The step of a central difference: it balances rounding against curvature.
@@ -40,11 +41,14 @@ def prefers_the_right_order(loss: Any) -> None:
 def gradient_matches_differences(loss: Any) -> None:
     skip_unless(hasattr(loss, "gradient"), "it has no gradient")
     for pos, neg in map(sides, range(8)):
-        value, x = _flat_value(loss, len(pos)), np.concatenate([pos, neg])
-        slopes = [
-            (value(x + h) - value(x - h)) / (2 * _DIFFERENCE) for h in _DIFFERENCE * np.eye(len(x))
-        ]
-        expect_close(np.concatenate(loss.gradient(pos, neg)), slopes, "gradient is wrong", 1e-5)
+        _check_gradient(loss, pos, neg)
+
+
+def _check_gradient(loss: Any, pos: np.ndarray, neg: np.ndarray) -> None:
+    value, x = _flat_value(loss, len(pos)), np.concatenate([pos, neg])
+    steps = _DIFFERENCE * np.eye(len(x))
+    slopes = [(value(x + h) - value(x - h)) / (2 * _DIFFERENCE) for h in steps]
+    expect_close(np.concatenate(loss.gradient(pos, neg)), slopes, "gradient is wrong", 1e-5)
 
 
 def prox_is_the_minimiser(loss: Any) -> None:
@@ -55,9 +59,9 @@ def nonnegative_prox_is_the_minimiser(loss: Any) -> None:
     _check_prox(loss, "prox_nonnegative", 0.0)
 
 
-def _check_prox(loss: Any, method: str, floor: float) -> None:
+def _check_prox(loss: Any, method: str, floor: float, seeds: Iterable[int] = range(6)) -> None:
     skip_unless(hasattr(loss, method), f"it has no {method}")
-    for seed, step in itertools.product(range(6), _PROX_STEPS):
+    for seed, step in itertools.product(seeds, _PROX_STEPS):
         pos, neg = sides(seed)
         target, value = np.concatenate([pos, neg]), _flat_value(loss, len(pos))
         claimed = np.concatenate(getattr(loss, method)(pos, neg, step))
@@ -79,6 +83,22 @@ def _check_prox(loss: Any, method: str, floor: float) -> None:
             expect(gap <= 1e-6, f"{method} with step {step} is {gap:.2g} above the minimum")
 
 
+def weights_count_as_repeated_rows(loss: Any) -> None:
+    skip_unless(takes_weights(loss), "it takes no weights")
+    for seed in range(4):
+        pos, neg = sides(seed)
+        counts = np.random.default_rng(seed).integers(1, 5, len(pos) + len(neg))
+        positive = np.arange(len(counts)) < len(pos)
+        weighted = loss_terms(loss, positive[:, None], counts)[0].loss
+        repeated = loss.value(pos.repeat(counts[positive]), neg.repeat(counts[~positive]))
+        expect_close(weighted.value(pos, neg), repeated, "weights differ from repeats", 1e-9)
+        if hasattr(loss, "gradient"):
+            _check_gradient(weighted, pos, neg)
+        for method, floor in (("prox", -np.inf), ("prox_nonnegative", 0.0)):
+            if hasattr(loss, method):
+                _check_prox(weighted, method, floor, [seed])
+
+
 CHECKS = [
     can_be_minimised,
     value_is_convex,
@@ -86,4 +106,5 @@ CHECKS = [
     gradient_matches_differences,
     prox_is_the_minimiser,
     nonnegative_prox_is_the_minimiser,
+    weights_count_as_repeated_rows,
 ]

@@ -57,7 +57,7 @@ COMPONENTS = {
         "max": ("Max", "The highest score"),
         "median": ("Median", "The median score"),
         "min": ("Min", "The lowest score"),
-        "product": ("Product", "The geometric mean"),
+        "product": ("Product", "Bayes' rule for independent views"),
         "rrf": ("ReciprocalRank", "Reciprocal rank fusion of a batch"),
         "sslf": ("SampleSpecific", "Sample-specific late fusion over a graph of the samples"),
         "stacking": ("Stacking", "A second classifier on the scores"),

@@ -5,68 +5,127 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.frozen import FrozenEstimator
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.utils import get_tags
 
 import fusionkit as fk
+from fusionkit_plugins.meta_estimators import fit_weighted, layers, prepared_copy
+
+Outputs = list[tuple[int, np.ndarray]]
+"""For each output of a classifier: the task's question, and the outcome in each column, or -1."""
+Fitted = tuple[list[Any], list[Outputs]]
+"""Classifiers that answer all the questions between them, and how to read each."""
 
 
-def fit_copies(estimator: Any, data: Any, y: fk.Labels) -> list[Any]:
-    """One fitted copy, or for multi-label targets one for each label."""
-    targets = y.positive.T.astype(int) if y.multilabel else [y.classes[y.codes]]
-    options = {} if (y.weight == 1).all() else {_weight_parameter(estimator): y.weight}
-    return [
-        _seeded(estimator).fit(data, target, **options)
-        if len(set(target)) > 1
-        else DummyClassifier().fit(data, target)
-        for target in targets
-    ]
+def fit_copies(estimator: Any, data: Any, y: fk.Labels) -> Fitted:
+    """Fit a copy for each question, or one for all if the estimator needs several targets.
+
+    A copy sees the outcomes that occur, numbered from 0, since some libraries take nothing else.
+    """
+    if isinstance(estimator, FrozenEstimator):
+        return read_fitted(estimator, data, y)
+    if isinstance(estimator, MultiOutputClassifier):
+        estimator = estimator.estimator
+    answers = y.task.to_outcomes(y.truth).argmax(axis=-1).T
+    seen, targets = zip(*(np.unique(answer, return_inverse=True) for answer in answers))
+    is_joint = not all(get_tags(layer).target_tags.single_output for layer in layers(estimator))
+    fitted, outputs, together = [], [], []
+    for question, (outcomes, target) in enumerate(zip(seen, targets)):
+        if len(outcomes) == 1:
+            fitted.append(DummyClassifier().fit(data, target))
+        elif is_joint:
+            together.append(question)
+            continue
+        else:
+            copy = prepared_copy(estimator, _outcome_names(y), outcomes)
+            fitted.append(fit_weighted(copy, data, target, y.weight))
+        outputs.append([(question, outcomes)])
+    if together:
+        copy = prepared_copy(estimator, _outcome_names(y), seen[together[0]])
+        fitted.append(fit_weighted(copy, data, np.column_stack(targets)[:, together], y.weight))
+        outputs.append([(question, seen[question]) for question in together])
+    for one in fitted:
+        _refuse_pairwise_margins(one)
+    return fitted, outputs
 
 
-def class_scores(fitted: list[Any], data: Any, classes: np.ndarray, multilabel: bool) -> np.ndarray:
+def read_fitted(estimator: Any, data: Any, y: fk.Labels) -> Fitted:
+    """Match the classes of a classifier that the user fitted with those of ``y``."""
+    _refuse_pairwise_margins(estimator)
+    n_questions, names = y.task.to_outcomes(y.truth).shape[1], _outcome_names(y)
+    known = estimator.classes_
+    if not isinstance(known, list) or not np.ndim(known[0]):
+        shape = np.shape(estimator.predict(data)) if n_questions > 1 else ()
+        known = [[0, 1]] * shape[1] if len(shape) == 2 else [known]
+    if len(known) != n_questions:
+        raise ValueError(
+            f"{estimator!r} was fitted on {len(known)} column(s) of labels; y has {n_questions}."
+        )
+    outputs = []
+    for question, labels in enumerate(np.asarray(one).tolist() for one in known):
+        # Some of the numbers may be another numbering of the classes; some of the words can't.
+        may_lack = n_questions > 1 or isinstance(labels[0], str)
+        if not (set(labels) <= set(names) if may_lack else set(labels) == set(names)):
+            raise ValueError(
+                f"{estimator!r} was fitted on the classes {labels}, and y has {names}. "
+                "Give y the labels that it knows, or pass the classifier unfitted."
+            )
+        outputs.append((question, np.array([names.index(label) for label in labels])))
+    wrapped = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    if isinstance(wrapped, MultiOutputClassifier):  # It hides its parts' margins.
+        return list(wrapped.estimators_), [[output] for output in outputs]
+    return [estimator], [outputs]
+
+
+def class_scores(fitted: Fitted, data: Any, task: Any, n_classes: int) -> np.ndarray:
     """(rows, classes) probabilities, or margins from a classifier that has none."""
-    if not multilabel:
-        return _columns(fitted[0], data, classes.tolist())
-    if len(fitted) == len(classes):
-        return np.column_stack([_columns(one, data, [0, 1])[:, 1] for one in fitted])
-    scores = _method(fitted[0])(data)
-    return np.column_stack([s[:, -1] for s in scores]) if isinstance(scores, list) else scores
+    n_questions, n_outcomes = task.to_outcomes(np.zeros(n_classes)).shape
+    answers = {}
+    for estimator, outputs in zip(*fitted):
+        for (question, outcomes), given in zip(
+            outputs, _ask(estimator, data, len(outputs)), strict=True
+        ):
+            if given.shape[1] != len(outcomes):
+                raise ValueError(
+                    f"{estimator!r} gives {given.shape[1]} scores for {len(outcomes)} classes."
+                )
+            # An unseen class gets no probability, or the row's least margin.
+            scores = np.repeat(np.minimum(given.min(axis=1, keepdims=True), 0), n_outcomes, axis=1)
+            scores[:, outcomes[outcomes >= 0]] = given[:, outcomes >= 0]
+            answers[question] = scores
+    return task.from_outcomes(np.stack([answers[q] for q in range(n_questions)], axis=1))
 
 
-def _method(estimator: Any) -> Any:
-    for name in ("predict_proba", "decision_function"):
-        if hasattr(estimator, name):
-            return getattr(estimator, name)
-    raise TypeError(f"{estimator!r} has neither predict_proba nor decision_function.")
+def _ask(estimator: Any, data: Any, n_outputs: int) -> list[np.ndarray]:
+    """A (rows, outcomes) array for each output."""
+    if hasattr(estimator, "predict_proba"):
+        given, total = estimator.predict_proba(data), 1
+    elif hasattr(estimator, "decision_function"):
+        given, total = estimator.decision_function(data), 0
+    else:
+        raise TypeError(f"{estimator!r} has neither predict_proba nor decision_function.")
+    if isinstance(given, list) and np.ndim(given[0]) == 2:
+        return [np.asarray(output, float) for output in given]
+    given = np.asarray(given, float)
+    if given.ndim == 2 and n_outputs == 1:
+        return [given]
+    return [np.column_stack([total - yes, yes]) for yes in given.reshape(len(given), -1).T]
 
 
-def _columns(estimator: Any, data: Any, classes: list[Any]) -> np.ndarray:
-    given = np.asarray(_method(estimator)(data), float)
-    given = np.column_stack([-given, given]) if given.ndim == 1 else given
-    known = np.asarray(estimator.classes_).tolist()
-    if not set(known) & set(classes):
-        raise ValueError(f"{estimator!r} was fitted on the classes {known}, and y has {classes}.")
-    # An unseen class gets no probability, or the row's least margin.
-    scores = np.zeros((len(given), len(classes))) + np.minimum(given.min(axis=1, keepdims=True), 0)
-    for label, column in zip(known, given.T):
-        if label in classes:
-            scores[:, classes.index(label)] = column
-    return scores
+def _outcome_names(y: fk.Labels) -> list[Any]:
+    n_questions, n_outcomes = y.task.to_outcomes(y.truth[:1]).shape[1:]
+    return y.classes.tolist() if n_questions == 1 else list(range(n_outcomes))
 
 
-def _seeded(estimator: Any) -> Any:
-    """A copy that gives the same result on every run."""
-    settings = estimator.get_params().items()
-    unset = [name for name, value in settings if name.endswith("random_state") and value is None]
-    return clone(estimator).set_params(**dict.fromkeys(unset, 0))
-
-
-def _weight_parameter(estimator: Any) -> str:
-    if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        return f"{name}__{_weight_parameter(last)}"
-    if not has_fit_parameter(estimator, "sample_weight"):
-        raise TypeError(f"The rows have weights, and {estimator!r} takes no sample_weight.")
-    return "sample_weight"
+def _refuse_pairwise_margins(estimator: Any) -> None:
+    if not hasattr(estimator, "predict_proba") and any(
+        getattr(layer, "decision_function_shape", None) == "ovo"
+        and len(getattr(layer, "classes_", ())) > 2
+        for layer in layers(estimator)
+    ):
+        raise ValueError(
+            f"{estimator!r} gives a margin for each pair of classes, not for each class. "
+            "Set decision_function_shape='ovr'."
+        )

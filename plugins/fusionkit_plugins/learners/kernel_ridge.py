@@ -22,8 +22,9 @@ _BLOCK_CELLS = 250_000
 class KernelRidge(fk.Learner):
     """Regresses the centred class indicators on the kernel exp(-d / mean d).
 
-    Its held-out scores are exactly those of refitting without each row, or without its group.
-    They become probabilities through a softmax of 8 times the score.
+    Its held-out scores are exactly those of refitting without each row, or without its group,
+    centring included, on the same kernel and landmarks. They become probabilities through a
+    softmax of 8 times the score.
 
     Parameters
     ----------
@@ -50,12 +51,16 @@ class KernelRidge(fk.Learner):
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         self.task_, self.frequency_, self.sharpness_ = y.task, y.frequency, _SHARPNESS
-        points, targets = fk.Points.of(X), y.positive - self.frequency_
+        points, centred = fk.Points.of(X), y.positive - self.frequency_
+        # The fit is linear, so the errors on a constant tell what another centring would change.
+        targets = np.column_stack([centred, np.ones(len(y))])
         if len(y) <= max(self.exact_rows, self.n_landmarks):
             errors = self._fit_exactly(points, targets, y)
         else:
             errors = self._fit_on_landmarks(points, targets, y, y.sample(self.n_landmarks)[0])
-        return self._probabilities(targets - errors)
+        self.coefficients_ = np.ascontiguousarray(self.coefficients_[:, :-1])
+        recentring = errors[:, -1:] * _mean_without_unit(centred, y)
+        return self._probabilities(centred - errors[:, :-1] + recentring)
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
@@ -91,7 +96,7 @@ class KernelRidge(fk.Learner):
             return np.multiply(block, scale[rows], out=block)
 
         def moments(rows: slice) -> np.ndarray:
-            total = np.zeros((size, size + y.n_classes))
+            total = np.zeros((size, size + targets.shape[1]))
             for start in range(rows.start, rows.stop, block_rows):
                 block = design(part := slice(start, min(start + block_rows, rows.stop)))
                 total[:, :size] += block.T @ block
@@ -137,6 +142,15 @@ def _solve_without(whitened: np.ndarray, errors: np.ndarray) -> np.ndarray:
         return np.linalg.solve(np.eye(n_rows) - whitened @ whitened.T, errors)
     inner = np.eye(n_columns) - whitened.T @ whitened
     return errors + whitened @ np.linalg.solve(inner, whitened.T @ errors)
+
+
+def _mean_without_unit(centred: np.ndarray, y: fk.Labels) -> np.ndarray:
+    """For each row, the weighted mean of the other units' values, given that all sum to zero."""
+    if not y.units.any():
+        raise ValueError("Holding rows out needs at least two groups; there is only one.")
+    sums = np.column_stack([np.bincount(y.units, y.weight * column) for column in centred.T])
+    others = y.weight.sum() - np.bincount(y.units, y.weight)
+    return -(sums / others[:, None])[y.units]
 
 
 def _larger_units(y: fk.Labels) -> list[np.ndarray]:

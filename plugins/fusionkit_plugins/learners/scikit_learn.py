@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,22 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 import fusionkit as fk
-from fusionkit_plugins.estimators import class_scores, fit_copies
-from fusionkit_plugins.upgrades import drop_multilabel_flag
+from fusionkit_plugins.estimators import Fitted, Outputs, class_scores, fit_copies, read_fitted
+from fusionkit_plugins.upgrades import add_outputs, drop_multilabel_flag
+
+_NEARLY_PERFECT = 0.02
+"""A shortfall in mAP below which a fitted classifier may be reciting its training rows."""
+_TIMES_WORSE, _SLACK = 10, 0.005
+"""Copies that see most of the rows rarely fall this much further short of an honest classifier."""
 
 
 @fk.component
 class Estimator(fk.Learner):
     """Cross-validates a scikit-learn classifier for held-out scores, and calibrates any margins.
 
-    A classifier that is already fitted is used as it is, and should not have seen these rows. If
-    it is nearly perfect on them while cross-validated copies are not, it is taken to have seen
-    them, and the copies supply the held-out scores. ``FrozenEstimator`` skips that test.
+    A classifier that is already fitted is used as it is, and must not have seen these rows. If it
+    is nearly perfect on them while cross-validated copies are not, it is refused.
+    ``FrozenEstimator`` skips that test.
 
     Parameters
     ----------
@@ -39,10 +43,12 @@ class Estimator(fk.Learner):
     classes_: np.ndarray
     points_: fk.Points | None
     estimators_: list[Any]
+    outputs_: list[Outputs]
     link_: fk.Link | None
 
-    state_version = 2
+    state_version = 3
     upgrade_from_1 = staticmethod(drop_multilabel_flag)
+    upgrade_from_2 = staticmethod(add_outputs)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self.fit_held_out(X, y)
@@ -62,20 +68,21 @@ class Estimator(fk.Learner):
         self.points_ = None if X.features else fk.Points.of(X).kept()
         data = self._data(X)
         if _is_fitted(estimator):
-            self.estimators_ = [estimator]
-            scores = self._scores(self.estimators_, data)
+            fitted = read_fitted(estimator, data, y)
+            scores = self._scores(fitted, data)
             if not isinstance(estimator, FrozenEstimator):
-                scores = self._unless_memorised(scores, estimator, data, y)
+                self._refuse_if_memorised(scores, estimator, X, y)
         else:
-            self.estimators_ = fit_copies(estimator, data, y)
-            scores = self._cross_validate(estimator, data, y)
+            fitted = fit_copies(estimator, data, y)
+            scores = self._cross_validate(estimator, X, y)
+        self.estimators_, self.outputs_ = fitted
         self.link_ = None
         if not all(hasattr(one, "predict_proba") for one in self.estimators_):
             self.link_ = fk.Link.fit_increasing(scores, y)
         return scores if self.link_ is None else self.link_(scores)
 
     def predict(self, X: fk.Views) -> np.ndarray:
-        scores = self._scores(self.estimators_, self._data(X))
+        scores = self._scores((self.estimators_, self.outputs_), self._data(X))
         return scores if self.link_ is None else self.link_(scores)
 
     def _data(self, X: fk.Views) -> Any:
@@ -83,33 +90,31 @@ class Estimator(fk.Learner):
             return next(iter(X.features.values()))
         return self.points_.locate(X).precomputed(self.points_)
 
-    def _scores(self, fitted: list[Any], data: Any) -> np.ndarray:
-        return class_scores(fitted, data, self.classes_, self.task_.is_multilabel)
+    def _scores(self, fitted: Fitted, data: Any) -> np.ndarray:
+        return class_scores(fitted, data, self.task_, len(self.classes_))
 
-    def _cross_validate(self, estimator: Any, data: Any, y: fk.Labels) -> np.ndarray:
-        rows, scores = getattr(data, "iloc", data), np.empty(y.positive.shape)
+    def _cross_validate(self, estimator: Any, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        scores = np.empty(y.truth.shape)
         for train, test in y.folds():
-            seen, unseen = rows[train], rows[test]
+            seen, unseen = self._data(X[train]), self._data(X[test])
             if self.points_ is not None:
                 seen, unseen = seen[:, train], unseen[:, train]
             scores[test] = self._scores(fit_copies(estimator, seen, y[train]), unseen)
         return scores
 
-    def _unless_memorised(
-        self, scores: np.ndarray, estimator: Any, data: Any, y: fk.Labels
-    ) -> np.ndarray:
+    def _refuse_if_memorised(
+        self, scores: np.ndarray, estimator: Any, X: fk.Views, y: fk.Labels
+    ) -> None:
         shortfall = 1 - fk.mean_average_precision(y, scores)
-        if shortfall > 0.02:
-            return scores
-        held_out = self._cross_validate(estimator, data, y)
-        if 1 - fk.mean_average_precision(y, held_out) < 10 * shortfall + 0.005:
-            return scores
-        warnings.warn(
-            f"{estimator!r} seems to have been fitted on these very rows, so the fuser learns from "
-            "cross-validated copies of it. If it was not, wrap it in FrozenEstimator.",
-            stacklevel=2,
-        )
-        return held_out
+        if shortfall > _NEARLY_PERFECT:
+            return
+        held_out = self._cross_validate(estimator, X, y)
+        if 1 - fk.mean_average_precision(y, held_out) >= _TIMES_WORSE * shortfall + _SLACK:
+            raise ValueError(
+                f"View {X.feature_views[0]!r}: {estimator!r} seems to have been fitted on these "
+                "very rows, so the fuser would trust it too much. If it was, pass it unfitted, as "
+                "clone(classifier). If it was not, wrap it in FrozenEstimator."
+            )
 
 
 def _is_fitted(estimator: Any) -> bool:

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.losses.weights import Sides, shares
 
 # Newton's method on a piecewise linear function ends in a few steps, so the limits are safeguards.
 _MAX_THRESHOLD_STEPS = 100
@@ -15,46 +16,53 @@ _LEVEL_TOLERANCE = 1e-14  # The relative rounding of one level.
 
 
 class InfinitePush(fk.Loss):
-    """The mean hinge of the positives against the highest negative."""
+    """The mean hinge of the positives against the highest negative, whatever its weight."""
 
-    def value(self, pos: np.ndarray, neg: np.ndarray) -> float:
-        return float(np.maximum(1 - pos + neg.max(), 0).mean())
+    def value(self, pos: np.ndarray, neg: np.ndarray, weights: Sides | None = None) -> float:
+        return float(np.sum(shares(pos, neg, weights)[0] * np.maximum(1 - pos + neg.max(), 0)))
 
-    def prox(self, pos: np.ndarray, neg: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
-        return _prox(pos, neg, step, -np.inf)
+    def prox(
+        self, pos: np.ndarray, neg: np.ndarray, step: float, weights: Sides | None = None
+    ) -> Sides:
+        return _prox(pos, neg, step, -np.inf, weights)
 
     def prox_nonnegative(
-        self, pos: np.ndarray, neg: np.ndarray, step: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return _prox(pos, neg, step, 0.0)
+        self, pos: np.ndarray, neg: np.ndarray, step: float, weights: Sides | None = None
+    ) -> Sides:
+        return _prox(pos, neg, step, 0.0, weights)
 
-    def prox_pair_norm(self, slacks: np.ndarray, step: float) -> np.ndarray:
+    def prox_pair_norm(
+        self, slacks: np.ndarray, step: float, weights: Sides | None = None
+    ) -> np.ndarray:
         """The prox of the loss as a norm of (positives, negatives) slacks: the largest column mean.
 
         Every column shrinks to one common sum, by thresholds that add up to the step.
         """
-        sums = np.cumsum(-np.sort(-np.abs(slacks), axis=0), axis=0)
-        counts = np.arange(1, len(slacks) + 1)[:, None]
+        weight = len(slacks) * shares(slacks, slacks.T, weights)[0][:, None]
+        order = np.argsort(-np.abs(slacks) / weight, axis=0)
+        sums = np.cumsum(np.take_along_axis(weight * np.abs(slacks), order, axis=0), axis=0)
+        counts = np.cumsum(np.square(weight[order, 0]), axis=0)
         budget, common = step / len(slacks), 0.0
         for _ in range(_MAX_THRESHOLD_STEPS):
             candidates = (sums - common) / counts
             thresholds = np.maximum(candidates.max(axis=0), 0)
             if (excess := thresholds.sum() - budget) <= _THRESHOLD_TOLERANCE * (1 + budget):
                 break
-            common += excess / np.sum((thresholds > 0) / (candidates.argmax(axis=0) + 1))
-        return np.sign(slacks) * np.maximum(np.abs(slacks) - thresholds, 0)
+            active = counts[candidates.argmax(axis=0), np.arange(len(thresholds))]
+            common += excess / np.sum((thresholds > 0) / active)
+        return np.sign(slacks) * np.maximum(np.abs(slacks) - weight * thresholds, 0)
 
 
 def _prox(
-    pos: np.ndarray, neg: np.ndarray, step: float, floor: float
-) -> tuple[np.ndarray, np.ndarray]:
+    pos: np.ndarray, neg: np.ndarray, step: float, floor: float, weights: Sides | None
+) -> Sides:
     pos, neg = np.array(pos, float), np.array(neg, float)
-    _push(pos, neg, step / len(pos), floor)
+    _push(pos, neg, step * shares(pos, neg, weights)[0], floor)
     return pos, neg
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc", "nsz"})
-def _push(pos: np.ndarray, neg: np.ndarray, max_gain: float, floor: float) -> None:
+def _push(pos: np.ndarray, neg: np.ndarray, max_gain: np.ndarray, floor: float) -> None:
     """Cap the negatives at the level where they lose as much as the positives gain, in place."""
     low, high = pos[0] - 1, neg[0]
     for value in pos:
@@ -70,8 +78,8 @@ def _push(pos: np.ndarray, neg: np.ndarray, max_gain: float, floor: float) -> No
             slope += 1.0 if neg[j] >= level else 0.0
         for i in range(len(pos)):
             gain = 1 + level - pos[i]
-            imbalance -= min(max(gain, 0.0), max_gain)
-            slope += 1.0 if (gain > 0) & (gain <= max_gain) else 0.0
+            imbalance -= min(max(gain, 0.0), max_gain[i])
+            slope += 1.0 if (gain > 0) & (gain <= max_gain[i]) else 0.0
         move = imbalance / slope  # The highest negative always counts, so the slope isn't zero.
         if abs(move) <= _LEVEL_TOLERANCE * (1 + abs(level)):
             break
@@ -79,6 +87,6 @@ def _push(pos: np.ndarray, neg: np.ndarray, max_gain: float, floor: float) -> No
         level = level + move if low < level + move < high else (low + high) / 2
     level = max(level, floor)
     for i in range(len(pos)):
-        pos[i] = max(pos[i] + min(max(1 + level - pos[i], 0.0), max_gain), floor)
+        pos[i] = max(pos[i] + min(max(1 + level - pos[i], 0.0), max_gain[i]), floor)
     for j in range(len(neg)):
         neg[j] = max(min(neg[j], level), floor)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 import fusionkit as fk
+from fusionkit_plugins.losses.weights import Sides, shares
 
 _THRESHOLD = 0.5  # Fused scores are on the scale of probabilities.
 _MAX_NEWTON_STEPS = 100  # A safeguard: convergence is quadratic.
@@ -25,34 +26,41 @@ class Logistic(fk.Loss):
 
     slope: float = attrs.field(default=4.0, validator=attrs.validators.gt(0))
 
-    def value(self, pos: np.ndarray, neg: np.ndarray) -> float:
-        sides = (_THRESHOLD - pos, neg - _THRESHOLD)
-        return float(sum(np.logaddexp(0, self.slope * violation).mean() for violation in sides))
+    def value(self, pos: np.ndarray, neg: np.ndarray, weights: Sides | None = None) -> float:
+        sides = zip((_THRESHOLD - pos, neg - _THRESHOLD), shares(pos, neg, weights))
+        return float(sum(np.sum(share * np.logaddexp(0, self.slope * x)) for x, share in sides))
 
-    def gradient(self, pos: np.ndarray, neg: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return -self._derivative(_THRESHOLD - pos), self._derivative(neg - _THRESHOLD)
+    def gradient(self, pos: np.ndarray, neg: np.ndarray, weights: Sides | None = None) -> Sides:
+        of_pos, of_neg = shares(pos, neg, weights)
+        return -of_pos * self._derivative(_THRESHOLD - pos), of_neg * self._derivative(
+            neg - _THRESHOLD
+        )
 
-    def prox(self, pos: np.ndarray, neg: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
-        return _THRESHOLD - self._prox_of_side(
-            _THRESHOLD - pos, step
-        ), _THRESHOLD + self._prox_of_side(neg - _THRESHOLD, step)
+    def prox(
+        self, pos: np.ndarray, neg: np.ndarray, step: float, weights: Sides | None = None
+    ) -> Sides:
+        of_pos, of_neg = shares(pos, neg, weights)
+        return (
+            _THRESHOLD - self._prox_of_side(_THRESHOLD - pos, step * of_pos),
+            _THRESHOLD + self._prox_of_side(neg - _THRESHOLD, step * of_neg),
+        )
 
     def prox_nonnegative(
-        self, pos: np.ndarray, neg: np.ndarray, step: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        pos, neg = self.prox(pos, neg, step)
+        self, pos: np.ndarray, neg: np.ndarray, step: float, weights: Sides | None = None
+    ) -> Sides:
+        pos, neg = self.prox(pos, neg, step, weights)
         return np.maximum(pos, 0), np.maximum(neg, 0)  # Exact, as no two scores interact.
 
     def _derivative(self, violation: np.ndarray) -> np.ndarray:
-        return self.slope * special.expit(self.slope * violation) / len(violation)
+        return self.slope * special.expit(self.slope * violation)
 
-    def _prox_of_side(self, target: np.ndarray, step: float) -> np.ndarray:
+    def _prox_of_side(self, target: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Solve x + step·derivative(x) = target. From the inflection, Newton cannot overshoot."""
         x = np.zeros(len(target))
         for _ in range(_MAX_NEWTON_STEPS):
             derivative = self._derivative(x)
             move = (x + step * derivative - target) / (
-                1 + step * derivative * (self.slope - len(x) * derivative)
+                1 + step * derivative * (self.slope - derivative)
             )
             x -= move
             if np.abs(move).max() < _TOLERANCE:

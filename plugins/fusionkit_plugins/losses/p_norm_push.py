@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.losses.weights import Sides, shares
 
 _LARGEST_EXPONENT = 500  # exp overflows near 709, and the value is still to be weighted.
 
@@ -24,21 +25,22 @@ class PNormPush(fk.Loss):
 
     p: float = attrs.field(default=4.0, validator=attrs.validators.ge(1))
 
-    def value(self, pos: np.ndarray, neg: np.ndarray) -> float:
-        return self._value_and_shares(pos, neg)[0]
+    def value(self, pos: np.ndarray, neg: np.ndarray, weights: Sides | None = None) -> float:
+        return self._value_and_shares(pos, neg, weights)[0]
 
-    def gradient(self, pos: np.ndarray, neg: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        value, pos_shares, neg_shares = self._value_and_shares(pos, neg)
+    def gradient(self, pos: np.ndarray, neg: np.ndarray, weights: Sides | None = None) -> Sides:
+        value, pos_shares, neg_shares = self._value_and_shares(pos, neg, weights)
         return -value * pos_shares, value * neg_shares
 
     def _value_and_shares(
-        self, pos: np.ndarray, neg: np.ndarray
+        self, pos: np.ndarray, neg: np.ndarray, weights: Sides | None
     ) -> tuple[float, np.ndarray, np.ndarray]:
         lowest, highest = pos.min(), neg.max()
-        lows, highs = np.exp(lowest - pos), np.exp(self.p * (neg - highest))
+        of_pos, of_neg = shares(pos, neg, weights)
+        lows, highs = of_pos * np.exp(lowest - pos), of_neg * np.exp(self.p * (neg - highest))
         value = (
             np.exp(min(highest - lowest, _LARGEST_EXPONENT))
-            * lows.mean()
-            * highs.mean() ** (1 / self.p)
+            * lows.sum()
+            * highs.sum() ** (1 / self.p)
         )
         return float(value), lows / lows.sum(), highs / highs.sum()

@@ -3,17 +3,52 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import optimize, special
 
 import fusionkit as fk
 
+_TAIL, _REACH = 0.01, 1.0
+"""A score is wild if it lies beyond both sides' 1% tails by the whole span between them."""
+
 
 class Platt(fk.PerViewNormalizer):
-    """A sigmoid fitted by log loss. It falls, for a view where lower is better."""
+    """A sigmoid fitted by log loss. It falls, for a view where lower is better.
+
+    The targets are Platt's: (n + 1) / (n + 2) for n positives, and 1 / (m + 2) for m negatives.
+    """
 
     needs_labels = True
 
     def fit_view(self, scores: np.ndarray, y: fk.Labels) -> fk.Link:
-        return fk.Link.fit(scores, y.one_vs_rest())
+        positive, weight = y.positive.ravel(), np.repeat(y.weight, scores.shape[1])
+        n_pos, n_neg = weight[positive].sum(), weight[~positive].sum()
+        target = np.where(positive, (n_pos + 1) / (n_pos + 2), 1 / (n_neg + 2))
+        values, share = _winsorised(scores.ravel(), positive), weight / weight.sum()
+        centre, unit = values.mean(), values.std() or 1.0
+        z = (values - centre) / unit
+
+        def cost(line: np.ndarray) -> tuple[float, np.ndarray]:
+            logits = line[0] * z + line[1]
+            errors = share * (special.expit(logits) - target)
+            loss = np.sum(share * (np.logaddexp(0, logits) - target * logits))
+            return loss, np.array([np.sum(errors * z), errors.sum()])
+
+        start = [0.0, np.log((n_pos + 1) / (n_neg + 1))]
+        slope, offset = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", tol=1e-12).x
+        return fk.Link(float(slope / unit), float(offset - slope * centre / unit), per_class=True)
 
     def transform_view(self, scores: np.ndarray, fitted: fk.Link) -> np.ndarray:
         return fitted(scores)
+
+
+def _winsorised(values: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """No target is 0 or 1, so a single wild score would otherwise flatten the sigmoid."""
+    sides = [values[side & np.isfinite(values)] for side in (positive, ~positive)]
+    tails = [
+        (np.quantile(side, _TAIL, method="higher"), np.quantile(side, 1 - _TAIL, method="lower"))
+        for side in sides
+        if len(side)
+    ]
+    low, high = np.min(tails), np.max(tails)
+    reach = _REACH * (high - low)
+    return values.clip(low - reach, high + reach) if reach else values

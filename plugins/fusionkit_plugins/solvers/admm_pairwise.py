@@ -30,7 +30,7 @@ class PairwiseAdmm(fk.IterativeSolver):
     def iterate(self, problem: fk.Problem) -> Iterates:
         self.require(problem.loss, "prox_pair_norm")
         n_rows, n_classes = problem.prior.shape
-        n_pairs = max((len(p) * len(n) for p, n in problem.sides.values()), default=0)
+        n_pairs = max((len(t.pos) * len(t.neg) for t in problem.terms.values()), default=0)
         if n_rows > MAX_ROWS or n_pairs > MAX_PAIRS:
             raise fk.TooLargeError(
                 f"admm-pairwise takes up to {MAX_ROWS:,} rows and {MAX_PAIRS:,} pairs a class; "
@@ -45,9 +45,10 @@ class PairwiseAdmm(fk.IterativeSolver):
 
 def _one_class(problem: fk.Problem, column: int) -> Iterator[tuple[np.ndarray, float, float]]:
     no_rows = np.empty(0, np.intp)
-    pos, neg = problem.sides.get(column, (no_rows, no_rows))
+    term = problem.terms.get(column, fk.LossTerm(no_rows, no_rows, problem.loss))
+    pos, neg, loss_weight = term.pos, term.neg, problem.loss_weight * term.scale
     penalty = penalty_for(problem)
-    pair_penalty = (penalty + problem.loss_weight / (len(pos) + 1)) / math.sqrt(len(neg) + 1)
+    pair_penalty = (penalty + loss_weight / (len(pos) + 1)) / math.sqrt(len(neg) + 1)
     factor = linalg.cho_factor(_system(problem, pos, neg, penalty, pair_penalty))
 
     scores = np.maximum(problem.initial[:, column], 0)
@@ -66,10 +67,10 @@ def _one_class(problem: fk.Problem, column: int) -> Iterator[tuple[np.ndarray, f
             # a = a⁺ - a⁻. Only a⁺ has a cost, so a⁻ takes whatever is negative.
             actual = 1 - smooth[pos, None] + smooth[neg]
             minus = np.maximum(-actual - pair_dual, 0)
-            step = problem.loss_weight / pair_penalty
-            plus = fk.nonnegative_prox(
-                problem.loss.prox_pair_norm, actual + pair_dual + minus, step
-            )[0]
+            step = loss_weight / pair_penalty
+            plus = fk.nonnegative_prox(term.loss.prox_pair_norm, actual + pair_dual + minus, step)[
+                0
+            ]
             previous_slacks, slacks = slacks, plus - minus
             pair_dual += actual - slacks
             primal = max(primal, largest(actual - slacks))

@@ -55,8 +55,11 @@ class FixedWeight(fk.Strategy):
         roughness = [scores.T @ (scores - problem.diffuse(scores)) for scores in by_class]
 
         def solve(rows: np.ndarray, loss_weight: float) -> np.ndarray:
-            classes = zip(roughness, by_class[:, rows], y.positive[rows].T)
-            return np.column_stack([_minimise(*c, self.part("loss"), loss_weight) for c in classes])
+            terms = fk.loss_terms(self.part("loss"), y.positive[rows], y.weight[rows])
+            weights = np.full(X.scores.shape[1:], 1 / len(X.names))
+            for c, term in terms.items():
+                weights[:, c] = _minimise(roughness[c], by_class[c, rows], term, loss_weight)
+            return weights
 
         def held_out_quality(loss_weight: float) -> float:
             fused = np.empty(y.positive.shape)
@@ -79,13 +82,11 @@ class FixedWeight(fk.Strategy):
 
 
 def _minimise(
-    roughness: np.ndarray, scores: np.ndarray, positive: np.ndarray, loss: Any, loss_weight: float
+    roughness: np.ndarray, scores: np.ndarray, term: fk.LossTerm, loss_weight: float
 ) -> np.ndarray:
     """Descend on the loss's Moreau envelope, whose gradient any prox gives, as it sharpens."""
     weights = np.full(len(roughness), 1 / len(roughness))
-    if positive.all() or not positive.any():
-        return weights
-    pos, neg = np.flatnonzero(positive), np.flatnonzero(~positive)
+    pos, neg, loss, loss_weight = term.pos, term.neg, term.loss, loss_weight * term.scale
     prox = fk.ProximalOperator(loss, 1.0, {0: (pos, neg)})
 
     def cost(w: np.ndarray, step: float) -> tuple[float, np.ndarray]:

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
 import fusionkit as fk
+from fusionkit_plugins.strategies.held_out import held_out_scores
 from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 _MAX_POINTS = 5_000
@@ -52,9 +53,12 @@ class LikelihoodRatio(fk.Strategy):
         points = self.task_.to_additive(X.scores[y.order]).swapaxes(1, 2)
         positive, enough = y.positive[y.order], _POINTS_PER_VIEW * len(X.names)
         has_own = np.minimum(positive.sum(axis=0), (~positive).sum(axis=0)) >= enough
-        common = None if has_own.all() else self._pair(points, positive)
+        weight = y.weight[y.order]
+        common = None if has_own.all() else self._pair(points, positive, weight)
         self.mixtures_ = [
-            common if common and not own else self._pair(points[:, column], positive[:, column])
+            common
+            if common and not own
+            else self._pair(points[:, column], positive[:, column], weight)
             for column, own in enumerate(has_own)
         ]
 
@@ -63,11 +67,18 @@ class LikelihoodRatio(fk.Strategy):
         ratios = [_log_density(z, pos) - _log_density(z, neg) for z, (pos, neg) in by_class]
         return np.column_stack(ratios) + self.log_odds_
 
-    def _pair(self, points: np.ndarray, positive: np.ndarray) -> tuple[Mixture, Mixture]:
-        return self._mixture(points[positive]), self._mixture(points[~positive])
+    def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
+        return held_out_scores(self, X, y)
+
+    def _pair(
+        self, points: np.ndarray, positive: np.ndarray, weight: np.ndarray
+    ) -> tuple[Mixture, Mixture]:
+        pos, neg = (
+            _resampled(points[side], weight[side.nonzero()[0]]) for side in (positive, ~positive)
+        )
+        return self._mixture(pos), self._mixture(neg)
 
     def _mixture(self, points: np.ndarray) -> Mixture:
-        points = points[fk.sample_rows(points, _MAX_POINTS)]
         if len(points) < 2:
             raise ValueError("likelihood-ratio needs at least two positives and two negatives.")
         most = min(self.max_components, 1 + len(points) // (_POINTS_PER_VIEW * points.shape[1]))
@@ -77,6 +88,15 @@ class LikelihoodRatio(fk.Strategy):
             fits = [GaussianMixture(n + 1, **options).fit(points) for n in range(most)]
         best = min(fits, key=lambda fit: fit.bic(points))
         return np.log(best.weights_), best.means_, best.precisions_cholesky_
+
+
+def _resampled(points: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """GaussianMixture takes no weights, so each point is drawn in proportion to its own."""
+    if (weight == weight[:1]).all():
+        return points[fk.sample_rows(points, _MAX_POINTS)]
+    count = min(len(points), _MAX_POINTS)
+    marks = (np.arange(count) + 0.5) * weight.sum() / count
+    return points[np.searchsorted(np.cumsum(weight), marks)]
 
 
 def _log_density(points: np.ndarray, mixture: Mixture) -> np.ndarray:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
-import warnings
 from typing import Any
 
 import attrs
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 import fusionkit as fk
 from fusionkit_plugins.spaces import features_or_scores
@@ -96,24 +94,31 @@ class SampleSpecific(fk.Strategy):
         self.graph_ = self._connect(parts)
         rows, sample = y.sample(_TUNING_ROWS)
         if len(X) + len(unlabeled) <= 3 * _TUNING_ROWS and len(rows) == len(y):
-            self._tune(parts, y, self.graph_)
+            self._tune(parts, y, y.weight, self.graph_)
         else:
-            self._tune(few := [X[rows]], sample, self._connect(few))
-        problem = self._problem(self.graph_, self.weighter_, parts, np.arange(len(y)), y)
+            self._tune(few := [X[rows]], sample, y.weight[rows], self._connect(few))
+        problem = self._problem(self.graph_, self.weighter_, parts, np.arange(len(y)), y, y.weight)
         self.solution_ = self.part("solver").solve(problem.varied(self.anchor_, self.loss_weight_))
         if not self.solution_.converged:
-            warnings.warn(
-                f"The solver of sslf had not converged after {self.solution_.n_iter} iterations.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            raise self._not_converged(self.solution_)
+
+    def _not_converged(self, solution: fk.Solution) -> ValueError:
+        return ValueError(
+            f"In sslf, {self.part('solver')} had not converged after {solution.n_iter} "
+            "iterations. Raise its max_iter or tol, or choose another solver."
+        )
 
     def _connect(self, parts: list[fk.Views]) -> fk.Graph:
         places = [features_or_scores(part, self.task_) for part in parts]
         return self.fit_part("graph", functools.reduce(fk.Views.join, places))
 
-    def _tune(self, parts: list[fk.Views], y: fk.Labels, graph: fk.Graph) -> None:
-        """Hide each half of the labels in turn. The first part holds the labelled rows."""
+    def _tune(
+        self, parts: list[fk.Views], y: fk.Labels, weight: np.ndarray, graph: fk.Graph
+    ) -> None:
+        """Hide each half of the labels in turn. The first part holds the labelled rows.
+
+        The loss gets ``weight``, the user's own: that of a sample also makes up for its thinning.
+        """
         anchors = _ANCHORS if self.anchor is None else [self.anchor]
         loss_weights = _LOSS_WEIGHTS if self.loss_weight is None else [self.loss_weight]
         held_out = {
@@ -122,10 +127,16 @@ class SampleSpecific(fk.Strategy):
         solver = self.part("solver")
         for train, test in y.folds(2):
             weighter = self.fit_part("weighter", parts[0][train], y[train])
-            problem, start = self._problem(graph, weighter, parts, train, y[train]), None
-            for pair, scores in held_out.items():
-                start = solver.solve(problem.varied(*pair, start)).scores
-                scores[test] = start[test]
+            problem = self._problem(graph, weighter, parts, train, y[train], weight[train])
+            start = None
+            for pair in list(held_out):
+                solution = solver.solve(problem.varied(*pair, start))
+                start = solution.scores
+                held_out[pair][test] = start[test]
+                if not solution.converged:
+                    del held_out[pair]
+                if not held_out:
+                    raise self._not_converged(solution)
         best = max(held_out, key=lambda pair: fk.mean_average_precision(y, held_out[pair]))
         (self.anchor_, self.loss_weight_), self.held_out_scores_ = best, held_out[best]
 
@@ -136,9 +147,12 @@ class SampleSpecific(fk.Strategy):
         parts: list[fk.Views],
         labeled: Any,
         y: fk.Labels,
+        weight: np.ndarray,
     ) -> fk.Problem:
         prior = np.concatenate([fk.map_rows(weighter.prior, part) for part in parts])
-        return fk.Problem(graph.affinity_, prior, labeled, y.positive, self.part("loss"))
+        return fk.Problem(
+            graph.affinity_, prior, labeled, y.positive, self.part("loss"), weight=weight
+        )
 
 
 def nearest_weights(weights: np.ndarray, scores: np.ndarray, fused: np.ndarray) -> np.ndarray:

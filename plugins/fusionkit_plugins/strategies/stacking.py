@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import fusionkit as fk
-from fusionkit_plugins.estimators import class_scores, fit_copies
-from fusionkit_plugins.upgrades import drop_multilabel_flag
+from fusionkit_plugins.estimators import Outputs, class_scores, fit_copies
+from fusionkit_plugins.strategies.held_out import held_out_scores
+from fusionkit_plugins.upgrades import add_outputs, drop_multilabel_flag
 
 
 @fk.component
@@ -28,9 +29,11 @@ class Stacking(fk.Strategy):
 
     classes_: np.ndarray
     estimators_: list[Any]
+    outputs_: list[Outputs]
 
-    state_version = 2
+    state_version = 3
     upgrade_from_1 = staticmethod(drop_multilabel_flag)
+    upgrade_from_2 = staticmethod(add_outputs)
 
     @property
     def gives_probabilities(self) -> bool:  # type: ignore[override]
@@ -41,10 +44,13 @@ class Stacking(fk.Strategy):
         estimator = default if self.estimator is None else self.estimator
         self.classes_ = y.classes
         with fk.single_threaded_blas():  # The products are too small to repay a second thread.
-            self.estimators_ = fit_copies(
+            self.estimators_, self.outputs_ = fit_copies(
                 estimator, X.scores[y.order].reshape(len(X), -1), y[y.order]
             )
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        features = X.scores.reshape(len(X), -1)
-        return class_scores(self.estimators_, features, self.classes_, self.task_.is_multilabel)
+        fitted, features = (self.estimators_, self.outputs_), X.scores.reshape(len(X), -1)
+        return class_scores(fitted, features, self.task_, len(self.classes_))
+
+    def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
+        return held_out_scores(self, X, y)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.strategies.held_out import held_out_scores
 
 
 @fk.component
@@ -38,6 +39,11 @@ class Weighted(fk.Strategy):
 
     def fuse(self, X: fk.Views) -> np.ndarray:
         return self.weighter_.prior(X)
+
+    def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
+        if not self.needs_labels:
+            return super().calibration_scores(X, y)
+        return held_out_scores(self, X, y)
 
     def weights(self, X: fk.Views) -> np.ndarray:
         return self.weighter_.full_weights(X)
