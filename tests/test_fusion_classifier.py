@@ -157,8 +157,8 @@ def test_labels_are_numbered_but_class_weight_keeps_its_meaning():
             return super().fit(X, y)
 
     y, weights = np.r_[1, Y[1:] + 2], {1: 2, 2: 30}
-    wanted = LogisticRegression(class_weight=weights).fit(FEATURES["a"], y)
-    found = own_scores(Strict(class_weight=weights), y)
+    wanted = LogisticRegression(class_weight=weights, max_iter=999).fit(FEATURES["a"], y)
+    found = own_scores(Strict(class_weight=weights, max_iter=999), y)
     np.testing.assert_allclose(found, wanted.predict_proba(FEATURES["a"]), atol=1e-6)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
 import fusionkit as fk
@@ -33,7 +32,7 @@ class PairwiseHinge(fk.Loss):
         return pos, neg
 
 
-@numba.njit(nogil=True, cache=True)
+@fk.compiled
 def _prox_sorted(
     pos: np.ndarray, neg: np.ndarray, a: np.ndarray, b: np.ndarray, uneven: bool
 ) -> None:
