@@ -62,7 +62,7 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
     add("--learner", default="kernel-ridge", metavar="NAME", help="trains views that lack scores")
     add("--joint", action="store_true", help="let the strategy see the rows that it will predict")
     add("--folds", type=int, default=5, metavar="N", help="for the held-out figures (default: 5)")
-    add("--metric", default="mAP", help="what is tested (default: mAP)")
+    add("--metric", help="what is tested (default: AP for two classes, or else mAP)")
 
 
 def files(arguments: list[str]) -> dict[str, str]:
