@@ -37,6 +37,7 @@ from .interfaces.solver import Solver as Solver
 from .interfaces.strategy import Strategy as Strategy
 from .interfaces.weighter import Weighter as Weighter
 from .optimize.calibration import Link as Link
+from .optimize.objective import objective_of as objective_of
 from .optimize.problem import Problem as Problem
 from .optimize.problem import Solution as Solution
 from .optimize.proximal import ProximalOperator as ProximalOperator

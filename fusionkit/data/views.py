@@ -17,6 +17,8 @@ from fusionkit.registry.names import resolve
 from fusionkit.runtime.sharing import shared
 
 MATRICES = ("features", "distances", "kernels")
+CONTEXT = "context"
+"""A feature view of this name never pairs with an unnamed score view."""
 
 
 class Views(Record):
@@ -129,8 +131,17 @@ class Views(Record):
             return self.feature_views
         if self.view_names is not None:
             return list(self.view_names)
-        paired = len(self.feature_views) == self.scores.shape[1]
-        return self.feature_views if paired else [f"view {v}" for v in range(self.scores.shape[1])]
+        n_views, own = (
+            self.scores.shape[1],
+            [name for name in self.feature_views if name != CONTEXT],
+        )
+        return own if len(own) == n_views else [f"view {view}" for view in range(n_views)]
+
+    @property
+    def context(self) -> list[str]:
+        """The feature views that pair with no score view: what else is known of the samples."""
+        names = self.names
+        return [name for name in self.feature_views if name not in names]
 
     def paired_feature_views(self, user: str) -> list[str]:
         """The feature view behind each score view: by name, or else in dict order."""
@@ -185,6 +196,12 @@ class Views(Record):
         parts = {n: {k: m for k, m in getattr(self, n).items() if k in names} for n in MATRICES}
         metrics = {name: metric for name, metric in self.metrics.items() if name in names}
         return self.replace(scores=None, view_names=None, classes=None, metrics=metrics, **parts)
+
+    def select(self, name: str, columns: Sequence[int]) -> Views:
+        """One view of features alone, with only some of its columns."""
+        data = self.features[name]
+        some = tables.take_columns(data, columns) if tables.is_table(data) else data[:, columns]
+        return self.only([name]).replace(features={name: some})
 
     def join(self, other: Views) -> Views:
         """These rows followed by those of ``other``, which has the same views."""

@@ -4,6 +4,8 @@ import abc
 
 import numpy as np
 
+from fusionkit.data.blocks import map_rows
+from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.trainable import Trainable
 
@@ -27,6 +29,13 @@ class Weighter(Trainable):
         """The (samples, classes) fused scores. By default, the weighted sum."""
         X = self.arranged(X)
         return np.einsum("ivc,ivc->ic", self.full_weights(X), X.scores)
+
+    def fit_held_out(self, X: Views, y: Labels) -> np.ndarray:
+        """Fit, and return the prior of these rows.
+
+        Override this if :meth:`prior` would know a training row's own label.
+        """
+        return map_rows(self.fit(X, y).prior, X)
 
     def full_weights(self, X: Views) -> np.ndarray:
         """:meth:`weights`, broadcast to the shape of the scores."""

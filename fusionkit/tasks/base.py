@@ -97,5 +97,9 @@ class Task(Record, abc.ABC):
         """The link back from that scale."""
 
     @abc.abstractmethod
+    def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        """(rows, views): how well each view did on each labelled row. Higher is better."""
+
+    @abc.abstractmethod
     def loss(self, y: Labels) -> Objective:
         """The task's own loss on the additive scale, summed over the weighted rows."""

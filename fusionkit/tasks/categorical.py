@@ -50,6 +50,19 @@ class Categorical(Task):
     def loss(self, y: Labels) -> Objective:
         return log_loss_of_logits(y, self.is_multilabel)
 
+    def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        """The chance that a view spoke of this row, and did not just give its average answer."""
+        average = np.broadcast_to(np.average(scores, axis=0, weights=y.weight), scores.shape)
+        own, usual = self.likelihoods(scores, y), self.likelihoods(average, y)
+        return (own / (own + usual)).reshape(len(y), -1, scores.shape[1]).mean(axis=1)
+
+    def likelihoods(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        """(rows · questions, views): the probability that each view gave to the right outcome."""
+        outcomes = self.to_outcomes(scores)
+        right = np.einsum("ivqo,iqo->iqv", outcomes, self.to_outcomes(y.truth).astype(float))
+        right /= np.einsum("ivqo->iqv", outcomes) + self.floor
+        return right.reshape(-1, scores.shape[1]) + self.floor
+
     def check(self, y: Labels) -> None:
         if y.groups is None:
             return

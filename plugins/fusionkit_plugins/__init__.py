@@ -46,7 +46,7 @@ COMPONENTS = {
         "proximal-gradient": ("ProximalGradient", "Accelerated proximal gradient; the fastest"),
     },
     ("strategy", "strategies"): {
-        "auto": ("Automatic", "The default: views and experts under one regularised pool"),
+        "auto": ("Automatic", "The default: the views under a gate, with experts that help"),
         "average": ("Average", "The mean score"),
         "borda": ("Borda", "The mean rank of each class within a row"),
         "dempster-shafer": ("DempsterShafer", "Dempster's rule on views discounted by accuracy"),
@@ -68,10 +68,11 @@ COMPONENTS = {
         "alignment": ("Alignment", "By centred kernel alignment with the labels"),
         "best-view": ("BestView", "All on the best view"),
         "dominant-set": ("DominantSet", "By how well each kernel's clusters match the classes"),
+        "gate": ("Gate", "The pool, with weights that vary with the sample"),
         "greedy": ("Greedy", "Ensemble selection with replacement"),
         "local-competence": ("LocalCompetence", "For each sample, by its labelled neighbours"),
         "lp-beta": ("LpBeta", "The largest soft margin, by linear programming"),
-        "pool": ("Pool", "A log-linear pool, shrunk towards the geometric mean"),
+        "pool": ("Pool", "An opinion pool, shrunk towards a mean of the views"),
         "uniform": ("Uniform", "The same weight for every view"),
     },
 }

@@ -48,7 +48,7 @@ class SampleSpecific(fk.Strategy):
     needs_labels = True
     needs_probabilities = True
 
-    weighter: Any = "pool"
+    weighter: Any = "gate"
     graph: Any = "knn-gaussian"
     loss: Any = "infinite-push"
     solver: Any = "proximal-gradient"

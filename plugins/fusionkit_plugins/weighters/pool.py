@@ -1,152 +1,171 @@
-"""A log-linear opinion pool that shrinks towards a sound rule, not towards zero."""
+"""An opinion pool that shrinks towards a sound rule, not towards zero."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
-from scipy import optimize
 
 import fusionkit as fk
-from fusionkit_plugins.upgrades import drop_multilabel_flag
+from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
+from fusionkit_plugins.pooling.taming import Tamer
 
-_MAX_ROWS, _MAX_CELLS = 100_000, 100_000_000
-_MAX_MIXING_TERMS = 250_000
-_FEW_ROWS = 50
-_SINGLE_PRECISION_CELLS, _BLOCK_CELLS = 500_000, 250_000
+_MOST_ROWS, _MOST_CELLS = 100_000, 100_000_000
+"""More labelled rows no longer move the few coefficients, and more scores take gigabytes."""
+_FIRST_STAGE_ROWS = 3_000
+"""The first stage only supplies a centre."""
+_RULE = (0.6, 0.4)
+"""Before any label is seen: the exponents of the geometric and of the arithmetic mean."""
+_PSEUDO_ROWS, _EM_STEPS = 15, 30
+"""Each view starts with the credit for this many rows, so few labels give nearly equal weights."""
+_FEW_ROWS = 100
+"""With fewer, biases and mixing terms say more about the sampling than about the classes."""
 _positive = attrs.validators.gt(0.0)
 
 
 def most_rows(X: fk.Views) -> int:
     """How many labelled rows are worth fitting on."""
-    return min(_MAX_ROWS, _MAX_CELLS // X.scores[0].size)
+    return min(_MOST_ROWS, _MOST_CELLS // X.scores[0].size)
 
 
-@attrs.frozen
-class _Block:
-    """Some rows, few enough to stay in the cache."""
+def bias_penalty_for(y: fk.Labels, penalty: float) -> float:
+    """More classes have more biases to overfit with."""
+    return penalty * np.sqrt(max(1, y.n_classes - 1)) * (1 + (_FEW_ROWS / 2 / y.weight.sum()) ** 2)
 
-    evidence: np.ndarray
-    """(views, classes·rows)"""
-    mixed: np.ndarray
-    """(inputs, rows)"""
-    log_loss: Callable[[np.ndarray], tuple[float, np.ndarray]]
 
-    def loss_and_gradient(
-        self, exponents: np.ndarray, bias: np.ndarray, mixing: np.ndarray
-    ) -> tuple[float, np.ndarray]:
-        logits = mixing.T @ self.mixed
-        logits += (exponents @ self.evidence).reshape(len(bias), -1)
-        logits += bias[:, None]
-        loss, slope = self.log_loss(logits)
-        slopes = [self.evidence @ slope.ravel(), slope.sum(axis=1), (self.mixed @ slope.T).ravel()]
-        return loss, np.concatenate(slopes, dtype=float)
+def mixing_penalty_for(y: fk.Labels, penalty: float) -> float:
+    return penalty * (1 + (2 * _FEW_ROWS / y.weight.sum()) ** 2)
 
 
 @fk.component
 class Pool(fk.FixedWeighter):
-    """``softmax(Σ exponent·log(view) + bias + probabilities @ mixing)``, by penalised log loss.
+    """``softmax(Σ exponent·log(view) + exponent·log(mixture) + bias + probabilities @ mixing)``.
 
-    The exponents are non-negative, and the weights are their shares. The mixing term lets one
-    class's probability speak for another; it is left out where it would need over 250,000
-    coefficients. Multi-label targets get a sigmoid for each label. Over 100,000 rows are sampled.
+    The mixture is a weighted mean of the views, which one confidently wrong view can't veto; for
+    the same reason, each view's logarithm is clipped to within reach of the views' median. A first
+    stage fits the mixture's weights by EM, and two exponents: one for the mixture, and one that the
+    views share by those weights. The second stage frees each view's exponent around that centre.
+    The mixing term lets one class's probability speak for another.
 
     Parameters
     ----------
+    loss
+        A :class:`Loss` to train the exponents with. It sees the fused logits, and counts once for
+        each row against the penalties; a temperature and biases then calibrate the result. None
+        is the task's own loss.
     exponent_penalty
-        On the squared distance of the exponents from ``views ** -decay``.
+        On the squared distance of the exponents from their centre. In the second stage it is
+        multiplied by the number of views.
     bias_penalty, mixing_penalty
-        On the squares of those terms. All three count against the loss summed over the rows, and
-        these two are multiplied by 1 + (50 / rows)².
+        On the squares of those terms. They grow with the classes and the views.
     decay
-        0 shrinks towards the product of the views, and 1 towards their geometric mean.
+        The views' exponents start from a total of ``0.6 · views ** (1 - decay)``: 0 leans towards
+        the product of the views, and 1 towards their geometric mean.
     """
 
     needs_scores = True
     needs_probabilities = True
 
-    exponent_penalty: float = attrs.field(default=10.0, validator=_positive)
+    loss: Any = None
+    exponent_penalty: float = attrs.field(default=8.0, validator=_positive)
     bias_penalty: float = attrs.field(default=0.5, validator=_positive)
     mixing_penalty: float = attrs.field(default=2.0, validator=_positive)
-    decay: float = 0.8
+    decay: float = 1.0
 
-    exponents_: Annotated[np.ndarray, "views"]
-    bias_: Annotated[np.ndarray, "classes"]
-    mixing_: Annotated[np.ndarray, "inputs", "classes"]
+    tamer_: Tamer | None
+    mixture_: Annotated[np.ndarray, "views"]
+    linear_: Linear
+    """Over the views, and then the mixture."""
 
+    records = (Linear, Tamer)
     state_version = 2
-    upgrade_from_1 = staticmethod(drop_multilabel_flag)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        _, n_views, n_classes = X.scores.shape
         rows, y = y.sample(most_rows(X))
-        rows, y = rows[y.order], y[y.order]  # The same sums, whatever order the rows came in.
-        is_large = len(rows) * n_views * n_classes > _SINGLE_PRECISION_CELLS
-        n_mixed = n_views if n_views * n_classes**2 <= _MAX_MIXING_TERMS else 0
-
-        def prepare(part: slice) -> _Block:
-            scores = X.scores[rows[part]].astype(np.float32 if is_large else float, copy=False)
-            return _Block(
-                self.task_.to_additive(scores).transpose(1, 2, 0).reshape(n_views, -1),
-                np.ascontiguousarray(scores[:, :n_mixed].reshape(len(scores), -1).T),
-                y.task.loss(y[part]),
-            )
-
-        blocks = fk.map_blocks(prepare, len(y), max(64, _BLOCK_CELLS // (n_views * n_classes)))
-        self.exponents_, self.bias_, self.mixing_ = self._minimise(blocks, y)
-        self.weights_ = fk.shares(self.exponents_)
+        scores = X.scores if len(rows) == len(X) else X.scores[rows]
+        values = y.task.to_additive(scores)
+        self.tamer_ = Tamer.fit(values)
+        self._fit_pool(scores, values if self.tamer_ is None else self.tamer_(values), None, y)
 
     def prior(self, X: fk.Views) -> np.ndarray:
-        X = self.arranged(X)
-        logits = self.exponents_ @ self.task_.to_additive(X.scores)
-        logits += self.bias_
-        logits += X.scores.reshape(len(X), -1)[:, : len(self.mixing_)] @ self.mixing_
-        return self.task_.from_additive(logits)
+        scores = self.arranged(X).scores
+        return self.task_.from_additive(self._logits(scores, self._values(scores), None))
 
-    def _minimise(self, blocks: list[_Block], y: fk.Labels) -> tuple[np.ndarray, ...]:
-        dtype, n_views = blocks[0].evidence.dtype, len(blocks[0].evidence)
-        n_classes, total = y.n_classes, y.weight.sum()
-        sizes = [n_views, n_classes, len(blocks[0].mixed) * n_classes]
-        spread = sum(np.square(block.evidence).sum(axis=1) for block in blocks) / y.positive.size
-        centre = np.repeat([n_views**-self.decay, 0, 0], sizes)
-        penalty = np.repeat([self.exponent_penalty, self.bias_penalty, self.mixing_penalty], sizes)
-        penalty = penalty.astype(float)
-        # A few dozen rows say more about their own sampling than about the classes.
-        penalty[n_views:] *= 1 + (_FEW_ROWS / total) ** 2
-        # A timid view needs a large exponent, which says no more than a small one on a bold view.
-        penalty[:n_views] *= np.clip(spread, 1e-6, 1)
-        # Rough curvatures, which make the problem about equally steep in every direction.
-        curvature = np.repeat([0.05, 0.2 / n_classes, 0.02 / n_classes], sizes) * total
-        curvature[:n_views] *= np.clip(spread, 1e-6, 1)
-        unit = 1 / np.sqrt(penalty + curvature)
+    def _values(self, scores: np.ndarray) -> np.ndarray:
+        values = self.task_.to_additive(scores)
+        return values if self.tamer_ is None else self.tamer_(values)
 
-        def unpack(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            exponents, bias, mixing = np.split(terms, np.cumsum(sizes)[:2])
-            return exponents, bias, mixing.reshape(-1, n_classes)
+    def _logits(self, scores: np.ndarray, values: np.ndarray, gates: Any) -> np.ndarray:
+        return self.linear_(self._members(scores, values, gates), scores)
 
-        def cost(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-            terms = scaled * unit
-            parts = unpack(terms.astype(dtype))
+    def _members(self, scores: np.ndarray, values: np.ndarray, gates: Any) -> np.ndarray:
+        """The views and their mixture on the additive scale, under (rows, views) gates if any."""
+        if gates is None:
+            mixture = self.mixture_ @ scores
+        else:
+            values = values * gates[:, :, None]
+            mixture = np.einsum("iv,ivc->ic", fk.shares(self.mixture_ * gates, axis=1), scores)
+        return np.concatenate([values, self.task_.to_additive(mixture)[:, None]], axis=1)
 
-            def over(some: slice) -> list[tuple[float, np.ndarray]]:
-                return [block.loss_and_gradient(*parts) for block in blocks[some]]
+    def _fit_pool(self, scores: np.ndarray, values: np.ndarray, gates: Any, y: fk.Labels) -> None:
+        n_views, (some, sample) = scores.shape[1], y.sample(_FIRST_STAGE_ROWS)
+        self.mixture_ = _mixture_weights(scores[some], sample)
+        members = self._members(scores, values, gates)
+        rules = np.array([[*self.mixture_, 0], [*np.zeros(n_views), 1]])
+        prior = Prior(
+            centre=np.array(_RULE) * [n_views ** (1 - self.decay), 1],
+            exponent_penalty=self.exponent_penalty,
+            bias_penalty=bias_penalty_for(y, self.bias_penalty),
+        )
+        centre = fit_linear(rules @ members[some], sample, prior).linear.exponents @ rules
+        prior = attrs.evolve(
+            prior,
+            centre=centre,
+            exponent_penalty=self.exponent_penalty * np.append(np.full(n_views, n_views), 2),
+            mixing_penalty=mixing_penalty_for(y, self.mixing_penalty * n_views),
+        )
+        if self.loss is None:
+            self.linear_ = fit_linear(members, y, prior, inputs=scores).linear
+        else:
+            ranking = fit_linear(members, y, prior, loss=self.part("loss")).linear
+            self.linear_ = _calibrated(ranking.exponents, members, y, prior)
+        self.weights_ = fk.shares(self._say())
 
-            results = fk.map_blocks(over, len(blocks), max(2, len(blocks) // 4))
-            losses, slopes = zip(*itertools.chain(*results))
-            pull = penalty * (terms - centre)
-            return sum(losses) + pull @ (terms - centre), (sum(slopes) + 2 * pull) * unit
+    def _say(self) -> np.ndarray:
+        """Each view's exponent, with its part of the mixture's."""
+        exponents = self.linear_.exponents
+        return exponents[:-1] + exponents[-1] * self.mixture_
 
-        least = np.repeat([0, -np.inf, -np.inf], sizes)
-        with fk.single_threaded_blas():
-            found = optimize.minimize(
-                cost,
-                centre / unit,
-                jac=True,
-                method="L-BFGS-B",
-                bounds=optimize.Bounds(least, np.inf),
-                options={"maxiter": 300, "ftol": 5e-6 if dtype == np.float32 else 1e-9},
-            )
-        return unpack(found.x * unit)
+    @staticmethod
+    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
+        """Version 1 had neither the mixture nor the clipping."""
+        if "exponents_" in state:
+            del state["multilabel_"]
+            exponents = np.append(state.pop("exponents_"), 0)
+            state["linear_"] = Linear(exponents, state.pop("bias_"), state.pop("mixing_"))
+            state["mixture_"], state["tamer_"] = state["weights_"], None
+        return state
+
+
+def _mixture_weights(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
+    """The weights whose mean of the views makes the labels likeliest, by EM."""
+    likelihoods = y.task.likelihoods(scores, y)
+    weights = np.full(scores.shape[1], 1 / scores.shape[1])
+    row_weights = np.repeat(y.weight, len(likelihoods) // len(y))
+    for _ in range(_EM_STEPS):
+        weights = weights * ((row_weights / (likelihoods @ weights)) @ likelihoods) + _PSEUDO_ROWS
+        weights /= weights.sum()
+    return weights
+
+
+def _calibrated(exponents: np.ndarray, members: np.ndarray, y: fk.Labels, prior: Prior) -> Linear:
+    """A ranking loss settles the exponents' ratios. The task's loss gives the scale and biases."""
+    direction = fk.shares(exponents)
+    total = Prior(
+        centre=prior.centre.sum(keepdims=True),
+        exponent_penalty=1.0,
+        bias_penalty=prior.bias_penalty,
+    )
+    found = fit_linear((direction @ members)[:, None], y, total).linear
+    return attrs.evolve(found, exponents=found.exponents * direction)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated
 
 import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.spaces import with_spaces
 from fusionkit_plugins.strategies.auto.gaps import GapFiller
 
@@ -31,7 +31,8 @@ class Inputs(fk.Record):
             scores = np.where(np.isnan(scores), expected, scores)
         if len(self.kept) == scores.shape[1]:
             return X if scores is X.scores else X.replace(scores=scores)
-        return X.replace(scores=scores[:, self.kept], view_names=[X.names[v] for v in self.kept])
+        names = X.names
+        return X.replace(scores=scores[:, self.kept], view_names=[names[v] for v in self.kept])
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -55,49 +56,50 @@ class Expert(fk.Record):
 
 
 @attrs.frozen(eq=False, slots=False)
+class Blend(fk.Record):
+    """A fixed weighted sum of its members on the additive scale."""
+
+    saved_as = "blend"
+
+    task: fk.Task
+    linear: Linear
+
+    def prior(self, members: fk.Views) -> np.ndarray:
+        scores = members.scores
+        return self.task.from_additive(self.linear(self.task.to_additive(scores), scores))
+
+
+@attrs.frozen(eq=False, slots=False)
 class Predictor(fk.Record):
-    """The kept views and the experts, under one weighter."""
+    """The weighter fuses the kept views, and the blend joins its result with the experts'."""
 
     saved_as = "predictor"
 
     inputs: Inputs
-    experts: list[Expert]
-    weighter: fk.Weighter
-    credit: Annotated[np.ndarray, "views", "members"]
-    """For each kept view and then each expert, the shares in which it speaks for the views."""
-
-    def members(self, X: fk.Views) -> fk.Views:
-        X, task = self.inputs(X), self.inputs.task
-        return with_experts(X, [e.learner.predict(e.reads(X, task)) for e in self.experts])
+    weighter: fk.Weighter | None
+    """None if the views go into the blend as they are."""
+    experts: list[Expert] = attrs.Factory(list)
+    blend: Blend | fk.Weighter | None = None
 
     def predict(self, X: fk.Views) -> np.ndarray:
-        return self.weighter.prior(self.members(X))
+        X = self.inputs(X)
+        if self.blend is None:
+            assert self.weighter is not None
+            return self.weighter.prior(X)
+        return self.blend.prior(self._members(X))
 
     def weights(self, X: fk.Views) -> np.ndarray:
-        members = self.members(X)
-        sizes = np.abs(self.inputs.task.to_additive(members.scores))
-        by_view = self.credit @ (self.weighter.full_weights(members) * sizes) + np.finfo(float).tiny
-        return fk.shares(np.where(np.isnan(X.scores), 0, by_view), axis=1)
+        kept, found = self.inputs(X), np.zeros(X.scores.shape)
+        if self.weighter is not None:
+            found[:, self.inputs.kept] = self.weighter.full_weights(kept)
+        else:
+            assert isinstance(self.blend, fk.Weighter)
+            of_members = self.blend.full_weights(self._members(kept))
+            found[:, self.inputs.kept] = of_members[:, : len(self.inputs.kept)]
+        # The trace decides a row whose only views are ones that earned no weight.
+        return fk.shares(np.where(np.isnan(X.scores), 0, found + np.finfo(float).tiny), axis=1)
 
-
-def with_experts(X: fk.Views, scores: list[np.ndarray]) -> fk.Views:
-    """The score views, followed by the experts' (rows, classes) scores."""
-    if not scores:
-        return X
-    names = [*X.names, *(f"expert {number}" for number in range(len(scores)))]
-    joined = np.concatenate([X.scores, np.stack(scores, axis=1)], axis=1)
-    return X.replace(scores=joined, view_names=names)
-
-
-def credit_of(
-    experts: list[Expert], names: list[str], kept: np.ndarray, skill: np.ndarray
-) -> np.ndarray:
-    """An expert on one view counts for that view, and the others for all, by their skill."""
-    alone = np.eye(len(skill))
-
-    def shares(expert: Expert) -> np.ndarray:
-        views = [names.index(name) for name in expert.features if name in names]
-        views += [kept[view] for some in expert.spaces.values() for view in some]
-        return alone[views[0]] if len(views) == 1 else fk.shares(skill)
-
-    return np.transpose([*alone[kept], *map(shares, experts)])
+    def _members(self, X: fk.Views) -> fk.Views:
+        fused = X.scores if self.weighter is None else self.weighter.prior(X)[:, None]
+        theirs = [e.learner.predict(e.reads(X, self.inputs.task))[:, None] for e in self.experts]
+        return X.replace(scores=np.concatenate([fused, *theirs], axis=1), view_names=None)

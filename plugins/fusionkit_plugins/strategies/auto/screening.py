@@ -6,16 +6,22 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.skill import skill
+from fusionkit_plugins.strategies.auto.gaps import GapFiller
+from fusionkit_plugins.strategies.auto.predictor import Inputs
 
 _LEAST_SKILL = 2.5
 """A z-statistic that a view of noise reaches less than once in a hundred times."""
+_ROWS = 10_000
+"""A view that this many rows can't tell from noise adds nothing."""
 
 
-def screen(values: np.ndarray, y: fk.Labels) -> np.ndarray:
-    """Each view's skill, or zero if it knows no more than chance. The best view always stays.
+def screen(X: fk.Views, y: fk.Labels) -> tuple[Inputs, np.ndarray]:
+    """What keeps the views that know something, and those views' skill. The best always stays.
 
     With few rows no view may be significant, so one must also be well behind the best to go.
     """
+    rows, y = y.sample(_ROWS)
+    values = y.task.to_additive(X.scores[rows])
     statistics = skill(values, y)
-    bar = min(_LEAST_SKILL, statistics.max() / 2, statistics.max())
-    return np.where(statistics >= bar, np.maximum(statistics, np.finfo(float).eps), 0)
+    kept = np.flatnonzero(statistics >= min(_LEAST_SKILL, statistics.max() / 2, statistics.max()))
+    return Inputs(y.task, kept, GapFiller.fit(values)), statistics[kept]

@@ -1,0 +1,107 @@
+"""Accuracy on other people's ensembles, and on views that fail in a part of the data."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import stats
+from sklearn import metrics
+
+import fusionkit as fk
+from benchmarks import tables
+from benchmarks.accuracy import mean_ap
+
+LABELS = {"all": (1, 2), "few": (1,)}
+"""The roles of the rows that each task fits on. Rows with role 3 are the test."""
+_FLOOR = 1e-6
+"""The reference figures floor probabilities here."""
+
+
+@attrs.frozen
+class Case:
+    """One split of one set."""
+
+    X: fk.Views
+    y: np.ndarray
+    test: fk.Views
+    truth: np.ndarray
+    file: dict[str, np.ndarray]
+    is_train: np.ndarray
+    is_test: np.ndarray
+
+
+def cases(path: Path, labels: str = "all") -> Iterator[Case]:
+    with np.load(path) as archive:
+        file = dict(archive)
+    features = {name[5:]: M for name, M in file.items() if name.startswith("view_")}
+    X, y = fk.Views(file["scores"], features or None), file["y"]
+    for roles in file["roles"]:
+        train, test = np.isin(roles, LABELS[labels]), roles == 3
+        yield Case(X[train], y[train], X[test], y[test], file, train, test)
+
+
+def paths(data: Path, folder: str, pattern: str = "*") -> list[Path]:
+    return sorted((data / folder).glob(f"{pattern}.npz"))
+
+
+def reference(data: Path, kind: str, labels: str, measure: str) -> dict[str, dict[str, float]]:
+    """For each peer, its figure on each set."""
+    found: dict[str, dict[str, float]] = {}
+    with (data / "reference-real.csv").open() as file:
+        for line in csv.DictReader(file):
+            is_peer = not line["method"].startswith(("proto-", "released", "oracle"))
+            if is_peer and (line["kind"], line["labels"], line["measure"]) == (
+                kind,
+                labels,
+                measure,
+            ):
+                found.setdefault(line["method"], {})[line["dataset"]] = float(line["value"])
+    return found
+
+
+def shares_of_average(data: Path, kind: str, measure: str, error: Callable[[Case], float]) -> None:
+    """Each set's error as a share of the plain average's, beside the best peer's."""
+    for labels in LABELS:
+        peers, sets = reference(data, kind, labels, measure), paths(data, kind)
+        average = np.array([peers["average"][path.stem] for path in sets])
+        theirs = {m: np.array([one[p.stem] for p in sets]) / average for m, one in peers.items()}
+        best = min(theirs, key=lambda method: stats.gmean(theirs[method]))
+        ours = [np.mean([error(case) for case in cases(path, labels)]) for path in sets] / average
+        tables.header(f"{measure}, {labels} labels", "auto", best)
+        for path, *figures in zip(sets, ours, theirs[best]):
+            tables.row(path.stem, *(f"{figure:.3f}" for figure in figures))
+        tables.row("**geometric mean**", *(f"{stats.gmean(s):.4f}" for s in (ours, theirs[best])))
+
+
+def log_loss(case: Case, **options: Any) -> float:
+    proba = fk.ScoreFusion(**options).fit(case.X, case.y).predict_proba(case.test)
+    return float(-np.log(proba[np.arange(len(proba)), case.truth].clip(_FLOOR)).mean())
+
+
+def classes(data: Path) -> None:
+    shares_of_average(data, "classes", "log_loss", log_loss)
+
+
+def local(data: Path) -> None:
+    """mAP, and the AUC with which a low weight picks out a spoiled view."""
+
+    def measure(case: Case, strategy: str) -> list[float]:
+        model = fk.ScoreFusion(strategy).fit(case.X, case.y)
+        doubt = -model.fusion_weights(case.test).mean(axis=2)
+        auc = metrics.roc_auc_score(case.file["spoiled"][case.is_test].ravel(), doubt.ravel())
+        return [mean_ap(case.truth, model.predict_proba(case.test)), 100 * auc]
+
+    peers = reference(data, "local", "all", "map")
+    for kind in ("context", "noise"):
+        tables.header(kind, "auto", "its AUC", "sslf", "its AUC", "average", "deskit")
+        rows = []
+        for path in paths(data, "local", f"{kind}_*"):
+            ours = [np.mean([measure(c, s) for c in cases(path)], axis=0) for s in ("auto", "sslf")]
+            rows.append(np.r_[*ours, peers["average"][path.stem], peers["deskit"][path.stem]])
+            tables.row(path.stem, *rows[-1])
+        tables.row("**mean**", *(f"{mean:.2f}" for mean in np.mean(rows, axis=0)))

@@ -1,0 +1,58 @@
+"""Any :class:`Loss` as a smooth objective, so that it can train weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fusionkit.data.labels import Labels
+from fusionkit.optimize.terms import LossTerm, loss_terms
+from fusionkit.tasks.base import Objective
+
+_ROUNDED_WIDTH = 0.1
+"""About how far from a kink, in logits, the smooth stand-in differs from the loss."""
+
+
+def objective_of(loss: Any, y: Labels) -> Objective:
+    """A function from (classes, rows) fused logits to the loss and its gradient.
+
+    The loss is averaged over the classes, and counts once for each row. None stands for the
+    task's own loss.
+    """
+    if loss is None:
+        return y.task.loss(y)
+    if not (hasattr(loss, "gradient") or hasattr(loss, "prox")):
+        raise TypeError(f"To train weights, {loss} needs gradient or prox.")
+    loss.check_task(y.task)
+    terms = loss_terms(loss, y.positive, y.weight)
+    share = y.weight.sum() / max(1, len(terms))
+
+    def evaluate(logits: np.ndarray) -> tuple[float, np.ndarray]:
+        total, gradient = 0.0, np.zeros(logits.shape)
+        for column, term in terms.items():
+            total += add_smooth_term(term, logits[column], share, gradient[column])
+        return total, gradient
+
+    return evaluate
+
+
+def add_smooth_term(
+    term: LossTerm, scores: np.ndarray, share: float, gradient: np.ndarray
+) -> float:
+    """Add ``share`` times the term's gradient to ``gradient``, and return that share of its value.
+
+    A loss with only a prox is replaced by its Moreau envelope, whose gradient at v is
+    ``(v - prox(v, t)) / t``.
+    """
+    pos, neg = scores[term.pos].astype(float), scores[term.neg].astype(float)
+    if hasattr(term.loss, "gradient"):
+        value, slopes = term.loss.value(pos, neg), term.loss.gradient(pos, neg)
+    else:
+        step = _ROUNDED_WIDTH * min(len(pos), len(neg))  # Losses are means over their rows.
+        nearest = term.loss.prox(pos, neg, step)
+        slopes = (pos - nearest[0]) / step, (neg - nearest[1]) / step
+        value = term.loss.value(*nearest) + step / 2 * sum(side @ side for side in slopes)
+    gradient[term.pos] += share * term.scale * slopes[0]
+    gradient[term.neg] += share * term.scale * slopes[1]
+    return share * term.scale * value

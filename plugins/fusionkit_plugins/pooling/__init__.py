@@ -1,0 +1,1 @@
+"""The parts that the weighters pool and gate, and the strategy auto, are built from."""

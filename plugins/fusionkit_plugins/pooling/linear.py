@@ -1,0 +1,176 @@
+"""A non-negative weighted sum on the additive scale, fitted by penalised loss."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Annotated, Any
+
+import attrs
+import numpy as np
+from scipy import optimize
+
+import fusionkit as fk
+
+_MOST_MIXING_TERMS = 250_000
+"""Beyond this the mixing matrix costs more than all the rest, and labels are too few for it."""
+_SINGLE_PRECISION_CELLS = 50_000
+"""From here, halving the arithmetic matters more than the sixth digit."""
+_BLOCK_CELLS = 250_000
+"""Stays in a core's cache."""
+_TYPICAL_CURVATURE = (0.05, 0.2, 0.02, 0.02)
+"""Of a row's loss in an exponent, a bias, a mixing term and a cue. Only the speed depends on it."""
+_MOST_ITERATIONS = 300
+"""A few dozen are usual."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Linear(fk.Record):
+    """``exponents @ values + bias + inputs @ mixing``."""
+
+    saved_as = "linear"
+
+    exponents: Annotated[np.ndarray, "members"]
+    bias: Annotated[np.ndarray, "classes"]
+    mixing: Annotated[np.ndarray, "inputs", "classes"]
+
+    def __call__(self, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """From (rows, members, classes) values, and the members' scores as the mixing's inputs."""
+        logits = self.exponents @ values
+        logits += self.bias
+        if len(self.mixing):
+            logits += inputs.reshape(len(values), -1) @ self.mixing
+        return logits
+
+
+@attrs.frozen(kw_only=True)
+class Prior:
+    """Where the terms are shrunk to, and the penalties on their squared distances from there."""
+
+    centre: np.ndarray
+    exponent_penalty: Any
+    bias_penalty: float
+    mixing_penalty: float = np.inf
+    cue_penalty: float = 1.0
+
+
+@attrs.frozen
+class Fit:
+    linear: Linear
+    cue_coefficients: np.ndarray
+    cost: float
+    """The loss with the penalties."""
+
+
+def gates(cues: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """From 0 to 2, and 1 where the cues say nothing: twice the logistic curve."""
+    return 1 + np.tanh(cues @ coefficients / 2)
+
+
+def fit_linear(
+    values: np.ndarray,
+    y: fk.Labels,
+    prior: Prior,
+    *,
+    loss: Any = None,
+    inputs: np.ndarray | None = None,
+    cues: np.ndarray | None = None,
+) -> Fit:
+    """Minimise the loss of a :class:`Linear` on (rows, members, classes) values.
+
+    With (rows, members, cues) ``cues``, each value is first multiplied by its :func:`gates`.
+    """
+    n_rows, n_members, n_classes = values.shape
+    inputs = np.empty((n_rows, 0)) if inputs is None else inputs.reshape(n_rows, -1)
+    if inputs.shape[1] * n_classes > _MOST_MIXING_TERMS or np.isinf(prior.mixing_penalty):
+        inputs = inputs[:, :0]
+    cues = np.empty((n_rows, n_members, 0)) if cues is None else cues
+    is_single = values.size > _SINGLE_PRECISION_CELLS and loss is None
+    dtype = np.float32 if is_single else np.float64
+
+    def prepare(part: slice) -> _Block:
+        rows = y.order[part]  # The same sums, whatever order the rows came in.
+        arrays = values[rows].transpose(1, 2, 0), inputs[rows].T, cues[rows].swapaxes(0, 1)
+        own = [np.ascontiguousarray(array, dtype) for array in arrays]
+        return _Block(own[0], own[1], own[2], fk.objective_of(loss, y[rows]))
+
+    # A ranking loss compares rows with each other, so it must see them all at once.
+    block_rows = max(64, _BLOCK_CELLS // (n_members * n_classes)) if loss is None else n_rows
+    blocks = fk.map_blocks(prepare, n_rows, block_rows)
+    sizes = [n_members, n_classes, inputs.shape[1] * n_classes, cues.shape[2]]
+    spread = sum(np.einsum("kci,kci->k", b.values, b.values) for b in blocks) / y.truth.size
+    centre, penalty, unit = _scaled(prior, sizes, np.asarray(spread), y)
+    ends = np.cumsum(sizes).tolist()
+
+    def unpack(terms: np.ndarray) -> tuple[Linear, np.ndarray]:
+        exponents, bias, mixing, of_cues = (terms[a:b] for a, b in zip([0, *ends], ends))
+        return Linear(exponents, bias, mixing.reshape(-1, n_classes)), of_cues
+
+    def cost(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        terms = scaled * unit
+        parts = unpack(terms.astype(dtype))
+
+        def over(some: slice) -> list[tuple[float, np.ndarray]]:
+            return [block.loss_and_gradient(*parts) for block in blocks[some]]
+
+        results = fk.map_blocks(over, len(blocks), max(2, len(blocks) // 4))
+        losses, slopes = zip(*itertools.chain(*results))
+        pull = penalty * (terms - centre)
+        return sum(losses) + pull @ (terms - centre), (sum(slopes) + 2 * pull) * unit
+
+    with fk.single_threaded_blas():
+        found = optimize.minimize(
+            cost,
+            centre / unit if loss is None else np.zeros(len(unit)),  # A loss may overflow afar.
+            jac=True,
+            method="L-BFGS-B",
+            bounds=optimize.Bounds(np.repeat([0, -np.inf, -np.inf, -np.inf], sizes), np.inf),
+            options={"maxiter": _MOST_ITERATIONS, "ftol": 5e-6 if is_single else 1e-8},
+        )
+    return Fit(*unpack(found.x * unit), float(found.fun))
+
+
+def _scaled(prior: Prior, sizes: list[int], spread: np.ndarray, y: fk.Labels) -> list[np.ndarray]:
+    """Each term's centre and penalty, and a unit in which all are about equally steep."""
+    n_members = sizes[0]
+    centre = np.concatenate([prior.centre, np.zeros(sum(sizes[1:]))])
+    penalty = np.repeat([0.0, prior.bias_penalty, prior.mixing_penalty, prior.cue_penalty], sizes)
+    # A timid view needs a large exponent, which says no more than a small one on a bold view.
+    penalty[:n_members] = prior.exponent_penalty * np.clip(spread, 1e-6, 1)
+    curvature = np.repeat(_TYPICAL_CURVATURE, sizes) * y.weight.sum()
+    curvature[:n_members] *= np.clip(spread, 1e-6, 1)
+    curvature[n_members : sum(sizes[:3])] /= y.n_classes
+    return [centre, penalty, 1 / np.sqrt(penalty + curvature)]
+
+
+@attrs.frozen
+class _Block:
+    """Some rows, with the rows along the last axis, where sums are quickest."""
+
+    values: np.ndarray
+    """(members, classes, rows)"""
+    inputs: np.ndarray
+    """(inputs, rows)"""
+    cues: np.ndarray
+    """(members, rows, cues)"""
+    objective: Any
+
+    def loss_and_gradient(self, linear: Linear, of_cues: np.ndarray) -> tuple[float, np.ndarray]:
+        flat = self.values.reshape(len(self.values), -1)
+        if len(of_cues):
+            gate = gates(self.cues, of_cues)
+            weights = linear.exponents[:, None] * gate
+            logits = np.einsum("ki,kci->ci", weights, self.values)
+        else:
+            logits = (linear.exponents @ flat).reshape(len(linear.bias), -1)
+        logits += linear.bias[:, None]
+        if len(self.inputs):
+            logits += linear.mixing.T @ self.inputs
+        loss, slope = self.objective(logits)
+        if len(of_cues):
+            by_weight = np.einsum("kci,ci->ki", self.values, slope)
+            by_exponent = np.einsum("ki,ki->k", by_weight, gate)
+            by_cue = np.tensordot(by_weight * weights * (1 - gate / 2), self.cues, 2)
+        else:
+            by_exponent, by_cue = flat @ slope.ravel(), of_cues
+        slopes = [by_exponent, slope.sum(axis=1), (self.inputs @ slope.T).ravel(), by_cue]
+        return loss, np.concatenate(slopes, dtype=float)

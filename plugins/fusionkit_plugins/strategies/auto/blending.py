@@ -1,0 +1,60 @@
+"""Add to the weighter's result the experts that help on held-out rows."""
+
+from __future__ import annotations
+
+import itertools
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+from fusionkit_plugins.pooling.linear import Prior, fit_linear
+from fusionkit_plugins.strategies.auto.experts import Trained
+from fusionkit_plugins.strategies.auto.predictor import Blend
+from fusionkit_plugins.weighters.pool import bias_penalty_for, mixing_penalty_for
+
+_BASE_PENALTY, _EXPERT_PENALTY = 2.0, 5.0
+"""On the exponents. The weighter's may move more freely than an expert's."""
+_BIAS_PENALTY, _MIXING_PENALTY = 1.5, 6.0
+"""Firmer than the pool's, whose biases are already in its result."""
+_EXPERTS_SHARE = 0.5
+"""Once they have earned their place, the experts are expected to carry this much."""
+_LEAST_GAIN, _LEAST_SHARE, _AMPLE_SHARE = 1.0, 0.003, 0.05
+"""Together they must save one nat and 0.3% of the loss; or 5%, where little loss is left."""
+_LEAST_EXPONENT = 0.02
+"""An expert with less changes no answer, and would only slow prediction down."""
+
+
+def helpful(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> list[Trained]:
+    """The experts whose held-out scores improve on ``base``, the weighter's."""
+    if not trained:
+        return []
+    values = y.task.to_additive(_members(base, trained))
+    alone, together = (
+        fit_linear(values[:, : 1 + count], y, _prior(count, 0.0, y)) for count in (0, len(trained))
+    )
+    bar = max(min(_LEAST_GAIN, _AMPLE_SHARE * alone.cost), _LEAST_SHARE * alone.cost)
+    if alone.cost - together.cost < bar:
+        return []
+    return list(itertools.compress(trained, together.linear.exponents[1:] > _LEAST_EXPONENT))
+
+
+def fit_blend(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> Blend:
+    members = _members(base, trained)
+    prior = attrs.evolve(
+        _prior(len(trained), _EXPERTS_SHARE, y),
+        mixing_penalty=mixing_penalty_for(y, _MIXING_PENALTY),
+    )
+    return Blend(y.task, fit_linear(y.task.to_additive(members), y, prior, inputs=members).linear)
+
+
+def _members(base: np.ndarray, trained: list[Trained]) -> np.ndarray:
+    return np.stack([base, *(one.held_out for one in trained)], axis=1)
+
+
+def _prior(n_experts: int, share: float, y: fk.Labels) -> Prior:
+    return Prior(
+        centre=np.array([1 - share, *[share / max(1, n_experts)] * n_experts]),
+        exponent_penalty=np.array([_BASE_PENALTY, *[_EXPERT_PENALTY] * n_experts]),
+        bias_penalty=bias_penalty_for(y, _BIAS_PENALTY),
+    )

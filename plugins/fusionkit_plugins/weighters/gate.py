@@ -1,0 +1,161 @@
+"""A pool whose weights vary with the sample, which is what Liu et al. set out to learn."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues, Space, skill_cues
+from fusionkit_plugins.pooling.linear import Prior, fit_linear, gates
+from fusionkit_plugins.pooling.places import Place
+from fusionkit_plugins.weighters.pool import Pool, bias_penalty_for
+
+_LEAST_ROWS = 30
+"""Fewer labelled rows can't show that a view's skill varies."""
+_TRIAL_ROWS = 400
+"""Scores alone seldom show it, so a small sample is asked first."""
+_CUE_PENALTY = 0.25
+"""On the squared coefficients of standardised cues: a prior deviation of about 1.4."""
+_CUE_LIMIT = 4.0
+"""In standard deviations. A sample unlike any labelled one is not extrapolated further."""
+_GAIN_A_CUE, _LEAST_SHARE = 1.5, 0.003
+"""Cues must save this much loss each, three times what chance does, and this share of it."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Gating(fk.Record):
+    """From a sample's cues to a factor between 0 and 2 on each view's exponent."""
+
+    saved_as = "gating"
+
+    sources: list[ScoreCues | SkillCues]
+    mean: Annotated[np.ndarray, "views", "cues"]
+    deviation: Annotated[np.ndarray, "cues"]
+    coefficients: Annotated[np.ndarray, "cues"]
+
+    def __call__(self, X: fk.Views, values: np.ndarray) -> np.ndarray:
+        cues = np.concatenate([source.cues(X, values) for source in self.sources], axis=2)
+        return gates(_standard(cues, self.mean, self.deviation), self.coefficients)
+
+
+@fk.component
+class Gate(Pool):
+    """The pool, with each view's exponent multiplied by ``2·sigmoid(coefficients · cues)``.
+
+    A graph carries each view's held-out skill from the labelled rows to the samples near them:
+    near in the view's own features, in any context, or without either, in the scores. Further cues
+    are how remote the sample is, and how strong a view's scores are and how well they agree with
+    the others. All views share the few coefficients. Cues that don't clearly help are dropped, and
+    with none left this is the plain pool. The other parameters are the pool's.
+
+    Parameters
+    ----------
+    graph
+        Joins a sample to the labelled rows.
+    max_rows
+        The graph is built on at most this many labelled rows.
+    """
+
+    graph: Any = "knn-gaussian"
+    max_rows: int = attrs.field(default=3_000, validator=attrs.validators.ge(2))
+
+    gating_: Gating | None
+
+    records = (*Pool.records, Gating, ScoreCues, SkillCues, Space, Place)
+    state_version = 2
+
+    def learn(self, X: fk.Views, y: fk.Labels) -> None:
+        self._learn(X, y)
+
+    def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        self.check_input(X, y)
+        self.task_ = y.task
+        held_out = self._learn(X, y)
+        if held_out is None:
+            return fk.map_rows(self.prior, X)
+        return y.task.from_additive(self._logits(X.scores, self._values(X.scores), held_out))
+
+    def prior(self, X: fk.Views) -> np.ndarray:
+        X = self.arranged(X)
+        values = self._values(X.scores)
+        factors = None if self.gating_ is None else self.gating_(X, values)
+        return self.task_.from_additive(self._logits(X.scores, values, factors))
+
+    def weights(self, X: fk.Views) -> np.ndarray:
+        X = self.arranged(X)
+        if self.gating_ is None:
+            return np.tile(self.weights_, (len(X), 1))
+        return fk.shares(self.weights_ * self.gating_(X, self._values(X.scores)), axis=1)
+
+    def _learn(self, X: fk.Views, y: fk.Labels) -> np.ndarray | None:
+        """Fit, and return the rows' held-out gates, or None if the plain pool will do."""
+        super().learn(X, y)
+        self.gating_ = None
+        if len(X.names) < 2 or len(y) < _LEAST_ROWS or not y.units.any():
+            return None
+        if not X.feature_views and len(y) > _TRIAL_ROWS:
+            some, sample = y.sample(_TRIAL_ROWS)
+            if not self._telling_sources(X[some], sample):
+                return None
+        rows, sample = y.sample(self.max_rows)
+        some = X if len(rows) == len(X) else X[rows]
+        if not (sources := self._telling_sources(some, sample)):
+            return None
+        gating, of_sample = self._fit_gating(sources, self._values(some.scores), sample)
+        factors = np.empty(X.scores.shape[:2])
+        factors[rows] = of_sample
+        if len(rest := np.setdiff1d(np.arange(len(X)), rows)):
+            factors[rest] = fk.map_rows(lambda Z: gating(Z, self._values(Z.scores)), X[rest])
+        self.gating_ = gating
+        self._fit_pool(X.scores, self._values(X.scores), factors, y)
+        return factors
+
+    def _telling_sources(self, X: fk.Views, y: fk.Labels) -> list[tuple[Any, np.ndarray]]:
+        """The sources whose cues would lower the plain pool's loss, with their held-out cues.
+
+        Rao's score test says so without a fit. The scores' cues cost nothing, so they join any.
+        """
+        values = self._values(X.scores)
+        loss, slope = y.task.loss(y)(self._logits(X.scores, values, None).T)
+        by_gate = np.einsum("ivc,ci->iv", values, slope) * self._say()
+
+        def is_telling(cues: np.ndarray) -> bool:
+            by_row = np.einsum("iv,ivq->iq", by_gate, _standard(cues, *_moments(cues)))
+            gradient, n_cues = by_row.sum(axis=0), cues.shape[2]
+            information = by_row.T @ by_row + _CUE_PENALTY * np.eye(n_cues)
+            gain = gradient @ np.linalg.solve(information, gradient) / 2
+            return bool(gain > _GAIN_A_CUE * n_cues + _LEAST_SHARE * loss)
+
+        found = skill_cues(lambda: self.part("graph"), X, y)
+        sources: list[tuple[Any, np.ndarray]] = [pair for pair in found if is_telling(pair[1])]
+        of_scores = ScoreCues.fit(values)
+        cues = of_scores.cues(X, values)
+        return [*sources, (of_scores, cues)] if sources or is_telling(cues) else []
+
+    def _fit_gating(
+        self, sources: list[tuple[Any, np.ndarray]], values: np.ndarray, y: fk.Labels
+    ) -> tuple[Gating, np.ndarray]:
+        cues = np.concatenate([its_cues for _, its_cues in sources], axis=2)
+        mean, deviation = _moments(cues)
+        cues = _standard(cues, mean, deviation)
+        prior = Prior(
+            centre=self._say(),
+            exponent_penalty=self.exponent_penalty * values.shape[1],
+            bias_penalty=bias_penalty_for(y, self.bias_penalty),
+            cue_penalty=_CUE_PENALTY,
+        )
+        loss = None if self.loss is None else self.part("loss")
+        found = fit_linear(values, y, prior, loss=loss, cues=cues).cue_coefficients
+        return Gating([source for source, _ in sources], mean, deviation, found), gates(cues, found)
+
+
+def _moments(cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = cues.mean(axis=0)
+    return mean, np.std(cues - mean, axis=(0, 1)) + np.sqrt(np.finfo(float).eps)
+
+
+def _standard(cues: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    return np.clip((cues - mean) / deviation, -_CUE_LIMIT, _CUE_LIMIT)
