@@ -166,3 +166,21 @@ def test_output_is_utf8_appended_and_leaves_no_draft():
         done = subprocess.run([sys.executable, "-c", program], stdout=log, env=environment)
     assert (done.returncode, os.listdir()) == (128 + signal.SIGTERM, ["log"])
     assert Path("log").read_text("utf-8") == "old\n猫\nnew"
+
+
+@pytest.mark.parametrize(
+    ("text", "cells", "note"),
+    [
+        ("p\n0.5\n\n0.25\n", ["0.5", None, "0.25"], "read as missing: 3"),
+        ("\n0.5\n0.25\n", [None, "0.5", "0.25"], "read as missing: 1"),
+        ("label\ncat\n\ndog\n\n", ["cat", None, "dog"], "skipped: 5"),
+        ("p,q\n0.5,0.5\n0.1,0.9\n,\n", ["0.5", "0.1", None], "read as missing: 4"),
+        ("id,p\na,0.5\n,\nb,0.1\n", ["a", "b"], "skipped: 3"),
+        ("Run 3\nscore\n0.5\n0.25\n", ["0.5", "0.25"], "a title"),
+        ("True classes\nlabel\ncat\ndog\ncat\n", ["cat", "dog", "cat"], "a title"),
+    ],
+)
+def test_blank_rows_and_titles_shift_nothing(text, cells, note):
+    table = read(text)
+    assert table.text(next(iter(table.columns))).to_list() == cells
+    assert note in "; ".join(table.set_aside)

@@ -32,6 +32,11 @@ class ValueOnly(fk.Loss):
         return -float(np.square(np.r_[pos, neg]).sum())
 
 
+class IgnoresItsWeights(type(fk.create("loss", "logistic"))):
+    def value(self, pos, neg, weights=None):
+        return super().value(pos, neg)
+
+
 class RenamesItsParameter(fk.Strategy):
     def __init__(self, power=1):
         self.power = power + 1
@@ -78,6 +83,7 @@ FAULTS = {
     "loss nonnegative_prox_is_the_minimiser": wrong(
         "loss", "infinite-push", prox_nonnegative=clip_afterwards
     ),
+    "loss weights_count_as_repeated_rows": IgnoresItsWeights(),
     "solver solves_without_a_loss": wrong("solver", "admm", solve=scale_problem(2)),
     "solver solves_with_a_loss": wrong(
         "solver", "admm", solve=lambda f, _, p: f(p.varied(p.anchor, 0))

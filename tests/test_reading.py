@@ -250,3 +250,62 @@ def test_a_header_may_be_spelled_like_a_class():
     save("labels.csv", {"id": IDS, "y": np.array(["n", "y"])[Y]})
     save_views(lambda v: {"id": IDS, "p": P[:, v]})
     assert list(read().y == "y") == list(Y == 1)
+
+
+@pytest.mark.parametrize("scores", [P, MARGINS], ids=["probabilities", "margins"])
+def test_a_library_model_mirrors_a_column_as_it_was_fitted(scores):
+    model = fk.ScoreFusion("average").fit(fk.Views(scores, view_names=["a", "b"]), TRUTH)
+    dog = 0.25 if scores is P else -0.75
+    save_views(lambda v: {"id": ["new"], "cat_score": [0.75]})
+    assert fk.read_new_rows(model, ["a.csv", "b.csv"]).X.scores.tolist() == [[dog, dog]]
+
+
+def test_a_lone_column_is_completed_only_if_the_model_shows_how():
+    X = fk.Views(np.stack([1 - P, P], axis=2), view_names=["a", "b"])
+    save_views(lambda v: {"id": ["new"], "dog": [0.75]})
+    new = fk.read_new_rows(fk.ScoreFusion("average").fit(X, TRUTH), ["a.csv", "b.csv"])
+    assert new.X.scores.tolist() == [[[0.25, 0.75]] * 2]
+    ranked = fk.ScoreFusion("average", normalizer="rank").fit(X, TRUTH)
+    with pytest.raises(ValueError, match="Give both columns"):
+        fk.read_new_rows(ranked, ["a.csv", "b.csv"])
+
+
+@pytest.mark.parametrize("n_moved", [N // 4, N])
+def test_labels_under_another_name_are_checked_against_the_join(n_moved):
+    save_views(lambda v: {"obs": TRUTH, "pred": SAID[:, v]} | pair(v, "cat", "dog"))
+    save("labels.csv", {"label": TRUTH})
+    assert list(read().y) == list(TRUTH)
+    save("labels.csv", {"label": np.r_[np.roll(TRUTH[:n_moved], 1), TRUTH[n_moved:]]})
+    with pytest.raises(ValueError, match="'obs' differs from the labels") as stop:
+        read()
+    assert "'pred'" not in str(stop.value)
+
+
+def test_the_command_stops_on_a_view_scored_on_its_training_rows(cli):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=600)
+    honest = expit(2 * y[:, None] - 1 + 1.5 * rng.normal(size=(600, 2)))
+    honest[:300, 0] = np.abs(y[:300] - rng.uniform(0, 0.02, 300))
+    save_views(lambda v: {"id": range(600), "p": honest[:, v]})
+    save("labels.csv", {"id": range(300), "label": y[:300]})
+    line = "fuse a.csv b.csv --labels labels.csv -s average -o out.csv"
+    assert "'a' looks scored on its own training rows" in cli(line, status=1)
+    assert not Path("out.csv").exists()
+    cli(line, "--trust")
+    assert len(pd.read_csv("out.csv")) == 300
+
+
+@pytest.mark.parametrize("positive", PETS)
+def test_compare_reports_ap_for_the_positive_class(cli, positive):
+    save_views(lambda v: {"id": IDS} | pair(v, "cat", "dog"))
+    printed = cli("compare a.csv b.csv --labels labels.csv -s average --positive", positive)
+    assert f"class {positive}" in printed
+
+
+def test_a_flag_settles_a_first_row(cli):
+    Path("a.csv").write_text("1,0\n0.25,0.75\n0.5,0.5\n")
+    Path("b.csv").write_text("0.9,0.1\n0.25,0.75\n0.5,0.5\n")
+    line = "fuse a.csv b.csv -s average"
+    assert "--no-header a.csv" in cli(line, status=1)
+    assert len(cli(f"{line} --no-header a.csv").splitlines()) == 4
+    assert "a.csv has 2 rows" in cli(f"{line} --header a.csv", status=1)

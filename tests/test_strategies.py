@@ -122,6 +122,11 @@ def test_low_rank_reaches_the_optimum(fidelity):
     assert cost.value == pytest.approx(optimum, rel=1e-4)
 
 
+def test_low_rank_refuses_an_unfinished_result():
+    with pytest.raises(ValueError, match="did not converge"):
+        consensus(make_scores(9, 4, 2)[0][:, :, 1], 12, 1e-6, 2)
+
+
 def test_low_rank_overrules_a_corrupt_view_and_states_its_limit():
     truth, noise = np.linspace(0, 1, 120), np.random.default_rng(0).random(120)
     scores = np.c_[truth, truth**2, np.sqrt(truth), noise]

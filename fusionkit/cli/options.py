@@ -40,9 +40,11 @@ def _add_reading_options(parser: argparse.ArgumentParser) -> None:
     add("--scores", dest="score_columns", metavar="COLUMN", help="the score columns", **several)
     add("--ignore", metavar="COLUMN", help="columns to leave out", **several)
     add("--classes", metavar="CLASS", help="all the classes", **several)
-    add("--positive", metavar="CLASS", help="the class that a single column is for")
+    add("--positive", metavar="CLASS", help="the class that a single column and AP are for")
     add("--confidence", nargs=2, metavar=("LABEL", "SCORE"), help="a prediction, and how sure")
     add("--missing-values", type=float, metavar="NUMBER", help="these mean no score", **several)
+    add("--header", action="append", metavar="FILE", help="its first row is names")
+    add("--no-header", action="append", metavar="FILE", help="its first row is data")
     add("--trust", action="store_true", help="go on although the files look misread")
 
 
@@ -145,6 +147,10 @@ def strategies(choices: list[str], settings: list[str]) -> dict[str, Any]:
 
 
 def compare(args: argparse.Namespace, data: fk.Dataset, chosen: Any, **more: Any) -> fk.Comparison:
+    from fusionkit.files.target import class_called
+
+    if args.positive is not None and len(classes := sorted(set(data.y.tolist()))) == 2:
+        more["pos_label"] = class_called(args.positive, classes)
     names = ("metric", "joint", "learner", "normalizer", "missing_values")
     more |= {name: getattr(args, name) for name in names}
     X = data.X[data.is_labeled]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from scipy.stats import rankdata
 from fusionkit.errors import examples
 from fusionkit.files.blueprint import Scale
 from fusionkit.files.sheets import Sheet
-from fusionkit.files.target import Target, encode
+from fusionkit.files.target import Target, encode_said
 
 _FEWEST_ROWS = 30
 """Fewer rows show any of these patterns by accident."""
@@ -32,19 +33,11 @@ def functions_of_the_label(sheet: Sheet, columns: list[str], target: Target) -> 
     _, first, of_class = np.unique(target.codes[rows], return_index=True, return_inverse=True)
     if len(rows) - len(first) < _FEWEST_ROWS or sheet.id_of_row is not None:
         return
-    cells = pl.DataFrame({c: sheet.table.columns[c] for c in sheet.found(columns)})
-    if cells.is_empty():
-        return
-    found = cells.columns
-    # A few rows clear nearly all the columns of a wide table.
-    for count in (_FEWEST_ROWS, len(rows)):
-        own, of_first = (
-            cells[found][sheet.places[some[:count]]].to_numpy()
-            for some in (rows, rows[first[of_class]])
-        )
-        if not (found := [c for c, same in zip(found, (own == of_first).all(axis=0)) if same]):
-            return
-    if found := [c for c in found if cells[c].gather(sheet.places[rows]).n_unique() > 1]:
+    columns, places = sheet.found(columns), sheet.places[rows]
+    cells = np.array([sheet.table.codes(column)[places] for column in columns])
+    cells = np.nan_to_num(cells.reshape(len(columns), len(rows)), nan=np.inf)
+    follows = (cells == cells[:, first[of_class]]).all(axis=1) & (cells != cells[:, :1]).any(axis=1)
+    if found := list(itertools.compress(columns, follows)):
         yield (
             f"{sheet.source}: {examples(found)} is a function of the label, which new rows won't "
             "have. Leave it out with --ignore."
@@ -53,12 +46,54 @@ def functions_of_the_label(sheet: Sheet, columns: list[str], target: Target) -> 
 
 def contradicted_join(sheet: Sheet, column: str, target: Target) -> Iterator[str]:
     """A score file's own column of labels, where it differs from the labels joined to it."""
-    codes, _ = encode(sheet.text(column), target.classes)
+    codes, _ = encode_said(sheet.text(column), target.classes)
     if count := np.count_nonzero((codes != target.codes) & (codes >= 0) & target.is_known):
-        yield (
-            f"{sheet.source}: {column!r} differs from the labels in {count:,} rows. If the rows "
-            "are joined wrongly, name the key with --id; if it holds predictions, --ignore it."
-        )
+        yield _contradiction(sheet, column, int(count))
+
+
+def unnamed_labels(
+    sheet: Sheet, scores: np.ndarray, classes: list[Any], target: Target
+) -> Iterator[str]:
+    """Unused columns of classes that the file's (rows, views, classes) scores were made to predict.
+
+    A wrong join keeps the count of each class, or else parts the labels from the scores.
+    """
+    joined = np.array([classes.index(label) for label in target.classes])[target.codes]
+    is_scored = target.is_known & np.isfinite(scores).any(axis=(1, 2))
+    for column in filter(sheet.table.is_discrete, sheet.free):
+        if sheet.table.columns[column].n_unique() > 2 * len(classes):
+            continue  # Too many values, even with marks for a missing label.
+        codes, strangers = encode_said(sheet.table.text(column), classes)
+        own = sheet.take(codes[:, None] == np.arange(len(classes)))
+        rows = is_scored & (own == 1).any(axis=1)
+        if strangers or not rows.any():
+            continue
+        own, labels = own[rows] == 1, joined[rows, None] == np.arange(len(classes))
+        if (own == labels).all() or _is_prediction(scores[rows], own):
+            continue
+        is_reordered = (own.sum(axis=0) == labels.sum(axis=0)).all()
+        is_misjoined = is_reordered or not _beats_chance(scores[rows], labels)
+        if is_misjoined and _beats_chance(scores[rows], own):
+            yield _contradiction(sheet, column, (own != labels).any(axis=1).sum())
+
+
+def _contradiction(sheet: Sheet, column: str, count: int) -> str:
+    return (
+        f"{sheet.source}: {column!r} differs from the labels in {count:,} rows. If the rows "
+        "are joined wrongly, name the key with --id; if it holds predictions, --ignore it."
+    )
+
+
+def _is_prediction(scores: np.ndarray, said: np.ndarray) -> bool:
+    """Whether some view's top class, or for two classes a threshold, gives the (rows, classes)."""
+    for view in scores.transpose(1, 0, 2):
+        if not (view[said] < view.max(axis=1)).any():
+            return True
+        if said.shape[1] == 2 and said.any(axis=0).all():
+            below, above = (view[rows, 1] for rows in said.T)
+            if not np.fmax.reduce(below) > np.fmin.reduce(above):
+                return True
+    return False
 
 
 def unnoticed_repeats(sheet: Sheet, target: Target) -> Iterator[str]:
@@ -75,19 +110,25 @@ def unnoticed_repeats(sheet: Sheet, target: Target) -> Iterator[str]:
 
 
 def all_at_chance(scores: np.ndarray, truth: np.ndarray) -> Iterator[str]:
-    """From (rows, views, classes) scores and (rows, classes) truth, by rank correlation."""
-    step = 1 + len(truth) // _MOST_ROWS
-    scores, truth = scores[::step], truth[::step]
-    if len(truth) - truth.sum(axis=0).max() < _FEWEST_ROWS:
-        return
-    ranks = rankdata(scores, axis=0, nan_policy="omit")
-    ranks = np.nan_to_num(ranks - (np.isfinite(ranks).sum(axis=0) + 1) / 2)
-    terms = np.einsum("rvc,rc->rv", ranks, truth - truth.mean(axis=0))
-    if (np.abs(terms.sum(axis=0)) <= _SIGNIFICANT * np.linalg.norm(terms, axis=0)).all():
+    """From (rows, views, classes) scores and (rows, classes) truth."""
+    has_enough = len(truth) - truth.sum(axis=0).max() >= _FEWEST_ROWS
+    if has_enough and not _beats_chance(scores, truth):
         yield (
             "No view does better than chance, so the labels may be joined to the wrong rows. "
             "Check the key (--id) and the target (--target)."
         )
+
+
+def _beats_chance(scores: np.ndarray, truth: np.ndarray) -> bool:
+    """Whether any view's ranks are correlated with the truth."""
+    # Each class is thinned by itself, so that a rare one keeps its rows.
+    per_class = 1 + _MOST_ROWS // truth.shape[1]
+    members = map(np.flatnonzero, truth.T)
+    rows = np.concatenate([its[:: 1 + len(its) // per_class] for its in members])
+    ranks, truth = rankdata(scores[rows], axis=0, nan_policy="omit"), truth[rows]
+    ranks = np.nan_to_num(ranks - (np.isfinite(ranks).sum(axis=0) + 1) / 2)
+    terms = np.einsum("rvc,rc->rv", ranks, truth - truth.mean(axis=0))
+    return bool((np.abs(terms.sum(axis=0)) > _SIGNIFICANT * np.linalg.norm(terms, axis=0)).any())
 
 
 def changed_scale(name: Any, values: np.ndarray, fitted: Scale) -> Iterator[str]:

@@ -12,13 +12,13 @@ import polars as pl
 
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import MATRICES, Views
-from fusionkit.files.blueprint import Blueprint, ScoreColumns
+from fusionkit.files.blueprint import Blueprint
 from fusionkit.files.checks import stop_on
 from fusionkit.files.decide import decide, decide_target, doubts, reserve
+from fusionkit.files.fitted import blueprint_of, gave_probabilities
 from fusionkit.files.follow import follow, locate, match
-from fusionkit.files.formats import read_table
-from fusionkit.files.inputs import Inputs, Source, Sources, named
-from fusionkit.files.options import Options
+from fusionkit.files.inputs import Inputs, Sources, named, open_sheet
+from fusionkit.files.options import Options, Source
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import read_label_file
 
@@ -69,24 +69,25 @@ def read_dataset(
         ``ignore``: the columns that are scores, and those to leave out. ``classes``: all the
         classes. ``positive``: the class that a single column is for. ``confidence``: the columns
         of a predicted label and its probability. ``missing_values``: numbers that mean no score.
+        ``header``, ``no_header``: the files whose first row is names, and those where it is data.
         ``trust``: go on although the labels speak against the reading.
     """
     settled = Options(**options)
-    inputs = Inputs.open(scores, features, distances, kernels)
+    inputs = Inputs.open(settled, scores, features, distances, kernels)
     if labels is not None:
-        inputs.labels.append(Sheet(read_label_file(labels, target)))
+        inputs.labels.append(Sheet(read_label_file(labels, target, settled.has_header(labels))))
     group_column = None if groups is None or os.path.isfile(groups) else str(groups)
     if groups is not None and group_column is None:
-        inputs.groups.append(Sheet(read_table(groups)))
+        inputs.groups.append(open_sheet(groups, settled))
     reserved = [name for name in (target, group_column) if name is not None]
     inputs.join(settled, (), reserved)
     truth, namesakes = decide_target(inputs, target, settled)
     reserved += [c for s in inputs.labels for c, role in s.roles.items() if role == "labels"]
     found = None if groups is None else inputs.read_groups(group_column, truth.is_known)
     blueprint = decide(inputs, truth, reserved, settled)
-    X, _ = follow(blueprint, inputs, settled)
+    X, _ = follow(blueprint, inputs, settled, {})
     if not settled.trust:
-        stop_on(doubts(inputs, blueprint, truth, namesakes))
+        stop_on(doubts(inputs, blueprint, X, truth, namesakes))
     account = _account(inputs, blueprint)
     return Dataset(X, inputs.ids, truth.y, truth.is_known, found, blueprint, account)
 
@@ -107,7 +108,7 @@ def read_new_rows(
     if isinstance(like, Dataset):
         layout, blueprint = Layout.of(like.X), like.origin
     else:
-        layout, blueprint = like.layout_, like.origin_ or _blueprint_of(like)
+        layout, blueprint = like.layout_, like.origin_ or blueprint_of(like)
     if bool(scores) != bool(layout.score_shape):
         raise ValueError(f"The model was fitted {'without' if scores else 'on'} score files.")
     settled, matrices = Options(**options).after(blueprint.options), []
@@ -115,14 +116,16 @@ def read_new_rows(
         given, wanted = named(sources), [v for v, its in layout.matrices.items() if its == noun]
         matrices.append({v: given[n] for v, n in match(wanted, list(given), noun, {}).items()})
     # Sorted, so that the rows come out in one order whatever that of the files.
-    inputs = Inputs.open(dict(sorted(named(scores).items())), *matrices)
+    inputs = Inputs.open(settled, dict(sorted(named(scores).items())), *matrices)
     _settle_rows(inputs, layout)
     used = [*(view.columns for view in blueprint.scores.values()), *blueprint.features.values()]
     data = [column for columns in used for column in columns or ()]
     inputs.join(settled, blueprint.key, [*data, *blueprint.reserved, *blueprint.unused])
     reserve(inputs, [name for name in blueprint.reserved if name not in data], settled)
     blueprint = locate(blueprint, inputs, settled)
-    X, changes = follow(blueprint, inputs, settled)
+    unscaled = [n for n, v in blueprint.scores.items() if v.form == "single" and v.scale is None]
+    known = {} if isinstance(like, Dataset) else {n: gave_probabilities(like, n) for n in unscaled}
+    X, changes = follow(blueprint, inputs, settled, known)
     if not settled.trust:
         stop_on(changes)
     account = _account(inputs, blueprint)
@@ -138,16 +141,6 @@ def _settle_rows(inputs: Inputs, layout: Layout) -> None:
     for sheet, width in widths.items():
         if sheet.table.may_be_one_row and len(sheet.table) == width > 1:
             sheet.table = sheet.table.as_one_row()
-
-
-def _blueprint_of(model: Any) -> Blueprint:
-    """What a model that was fitted on arrays knows of its input."""
-    layout, shape = model.layout_, model.layout_.score_shape or ()
-    views = {name: ScoreColumns("unsettled", []) for name in model.view_names_ if shape}
-    features = {v: list(map(str, names)) if names else None for v, names in layout.columns.items()}
-    classes = np.asarray(layout.classes or model.classes_).tolist()
-    options = {"missing_values": getattr(model, "missing_values", None)}
-    return Blueprint(classes, views, len(shape) == 1, features, options=options)
 
 
 def _account(inputs: Inputs, blueprint: Blueprint) -> list[str]:

@@ -8,17 +8,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.errors import unknown
+from fusionkit.data.views import Views
 from fusionkit.files import checks
 from fusionkit.files.blueprint import Blueprint, ScoreColumns
 from fusionkit.files.inputs import Inputs
 from fusionkit.files.matrices import categorical, find_features
-from fusionkit.files.names import loose, match_views
+from fusionkit.files.names import match_views
 from fusionkit.files.options import Options
 from fusionkit.files.roles import candidates, classes_without_labels, find_views
 from fusionkit.files.scores import read_view, scale_of
 from fusionkit.files.sheets import Sheet
-from fusionkit.files.target import Target, label_column, read_target
+from fusionkit.files.target import Target, class_called, label_column, read_target
 
 
 def decide_target(
@@ -64,11 +64,7 @@ def decide_views(
 ) -> dict[Any, ScoreColumns]:
     """The views in score files, named after the file, their columns, or both."""
     if options.positive is not None:
-        by_name = {spell(c): c for spell in (loose, str) for c in target.classes}
-        positive = by_name.get(str(options.positive), by_name.get(loose(options.positive)))
-        if positive is None:
-            raise ValueError(unknown("class", options.positive, map(str, target.classes)))
-        options = attrs.evolve(options, positive=positive)
+        options = attrs.evolve(options, positive=class_called(options.positive, target.classes))
     views = {}
     for file, sheet in sheets.items():
         found = find_views(sheet, target, options, is_lone)
@@ -110,7 +106,7 @@ def _order(label: Any) -> tuple[bool, Any]:
 
 
 def doubts(
-    inputs: Inputs, blueprint: Blueprint, target: Target, namesakes: dict[Sheet, str]
+    inputs: Inputs, blueprint: Blueprint, X: Views, target: Target, namesakes: dict[Sheet, str]
 ) -> Iterator[str]:
     """What the labels say against the blueprint."""
     if not target.is_known.any():
@@ -121,5 +117,9 @@ def doubts(
         used = [c for view in blueprint.scores.values() if view.file == file for c in view.columns]
         yield from checks.functions_of_the_label(sheet, used, target)
         yield from checks.unnoticed_repeats(sheet, target)
+        if sheet.free and X.scores is not None and X.classes is not None:
+            own = X.scores[:, [view.file == file for view in blueprint.scores.values()]]
+            own = np.stack([-own, own], axis=2) if blueprint.is_single else own
+            yield from checks.unnamed_labels(sheet, own, blueprint.classes, target)
     for name, sheet in inputs.features.items():
         yield from checks.functions_of_the_label(sheet, blueprint.features[name] or [], target)

@@ -21,15 +21,20 @@ from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import Target
 
 
-def follow(blueprint: Blueprint, inputs: Inputs, options: Options) -> tuple[Views, list[str]]:
-    """The estimator's input, and the views whose scale is not the blueprint's."""
+def follow(
+    blueprint: Blueprint, inputs: Inputs, options: Options, is_probability: dict[Any, bool | None]
+) -> tuple[Views, list[str]]:
+    """The estimator's input, and the views whose scale is not the blueprint's.
+
+    ``is_probability`` has what is known of the views for which the blueprint has no scale.
+    """
     values = {}
     doubts: list[str] = []
     for name, view in blueprint.scores.items():
         sheet = inputs.scores[view.file]
         values[name] = read_view(sheet, view, blueprint.classes, options.missing_values)
         doubts += checks.changed_scale(name, values[name], view.scale) if view.scale else ()
-    scores = stack(blueprint, values) if values else None
+    scores = stack(blueprint, values, is_probability) if values else None
     features = {}
     for name, sheet in inputs.features.items():
         columns = blueprint.features.get(name)

@@ -95,7 +95,8 @@ def _plain_lines(path: str, data: bytes) -> bytes:
             f"{path} is not UTF-8 text (byte {error.start + 1}). Save it as CSV UTF-8."
         ) from None
     data = data.removeprefix(codecs.BOM_UTF8)
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+    # Python's csv module doubles the return on Windows, and that is no blank line.
+    return re.sub(rb"\r\r\n|\r\n?", b"\n", data) if b"\r" in data else data
 
 
 def _worksheet(source: str, data: bytes, name: str | None) -> Grid:

@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples
-from fusionkit.files.cells import end_to_end, parse
+from fusionkit.files.cells import end_to_end, mostly_numbers, parse
 from fusionkit.files.header import is_header
 from fusionkit.files.table import Table
 
 SAMPLE_ROWS = 100  # The rows that show a file's shape. Every row is then checked against it.
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+_LABELS = re.compile(r"labels?|target|class|y", re.IGNORECASE)
 _TOTAL_TOLERANCE = 0.01  # A spreadsheet adds the cells before it rounds them.
 
 
@@ -43,6 +44,10 @@ class Grid:
     def row(self, number: int) -> list[str]:
         return [(cell or "").strip() for cell in self.cells.row(number)]
 
+    def below(self, number: int) -> list[pl.Series]:
+        """A sample of each column under this row."""
+        return self.cells[number + 1 : SAMPLE_ROWS].get_columns()
+
     def describe(self, number: int, reason: str) -> str:
         return f"line {self.lines[number]}, {reason}: {examples(filter(None, self.row(number)))}"
 
@@ -52,21 +57,31 @@ def find_table(whole: Grid, header: bool | None) -> Table:
     if not len(grid):
         raise ValueError(f"{grid.source} is empty.")
     is_filled = _is_filled(grid.cells.head(SAMPLE_ROWS))
-    start = _count_titles(grid, is_filled)
+    is_one_column = is_filled.any(axis=0).sum() == 1
+    start = _count_lone_titles(grid) if is_one_column else _count_titles(grid, is_filled)
     set_aside = [grid.describe(row, "a title") for row in range(start)]
     grid, used = grid[start:], np.flatnonzero(is_filled[start:].any(axis=0))
     names = _find_names(grid, used, header)
     body = grid if names is None else grid[1:]
     if not len(body):
         raise ValueError(f"{grid.source} has a header, but no rows.")
+    # The table's lines run from its header or last title, to its total or the end of the file.
+    after = grid.lines[0] if names is not None or start else 0
+    before = whole.lines[-1] + 1
     if _ends_in_total(body):
         set_aside.append(body.describe(len(body) - 1, "a total"))
-        body = body[:-1]
+        body, before = body[:-1], body.lines[-2]
     width = max(grid.widths[0], used[-1] + 1 if _lacks_row_heading(grid) else 0)
     n_named = max((n for n, name in enumerate(names or [], 1) if name), default=width)
     _refuse_ragged_rows(body, width, n_named)
     if len(whole) > len(grid) + start:
-        body = _with_missing_rows(body, whole, grid.lines[0])
+        span = whole[np.flatnonzero((whole.lines > after) & (whole.lines < before))]
+        is_blank = ~np.isin(span.lines, body.lines)
+        is_missing = is_blank & _holds_a_place(span, body, used)
+        body = whole[np.searchsorted(whole.lines, np.union1d(body.lines, span.lines[is_missing]))]
+        for rows, fate in ((is_missing, "read as missing"), (is_blank & ~is_missing, "skipped")):
+            if rows.any():
+                set_aside.append(f"blank lines {fate}: {examples(span.lines[rows].tolist())}")
     columns = [
         (name, cells)
         for name, cells in zip(names or [""] * width, body.cells.get_columns()[:width])
@@ -101,13 +116,14 @@ def _has_fractions(cells: pl.Series) -> bool:
     return bool(cells.head(SAMPLE_ROWS).str.contains(r"^\s*-?\d*[.,]\d+\s*$").any())
 
 
-def _with_missing_rows(body: Grid, whole: Grid, first_line: int) -> Grid:
-    """With no ids in front, a row of empty cells holds a place: pandas writes NaN scores so."""
-    if not _has_fractions(body.cells[:, 0]):
-        return body
-    is_written = (whole.widths > 1) | whole.cells[:, 0].is_not_null().to_numpy()
-    is_inside = (whole.lines > first_line) & (whole.lines < body.lines[-1])
-    return whole[np.flatnonzero(np.isin(whole.lines, body.lines) | (is_written & is_inside))]
+def _holds_a_place(span: Grid, body: Grid, used: np.ndarray) -> np.ndarray:
+    """Where a blank row is a row of missing values, without which the later rows would shift."""
+    is_written = (span.widths > 1) | span.cells[:, 0].is_not_null().to_numpy()
+    if len(used) == 1:
+        return is_written | (span.lines < body.lines[-1])
+    first = body.cells[:, int(used[0])]
+    may_be_ids = not _has_fractions(first) and first.n_unique() == len(first)
+    return is_written & (not may_be_ids)
 
 
 def _usual_width(grid: Grid) -> int:
@@ -124,6 +140,20 @@ def _lacks_row_heading(grid: Grid) -> bool:
     return bool(_is_filled(rows[:, width : width + 1]).any() and rows[:, 0].is_unique().all())
 
 
+def _count_lone_titles(grid: Grid) -> int:
+    """In one column, titles are phrases or set-off lines above a row that is plainly its header."""
+    count = 0
+    for row in range(1, min(len(grid), SAMPLE_ROWS) - 1):
+        above, name, below = grid.row(row - 1)[0], grid.row(row)[0], grid.below(row)[:1]
+        is_set_off = grid.lines[row] > grid.lines[row - 1] + 1
+        if not re.search(r"[^\W\d]{2}", above) or not (" " in above or is_set_off):
+            break
+        is_name = _LABELS.fullmatch(name) or (name[:1].isalpha() and mostly_numbers(below)[0])
+        if is_name and is_header([name], below):
+            count = row
+    return count
+
+
 def _count_titles(grid: Grid, is_filled: np.ndarray) -> int:
     """Titles are the leading rows that don't span the table."""
     width = _usual_width(grid)
@@ -133,7 +163,7 @@ def _count_titles(grid: Grid, is_filled: np.ndarray) -> int:
         if filled[:width][is_used].all() and not filled[width:].any():
             return row
         rest = grid[row:]
-        if is_header(rest.row(1)[:width], rest.cells[2:SAMPLE_ROWS, :width]):
+        if is_header(rest.row(1)[:width], rest.below(1)[:width]):
             continue
         # No header follows, so a row that could belong to the table is kept, and checked.
         cells, has_several = rest.row(0), filled.sum() > 1
@@ -154,12 +184,12 @@ def _find_names(grid: Grid, used: np.ndarray, header: bool | None) -> list[str] 
     if header is not False and first[0].startswith("# "):  # As numpy.savetxt writes it.
         return [first[0][2:].strip(), *first[1:]]
     if header is None:
-        below = grid.cells[1:SAMPLE_ROWS, used.tolist()]
-        header = is_header([first[place] for place in used], below)
+        below = grid.below(0)
+        header = is_header([first[place] for place in used], [below[place] for place in used])
     if header is None:
         raise ValueError(
             f"{grid.source}, {grid.describe(0, 'may be a header or data')}. "
-            "Give the file a header of words, such as id,p_0,p_1."
+            f"Say which with --header {grid.source} or --no-header {grid.source}."
         )
     return first if header else None
 

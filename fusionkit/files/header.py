@@ -13,17 +13,17 @@ _NUMBER = re.compile(r"[+\-−]?(\d[\d.,\s]*|[.,]\d+)(e[+-]?\d+)?%?|-inf", re.IG
 _ID = re.compile(r"(.*_)?id", re.IGNORECASE)
 
 
-def is_header(first: list[str], below: pl.DataFrame) -> bool | None:
-    """True for names, False for data, and None if the rows ``below`` allow both."""
+def is_header(first: list[str], below: list[pl.Series]) -> bool | None:
+    """True for names, False for data, and None if the columns ``below`` allow both."""
     if not first[0] and all(first[1:]) and len(set(first)) == len(first):
         return True  # An index has no name.
     if any(_NUMBER.fullmatch(cell) and not _WHOLE.fullmatch(cell) for cell in first):
         return False
-    if below.is_empty():
+    if not below or below[0].is_empty():
         return not all(map(_NUMBER.fullmatch, first))
     words: list[tuple[str, list[str]]] = []
     numbers: list[tuple[str, list[str]]] = []
-    for cell, column, is_numeric in zip(first, below, mostly_numbers(below.get_columns())):
+    for cell, column, is_numeric in zip(first, below, mostly_numbers(below)):
         is_word = not _NUMBER.fullmatch(cell) and cell.lower() not in [*MISSING, "inf"]
         if _ID.fullmatch(cell) or (is_word and is_numeric and column.null_count() < len(column)):
             return True

@@ -14,10 +14,9 @@ from fusionkit.files.formats import read_table
 from fusionkit.files.join import join
 from fusionkit.files.keys import find_keys
 from fusionkit.files.names import view_names
-from fusionkit.files.options import Options
+from fusionkit.files.options import Options, Source
 from fusionkit.files.sheets import Sheet
 
-Source = str | os.PathLike[str]
 Sources = Sequence[Source] | Mapping[str, Source]
 
 
@@ -27,6 +26,10 @@ def named(sources: Sources) -> dict[str, str]:
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     paths = [os.fspath(source) for source in listed]
     return dict(zip(view_names(paths), paths)) if paths else {}
+
+
+def open_sheet(source: Source, options: Options) -> Sheet:
+    return Sheet(read_table(source, options.has_header(source)))
 
 
 @attrs.define(eq=False)
@@ -42,8 +45,8 @@ class Inputs:
     ids: pl.Series = attrs.field(init=False)
 
     @classmethod
-    def open(cls, *sources: Sources) -> Inputs:
-        parts = [{n: Sheet(read_table(path)) for n, path in named(s).items()} for s in sources]
+    def open(cls, options: Options, *sources: Sources) -> Inputs:
+        parts = [{n: open_sheet(path, options) for n, path in named(s).items()} for s in sources]
         if not any(parts):
             raise ValueError("No input: give score files, or features, distances or kernels.")
         scores, features, distances, kernels = parts

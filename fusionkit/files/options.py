@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
+Source = str | os.PathLike[str]
+
 LASTING = ("ignore", "repeats", "by_position", "missing_values")
 """The options that a blueprint carries over to new files."""
 
 
 def _listed(value: Any) -> list[Any]:
-    return [] if value is None else [value] if np.isscalar(value) else list(value)
+    return (
+        []
+        if value is None
+        else list(value)
+        if np.iterable(value) and not np.isscalar(value)
+        else [value]
+    )
 
 
 @attrs.frozen(kw_only=True)
@@ -30,7 +39,19 @@ class Options:
     positive: Any = None
     confidence: Sequence[str] = attrs.field(default=None, converter=_listed)
     missing_values: Sequence[float] = attrs.field(default=None, converter=_listed)
+    header: Sequence[Source] = attrs.field(default=None, converter=_listed)
+    no_header: Sequence[Source] = attrs.field(default=None, converter=_listed)
     trust: bool = False
+
+    def has_header(self, source: Source) -> bool | None:
+        """What the user said of a file's first row, if anything."""
+        is_names, is_data = (
+            os.path.realpath(source) in map(os.path.realpath, files)
+            for files in (self.header, self.no_header)
+        )
+        if is_names and is_data:
+            raise ValueError(f"{source} is given to both --header and --no-header.")
+        return is_names if is_names or is_data else None
 
     def lasting(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in LASTING}

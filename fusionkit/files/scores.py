@@ -10,7 +10,7 @@ import numpy as np
 from fusionkit.errors import examples
 from fusionkit.files.blueprint import Blueprint, Scale, ScoreColumns
 from fusionkit.files.sheets import Sheet
-from fusionkit.files.target import encode
+from fusionkit.files.target import encode_said
 
 
 def read_view(
@@ -32,10 +32,7 @@ def read_view(
 
 def _from_predictions(sheet: Sheet, columns: list[str], classes: Sequence[Any]) -> np.ndarray:
     """The predicted class gets the confidence, or all; the others share what is left."""
-    cells = sheet.table.text(columns[0])
-    codes, strangers = encode(cells, classes)
-    if strangers:  # Weka writes a class after its number, as 2:dog.
-        codes, strangers = encode(cells.str.replace(r"^\d+:", ""), classes)
+    codes, strangers = encode_said(sheet.table.text(columns[0]), classes)
     if strangers:
         raise ValueError(f"{sheet.source}, {columns[0]!r}: {examples(strangers)} is not a class.")
     top = sheet.table.matrix(columns[1:]) if columns[1:] else np.ones((len(codes), 1))
@@ -52,9 +49,14 @@ def scale_of(values: np.ndarray) -> Scale | None:
     return Scale(float(finite.min()), float(finite.max()), float(in_unit))
 
 
-def stack(blueprint: Blueprint, values: dict[Any, np.ndarray]) -> np.ndarray:
+def stack(
+    blueprint: Blueprint, values: dict[Any, np.ndarray], is_probability: dict[Any, bool | None]
+) -> np.ndarray:
     """All the views, with their columns in the order of the blueprint's classes."""
-    arrays = [_in_order(name, values[name], blueprint) for name in blueprint.scores]
+    arrays = [
+        _in_order(name, values[name], blueprint, is_probability.get(name))
+        for name in blueprint.scores
+    ]
     for name, array in zip(blueprint.scores, arrays):
         if array.shape != arrays[0].shape:
             raise ValueError(
@@ -63,14 +65,22 @@ def stack(blueprint: Blueprint, values: dict[Any, np.ndarray]) -> np.ndarray:
     return np.stack(arrays, axis=1)
 
 
-def _in_order(name: Any, values: np.ndarray, blueprint: Blueprint) -> np.ndarray:
+def _in_order(
+    name: Any, values: np.ndarray, blueprint: Blueprint, is_probability: bool | None
+) -> np.ndarray:
     view, classes = blueprint.scores[name], blueprint.classes
     if values.ndim == 1:
         is_for_last = view.classes is None or view.classes[0] == classes[-1]
         if blueprint.is_single and is_for_last:
             return values
-        scale = view.scale or scale_of(values)
-        other = 1 - values if scale is None or scale.is_probability else -values
+        is_probability = view.scale.is_probability if view.scale else is_probability
+        if is_probability is None and not np.isnan(values).all():
+            wanted = f"the column for {classes[-1]!r}" if blueprint.is_single else "both columns"
+            raise ValueError(
+                f"View {name!r} has a score for one class, and the model doesn't show whether "
+                f"the other's is 1 - p or -p. Give {wanted}."
+            )
+        other = 1 - values if is_probability else -values
         values = np.column_stack([other, values] if is_for_last else [values, other])
     elif view.classes is not None:
         if odd := set(view.classes) ^ set(classes):

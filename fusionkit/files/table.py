@@ -26,7 +26,7 @@ class Table:
     has_header: bool = True
     """False if the first line is data. The columns are then "column 1", "column 2" and so on."""
     set_aside: list[str] = attrs.field(factory=list)
-    """The rows that were left out, each with the reason."""
+    """The rows that were left out or were blank, each with what became of it."""
     may_be_one_row: bool = False
     """Whether each column was a 1 x n MATLAB array, which may as well be one row of n values."""
     _values: dict[str, tuple[np.ndarray, str]] = attrs.field(factory=dict, init=False, repr=False)
@@ -86,6 +86,14 @@ class Table:
             return True
         values = self._parsed(column)[0]
         return not (np.rint(values) != values)[np.isfinite(values)].any()
+
+    def codes(self, column: str) -> np.ndarray:
+        """Floats that are equal where the cells are, with NaN for a missing cell."""
+        if self.is_numeric(column):
+            values, problem = self._parsed(column)
+            if not problem:
+                return values
+        return self.text(column).rank("dense").cast(pl.Float64).to_numpy()
 
     def _parsed(self, column: str) -> tuple[np.ndarray, str]:
         if column in self._values:

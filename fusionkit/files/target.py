@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ import polars as pl
 from fusionkit.errors import examples, unknown
 from fusionkit.files.formats import read_table
 from fusionkit.files.names import class_groups, loose
-from fusionkit.files.options import Options
+from fusionkit.files.options import Options, Source
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.table import Table
 
@@ -38,9 +37,11 @@ class Target:
         return np.array(self.classes)[self.codes[self.is_known]]
 
 
-def read_label_file(source: str | os.PathLike[str], target: str | None) -> Table:
+def read_label_file(source: Source, target: str | None, header: bool | None) -> Table:
     """A first line is data if one of its cells comes again in its column, and it names nothing."""
-    table = read_table(source)
+    table = read_table(source, header)
+    if header is not None:
+        return table
     if not table.has_header or table.numeric_columns or table.find(target) or table.find("id"):
         return table
     repeats = any((table.text(column) == column).any() for column in table.columns)
@@ -128,6 +129,20 @@ def typed(labels: Iterable[Any]) -> list[Any]:
     texts = [plain(label) for label in labels]
     is_integers = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", text) for text in texts)
     return [int(text) if is_integers else text for text in texts]
+
+
+def class_called(name: Any, classes: Sequence[Any]) -> Any:
+    """The class that a user means by ``name``."""
+    (code,), _ = encode(pl.Series([str(name)]), classes)
+    if code < 0:
+        raise ValueError(unknown("class", name, map(str, classes)))
+    return classes[code]
+
+
+def encode_said(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
+    """``encode`` for the classes in a score file, where Weka numbers them, as ``2:dog``."""
+    codes, strangers = encode(cells, classes)
+    return encode(cells.str.replace(r"^\d+:", ""), classes) if strangers else (codes, [])
 
 
 def encode(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:

@@ -33,6 +33,7 @@ class LowRank(fk.Strategy):
         halves of the labelled rows, and takes 12 where there are none.
     tol, max_iter
         The iteration stops when T's entries move by less than this, as a root mean square.
+        It is an error if they still move after ``max_iter`` iterations.
     """
 
     batch_only = True
@@ -41,7 +42,7 @@ class LowRank(fk.Strategy):
         default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
     )
     tol: float = 2e-3
-    max_iter: int = attrs.field(default=200, validator=attrs.validators.ge(1))
+    max_iter: int = attrs.field(default=1000, validator=attrs.validators.ge(1))
 
     fidelity_: float
 
@@ -112,8 +113,8 @@ def consensus(
         core = left * np.maximum(values - n_rows / fidelity, 0) @ right
         np.matmul(basis @ core, basis.T, out=low_rank)
         if _reflect(state, low_rank, wins, losses, n_views) < (tol * n_rows) ** 2:
-            break
-    return basis, core
+            return basis, core
+    raise ValueError(f"low-rank did not converge in {max_iter} iterations. Raise max_iter or tol.")
 
 
 @fk.compiled(fastmath={"reassoc", "nsz"})
