@@ -127,6 +127,11 @@ def test_low_rank_refuses_an_unfinished_result():
         consensus(make_scores(9, 4, 2)[0][:, :, 1], 12, 1e-6, 2)
 
 
+def test_low_rank_has_room_for_the_rank_of_a_high_fidelity():
+    _, core = consensus(np.random.default_rng(0).normal(size=(150, 3)), 36, 2e-3, 200)
+    assert np.linalg.matrix_rank(core, 0.01) > 48
+
+
 def test_low_rank_overrules_a_corrupt_view_and_states_its_limit():
     truth, noise = np.linspace(0, 1, 120), np.random.default_rng(0).random(120)
     scores = np.c_[truth, truth**2, np.sqrt(truth), noise]

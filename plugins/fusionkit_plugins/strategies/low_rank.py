@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import attrs
 import numpy as np
 from scipy import stats
@@ -10,8 +12,10 @@ import fusionkit as fk
 
 MAX_ROWS = 10_000
 """Its matrices then take 2.6 GB."""
-_MAX_RANK = 48
-"""Above the rank that the largest fidelity gives."""
+_RANK_PER_FIDELITY = 4
+"""T's rank reaches about twice the fidelity, and too small a basis never converges."""
+_LEAST_BASIS = 48
+"""Spare columns speed up the power steps."""
 _FIDELITIES = (12.0, 4.0, 36.0)
 """Those that are tried. The first is taken without labels, and on a tie."""
 _TUNING_ROWS, _TUNING_CLASSES = 300, 8
@@ -24,12 +28,12 @@ class LowRank(fk.Strategy):
 
     It minimises ``‖T‖_* + λ Σ ‖T_view - T‖₁``, with ``T_view[j, k] = sign(s_j - s_k)``, and scores
     the rows by the row means of T's best rank-2 part. Time and memory are quadratic in the rows of
-    the batch, which may have up to 10,000. T's rank is capped at 48.
+    the batch, which may have up to 10,000.
 
     Parameters
     ----------
     fidelity
-        λ times the numbers of rows and views; T's rank is about as large. None chooses on two
+        λ times the numbers of rows and views; T's rank grows with it. None chooses on two
         halves of the labelled rows, and takes 12 where there are none.
     tol, max_iter
         The iteration stops when T's entries move by less than this, as a root mean square.
@@ -105,7 +109,8 @@ def consensus(
     state, low_rank = np.subtract(wins, losses, dtype=np.float32), np.empty(wins.shape, np.float32)
     state /= n_views
     places = (stats.rankdata(scores.mean(axis=1)) - 0.5) / n_rows
-    image = np.cos(np.pi * np.outer(places, np.arange(min(n_rows, _MAX_RANK)))).astype(np.float32)
+    size = min(n_rows, max(_LEAST_BASIS, _RANK_PER_FIDELITY * math.ceil(fidelity)))
+    image = np.cos(np.pi * np.outer(places, np.arange(size))).astype(np.float32)
     for _ in range(max_iter):
         basis = np.linalg.qr(image)[0]
         image = state @ basis
