@@ -1,22 +1,37 @@
-"""How much a view knows."""
+"""Whether a view knows anything."""
 
 from __future__ import annotations
 
 import numpy as np
+from scipy import stats
 
 import fusionkit as fk
 
 
-def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
-    """For each view, a z-statistic for its scores being higher at the true classes.
+def association(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
+    """For each view, a z-statistic for its scores being higher where the truth is.
 
-    It is about standard normal for a view that knows nothing. Missing scores count for nothing.
+    It is about standard normal for a view that knows nothing, and negative for a reversed one.
+    Missing scores count for nothing.
     """
-    truth = (y.positive - y.frequency) * y.weight[:, None]
-    statistics = np.zeros(scores.shape[1])
-    for view in range(scores.shape[1]):
-        known = ~np.isnan(scores[:, view])
-        mean = np.sum(scores[:, view], axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
-        agreement = np.einsum("ic,ic->i", truth, np.where(known, scores[:, view] - mean, 0))
-        statistics[view] = agreement.sum() / (np.linalg.norm(agreement) or 1)
-    return statistics
+    truth = y.truth - y.truth.mean(axis=0)
+    known = ~np.isnan(scores)
+    means = np.sum(scores, axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+    agreement = np.einsum("ic,ivc->iv", truth, np.where(known, scores - means, 0))
+    sizes = np.linalg.norm(agreement, axis=0)
+    return agreement.sum(axis=0) / np.where(sizes > 0, sizes, 1)
+
+
+def rank_association(scores: np.ndarray, y: fk.Labels) -> float:
+    """The same for one view's (rows, classes) scores, by their ranks.
+
+    It is slower, but has power where a class is rare or the scores are skewed.
+    """
+    has = ~np.isnan(scores).any(axis=1)
+    if not has.any():
+        return 0.0
+    truth = y.truth[has] - y.truth[has].mean(axis=0)
+    ranks = stats.rankdata(scores[has], axis=0) - (has.sum() + 1) / 2
+    # The variance if the labels were shuffled. It allows for columns that mirror each other.
+    variance = np.vdot(truth.T @ truth, ranks.T @ ranks) / has.sum()
+    return float(np.vdot(ranks, truth) / np.sqrt(variance)) if variance > 0 else 0.0

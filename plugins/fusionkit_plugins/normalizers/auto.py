@@ -6,10 +6,10 @@ from typing import Any
 
 import attrs
 import numpy as np
-from scipy import stats
 
 import fusionkit as fk
 from fusionkit_plugins.normalizers.scale import ROUNDING, Range, Scale, are_distributions
+from fusionkit_plugins.skill import rank_association
 
 _FITTING_ROWS = 20_000
 """Far more than a slope and an offset need."""
@@ -97,8 +97,5 @@ def _are_reversed(scores: np.ndarray, y: fk.Labels) -> bool:
     if np.vdot(scores, y.truth - y.truth.mean(axis=0)) >= 0:
         return False
     rows, y = y.sample(_TESTING_ROWS)
-    truth = y.truth - y.truth.mean(axis=0)
-    ranks = stats.rankdata(scores[rows], axis=0) - (len(y) + 1) / 2
-    error = np.sqrt(np.sum(truth.var(axis=0) * np.square(ranks).sum(axis=0)))
     agreement = np.mean((2 * scores[rows] - 1) * (2.0 * y.truth - 1))
-    return bool(np.vdot(ranks, truth) < -_SURE * error or agreement < _OPPOSITE)
+    return bool(rank_association(scores[rows], y) < -_SURE or agreement < _OPPOSITE)

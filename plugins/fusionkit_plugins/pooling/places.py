@@ -21,6 +21,8 @@ _PRIOR_MASS = 0.1
 """Draws the skill to its mean where hardly any labelled row is near."""
 _N_LANDMARKS = 32
 """A trend is linear in the distances to this many rows."""
+_N_NEAREST, _NEAR = 3, 0.1
+"""Remoteness is the log distance to this many landmarks, and is level under this distance."""
 _TREND_RIDGE = 1.0
 """Against distances with mean 1."""
 
@@ -78,7 +80,9 @@ def _cues(nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.nd
     cues = np.empty((*trend.shape, N_CUES))
     cues[:, :, :2] = (nearby[:, :, :-1] / (nearby[:, :, -1:] + _PRIOR_MASS)).swapaxes(1, 2)
     cues[:, :, 2] = trend
-    cues[:, :, 3] = np.log(distances.mean(axis=1, keepdims=True) + _PRIOR_MASS)
+    # The nearest landmark is passed over, since for a labelled row it may be the row itself.
+    nearest = np.sort(distances, axis=1)[:, min(1, distances.shape[1] - 1) : _N_NEAREST + 1]
+    cues[:, :, 3] = np.log(nearest.mean(axis=1, keepdims=True) + _NEAR)
     return cues
 
 

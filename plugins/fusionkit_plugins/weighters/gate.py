@@ -21,8 +21,8 @@ _CUE_PENALTY = 0.25
 """On the squared coefficients of standardised cues: a prior deviation of about 1.4."""
 _CUE_LIMIT = 4.0
 """In standard deviations. A sample unlike any labelled one is not extrapolated further."""
-_GAIN_A_CUE, _LEAST_SHARE = 1.5, 0.003
-"""Cues must save this much loss each, three times what chance does, and this share of it."""
+_GAIN_A_CUE, _LEAST_SHARE = 2.5, 0.003
+"""Cues must save this much loss each, five times what chance does, and this share of it."""
 
 
 @attrs.frozen(eq=False, slots=False)

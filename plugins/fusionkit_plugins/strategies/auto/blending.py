@@ -13,11 +13,11 @@ from fusionkit_plugins.strategies.auto.experts import Trained
 from fusionkit_plugins.strategies.auto.predictor import Blend
 from fusionkit_plugins.weighters.pool import bias_penalty_for, mixing_penalty_for
 
-_BASE_PENALTY, _EXPERT_PENALTY = 2.0, 5.0
+_BASE_PENALTY, _EXPERT_PENALTY = 2.0, 3.0
 """On the exponents. The weighter's may move more freely than an expert's."""
-_BIAS_PENALTY, _MIXING_PENALTY = 1.5, 6.0
+_BIAS_PENALTY, _MIXING_PENALTY = 1.5, 4.0
 """Firmer than the pool's, whose biases are already in its result."""
-_EXPERTS_SHARE = 0.5
+_EXPERTS_SHARE = 0.4
 """Once they have earned their place, the experts are expected to carry this much."""
 _LEAST_GAIN, _LEAST_SHARE, _AMPLE_SHARE = 1.0, 0.003, 0.05
 """Together they must save one nat and 0.3% of the loss; or 5%, where little loss is left."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.skill import skill
+from fusionkit_plugins.skill import association, rank_association
 from fusionkit_plugins.strategies.auto.gaps import GapFiller
 from fusionkit_plugins.strategies.auto.predictor import Inputs
 
 _LEAST_SKILL = 2.5
 """A z-statistic that a view of noise reaches less than once in a hundred times."""
-_ROWS = 10_000
+_ROWS = 5_000
 """A view that this many rows can't tell from noise adds nothing."""
 
 
@@ -22,6 +22,8 @@ def screen(X: fk.Views, y: fk.Labels) -> tuple[Inputs, np.ndarray]:
     """
     rows, y = y.sample(_ROWS)
     values = y.task.to_additive(X.scores[rows])
-    statistics = skill(values, y)
+    statistics = association(values, y)
+    for view in np.flatnonzero(statistics < _LEAST_SKILL):  # A second opinion before one goes.
+        statistics[view] = max(statistics[view], rank_association(values[:, view], y))
     kept = np.flatnonzero(statistics >= min(_LEAST_SKILL, statistics.max() / 2, statistics.max()))
     return Inputs(y.task, kept, GapFiller.fit(values)), statistics[kept]

@@ -75,7 +75,8 @@ class Automatic(fk.Strategy):
             return
         planned = experts.candidates(self._learner, X, strength)
         if not X.feature_views:
-            planned = self._after_trial(planned, X, y, base)
+            if not _pass_trial(planned, X, y, base):
+                return
             rows, y = y.sample(_SCORE_EXPERT_ROWS)
             X, base = X[rows], base[rows]
         if kept := blending.helpful(base, experts.train(planned, X, y), y):
@@ -92,12 +93,10 @@ class Automatic(fk.Strategy):
     def _learner(self, part: str) -> fk.Learner | None:
         return None if getattr(self, part) is None else self.part(part)
 
-    def _after_trial(
-        self, planned: list[Expert], X: fk.Views, y: fk.Labels, base: np.ndarray
-    ) -> list[Expert]:
-        n_rows = int(np.clip(_TRIAL_SHARE * len(y), _TRIAL_ROWS, _MOST_TRIAL_ROWS))
-        if len(y) < 2 * n_rows:
-            return planned
-        rows, y = y.sample(n_rows)
-        kept = blending.helpful(base[rows], experts.train(planned, X[rows], y), y)
-        return [one.expert for one in kept]
+
+def _pass_trial(planned: list[Expert], X: fk.Views, y: fk.Labels, base: np.ndarray) -> bool:
+    n_rows = int(np.clip(_TRIAL_SHARE * len(y), _TRIAL_ROWS, _MOST_TRIAL_ROWS))
+    if len(y) < 2 * n_rows:
+        return True
+    rows, y = y.sample(n_rows)
+    return bool(blending.helpful(base[rows], experts.train(planned, X[rows], y), y))
