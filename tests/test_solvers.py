@@ -11,6 +11,18 @@ from helpers import make_views
 SOLVERS = fk.available("solver")
 
 
+class SquaredHinge(fk.Loss):
+    def value(self, pos, neg):
+        return np.mean((1 - pos[:, None] + neg).clip(0) ** 2)
+
+    def gradient(self, pos, neg):
+        slopes = 2 * (1 - pos[:, None] + neg).clip(0) / (len(pos) * len(neg))
+        return -slopes.sum(axis=1), slopes.sum(axis=0)
+
+
+SQUARED_HINGE = SquaredHinge()
+
+
 def small_case(seed, shift=0.0):
     X, y = make_views(24, 2, seed)
     affinity = fk.create("graph", "knn-gaussian", k=3).fit(X).affinity_
@@ -29,6 +41,7 @@ def literal(scores, affinity, prior, positive, anchor, loss_weight, loss):
         "infinite-push": cp.max(cp.sum(hinges, axis=1)) / pos.size,
         "pairwise-hinge": cp.mean(hinges),
         "logistic": cp.mean(cp.logistic(2 - 4 * pos)) + cp.mean(cp.logistic(4 * neg - 2)),
+        SQUARED_HINGE: cp.mean(cp.square(hinges)),
         "p-norm-push": cp.exp((cp.log_sum_exp(4 * prices) - np.log(neg.size)) / 4),
     }
     cost = cp.quad_form(f, cp.psd_wrap(laplacian)) + anchor * cp.sum_squares(f - prior)
@@ -70,6 +83,25 @@ def test_published_objective(solver, loss_weight):
 def test_other_losses(solver, loss):
     _, solution, wanted, _ = both_ways(solver, 2, 0.4, 2, 20, loss)
     np.testing.assert_allclose(solution.scores, wanted, atol=5e-4)
+
+
+@pytest.mark.parametrize("loss", ["p-norm-push", SQUARED_HINGE], ids=str)
+@pytest.mark.parametrize(("anchor", "loss_weight"), [(30, 0.1), (1, 1000), (0, 10)])
+def test_a_loss_with_only_a_gradient(loss, anchor, loss_weight):
+    problem, solution, wanted, value = both_ways(
+        "proximal-gradient", 2, 0.4, anchor, loss_weight, loss
+    )
+    assert problem.objective(solution.scores) == pytest.approx(value, rel=1e-5, abs=1e-4)
+    if anchor:
+        np.testing.assert_allclose(solution.scores, wanted, atol=5e-4)
+
+
+def test_a_gradient_and_its_prox_agree_on_weighted_rows():
+    _, affinity, prior, positive = small_case(0)
+    weight = np.random.default_rng(0).uniform(0.2, 5, 12)
+    problem = fk.Problem(affinity, prior, np.arange(12), positive, "p-norm-push", weight=weight)
+    found, wanted = (fk.create("solver", s).solve(problem) for s in ("proximal-gradient", "admm"))
+    np.testing.assert_allclose(found.scores, wanted.scores, atol=1e-4)
 
 
 def test_a_mismatch_names_both_sides():

@@ -34,13 +34,23 @@ def test_a_new_row_blends_its_prior_with_its_neighbours():
     np.testing.assert_allclose(fitted.fuse(X[50:]), (3 * X.scores[50:].mean(axis=1) + nearby) / 4)
 
 
-def test_the_weights_give_the_fused_scores():
+def test_the_implied_weights_give_the_fused_scores():
     X, y = make_views()
     model = fk.ScoreFusion("sslf").fit(X[::2], y[::2])
-    weights = model.fusion_weights(X[1::2])
+    new = X[1::2].replace(scores=model.normalizer_.transform(X.scores[1::2]))
+    weights = model.strategy_.implied_weights(new)
     assert weights.min() >= 0
-    fused = (weights * X.scores[1::2]).sum(axis=1)
+    fused = (weights * new.scores).sum(axis=1)
     np.testing.assert_allclose(fused, model.decision_function(X[1::2]), atol=1e-5)
+
+
+def test_fusion_weights_are_the_weighters_trust():
+    X, y = make_views()
+    model = fk.ScoreFusion(fk.create("strategy", "sslf", weighter="local-competence")).fit(X, y)
+    weights = model.fusion_weights(X)
+    np.testing.assert_allclose(weights, model.strategy_.weighter_.full_weights(X))
+    np.testing.assert_allclose(weights.sum(axis=1), 1)
+    assert weights.min() >= 0
 
 
 @pytest.mark.parametrize("fused", [0, 0.02, 0.3, 2])

@@ -17,6 +17,7 @@ CASES = {
     "classifier": "peers:fusion_classifier",
     "compare": "peers:compare_ten",
     "solvers": "parts:solvers",
+    "losses": "parts:gradient_losses",
     "distances": "parts:distances",
     "dominant-sets": "parts:dominant_sets",
     "auto-growth": "scale:auto_growth",

@@ -43,6 +43,18 @@ def _clarabel(problem: fk.Problem, column: int) -> tuple[np.ndarray, float]:
     return np.asarray(f.value), float(program.solver_stats.solve_time or 0)
 
 
+def gradient_losses(data: Path) -> None:
+    """A whole fit of sslf, tuning included, with a loss that has no prox."""
+    inputs = {
+        name: next(datasets.suite_splits(data, name, "scores and features"))[:2]
+        for name in ("flower17", "scene15")
+    }
+    for name, (X, y) in (inputs | {"generated": datasets.generated(20_000, 3, 5, 16)}).items():
+        models = [_fusion("sslf", loss=loss) for loss in ("p-norm-push", "infinite-push")]
+        pair = race(*(partial(model.fit, X, y) for model in models), rounds=3)
+        report(f"`sslf` with `p-norm-push`, {name}, {len(y):,} rows, against its default", *pair)
+
+
 def distances(data: Path) -> None:
     peers = {"chi2": pairwise.additive_chi2_kernel, "l1": pairwise.manhattan_distances}
     rows = max(datasets.suite_views(data, "flower17")[0].values(), key=np.size)

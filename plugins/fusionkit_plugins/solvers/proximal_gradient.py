@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.solvers.projected_gradient import projected_gradient
 from fusionkit_plugins.solvers.residuals import Iterates, largest
 
 _MOMENTUM_DELAY = 3  # Nesterov's schedule, k / (k + 3).
@@ -15,10 +16,17 @@ _MOMENTUM_DELAY = 3  # Nesterov's schedule, k / (k + 3).
 class ProximalGradient(fk.IterativeSolver):
     """A gradient step on the graph and the anchor, then the prox of the loss, with momentum.
 
+    A loss with only a gradient joins the gradient step, whose length then adapts to each row.
     The residual ``step`` is the largest move of a score, and ``prox`` the error of an inexact prox.
     """
 
     def iterate(self, problem: fk.Problem) -> Iterates:
+        has_prox = hasattr(problem.loss, "prox") or hasattr(problem.loss, "prox_nonnegative")
+        if problem.terms and not has_prox and hasattr(problem.loss, "gradient"):
+            return projected_gradient(problem)
+        return self._accelerated(problem)
+
+    def _accelerated(self, problem: fk.Problem) -> Iterates:
         prox = problem.proximal_operator()
         curvature = problem.anchor + 2
         root = math.sqrt(problem.anchor / curvature)

@@ -81,9 +81,13 @@ class SampleSpecific(fk.Strategy):
         return (self.anchor_ * self.weighter_.prior(X) + nearby) / (self.anchor_ + 1)
 
     def weights(self, X: fk.Views) -> np.ndarray:
-        """The non-negative weights nearest to the weighter's that give the fused scores."""
+        """How far the weighter trusts each view."""
+        return self.weighter_.full_weights(X)
+
+    def implied_weights(self, X: fk.Views) -> np.ndarray:
+        """The paper's w ≥ 0 with ``w · scores = fuse(X)``, nearest to :meth:`weights`."""
         scores = np.maximum(X.scores, self.task_.floor)
-        return nearest_weights(self.weighter_.full_weights(X), scores, self.fuse(X))
+        return nearest_weights(self.weights(X), scores, self.fuse(X))
 
     def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
         return self.held_out_scores_, y.sample(_TUNING_ROWS)[1]
