@@ -28,6 +28,14 @@ def test_scikit_learns_own_checks(model):
     assert sum(r["status"] == "passed" for r in results) > 40
 
 
+@pytest.mark.parametrize("name", ["sslf", "max", "min", "product", "fixed-weight", "borda"])
+def test_two_classes_are_ordered_as_their_probabilities(name):
+    scores, y = make_scores(n_classes=2)
+    model = fk.ScoreFusion(name).fit(scores[:100], y[:100])
+    order = np.argsort(model.decision_function(scores[100:]))
+    assert np.diff(model.predict_proba(scores[100:])[order, 1]).min() > -1e-12
+
+
 @pytest.mark.parametrize("given", ["features", "distances"])
 def test_nested_grid_search(given):
     X, y = make_views(90)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -10,9 +10,19 @@ from sklearn.base import ClassifierMixin
 from fusionkit.data.rows import per_row
 from fusionkit.estimators.base import Estimator
 from fusionkit.tasks.classification import task_of_classes
+from fusionkit.tasks.training import Training
 
 
 class Classifier(ClassifierMixin, Estimator):
+    calibrated_margin_: bool = False
+    """Whether :meth:`decision_function` compares probabilities. Models saved by 0.1 never do."""
+
+    def fit_training(self, training: Training, unlabeled: Any = None) -> Self:
+        super().fit_training(training, unlabeled)
+        # One number a row must order rows as the probabilities do, and a lead in scores may not.
+        self.calibrated_margin_ = self.task_.margins(np.empty((0, len(self.classes_)))).ndim == 1
+        return self
+
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class; for multi-label targets, an indicator of those above 1/2."""
         return self._map(self._calibrated, X, finish=self._predictions)
@@ -22,8 +32,8 @@ class Classifier(ClassifierMixin, Estimator):
         return self._map(self._calibrated, X)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """:meth:`ranking_scores`; for two classes, the second's lead over the first."""
-        scores = self.ranking_scores(X)
+        """:meth:`ranking_scores`; for two classes, the second's probability less the first's."""
+        scores = self.predict_proba(X) if self.calibrated_margin_ else self.ranking_scores(X)
         return self.task_.margins(scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
