@@ -21,8 +21,10 @@ _CUE_PENALTY = 0.25
 """On the squared coefficients of standardised cues: a prior deviation of about 1.4."""
 _CUE_LIMIT = 4.0
 """In standard deviations. A sample unlike any labelled one is not extrapolated further."""
-_GAIN_A_CUE, _LEAST_SHARE = 2.5, 0.003
-"""Cues must save this much loss each, five times what chance does, and this share of it."""
+_GAIN_A_CUE, _LEAST_SHARE = 1.5, 0.003
+"""Cues must save this much loss each, three times what chance does, and this share of it."""
+_SCORES_ALONE = 2.0
+"""They must save this many times as much if all come from the scores, which the pool also sees."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -54,7 +56,7 @@ class Gate(Pool):
     Parameters
     ----------
     graph
-        Joins a sample to the labelled rows.
+        Joins a sample to the labelled rows. None leaves only the cues from the scores.
     max_rows
         The graph is built on at most this many labelled rows.
     """
@@ -127,9 +129,10 @@ class Gate(Pool):
             gradient, n_cues = by_row.sum(axis=0), cues.shape[2]
             information = by_row.T @ by_row + _CUE_PENALTY * np.eye(n_cues)
             gain = gradient @ np.linalg.solve(information, gradient) / 2
-            return bool(gain > _GAIN_A_CUE * n_cues + _LEAST_SHARE * loss)
+            bar = _GAIN_A_CUE * n_cues + _LEAST_SHARE * loss
+            return bool(gain > (bar if X.feature_views else _SCORES_ALONE * bar))
 
-        found = skill_cues(lambda: self.part("graph"), X, y)
+        found = () if self.graph is None else skill_cues(lambda: self.part("graph"), X, y)
         sources: list[tuple[Any, np.ndarray]] = [pair for pair in found if is_telling(pair[1])]
         of_scores = ScoreCues.fit(values)
         cues = of_scores.cues(X, values)

@@ -10,6 +10,7 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.strategies.auto.predictor import Expert
 
+_BOTH = False
 _MOST_WIDTH = 5_000
 """Scores a row. Distances between wider rows cost much, and there are few rows for each class."""
 _MOST_SINGLE_VIEWS = 16
@@ -33,7 +34,7 @@ def _plans(X: fk.Views, strength: np.ndarray) -> Iterator[tuple[str, dict]]:
         yield "feature_learner", {"features": features}
         for some in [features, *([name] for name in features if len(features) > 1)]:
             yield "vote_learner", {"features": some}
-    elif has_space:
+    if has_space and (not features or _BOTH):
         strongest = sorted(np.argsort(-strength)[:_MOST_SINGLE_VIEWS].tolist())
         for numbers in [views, *([view] for view in strongest if len(views) > 1)]:
             yield "vote_learner", {"spaces": {"scores": numbers}}

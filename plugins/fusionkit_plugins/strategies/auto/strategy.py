@@ -16,6 +16,7 @@ from fusionkit_plugins.strategies.auto.screening import screen
 from fusionkit_plugins.strategies.auto.upgrades import from_version_1
 from fusionkit_plugins.weighters.pool import most_rows
 
+_DEFAULT_GRAPH = "knn-gaussian"
 _LEAST_ROWS = 50
 """Experts that learn from fewer rows add only noise."""
 _TRIAL_ROWS, _TRIAL_SHARE, _MOST_TRIAL_ROWS = 400, 1 / 8, 2_000
@@ -46,6 +47,8 @@ class Automatic(fk.Strategy):
         The experts on all the scores, and on all the features. None leaves one out.
     vote_learner
         The expert on each feature view, or without features on each view's scores. Or None.
+    graph
+        A shorter way to set the graph of a weighter that has one, as the gate does.
     """
 
     needs_labels = True
@@ -57,6 +60,7 @@ class Automatic(fk.Strategy):
     score_learner: Any = attrs.Factory(_small_kernel_ridge)
     feature_learner: Any = "kernel-ridge"
     vote_learner: Any = "neighbors"
+    graph: Any = _DEFAULT_GRAPH
 
     predictor_: Predictor
 
@@ -68,7 +72,7 @@ class Automatic(fk.Strategy):
         rows, y = y.sample(most_rows(X))
         X = X if len(rows) == len(X) else X[rows]
         inputs, strength = screen(X, y)
-        X, weighter = inputs(X), self.part("weighter")
+        X, weighter = inputs(X), self._weighter()
         base = weighter.fit_held_out(X, y)
         self.predictor_ = Predictor(inputs, weighter)
         if len(y) < _LEAST_ROWS:
@@ -89,6 +93,12 @@ class Automatic(fk.Strategy):
     def weights(self, X: fk.Views) -> np.ndarray:
         """The weighter's weights. A view that is missing or was left out gets none."""
         return self.predictor_.weights(X)
+
+    def _weighter(self) -> fk.Weighter:
+        weighter = self.part("weighter")
+        if self.graph != _DEFAULT_GRAPH and "graph" in weighter.get_params(deep=False):
+            weighter.set_params(graph=self.graph)
+        return weighter
 
     def _learner(self, part: str) -> fk.Learner | None:
         return None if getattr(self, part) is None else self.part(part)

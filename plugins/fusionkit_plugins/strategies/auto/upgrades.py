@@ -10,7 +10,6 @@ from fusionkit_plugins.strategies.auto.predictor import Expert, Inputs, Predicto
 
 def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     """Version 1 kept each stage's results loose, and told an expert's input by its name."""
-    del state["graph"]  # It smoothed the unlabelled rows, and had no part in predictions.
     if "weighter_" not in state:
         return state
     kept = state.pop("kept_")
