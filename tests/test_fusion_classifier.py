@@ -40,14 +40,36 @@ def test_ridge_scores_are_those_of_refitting(groups, n_landmarks):
     y = labels_of(view, Y[:40], sample_weight=weight, groups=groups)
     learner = fk.create("learner", "kernel-ridge", exact_rows=1, n_landmarks=n_landmarks or 40)
     found = learner.fit_held_out(view, y)
-    chosen = learner.points_.spaces["a"].names
-    K = K[:, chosen] @ np.linalg.solve(K[np.ix_(chosen, chosen)], K[chosen])
+    if n_landmarks:
+        chosen, regions = learner.points_.spaces["a"].names, learner.regions_
+        region = np.argsort(regions.points.spaces["a"].names) // regions.size
+        among = K[np.ix_(chosen, chosen)] + 1e-4 * np.eye(len(chosen))
+        K = np.where(region[:, None] == region, K, K[:, chosen] @ np.linalg.solve(among, K[chosen]))
+    whole = KernelRidge(alpha=0.05, kernel="precomputed").fit(K, y.positive - y.frequency, weight)
+    wanted = special.softmax(8 * (whole.predict(K) + y.frequency), axis=1)
+    np.testing.assert_allclose(learner.predict(view), wanted, atol=1e-6)
     for out in (y.units == unit for unit in np.unique(y.units)):
         ridge = KernelRidge(alpha=0.05, kernel="precomputed")
         centre = np.average(y.positive[~out], axis=0, weights=weight[~out])
         ridge.fit(K[np.ix_(~out, ~out)], (y.positive - centre)[~out], weight[~out])
         wanted = special.softmax(8 * (ridge.predict(K[np.ix_(out, ~out)]) + centre), axis=1)
         np.testing.assert_allclose(found[out], wanted, atol=1e-6)
+
+
+def test_ridge_loses_nothing_past_its_exact_rows(tmp_path):
+    rng = np.random.default_rng(1)
+    centres, member = rng.normal(size=(80, 16)), rng.integers(80, size=1400)
+    rows, y = fk.Views(features={"a": rng.normal(centres[member], 0.5)}), member % 2
+    learner = fk.create("learner", "kernel-ridge", exact_rows=400, n_landmarks=30)
+    model = fk.FusionClassifier("average", learner=learner)
+    exact, *larger = (
+        model.fit(rows[:n], y[:n]).score(rows[900:], y[900:]) for n in (400, 401, 900)
+    )
+    assert larger[0] > exact - 0.01
+    assert larger[1] > 0.9
+    fk.save(model, tmp_path / "model")
+    loaded = fk.load(tmp_path / "model")
+    np.testing.assert_allclose(loaded.predict_proba(rows[:1]), model.predict_proba(rows)[:1])
 
 
 @pytest.mark.parametrize(

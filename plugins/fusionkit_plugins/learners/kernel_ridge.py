@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Annotated, Any
 
 import attrs
 import numpy as np
-from scipy import linalg
 
 import fusionkit as fk
+from fusionkit_plugins.learners.ridge_algebra import inverse_root, repeated
+from fusionkit_plugins.learners.ridge_regions import Regions, fit_regions
 from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 _SHARPNESS = 8.0
 """The log odds between a regression value of 1 and one of 0."""
-_BLOCK_CELLS = 250_000
-"""A block of the kernel that stays in the cache."""
+_FIRST_LANDMARKS, _ROWS_PER_LANDMARK = 16, 3
+"""Landmarks come in gradually past ``exact_rows``, so that the time does not jump."""
+_LEAST_REGION_ROWS = 128
+"""Smaller regions would cost more in calls than they save in arithmetic."""
 
 
 @fk.component
@@ -23,7 +25,7 @@ class KernelRidge(fk.Learner):
     """Regresses the centred class indicators on the kernel exp(-d / mean d).
 
     Its held-out scores are exactly those of refitting without each row, or without its group,
-    centring included, on the same kernel and landmarks. They become probabilities through a
+    centring included, on the same kernel. They become probabilities through a
     softmax of 8 times the score.
 
     Parameters
@@ -31,8 +33,9 @@ class KernelRidge(fk.Learner):
     ridge
         The penalty. A kernel that is not positive definite gets as much more as it needs.
     exact_rows, n_landmarks
-        Above ``exact_rows`` rows, the kernel is approximated from ``n_landmarks`` of them
-        (Nyström's method), and the work grows only linearly.
+        Above ``exact_rows`` rows, the kernel stays exact within regions of similar rows, and
+        between regions it is approximated from up to ``n_landmarks`` rows (Nyström's method).
+        The regions shrink gradually from ``exact_rows`` rows, and the work grows only linearly.
     """
 
     ridge: float = attrs.field(default=0.05, validator=attrs.validators.gt(0))
@@ -43,7 +46,9 @@ class KernelRidge(fk.Learner):
     coefficients_: Annotated[np.ndarray, "rows", "classes"]
     frequency_: Annotated[np.ndarray, "classes"]
     sharpness_: float
+    regions_: Regions | None = None
 
+    records = (Regions,)
     state_version = 2
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
@@ -54,11 +59,8 @@ class KernelRidge(fk.Learner):
         points, centred = fk.Points.of(X), y.positive - self.frequency_
         # The fit is linear, so the errors on a constant tell what another centring would change.
         targets = np.column_stack([centred, np.ones(len(y))])
-        if len(y) <= max(self.exact_rows, self.n_landmarks):
-            errors = self._fit_exactly(points, targets, y)
-        else:
-            errors = self._fit_on_landmarks(points, targets, y, y.sample(self.n_landmarks)[0])
-        self.coefficients_ = np.ascontiguousarray(self.coefficients_[:, :-1])
+        fit = self._fit_exactly if len(y) <= self._most_exact_rows else self._fit_by_region
+        errors = fit(points, targets, y)
         recentring = errors[:, -1:] * _mean_without_unit(centred, y)
         return self._probabilities(centred - errors[:, :-1] + recentring)
 
@@ -67,81 +69,48 @@ class KernelRidge(fk.Learner):
         return drop_multilabel_flag(state) | ({"sharpness_": 8.0} if "points_" in state else {})
 
     def predict(self, X: fk.Views) -> np.ndarray:
-        return self._probabilities(self.points_.locate(X).kernel(self.points_) @ self.coefficients_)
+        points = self.points_.locate(X)
+        kernel = points.kernel(self.points_)
+        centred = kernel @ self.coefficients_
+        if self.regions_ is not None:
+            centred += self.regions_.correction(points, kernel)
+        return self._probabilities(centred)
+
+    @property
+    def _most_exact_rows(self) -> int:
+        return max(self.exact_rows, self.n_landmarks)
 
     def _probabilities(self, centred: np.ndarray) -> np.ndarray:
         return self.task_.from_additive(self.sharpness_ * (centred + self.frequency_ - 0.5))
 
     def _fit_exactly(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
         """With H the inverse of K + ridge, a unit's held-out errors solve H[u, u]·e = (H·Y)[u]."""
-        root = _inverse_root(points, self.ridge / y.weight)
+        root = inverse_root(points.kernel, self.ridge / y.weight)
         with fk.single_threaded_blas():  # Idle BLAS threads would spin on while ours work.
-            self.points_, self.coefficients_ = points.kept(), root @ (root.T @ targets)
-        errors = self.coefficients_ / np.einsum("ij,ij->i", root, root)[:, None]
-        for rows in _larger_units(y):
+            coefficients = root @ (root.T @ targets)
+        self.points_, self.regions_ = points.kept(), None
+        self.coefficients_ = coefficients[:, :-1].copy()
+        errors = coefficients / np.einsum("ij,ij->i", root, root)[:, None]
+        for rows in repeated(y.units):
             block = root[rows]
-            errors[rows] = np.linalg.solve(block @ block.T, self.coefficients_[rows])
+            errors[rows] = np.linalg.solve(block @ block.T, coefficients[rows])
         return errors
 
-    def _fit_on_landmarks(
-        self, points: fk.Points, targets: np.ndarray, y: fk.Labels, chosen: np.ndarray
-    ) -> np.ndarray:
-        """With S the hat matrix, a unit's held-out errors solve (I - S[u, u])·e = its errors."""
-        self.points_ = landmarks = points[chosen].kept()
-        scale = np.sqrt(y.weight)[:, None]
-        size, block_rows = len(chosen), max(512, _BLOCK_CELLS // len(chosen))
-
-        def design(rows: slice | np.ndarray) -> np.ndarray:
-            block = points[rows].kernel(landmarks)
-            return np.multiply(block, scale[rows], out=block)
-
-        def moments(rows: slice) -> np.ndarray:
-            total = np.zeros((size, size + targets.shape[1]))
-            for start in range(rows.start, rows.stop, block_rows):
-                block = design(part := slice(start, min(start + block_rows, rows.stop)))
-                total[:, :size] += block.T @ block
-                total[:, size:] += block.T @ (targets[part] * scale[part])
-            return total
-
-        gram, right = np.hsplit(np.sum(fk.map_blocks(moments, len(y), len(y) // 8 + 1), 0), [size])
-        gram += self.ridge * points[chosen].kernel()
-        root = _inverse_root(gram, np.full(size, 1e-12 * gram.trace()))
-        with fk.single_threaded_blas():
-            self.coefficients_ = root @ (root.T @ right)
-        errors, leverage = targets * scale, np.empty((len(y), 1))
-
-        def measure(rows: slice) -> None:
-            block = design(rows)
-            errors[rows] -= block @ self.coefficients_
-            whitened = block @ root
-            leverage[rows, 0] = np.einsum("ij,ij->i", whitened, whitened)
-
-        fk.map_blocks(measure, len(y), block_rows)
-        held_out = errors / (1 - leverage)
-        for rows in _larger_units(y):
-            held_out[rows] = _solve_without(design(rows) @ root, errors[rows])
-        return held_out / scale
-
-
-def _inverse_root(source: fk.Points | np.ndarray, ridge: np.ndarray) -> np.ndarray:
-    """A triangular R whose R·Rᵀ is the inverse of a matrix or kernel with a ridge added."""
-    for boost in 4.0 ** np.arange(30):
-        matrix = source.kernel() if isinstance(source, fk.Points) else source.copy()
-        matrix[np.diag_indices_from(matrix)] += boost * ridge
-        with fk.single_threaded_blas() if len(ridge) < 1000 else contextlib.nullcontext():
-            factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-            if not failed:
-                return linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
-    raise ValueError("The kernel is nowhere near positive definite. Is it a matrix of distances?")
-
-
-def _solve_without(whitened: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Solve (I - W·Wᵀ)·x = errors, on whichever side of W is smaller."""
-    n_rows, n_columns = whitened.shape
-    if n_rows <= n_columns:
-        return np.linalg.solve(np.eye(n_rows) - whitened @ whitened.T, errors)
-    inner = np.eye(n_columns) - whitened.T @ whitened
-    return errors + whitened @ np.linalg.solve(inner, whitened.T @ errors)
+    def _fit_by_region(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
+        """Just past the limit, one region holds nearly all rows, so the fit is nearly exact."""
+        limit = self._most_exact_rows
+        least_size = min(limit, max(self.n_landmarks // 2, _LEAST_REGION_ROWS))
+        size = max(limit**2 // len(y), least_size)
+        rank = min(self.n_landmarks, _FIRST_LANDMARKS + (len(y) - limit) // _ROWS_PER_LANDMARK)
+        landmarks = points[y.sample(rank)[0]]
+        fitted, errors = fit_regions(points, landmarks, size, targets, self.ridge / y.weight, y)
+        self.regions_ = attrs.evolve(
+            fitted,
+            coefficients=fitted.coefficients[:, :-1].copy(),
+            shares=fitted.shares[..., :-1].copy(),
+        )
+        self.points_, self.coefficients_ = landmarks.kept(), self.regions_.shares.sum(axis=0)
+        return errors
 
 
 def _mean_without_unit(centred: np.ndarray, y: fk.Labels) -> np.ndarray:
@@ -151,10 +120,3 @@ def _mean_without_unit(centred: np.ndarray, y: fk.Labels) -> np.ndarray:
     sums = np.column_stack([np.bincount(y.units, y.weight * column) for column in centred.T])
     others = y.weight.sum() - np.bincount(y.units, y.weight)
     return -(sums / others[:, None])[y.units]
-
-
-def _larger_units(y: fk.Labels) -> list[np.ndarray]:
-    """The rows of each unit that has more than one."""
-    rows = np.flatnonzero(np.bincount(y.units)[y.units] > 1)
-    rows = rows[np.argsort(y.units[rows], kind="stable")]
-    return np.split(rows, np.flatnonzero(np.diff(y.units[rows])) + 1) if len(rows) else []
