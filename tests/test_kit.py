@@ -107,6 +107,12 @@ FAULTS = {
         "graph", "knn-gaussian", connect=lambda f, _, p: p.distances()
     ),
     "graph ignores_row_order": wrong("graph", "knn-gaussian", connect=lambda f, _, p: f(p[::-1])),
+    "graph attaches_by_its_own_rule": wrong(
+        "graph", "mutual-knn", attach=lambda f, _, X: f(X).sign()
+    ),
+    "graph attaches_a_row_to_its_equal": wrong(
+        "graph", "knn-gaussian", attach=lambda f, _, X: f(X[::-1])
+    ),
     "graph attaches_every_new_row": wrong(
         "graph",
         "knn-gaussian",

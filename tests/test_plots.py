@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 
@@ -35,3 +36,22 @@ def test_plots_of_a_model():
     weighter = fk.create("weighter", "dominant-set").fit(X, Y)
     outlines = plots.DominantSetDisplay.from_weighter(weighter, X, "b").ax_.patches
     assert [box.get_width() for box in outlines] == list(np.bincount(weighter.sets_[1]))
+
+
+def test_weights_against_a_context():
+    table = pd.DataFrame({"hour": np.linspace(0, 24, 90), "site": ["x", "y", None] * 30})
+    rows = fk.Views(X.scores, features={"context": table})
+    model = fk.ScoreFusion(fk.create("strategy", "weighted", weighter="local-competence"))
+    weights = model.fit(rows, Y).fusion_weights(rows).mean(axis=2)
+    draw = plots.ContextWeightsDisplay.from_estimator
+    heights = [bar.get_height() for bar in draw(model, rows, "site").ax_.patches]
+    np.testing.assert_allclose(heights, np.c_[weights[::3].mean(0), weights[1::3].mean(0)].ravel())
+    for context in ("hour", 0, list(table["hour"])):
+        np.testing.assert_array_equal(draw(model, rows, context).context, table["hour"])
+    with pytest.raises(ValueError, match="'day' is in 0"):
+        draw(model, rows, "day")
+    with pytest.raises(ValueError, match="each of the 90 rows"):
+        draw(model, rows, [1, 2])
+    hours = table["hour"].to_numpy()
+    (line,) = plots.ContextWeightsDisplay(hours[:, None] / 24, hours, ["a"]).plot().ax_.lines
+    np.testing.assert_allclose(line.get_ydata(), line.get_xdata() / 24, atol=0.04)

@@ -11,7 +11,7 @@ import numpy as np
 from fusionkit.data.state import Record
 from fusionkit.data.views import Views
 from fusionkit.geometry.neighbors import Neighbors, find_neighbors
-from fusionkit.geometry.spaces import FeatureSpace, TableSpace
+from fusionkit.geometry.spaces import FeatureSpace, TableSpace, absent_rows
 from fusionkit.registry.names import resolve
 from fusionkit.runtime.memory import require_memory
 from fusionkit.runtime.sharing import current_cache, shared
@@ -61,6 +61,10 @@ class Points(Record):
         if all(isinstance(space, FeatureSpace) for space in self.spaces.values()):
             return self
         return Points({k: shared(type(s).kept, s) for k, s in self.spaces.items()})
+
+    def followed_by(self, new: Points) -> Points:
+        """These points, and then some that were located in their spaces."""
+        return Points({k: space.followed_by(new.spaces[k]) for k, space in self.spaces.items()})
 
     def view(self, name: str) -> Points:
         """The same points in one view alone."""
@@ -161,7 +165,7 @@ class Points(Record):
             share = sign / (mine.scale * len(self.spaces))
             term = np.multiply(view, share, out=None if number else out, dtype=float)
             if mine.absent is not None or theirs.absent is not None:
-                lacking = _absent(mine)[rows, None] | _absent(theirs)[columns]
+                lacking = absent_rows(mine)[rows, None] | absent_rows(theirs)[columns]
                 term[lacking] = 0
                 n_lacking = n_lacking + lacking
             if number:
@@ -177,7 +181,3 @@ class Points(Record):
 
 def _between(first: Any, second: Any) -> np.ndarray:
     return first.between(second)
-
-
-def _absent(space: Any) -> np.ndarray:
-    return np.zeros(len(space), bool) if space.absent is None else space.absent

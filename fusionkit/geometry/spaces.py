@@ -83,6 +83,15 @@ class FeatureSpace(Record):
     def kept(self) -> FeatureSpace:
         return self
 
+    def followed_by(self, new: FeatureSpace) -> FeatureSpace:
+        parts = self.rows, new.rows
+        if any(map(sparse.issparse, parts)):
+            rows = sparse.csr_array(sparse.vstack([sparse.csr_array(part) for part in parts]))
+        else:
+            rows = np.concatenate(parts)
+        absent = np.concatenate([absent_rows(self), absent_rows(new)])
+        return self._with(rows, absent if absent.any() else None)
+
     def between(self, other: FeatureSpace) -> np.ndarray:
         return self.distance.between(self.rows, other.rows)
 
@@ -185,6 +194,13 @@ class TableSpace(Record):
     def kept(self) -> TableSpace:
         return attrs.evolve(self, square=None)
 
+    def followed_by(self, new: TableSpace) -> TableSpace:
+        assert new.square is not None, "New points bring the matrix."
+        rows = np.append(self._columns(new.square, self.names), new.square.rows)
+        names, diagonal = new.square.names[rows], np.append(self.diagonal, new.diagonal)
+        square = attrs.evolve(new.square, rows=rows)
+        return attrs.evolve(self, names=names, diagonal=diagonal, square=square)
+
     def entries(self, other: TableSpace) -> np.ndarray:
         assert self.square is not None, "Kept points serve only as the reference."
         columns = self._columns(self.square, other.names)
@@ -215,6 +231,10 @@ class TableSpace(Record):
             f"The matrix of view {self.name!r} does not hold the training rows where they stood. "
             "Give one square matrix over training and new rows, and take X[new] from it."
         )
+
+
+def absent_rows(space: FeatureSpace | TableSpace) -> np.ndarray:
+    return np.zeros(len(space), bool) if space.absent is None else space.absent
 
 
 def _check_scale(name: str, scale: float) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from fusionkit.data.views import Views
-from fusionkit.geometry import Neighbors, Points
+from fusionkit.geometry import Points
+from fusionkit.geometry.insertion import connect_each
 from fusionkit.interfaces.component import component
 from fusionkit.interfaces.trainable import Trainable
+from fusionkit.runtime.sharing import sharing
 
 
 @component
@@ -35,6 +37,15 @@ class Graph(Trainable):
 
     affinity_: sparse.csr_array
     points_: Points
+    follows_connect_: bool = True
+    """False in graphs fitted by release 0.1, which all attach a row to its k nearest."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # An inherited shortcut would follow the parent's rule, and not this class's.
+        owner = next(c for c in cls.__mro__ if {"connect", "connect_new"} & vars(c).keys())
+        if "connect_new" not in vars(owner):
+            cls.connect_new = Graph.connect_new  # type: ignore[method-assign]
 
     @abc.abstractmethod
     def connect(self, points: Points) -> sparse.sparray:
@@ -43,13 +54,32 @@ class Graph(Trainable):
         ``points.neighbors(self.k)`` gives each row's nearest others.
         """
 
+    def connect_new(self, points: Points) -> sparse.sparray:
+        """The (len(points), n) affinities that each new row would get if it alone were added.
+
+        By default, :meth:`connect` is called on each new row with the fitted rows around it.
+        Override this with a vectorised form of the same rule, for speed.
+        """
+        return connect_each(self.connect, points, self.points_, self.k)
+
     def learn(self, X: Views, y: Any) -> None:
         points = Points.of(X, self.distance)
+        self.points_, self.follows_connect_ = points.kept(), True
+        with sharing():
+            self.learn_points(points)
+
+    def learn_points(self, points: Points) -> None:
+        """Set ``affinity_``. Extend this to keep what :meth:`connect_new` needs."""
         self.affinity_ = sparse.csr_array(self.connect(points))
-        self.points_ = points.kept()
 
     def attach(self, X: Views) -> sparse.csr_array:
-        """The (len(X), n) affinities of new rows to the fitted ones. No row may be empty."""
-        found: Neighbors = self.points_.locate(X).neighbors(self.k, self.points_)
-        # Only ratios within a row matter, and this way an outlier's don't all underflow.
+        """The (len(X), n) affinities of new rows to the fitted ones, by the graph's own rule.
+
+        Only ratios within a row matter. No row is empty, a row equal to a fitted one is joined to
+        it, and a row's result does not depend on the others in ``X``.
+        """
+        points = self.points_.locate(X)
+        if self.follows_connect_:
+            return sparse.csr_array(self.connect_new(points))
+        found = points.neighbors(self.k, self.points_)
         return found.matrix(np.exp(found.distances[:, :1] - found.distances))

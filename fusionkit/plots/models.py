@@ -6,11 +6,17 @@ from typing import Any, Self
 
 import attrs
 import numpy as np
+from scipy import sparse
 
+from fusionkit.data import tables
 from fusionkit.data.views import Views
 from fusionkit.geometry import Points
 from fusionkit.optimize.problem import Solution
 from fusionkit.plots.display import Display, literal
+
+_CURVE_POINTS = 100
+_BANDWIDTH = 0.04  # As a share of the rows, so that sparse stretches are smoothed as much as dense.
+_MOST_CATEGORIES = 20  # More groups of bars can't be read, so the most frequent are shown.
 
 
 @attrs.define(slots=False, eq=False)
@@ -32,6 +38,86 @@ class WeightsDisplay(Display):
         ax.set_yticks(range(len(self.view_names)), [literal(name) for name in self.view_names])
         ax.set(xlabel="Samples, by their leading view")
         ax.figure.colorbar(image, ax=ax, label="Weight in the predicted class")
+
+
+@attrs.define(slots=False, eq=False)
+class ContextWeightsDisplay(Display):
+    """Each view's mean weight against a context variable: curves for numbers, bars for categories.
+
+    ``weights`` is (samples, views). Samples whose context is missing are left out.
+    """
+
+    weights: np.ndarray
+    context: np.ndarray
+    view_names: list[Any]
+    context_name: str = "Context"
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, context: Any, view: str | None = None, ax: Any = None
+    ) -> Self:
+        """``context`` holds a value for each row, or is a column's name or number.
+
+        The column is taken from the feature view ``view``, which may be left out if only one
+        feature view has it. Weights are averaged over the classes.
+        """
+        name = getattr(context, "name", None) or "Context"
+        if isinstance(context, str | int | np.integer):
+            name, context = _feature_column(Views.of(X), context, view)
+        weights = estimator.fusion_weights(X).mean(axis=2)
+        columns = tables.to_columns(context if tables.is_table(context) else np.asarray(context))
+        if len(columns) != 1 or len(columns[0]) != len(weights):
+            raise ValueError(f"The context needs one value for each of the {len(weights)} rows.")
+        if not (known := ~tables.is_missing(columns[0])).any():
+            raise ValueError("The context is missing in every row.")
+        return cls(weights[known], columns[0][known], estimator.view_names_, name).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        is_numeric = self.context.dtype.kind == "f" and len(np.unique(self.context)) > 2
+        (self._draw_curves if is_numeric else self._draw_bars)(ax)
+        ax.set(xlabel=literal(self.context_name), ylabel="Mean weight", ylim=(0, None))
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+    def _draw_curves(self, ax: Any) -> None:
+        values, inverse, counts = np.unique(self.context, return_inverse=True, return_counts=True)
+        ranks = (np.cumsum(counts) - counts / 2) / len(inverse)
+        shown = np.unique(np.searchsorted(ranks, np.linspace(0, ranks[-1], _CURVE_POINTS)))
+        windows = (np.exp(-0.5 * ((ranks - rank) / _BANDWIDTH) ** 2) for rank in ranks[shown])
+        means = np.array([np.average(self.weights, 0, window[inverse]) for window in windows])
+        for name, curve in zip(self.view_names, means.T, strict=True):
+            ax.plot(values[shown], curve, label=literal(name))
+
+    def _draw_bars(self, ax: Any) -> None:
+        levels, counts = np.unique(self.context, return_counts=True)
+        levels = np.sort(levels[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]])
+        means = np.array([self.weights[self.context == level].mean(axis=0) for level in levels])
+        places, width = np.arange(len(levels)), 0.8 / len(self.view_names)
+        for number, name in enumerate(self.view_names):
+            offset = (number + 0.5) * width - 0.4
+            ax.bar(places + offset, means[:, number], width, label=literal(name))
+        names = [literal(tables.as_text(level)) for level in levels.tolist()]
+        ax.set_xticks(places, names, rotation=30, ha="right")
+
+
+def _feature_column(X: Views, column: Any, view: str | None) -> tuple[str, Any]:
+    """A column's title and values."""
+    found = []
+    for name, data in X.features.items():
+        shape = tables.shape_of(data)
+        numbers = range(shape[1] if len(shape) > 1 else 1)
+        keys = list((tables.column_names(data) or []) if isinstance(column, str) else numbers)
+        if view in (None, name) and column in keys:
+            found.append((name, data, keys.index(column)))
+    if len(found) != 1:
+        raise ValueError(
+            f"Column {column!r} is in {len(found)} of the feature views searched. "
+            f"Give view= as the one that has it, among {list(X.features)}."
+        )
+    ((name, data, place),) = found
+    title = column if isinstance(column, str) else f"{name}, column {column}"
+    if sparse.issparse(data):
+        return title, data[:, [place]].toarray()
+    return title, tables.to_columns(data)[place]
 
 
 @attrs.define(slots=False, eq=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fusionkit.data.state import is_fitted_name
+from fusionkit.interfaces.graph import Graph
 from fusionkit.interfaces.trainable import Trainable
 from fusionkit.tasks.upgrades import task_of_version_1
 
@@ -13,6 +14,8 @@ def upgrade_component(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     """Steps that belong to the core's base classes. They run before a component's own."""
     if issubclass(cls, Trainable) and any(map(is_fitted_name, state)):
         state.setdefault("task_", task_of_version_1(state.get("multilabel_") is True))
+        if issubclass(cls, Graph):
+            state["follows_connect_"] = False
     return state
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fusionkit.data.views import Views
 from fusionkit.testing.fixtures import N_ROWS, N_TRAIN, ROUNDING, expect, expect_close, samples
@@ -51,10 +52,30 @@ def attaches_every_new_row(graph: Any) -> None:
     expect(affinity.min() >= 0 and (affinity.sum(axis=1) > 0).all(), "a new row has no neighbour")
 
 
+def attaches_by_its_own_rule(graph: Any) -> None:
+    """A new row's edges weigh as ``connect`` would weigh them. It may leave some out."""
+    X = samples()[0]
+    attached = graph.fit(X[:N_TRAIN]).attach(X[N_TRAIN:]).toarray()
+    points = graph.points_.locate(X)
+    for row, found in enumerate(attached, N_TRAIN):
+        affinity = sparse.csr_array(graph.connect(points[np.r_[:N_TRAIN, row]]))
+        if (wanted := affinity.toarray()[-1, :-1]).any():
+            wanted = wanted * (found > 0)
+            expect(wanted.any(), "attach joins other rows than connect does")
+            expect_close(found / found.sum(), wanted / wanted.sum(), "attach ignores connect")
+
+
+def attaches_a_row_to_its_equal(graph: Any) -> None:
+    X = samples()[0]
+    expect(graph.fit(X).attach(X).diagonal().all(), "a fitted row is not attached to itself")
+
+
 CHECKS = [
     affinity_is_symmetric,
     copes_with_awkward_rows,
     joins_similar_rows,
     ignores_row_order,
     attaches_every_new_row,
+    attaches_by_its_own_rule,
+    attaches_a_row_to_its_equal,
 ]

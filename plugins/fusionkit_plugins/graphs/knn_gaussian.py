@@ -22,3 +22,9 @@ class KnnGaussian(fk.Graph):
         found = points.neighbors(self.k)
         directed = found.matrix(closeness(found.distances))
         return directed.maximum(directed.T)
+
+    def connect_new(self, points: fk.Points) -> sparse.sparray:
+        """As in the paper, a new row is joined to its k nearest only."""
+        found = points.neighbors(self.k, self.points_)
+        # Only ratios within a row matter, and this way an outlier's don't all underflow.
+        return found.matrix(np.exp(found.distances[:, :1] - found.distances))
