@@ -41,7 +41,7 @@ def test_plots_of_a_model():
 def test_weights_against_a_context():
     table = pd.DataFrame({"hour": np.linspace(0, 24, 90), "site": ["x", "y", None] * 30})
     rows = fk.Views(X.scores, features={"context": table})
-    model = fk.ScoreFusion(fk.create("strategy", "weighted", weighter="local-competence"))
+    model = fk.ScoreFusion(fk.create("strategy", "weighted", weighter="gate"))
     weights = model.fit(rows, Y).fusion_weights(rows).mean(axis=2)
     draw = plots.ContextWeightsDisplay.from_estimator
     heights = [bar.get_height() for bar in draw(model, rows, "site").ax_.patches]
