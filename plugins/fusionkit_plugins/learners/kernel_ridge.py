@@ -14,7 +14,7 @@ from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 _SHARPNESS = 8.0
 """The log odds between a regression value of 1 and one of 0."""
-_FIRST_LANDMARKS, _ROWS_PER_LANDMARK = 16, 3
+_FIRST_LANDMARKS, _ROWS_PER_LANDMARK = 16, 8
 """Landmarks come in gradually past ``exact_rows``, so that the time does not jump."""
 _LEAST_REGION_ROWS = 128
 """Smaller regions would cost more in calls than they save in arithmetic."""

@@ -10,7 +10,7 @@ from scipy import linalg
 
 import fusionkit as fk
 
-_THREADED_ROWS = 1000  # On smaller matrices, BLAS's threads cost more than they gain.
+THREADED_ROWS = 1000  # On smaller matrices, BLAS's threads cost more than they gain.
 
 
 def inverse_root(make: Callable[[], np.ndarray], ridge: np.ndarray) -> np.ndarray:
@@ -18,11 +18,18 @@ def inverse_root(make: Callable[[], np.ndarray], ridge: np.ndarray) -> np.ndarra
     for boost in 4.0 ** np.arange(30):
         matrix = make()
         matrix[np.diag_indices_from(matrix)] += boost * ridge
-        with fk.single_threaded_blas() if len(ridge) < _THREADED_ROWS else contextlib.nullcontext():
+        with fk.single_threaded_blas() if len(ridge) < THREADED_ROWS else contextlib.nullcontext():
             factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
             if not failed:
                 return linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
     raise ValueError("The kernel is nowhere near positive definite. Is it a matrix of distances?")
+
+
+def times(root: np.ndarray, matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """R·M or Rᵀ·M, for an R from :func:`inverse_root`."""
+    if len(root) < THREADED_ROWS:  # NumPy does twice the work, but lets other threads run.
+        return (root.T if transposed else root) @ matrix
+    return linalg.blas.dtrmm(1.0, root.T, matrix.T, side=1, lower=1, trans_a=transposed).T
 
 
 def solve_without(whitened: np.ndarray, errors: np.ndarray) -> np.ndarray:

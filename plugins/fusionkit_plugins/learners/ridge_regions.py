@@ -16,13 +16,18 @@ import numpy as np
 from scipy import sparse
 
 import fusionkit as fk
-from fusionkit_plugins.learners.ridge_algebra import inverse_root, repeated, solve_without
+from fusionkit_plugins.learners.ridge_algebra import (
+    THREADED_ROWS,
+    inverse_root,
+    repeated,
+    solve_without,
+    times,
+)
 
 _PIVOT_ROWS = 48  # Enough to see which landmarks tell a region's rows apart.
 _TIE_MARGIN = 1e-6  # A row on a border goes the same way, however its batch was rounded.
 _JITTER = 1e-4  # Steadies the landmarks' kernel. Within a region, D makes up for it exactly.
 _KEPT_CELLS = 50_000_000  # Up to 400 MB of factors are kept for the second pass, not made again.
-_THREADED_ROWS = 1500  # Larger regions go one at a time, which bounds memory; BLAS uses the cores.
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -87,14 +92,14 @@ def fit_regions(
     def factor(start: int) -> tuple[np.ndarray, np.ndarray]:
         """A root R of the region's block of D⁻¹, and Rᵀ·U."""
         block = points[rows := slice(start, start + size)]
-        features = block.kernel(landmarks) @ whitener
+        features = times(whitener, block.kernel(landmarks).T, transposed=True).T
 
         def remainder() -> np.ndarray:
             kernel = block.kernel()
             return np.subtract(kernel, features @ features.T, out=kernel)
 
         root = inverse_root(remainder, ridge[rows])
-        return root, root.T @ features
+        return root, times(root, features, transposed=True)
 
     factored = functools.cache(factor) if n_rows * (size + rank) <= _KEPT_CELLS else factor
 
@@ -106,7 +111,8 @@ def fit_regions(
             total[:, rank:] += features.T @ (root.T @ targets[start : start + size])
         return total
 
-    span_rows = n_rows if size > _THREADED_ROWS else size * (n_rows // (8 * size) + 1)
+    # Large regions go one at a time, which bounds memory, and BLAS uses the cores.
+    span_rows = n_rows if size >= THREADED_ROWS else size * (n_rows // (8 * size) + 1)
     gram, right = np.hsplit(sum(fk.map_blocks(moments, n_rows, span_rows)), [rank])
     inner = inverse_root(gram.copy, np.ones(rank))
     with fk.single_threaded_blas():
@@ -123,7 +129,7 @@ def fit_regions(
             residuals = root.T @ targets[rows] - features @ common
             coefficients[rows] = root @ residuals
             shares[start // size] = whitener @ (features.T @ residuals)
-            low_rank = root @ (features @ inner)
+            low_rank = times(root, times(inner, features.T, transposed=True).T)
             errors[rows] = coefficients[rows] / (_squares(root) - _squares(low_rank))[:, None]
             places = slice(*np.searchsorted(grouped, [start, start + size]))
             if len(members := grouped[places] - start):
