@@ -71,7 +71,7 @@ class Pool(fk.FixedWeighter):
     exponent_penalty: float = attrs.field(default=8.0, validator=_positive)
     bias_penalty: float = attrs.field(default=0.5, validator=_positive)
     mixing_penalty: float = attrs.field(default=2.0, validator=_positive)
-    decay: float = 1.0
+    decay: float = 0.8
 
     tamer_: Tamer | None
     mixture_: Annotated[np.ndarray, "views"]

@@ -15,13 +15,12 @@ from fusionkit_plugins.weighters.pool import bias_penalty_for, mixing_penalty_fo
 
 _BASE_PENALTY, _EXPERT_PENALTY = 2.0, 3.0
 """On the exponents. The weighter's may move more freely than an expert's."""
-_BIAS_PENALTY, _MIXING_PENALTY = 1.5, 4.0
-"""Firmer than the pool's, whose biases are already in its result."""
+_BIAS_PENALTY, _MIXING_PENALTY = 0.3, 4.0
+"""On the squares of those terms, before they grow with the classes and with few rows."""
 _EXPERTS_SHARE = 0.4
 """Once they have earned their place, the experts are expected to carry this much."""
 _LEAST_GAIN, _LEAST_SHARE, _AMPLE_SHARE = 1.0, 0.003, 0.05
 """Together they must save one nat and 0.3% of the loss; or 5%, where little loss is left."""
-_FEW = 0
 _LEAST_EXPONENT = 0.02
 """An expert with less changes no answer, and would only slow prediction down."""
 
@@ -34,7 +33,7 @@ def helpful(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> list[Trai
     alone, together = (
         fit_linear(values[:, : 1 + count], y, _prior(count, 0.0, y)) for count in (0, len(trained))
     )
-    bar = max(min(_LEAST_GAIN * (1 + (_FEW / len(y)) ** 2), _AMPLE_SHARE * alone.cost), _LEAST_SHARE * alone.cost)
+    bar = max(min(_LEAST_GAIN, _AMPLE_SHARE * alone.cost), _LEAST_SHARE * alone.cost)
     if alone.cost - together.cost < bar:
         return []
     return list(itertools.compress(trained, together.linear.exponents[1:] > _LEAST_EXPONENT))

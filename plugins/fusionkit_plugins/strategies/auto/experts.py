@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import attrs
 import numpy as np
@@ -10,34 +11,36 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.strategies.auto.predictor import Expert
 
-_BOTH = False
 _MOST_WIDTH = 5_000
 """Scores a row. Distances between wider rows cost much, and there are few rows for each class."""
 _MOST_SINGLE_VIEWS = 16
 """Of more views than this, only the strongest get an expert of their own."""
 
-
-def candidates(
-    new_learner: Callable[[str], fk.Learner | None], X: fk.Views, strength: np.ndarray
-) -> list[Expert]:
-    """The experts worth a trial. ``new_learner`` gives the learner of a part, if there is one."""
-    planned = [(new_learner(part), reads) for part, reads in _plans(X, strength)]
-    return [Expert(learner, **reads) for learner, reads in planned if learner is not None]
+NewLearner = Callable[[str], fk.Learner | None]
+"""From the name of a part of ``auto`` to a fresh learner, or None if that part is turned off."""
 
 
-def _plans(X: fk.Views, strength: np.ndarray) -> Iterator[tuple[str, dict]]:
-    features, views = X.feature_views, list(range(len(X.names)))
-    has_space = X.scores[0].size <= _MOST_WIDTH
-    if has_space:
-        yield "score_learner", {"spaces": {"scores": views}}
-    if features:
-        yield "feature_learner", {"features": features}
-        for some in [features, *([name] for name in features if len(features) > 1)]:
-            yield "vote_learner", {"features": some}
-    if has_space and (not features or _BOTH):
-        strongest = sorted(np.argsort(-strength)[:_MOST_SINGLE_VIEWS].tolist())
-        for numbers in [views, *([view] for view in strongest if len(views) > 1)]:
-            yield "vote_learner", {"spaces": {"scores": numbers}}
+def on_scores(new_learner: NewLearner, X: fk.Views, strength: np.ndarray) -> list[Expert]:
+    """A learner on all the scores, and votes by all of them and by each view's."""
+    if X.scores[0].size > _MOST_WIDTH:
+        return []
+    views = list(range(len(X.names)))
+    strongest = sorted(np.argsort(-strength)[:_MOST_SINGLE_VIEWS].tolist())
+    plans = _plans(new_learner, "score_learner", views, strongest)
+    return [Expert(learner, spaces={"scores": some}) for learner, some in plans]
+
+
+def on_features(new_learner: NewLearner, X: fk.Views) -> list[Expert]:
+    """The same for the features, if there are any."""
+    names = X.feature_views
+    plans = _plans(new_learner, "feature_learner", names, names) if names else []
+    return [Expert(learner, features=some) for learner, some in plans]
+
+
+def _plans(new_learner: NewLearner, part: str, views: list, single: list) -> list[tuple[Any, list]]:
+    voters = [views, *([view] for view in single if len(views) > 1)]
+    plans = [(new_learner(part), views), *((new_learner("vote_learner"), some) for some in voters)]
+    return [plan for plan in plans if plan[0] is not None]
 
 
 @attrs.frozen
@@ -45,6 +48,9 @@ class Trained:
     expert: Expert
     held_out: np.ndarray
     """Its (rows, classes) scores for the rows that it was trained on."""
+
+    def __getitem__(self, rows: np.ndarray) -> Trained:
+        return Trained(self.expert, self.held_out[rows])
 
 
 def train(experts: list[Expert], X: fk.Views, y: fk.Labels) -> list[Trained]:

@@ -19,14 +19,14 @@ from fusionkit_plugins.weighters.pool import most_rows
 _DEFAULT_GRAPH = "knn-gaussian"
 _LEAST_ROWS = 50
 """Experts that learn from fewer rows add only noise."""
-_TRIAL_ROWS, _TRIAL_SHARE, _MOST_TRIAL_ROWS = 400, 1 / 8, 2_000
-"""Experts on the scores are tried on a sample first, since they often have nothing to add."""
-_SCORE_EXPERT_ROWS = 2_500
-"""They learn from at most this many, which bounds the time to predict a row."""
+_SCORE_TRIAL_ROWS, _FEATURE_TRIAL_ROWS, _TRIAL_SHARE = 400, 2_000, 1 / 8
+"""A trial takes this share of the rows, or at least this many. Features have more to learn."""
+_BLEND_ROWS = 2_500
+"""The blend and the experts on the scores learn from at most this many, which keeps them quick."""
 
 
 def _small_kernel_ridge() -> fk.Learner:
-    return fk.create("learner", "kernel-ridge", exact_rows=_SCORE_EXPERT_ROWS, n_landmarks=256)
+    return fk.create("learner", "kernel-ridge", exact_rows=_BLEND_ROWS, n_landmarks=256)
 
 
 @fk.component
@@ -46,7 +46,7 @@ class Automatic(fk.Strategy):
     score_learner, feature_learner
         The experts on all the scores, and on all the features. None leaves one out.
     vote_learner
-        The expert on each feature view, or without features on each view's scores. Or None.
+        The experts on each view's features and scores, and on all together. Or None.
     graph
         A shorter way to set the graph of a weighter that has one, as the gate does.
     """
@@ -77,13 +77,17 @@ class Automatic(fk.Strategy):
         self.predictor_ = Predictor(inputs, weighter)
         if len(y) < _LEAST_ROWS:
             return
-        planned = experts.candidates(self._learner, X, strength)
-        if not X.feature_views:
-            if not _pass_trial(planned, X, y, base):
-                return
-            rows, y = y.sample(_SCORE_EXPERT_ROWS)
-            X, base = X[rows], base[rows]
-        if kept := blending.helpful(base, experts.train(planned, X, y), y):
+        on_features, on_scores = (
+            planned if _pass_trial(planned, least_rows, X, y, base) else []
+            for planned, least_rows in (
+                (experts.on_features(self._learner, X), _FEATURE_TRIAL_ROWS),
+                (experts.on_scores(self._learner, X, strength), _SCORE_TRIAL_ROWS),
+            )
+        )
+        trained = experts.train(on_features, X, y)
+        rows, y = y.sample(_BLEND_ROWS)
+        trained = [one[rows] for one in trained] + experts.train(on_scores, X[rows], y)
+        if kept := blending.helpful(base := base[rows], trained, y):
             blend = blending.fit_blend(base, kept, y)
             self.predictor_ = Predictor(inputs, weighter, [one.expert for one in kept], blend)
 
@@ -104,9 +108,12 @@ class Automatic(fk.Strategy):
         return None if getattr(self, part) is None else self.part(part)
 
 
-def _pass_trial(planned: list[Expert], X: fk.Views, y: fk.Labels, base: np.ndarray) -> bool:
-    n_rows = int(np.clip(_TRIAL_SHARE * len(y), _TRIAL_ROWS, _MOST_TRIAL_ROWS))
-    if len(y) < 2 * n_rows:
+def _pass_trial(
+    planned: list[Expert], least_rows: int, X: fk.Views, y: fk.Labels, base: np.ndarray
+) -> bool:
+    """Whether experts help on a sample. Often they don't, and their full training is saved."""
+    n_rows = int(np.clip(_TRIAL_SHARE * len(y), least_rows, _BLEND_ROWS))
+    if not planned or len(y) < 3 * n_rows:
         return True
     rows, y = y.sample(n_rows)
     return bool(blending.helpful(base[rows], experts.train(planned, X[rows], y), y))
