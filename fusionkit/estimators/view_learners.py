@@ -6,6 +6,7 @@ import abc
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from fusionkit.data import arrays, tables
@@ -124,5 +125,18 @@ def _fit_view(learner: Learner, X: Views, y: Labels) -> tuple[Learner, np.ndarra
     if present.sum() < 2:
         raise ValueError(f"View {name!r} is missing (NaN) in nearly every training row.")
     scores = np.full(y.truth.shape, np.nan)
-    scores[present] = learner.fit_held_out(*((X, y) if present.all() else (X[present], y[present])))
+    if not present.all():
+        X, y = X[present], y[present]
+    scores[present] = learner.fit_held_out(X, _with_equal_rows_in_folds(X, y))
     return learner, scores
+
+
+def _with_equal_rows_in_folds(X: Views, y: Labels) -> Labels:
+    """Hold out the rows that are equal in this view a fold at a time.
+
+    Left out one by one, their scores would differ only by their own labels, and give these away.
+    """
+    cells = np.unique(X.row_keys(), return_inverse=True)[1]
+    if cells.max() + 1 == len(y) or not y.units.any():
+        return y
+    return attrs.evolve(y, copies=cells * y.n_folds + y.fold_numbers(y.n_folds))

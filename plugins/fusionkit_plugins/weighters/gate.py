@@ -23,6 +23,8 @@ _CUE_LIMIT = 4.0
 """In standard deviations. A sample unlike any labelled one is not extrapolated further."""
 _GAIN_A_CUE, _LEAST_SHARE = 1.5, 0.003
 """Cues must save this much loss each, three times what chance does, and this share of it."""
+_FEW_ROWS = 70
+"""Around this many rows, chance saves more than the test's theory says."""
 _SCORES_ALONE = 2.0
 """They must save this many times as much if all come from the scores, which the pool also sees."""
 
@@ -129,7 +131,7 @@ class Gate(Pool):
             gradient, n_cues = by_row.sum(axis=0), cues.shape[2]
             information = by_row.T @ by_row + _CUE_PENALTY * np.eye(n_cues)
             gain = gradient @ np.linalg.solve(information, gradient) / 2
-            bar = _GAIN_A_CUE * n_cues + _LEAST_SHARE * loss
+            bar = _GAIN_A_CUE * n_cues * (1 + (_FEW_ROWS / len(y)) ** 2) + _LEAST_SHARE * loss
             return bool(gain > (bar if X.feature_views else _SCORES_ALONE * bar))
 
         found = () if self.graph is None else skill_cues(lambda: self.part("graph"), X, y)

@@ -21,12 +21,14 @@ _LEAST_ROWS = 50
 """Experts that learn from fewer rows add only noise."""
 _SCORE_TRIAL_ROWS, _FEATURE_TRIAL_ROWS, _TRIAL_SHARE = 400, 2_000, 1 / 8
 """A trial takes this share of the rows, or at least this many. Features have more to learn."""
-_BLEND_ROWS = 2_500
-"""The blend and the experts on the scores learn from at most this many, which keeps them quick."""
+_SCORE_EXPERT_ROWS = 2_500
+"""Experts on the scores learn from at most this many rows, which keeps prediction quick."""
+_BLEND_ROWS = 8_000
+"""Enough for the blend's coefficients."""
 
 
 def _small_kernel_ridge() -> fk.Learner:
-    return fk.create("learner", "kernel-ridge", exact_rows=_BLEND_ROWS, n_landmarks=256)
+    return fk.create("learner", "kernel-ridge", exact_rows=_SCORE_EXPERT_ROWS, n_landmarks=256)
 
 
 @fk.component
@@ -46,7 +48,7 @@ class Automatic(fk.Strategy):
     score_learner, feature_learner
         The experts on all the scores, and on all the features. None leaves one out.
     vote_learner
-        The experts on each view's features and scores, and on all together. Or None.
+        The experts on each view's features or else its scores, and on all together. Or None.
     graph
         A shorter way to set the graph of a weighter that has one, as the gate does.
     """
@@ -85,8 +87,9 @@ class Automatic(fk.Strategy):
             )
         )
         trained = experts.train(on_features, X, y)
-        rows, y = y.sample(_BLEND_ROWS)
-        trained = [one[rows] for one in trained] + experts.train(on_scores, X[rows], y)
+        rows, y = y.sample(_BLEND_ROWS if trained else _SCORE_EXPERT_ROWS)
+        trained = [one[rows] for one in trained]
+        trained += experts.train(on_scores, X[rows], y, _SCORE_EXPERT_ROWS)
         if kept := blending.helpful(base := base[rows], trained, y):
             blend = blending.fit_blend(base, kept, y)
             self.predictor_ = Predictor(inputs, weighter, [one.expert for one in kept], blend)
@@ -112,7 +115,7 @@ def _pass_trial(
     planned: list[Expert], least_rows: int, X: fk.Views, y: fk.Labels, base: np.ndarray
 ) -> bool:
     """Whether experts help on a sample. Often they don't, and their full training is saved."""
-    n_rows = int(np.clip(_TRIAL_SHARE * len(y), least_rows, _BLEND_ROWS))
+    n_rows = int(np.clip(_TRIAL_SHARE * len(y), least_rows, _SCORE_EXPERT_ROWS))
     if not planned or len(y) < 3 * n_rows:
         return True
     rows, y = y.sample(n_rows)
