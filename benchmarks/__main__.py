@@ -5,16 +5,24 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, papers, speed
+from benchmarks import accuracy, ensembles, papers, speed
+
+ACCURACY = {
+    "accuracy": accuracy.defaults,
+    "methods": accuracy.methods,
+    "papers": papers.run,
+    "classes": ensembles.classes,
+    "local": ensembles.local,
+    "losses": ensembles.losses,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("benchmark", choices=["accuracy", "methods", "papers", "speed"])
+    parser.add_argument("benchmark", choices=[*ACCURACY, "speed"])
     parser.add_argument("data", type=Path, help="the data folder; for papers, or one of .mat files")
     parser.add_argument("--only", nargs="+", choices=speed.CASES, help="some of the speed cases")
     args = parser.parse_args()
     if args.benchmark == "speed":
         speed.run(args.data, args.only or list(speed.CASES))
     else:
-        runs = {"accuracy": accuracy.defaults, "methods": accuracy.methods, "papers": papers.run}
-        runs[args.benchmark](args.data)
+        ACCURACY[args.benchmark](args.data)

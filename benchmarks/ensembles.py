@@ -15,6 +15,7 @@ from sklearn import metrics
 import fusionkit as fk
 from benchmarks import tables
 from benchmarks.accuracy import mean_ap
+from benchmarks.datasets import suite_names, suite_splits
 
 LABELS = {"all": (1, 2), "few": (1,)}
 """The roles of the rows that each task fits on. Rows with role 3 are the test."""
@@ -105,3 +106,27 @@ def local(data: Path) -> None:
             rows.append(np.r_[*ours, peers["average"][path.stem], peers["deskit"][path.stem]])
             tables.row(path.stem, *rows[-1])
         tables.row("**mean**", *(f"{mean:.2f}" for mean in np.mean(rows, axis=0)))
+
+
+def losses(data: Path) -> None:
+    """What training the pool with each loss does, on the suite's scores and on the ensembles."""
+    splits = {
+        "suite": [s for name in suite_names(data) for s in suite_splits(data, name, "scores")],
+        "ensembles": [
+            (c.X, c.y, c.test, c.truth) for p in paths(data, "classes") for c in cases(p)
+        ],
+    }
+    tables.header("loss", *(f"{name}: {m}" for name in splits for m in ("mAP", "top precision")))
+    for loss in [None, *fk.available("loss")]:
+        strategy = fk.create("strategy", "weighted", weighter__loss=loss)
+        found = [
+            np.mean([_ranking(strategy, *s) for s in some], axis=0) for some in splits.values()
+        ]
+        tables.row(loss or "log loss", *np.concatenate(found))
+
+
+def _ranking(strategy: Any, X: fk.Views, y: np.ndarray, test: fk.Views, truth: np.ndarray) -> Any:
+    """mAP, and the precision among as many top rows as a class has members."""
+    proba = fk.ScoreFusion(strategy).fit(X, y).predict_proba(test)
+    tops = [truth[np.argsort(-proba[:, c])[: np.sum(truth == c)]] == c for c in np.unique(truth)]
+    return mean_ap(truth, proba), 100 * np.mean([top.mean() for top in tops])

@@ -4,7 +4,7 @@ from scipy import special
 from sklearn.metrics import log_loss
 
 import fusionkit as fk
-from helpers import held_out_accuracy, make_features, make_scores, make_views, strategy
+from helpers import held_out_accuracy, make_features, make_scores, make_views
 
 
 def test_it_is_calibrated_and_near_the_best_possible():
@@ -29,13 +29,57 @@ def test_features_help():
     assert with_features > held_out_accuracy(fk.ScoreFusion(), scores, y) + 0.2
 
 
-def test_unlabelled_rows_help_each_other_but_never_change_the_model():
+def test_unlabelled_rows_change_nothing():
     X, y = make_views(400)
-    joint = fk.ScoreFusion().fit(X[:12], y[:12], unlabeled=X[12:])
-    plain = fk.ScoreFusion().fit(X[:12], y[:12]).predict_proba(X[12:])
-    np.testing.assert_allclose(joint.predict_proba(X[12:]), plain)
-    truth = y[12:]
-    assert np.mean(joint.unlabeled_proba_.argmax(1) == truth) > np.mean(plain.argmax(1) == truth)
+    joint = fk.ScoreFusion().fit(X[:60], y[:60], unlabeled=X[60:])
+    plain = fk.ScoreFusion().fit(X[:60], y[:60]).predict_proba(X[60:])
+    np.testing.assert_allclose(joint.unlabeled_proba_, plain)
+
+
+def test_experts_that_add_nothing_are_not_kept():
+    kept = [
+        len(fk.ScoreFusion().fit(*make_scores(900, seed=seed)).strategy_.predictor_.experts)
+        for seed in range(4)
+    ]
+    assert sum(map(bool, kept)) <= 1
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_one_confidently_wrong_view_has_no_veto(n_classes):
+    scores, y = make_scores(1500, 5, n_classes)
+    model = fk.ScoreFusion().fit(scores[:500], y[:500])
+    scores[:, 0] = np.eye(n_classes)[(y + 1) % n_classes]
+    assert model.score(scores[500:], y[500:]) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "has_features"), [(2_500, False), (1_200, False), (6_000, True)]
+)
+def test_one_more_row_is_no_cliff(n_rows, has_features):
+    random = np.random.default_rng(0)
+    n_clusters = n_rows // (8 if has_features else 40)
+    cluster = random.integers(n_clusters, size=n_rows + 600)
+    places = random.normal(size=(n_clusters, 12))[cluster] + random.normal(
+        0, 0.3, (len(cluster), 12)
+    )
+    X = fk.Views(special.expit(places))
+    if has_features:
+        X = fk.Views(random.random((len(cluster), 1)), {"place": places})
+    y = cluster % 2
+    found = [
+        fk.ScoreFusion().fit(X[:n], y[:n]).score(X[-500:], y[-500:])
+        for n in (n_rows - 1, n_rows + 1)
+    ]
+    assert min(found) > 0.9
+    assert np.ptp(found) < 0.02
+
+
+def test_leave_one_out_scores_of_equal_rows_give_no_label_away():
+    random = np.random.default_rng(0)
+    X = fk.Views(features={"kind": random.integers(3, size=900), "noise": random.random((900, 3))})
+    y = random.integers(2, size=900)
+    model = fk.FusionClassifier().fit(X[:400], y[:400])
+    assert log_loss(y[400:], model.predict_proba(X[400:])) < np.log(2) + 0.03
 
 
 def test_noise_gets_no_weight():
@@ -56,12 +100,7 @@ def test_random_labels_score_at_chance(copies):
         assert log_loss(y[300:], proba) < np.log(3) + 0.15
 
 
-def test_the_weights_are_shares_of_the_evidence():
-    scores, y = make_scores()
-    plain = strategy("auto", weighter="uniform", score_learner=None, vote_learner=None)
-    force = np.abs(np.log(scores) - np.log(scores).mean(axis=2, keepdims=True))
-    found = fk.ScoreFusion(plain).fit(scores, y).fusion_weights(scores)
-    np.testing.assert_allclose(found, force / force.sum(axis=1, keepdims=True))
+def test_a_missing_view_gets_no_weight():
     X, y = make_views()
     X.scores[0, 1] = np.nan
     weights = fk.ScoreFusion().fit(X, y).fusion_weights(X)

@@ -17,27 +17,6 @@ def weighter(name, **params):
     return fk.create("weighter", name, **params)
 
 
-def test_pool():
-    scores, y = make_scores(60)
-    logs, w, b, B = (
-        np.log(scores),
-        cp.Variable(3, nonneg=True),
-        cp.Variable((1, 3)),
-        cp.Variable((9, 3)),
-    )
-    spread = np.square(logs - logs.mean(axis=2, keepdims=True)).mean(axis=(0, 2)).clip(max=1)
-    logits = (
-        sum(w[v] * logs[:, v] for v in range(3)) + np.ones((60, 1)) @ b + scores.reshape(60, 9) @ B
-    )
-    loss = cp.sum(cp.log_sum_exp(logits, axis=1)) - cp.sum(cp.multiply(np.eye(3)[y], logits))
-    terms = (0.5 * cp.sum_squares(b) + 2 * cp.sum_squares(B)) * (1 + (50 / 60) ** 2)
-    penalty = 10 * spread @ cp.square(w - 3**-0.8) + terms
-    cp.Problem(cp.Minimize(loss + penalty)).solve(solver="CLARABEL")
-    pool, X = weighter("pool").fit(scores, y), fk.Views(scores)
-    np.testing.assert_allclose(pool.prior(X), special.softmax(logits.value, axis=1), atol=1e-3)
-    np.testing.assert_allclose(pool.weights(X), w.value / w.value.sum(), atol=1e-3)
-
-
 def test_the_accuracy_worked_by_hand():
     positive = np.eye(2, dtype=bool)[[0, 0, 0, 0, 1, 1]]
     assert match(np.array([0, 0, 0, 1, 1, 1]), positive) == pytest.approx(0.5690, abs=1e-4)

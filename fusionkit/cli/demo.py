@@ -1,38 +1,63 @@
-"""Fuse four views of scikit-learn's digits, offline."""
+"""Fuse four views of scikit-learn's digits, one of which fails at night. It runs offline."""
 
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 import fusionkit as fk
 from fusionkit.cli import options
+from fusionkit.evaluation.grid import Grid
+
+_DAWN = 8
+"""Before this hour, the first view's scores are those of some other digit."""
+_PERIODS = {"night": (0, _DAWN), "day": (_DAWN, 24)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_report_option(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def digits() -> tuple[fk.Views, Any]:
+    """Each view's scores for the digits that it did not train on, with an invented hour."""
     import numpy as np
     from sklearn.datasets import load_digits
-    from sklearn.model_selection import StratifiedKFold
 
-    options.check_report(args)
-    digits = load_digits()
-    images = digits.images
-    views = {
+    images, y = load_digits().images, load_digits().target
+    parts = {
         "top half": images[:, :4].reshape(-1, 32),
         "bottom half": images[:, 4:].reshape(-1, 32),
         "row sums": images.sum(axis=2),
         "edges": np.abs(np.diff(images, axis=2)).sum(axis=1),
     }
-    # Each third trains and the rest tests: with more labels, little is left to gain.
-    thirds = StratifiedKFold(3, shuffle=True, random_state=0).split(images, digits.target)
-    splits = [(third, rest) for rest, third in thirds]
-    print(f"Fusing {len(views)} views of {len(images):,} handwritten digits.\n", flush=True)
-    result = fk.compare(
-        fk.Views(features=views), digits.target, ["auto", "sslf", "average"], cv=splits
-    )
+    random = np.random.default_rng(0)
+    # Few rows train the views: with more, little is left to gain.
+    train, rest = np.split(random.permutation(len(y)), [len(y) // 10])
+    views = fk.Views(features=parts)
+    scores = fk.FusionClassifier("average").fit(views[train], y[train]).view_scores(views[rest])
+    hour = random.uniform(0, 24, len(rest))
+    scores[hour < _DAWN, 0] = random.permutation(scores[hour < _DAWN, 0])
+    return fk.Views(scores, {"hour": hour}, view_names=list(parts)), y[rest]
+
+
+def run(args: argparse.Namespace) -> None:
+    options.check_report(args)
+    X, y = digits()
+    print(f"Fusing four views of {len(y):,} handwritten digits.", end=" ")
+    print(f"The view {X.names[0]!r} fails at night,", "and fusionkit is told only the hour.\n")
+    print(_trust(X, y).text(), end="\n\n", flush=True)
+    result = fk.compare(X, y, ["auto", "sslf", "average"], cv=3, leave_out=False)
     print(result)
     if args.report:
         result.write_report(args.report, args.command_line)
+
+
+def _trust(X: fk.Views, y: Any) -> Grid:
+    """Each view's mean weight by night and by day, on rows that the model has not seen."""
+    weights = fk.ScoreFusion().fit(X[::2], y[::2]).fusion_weights(X[1::2]).mean(axis=2)
+    hour = X[1::2].features["hour"].ravel()
+    rows = [["mean weight", *X.names]]
+    for period, (start, end) in _PERIODS.items():
+        means = weights[(start <= hour) & (hour < end)].mean(axis=0)
+        rows.append([f"by {period}", *(f"{mean:.2f}" for mean in means)])
+    return Grid(rows)

@@ -57,7 +57,7 @@ def read_fitted(estimator: Any, data: Any, y: fk.Labels) -> Fitted:
     n_questions, names = y.task.to_outcomes(y.truth).shape[1], _outcome_names(y)
     known = estimator.classes_
     if not isinstance(known, list) or not np.ndim(known[0]):
-        shape = np.shape(estimator.predict(data)) if n_questions > 1 else ()
+        shape: Any = np.shape(estimator.predict(data)) if n_questions > 1 else ()
         known = [[0, 1]] * shape[1] if len(shape) == 2 else [known]
     if len(known) != n_questions:
         raise ValueError(

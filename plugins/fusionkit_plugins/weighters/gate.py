@@ -10,7 +10,7 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues, Space, skill_cues
 from fusionkit_plugins.pooling.linear import Prior, fit_linear, gates
-from fusionkit_plugins.pooling.places import Place
+from fusionkit_plugins.pooling.places import N_CUES, Place
 from fusionkit_plugins.weighters.pool import Pool, bias_penalty_for
 
 _LEAST_ROWS = 30
@@ -101,14 +101,16 @@ class Gate(Pool):
         if len(X.names) < 2 or len(y) < _LEAST_ROWS or not y.units.any():
             return None
         if not X.feature_views and len(y) > _TRIAL_ROWS:
-            some, sample = y.sample(_TRIAL_ROWS)
-            if not self._telling_sources(X[some], sample):
+            rows, sample = y.sample(_TRIAL_ROWS)
+            if not self._telling_sources(X[rows], sample):
                 return None
         rows, sample = y.sample(self.max_rows)
         some = X if len(rows) == len(X) else X[rows]
         if not (sources := self._telling_sources(some, sample)):
             return None
-        gating, of_sample = self._fit_gating(sources, self._values(some.scores), sample)
+        if (found := self._fit_gating(sources, self._values(some.scores), sample)) is None:
+            return None
+        gating, of_sample = found
         factors = np.empty(X.scores.shape[:2])
         factors[rows] = of_sample
         if len(rest := np.setdiff1d(np.arange(len(X)), rows)):
@@ -142,7 +144,8 @@ class Gate(Pool):
 
     def _fit_gating(
         self, sources: list[tuple[Any, np.ndarray]], values: np.ndarray, y: fk.Labels
-    ) -> tuple[Gating, np.ndarray]:
+    ) -> tuple[Gating, np.ndarray] | None:
+        """The gating and the rows' gates, unless the fit fails to bear the test out."""
         cues = np.concatenate([its_cues for _, its_cues in sources], axis=2)
         mean, deviation = _moments(cues)
         cues = _standard(cues, mean, deviation)
@@ -152,8 +155,12 @@ class Gate(Pool):
             bias_penalty=bias_penalty_for(y, self.bias_penalty),
             cue_penalty=_CUE_PENALTY,
         )
-        loss = None if self.loss is None else self.part("loss")
-        found = fit_linear(values, y, prior, loss=loss, cues=cues).cue_coefficients
+        plain, gated = (fit_linear(values, y, prior, cues=some) for some in (None, cues))
+        if plain.cost - gated.cost < _GAIN_A_CUE * N_CUES:
+            return None
+        if self.loss is not None:
+            gated = fit_linear(values, y, prior, loss=self.part("loss"), cues=cues)
+        found = gated.cue_coefficients
         return Gating([source for source, _ in sources], mean, deviation, found), gates(cues, found)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import attrs
 import numpy as np
@@ -78,7 +78,7 @@ class Pool(fk.FixedWeighter):
     linear_: Linear
     """Over the views, and then the mixture."""
 
-    records = (Linear, Tamer)
+    records: ClassVar[tuple[type[fk.Record], ...]] = (Linear, Tamer)
     state_version = 2
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:

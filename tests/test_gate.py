@@ -1,0 +1,150 @@
+"""The pool, the gate, and the losses that train them."""
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize
+from sklearn.metrics import log_loss, roc_auc_score
+
+import fusionkit as fk
+from fusionkit_plugins.pooling.linear import Prior, fit_linear
+from helpers import labels_of, make_scores, strategy
+
+N_ROWS = 1600
+RANDOM = np.random.default_rng(0)
+PLACES = RANDOM.normal(size=(N_ROWS, 2))
+SITES = RANDOM.integers(45, size=N_ROWS)
+NUISANCE = RANDOM.normal(size=(N_ROWS, 12))
+RADII = np.linalg.norm(PLACES, axis=1)
+FAILURES = {
+    "half planes": (PLACES, PLACES > 0.3),
+    "rings": (PLACES, np.c_[RADII < 0.9, RADII > 1.5]),
+    "checks": (PLACES, np.c_[PLACES.prod(axis=1) > 0, PLACES.prod(axis=1) < -0.3]),
+    "sites": (
+        pd.DataFrame({"site": [f"s{n}" for n in SITES]}),
+        np.c_[SITES % 3 == 0, SITES % 3 == 1],
+    ),
+    "one column of many": (NUISANCE, np.c_[abs(NUISANCE[:, 4]) < 0.5, abs(NUISANCE[:, 4]) > 1]),
+}
+
+
+def spoiled(is_spoiled, n_classes=4):
+    """Three good views, of which the first two speak of another row where they are spoiled."""
+    scores, y = make_scores(N_ROWS, n_classes=n_classes, signal=2.5)
+    scores[:, 2] = make_scores(N_ROWS, n_classes=n_classes, signal=1.0)[0][:, 2]
+    scores[:, :2] = np.where(
+        is_spoiled[:, :, None], np.roll(scores[:, :2], 1, axis=0), scores[:, :2]
+    )
+    return scores, y
+
+
+def test_the_fit_reaches_cvxpys_optimum():
+    scores, y = make_scores(60)
+    values, weight = 3 * np.log(scores), RANDOM.uniform(1, 2, 60)
+    prior = Prior(
+        centre=np.full(3, 0.3), exponent_penalty=2.0, bias_penalty=0.5, mixing_penalty=3.0
+    )
+    found = fit_linear(values, labels_of(scores, y, sample_weight=weight), prior, inputs=scores)
+    a, b, B = cp.Variable(3, nonneg=True), cp.Variable((1, 3)), cp.Variable((9, 3))
+    logits = sum(a[v] * values[:, v] for v in range(3)) + np.ones((60, 1)) @ b
+    logits += scores.reshape(60, 9) @ B
+    loss = weight @ (cp.log_sum_exp(logits, axis=1) - cp.sum(cp.multiply(np.eye(3)[y], logits), 1))
+    penalties = 2 * cp.sum_squares(a - 0.3) + 0.5 * cp.sum_squares(b) + 3 * cp.sum_squares(B)
+    assert found.cost == pytest.approx(cp.Problem(cp.Minimize(loss + penalties)).solve(), rel=1e-5)
+    np.testing.assert_allclose(found.linear.exponents, a.value, atol=1e-3)
+
+
+def test_the_gated_fit_matches_a_search_without_gradients():
+    scores, y = make_scores(80, n_views=2, n_classes=2)
+    values, cues = 3 * np.log(scores), RANDOM.normal(size=(80, 2, 1))
+
+    def cost(terms):
+        a, bias, b = terms[:2], terms[2:4], terms[4:]
+        logits = np.einsum("iv,ivc->ic", 2 * a / (1 + np.exp(-cues @ b)), values) + bias
+        return log_loss(y, fk.softmax(logits), normalize=False) + np.sum((terms - centre) ** 2)
+
+    centre = np.array([0.5, 0.5, 0, 0, 0])
+    prior = Prior(centre=centre[:2], exponent_penalty=1.0, bias_penalty=1.0)
+    found = fit_linear(values, labels_of(scores, y), prior, cues=cues)
+    assert found.cost == pytest.approx(optimize.minimize(cost, centre).fun, rel=1e-5)
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.parametrize("name", ["auto", "sslf"])
+def test_the_weights_follow_a_failing_view(failure, name):
+    context, is_spoiled = FAILURES[failure]
+    scores, y = spoiled(is_spoiled)
+    X = fk.Views(scores, {"context": context})
+    model, pool = (fk.ScoreFusion(s).fit(X[:800], y[:800]) for s in (name, "weighted"))
+    assert model.score(X[800:], y[800:]) > pool.score(X[800:], y[800:]) + 0.03
+    weights = model.fusion_weights(X[800:])[:, :, 0]
+    np.testing.assert_allclose(weights.sum(axis=1), 1)
+    assert roc_auc_score(is_spoiled[800:].ravel(), -weights[:, :2].ravel()) > 0.9
+
+
+def test_a_views_own_features_and_one_score_a_view():
+    is_spoiled = PLACES > 0.3
+    scores, y = spoiled(is_spoiled, n_classes=2)
+    X = fk.Views(scores[:, :, 1], {"a": PLACES[:, 0], "b": PLACES[:, 1], "c": NUISANCE})
+    weights = fk.create("weighter", "gate").fit(X[:800], y[:800]).weights(X[800:])
+    assert roc_auc_score(is_spoiled[800:].ravel(), -weights[:, :2].ravel()) > 0.9
+
+
+def test_the_scores_alone_can_show_a_failure():
+    scores, y = make_scores(N_ROWS, n_classes=4)
+    is_spoiled = RANDOM.random(N_ROWS) < 0.3
+    scores[is_spoiled, 0] = fk.softmax(RANDOM.normal(0, 6, (is_spoiled.sum(), 4)))
+    weights = fk.create("weighter", "gate").fit(scores[:800], y[:800]).weights(scores[800:])
+    assert roc_auc_score(is_spoiled[800:], -weights[:, 0]) > 0.85
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_is_the_plain_pool_where_reliability_does_not_vary(seed):
+    scores, y = make_scores(600, seed=seed)
+    X = fk.Views(scores, {"context": PLACES[:600]})
+    gate, pool = (fk.create("weighter", name).fit(X, y) for name in ("gate", "pool"))
+    np.testing.assert_allclose(gate.prior(X), pool.prior(X))
+
+
+@pytest.mark.parametrize("weighter", ["pool", "gate"])
+@pytest.mark.parametrize("loss", fk.available("loss"))
+def test_every_loss_trains_the_weights(weighter, loss):
+    scores, y = spoiled(PLACES > 0.3)
+    X = fk.Views(scores, {"context": PLACES})
+    own, other = (
+        fk.ScoreFusion(strategy("weighted", weighter=weighter, weighter__loss=choice))
+        .fit(X[:600], y[:600])
+        .predict_proba(X[600:])
+        for choice in (None, loss)
+    )
+    assert np.abs(own - other).max() > 0.02
+    assert log_loss(y[600:], other) < log_loss(y[600:], own) + 0.2
+
+
+def test_a_plugins_loss_decides_the_weights():
+    class Cautious(fk.Loss):
+        """Only the negatives far above zero count, so a view with false alarms is bad."""
+
+        def value(self, pos, neg):
+            return np.mean(neg.clip(0) ** 4) - np.mean(pos)
+
+        def gradient(self, pos, neg):
+            return np.full(len(pos), -1 / len(pos)), 4 * neg.clip(0) ** 3 / len(neg)
+
+    scores, y = make_scores(2000, n_views=2, signal=1.0)
+    scores[:, 0] = make_scores(2000, n_views=2, signal=2.0)[0][:, 0]
+    scores[::25, 0] = np.eye(3)[(y[::25] + 1) % 3]
+    own, other = (fk.create("weighter", "pool", loss=c).fit(scores, y) for c in (None, Cautious()))
+    assert own.weights_[0] > 0.5 > other.weights_[0]
+
+
+@pytest.mark.parametrize("loss", fk.available("loss"))
+def test_the_objective_has_its_gradient_and_counts_each_row(loss):
+    scores, y = make_scores(12)
+    loss, logits = fk.create("loss", loss), np.log(scores[:, 0]).T
+    objective = fk.objective_of(loss, labels_of(scores, y))
+    slopes = optimize.approx_fprime(logits.ravel(), lambda z: objective(z.reshape(3, 12))[0])
+    np.testing.assert_allclose(objective(logits)[1].ravel(), slopes, atol=1e-4)
+    exact = 12 * np.mean([loss.value(z[y == c], z[y != c]) for c, z in enumerate(logits)])
+    assert 0.7 * exact < objective(logits)[0] <= exact + 1e-9  # The envelope lies just below.
