@@ -31,6 +31,7 @@ from .interfaces.graph import Graph as Graph
 from .interfaces.iterative_solver import IterativeSolver as IterativeSolver
 from .interfaces.learner import Learner as Learner
 from .interfaces.loss import Loss as Loss
+from .interfaces.metric import Metric as Metric
 from .interfaces.normalizer import Normalizer as Normalizer
 from .interfaces.per_view import PerViewNormalizer as PerViewNormalizer
 from .interfaces.solver import Solver as Solver
@@ -60,6 +61,8 @@ from .runtime.workers import map_jobs as map_jobs
 from .saving import load as load
 from .saving import save as save
 from .tasks.base import Task as Task
+from .tasks.decision import Decision as Decision
+from .tasks.decision import decide as decide
 from .tasks.log_loss import log_loss_of_logits as log_loss_of_logits
 from .tasks.log_loss import softmax as softmax
 

@@ -7,7 +7,7 @@ import inspect
 import json
 from typing import Any
 
-from fusionkit.evaluation.grid import printable
+from fusionkit.data.text_table import printable
 from fusionkit.registry.names import BUILT_IN, KINDS, Entry, registry
 
 _FIELDS = ("kind", "name", "provider", "version", "summary")

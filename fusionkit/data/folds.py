@@ -24,20 +24,39 @@ def read_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     return [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits]
 
 
+def with_time_of(cv: Any, X: Views, labels: Labels) -> Labels:
+    """A forward-chaining splitter says that the rows are in time order."""
+    if cv is None or isinstance(cv, numbers.Integral) or labels.time is not None:
+        return labels
+    is_forward = _are_forward(_checked_splits(cv, X, labels))
+    return attrs.evolve(labels, time=np.arange(len(labels))) if is_forward else labels
+
+
 def _checked_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     if isinstance(cv, numbers.Integral):
-        return labels.folds(check_cv(cv).get_n_splits())
+        return labels.splits(check_cv(cv).get_n_splits())
     rows, pairs = np.arange(len(X)), check_cv(cv).split(X, np.asarray(labels), labels.groups)
     splits = [(rows[train], rows[test]) for train, test in pairs]
     if not splits or any(np.isin(test, train).any() for train, test in splits):
         raise ValueError("cv must give at least one split, and never test a row that it trains on.")
-    groups = labels.groups
-    if groups is not None and any(np.isin(groups[a], groups[b]).any() for a, b in splits):
+    groups, time = labels.groups, labels.time
+    if time is not None and any(time[a].max() > time[b].min() for a, b in splits):
+        raise ValueError("The rows have times, and cv trains on rows later than those it tests.")
+    if (
+        groups is not None
+        and time is None
+        and not _are_forward(splits)
+        and any(np.isin(groups[a], groups[b]).any() for a, b in splits)
+    ):
         raise ValueError(
             "cv puts rows of one group on both sides of a split. "
             "Use a number of folds, or a splitter such as GroupKFold."
         )
     return splits
+
+
+def _are_forward(splits: list[Split]) -> bool:
+    return len(splits) > 1 and all(train.max() < test.min() for train, test in splits)
 
 
 def with_folds(labels: Labels, cv: Any, X: Views) -> Labels:

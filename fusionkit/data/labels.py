@@ -17,7 +17,9 @@ from fusionkit.data.state import Record
 
 Split = tuple[np.ndarray, np.ndarray]
 
-_BY_ROW = ("truth", "weight", "keys", "groups", "copies")
+_BY_ROW = ("truth", "weight", "keys", "groups", "copies", "time", "class_weight")
+_N_PERIODS = 30
+"""Rows in time order are held out in this many runs, which outlast most autocorrelation."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -44,6 +46,14 @@ class Labels(Record):
     n_folds: int = 5
     copies: np.ndarray | None = None
     """(rows,) integers, equal for rows that are copies of each other. They stay together too."""
+    time: np.ndarray | None = None
+    """(rows,) integers that rise with time, if the rows have an order."""
+    class_weight: np.ndarray | None = None
+    """(rows,): the factor in ``weight`` that came from ``class_weight``."""
+    positive_column: int | None = None
+    """Of two classes, the one that metrics such as AP are about."""
+    metric: Any = None
+    """The :class:`Metric` that the user fits for, if they named one."""
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -57,7 +67,21 @@ class Labels(Record):
 
     def columns(self, numbers: Sequence[int] | np.ndarray) -> Labels:
         """The same rows with these columns alone, in this order."""
-        return attrs.evolve(self, truth=self.truth[:, numbers], classes=self.classes[numbers])
+        return attrs.evolve(
+            self,
+            truth=self.truth[:, numbers],
+            classes=self.classes[numbers],
+            positive_column=next(
+                (k for k, n in enumerate(numbers) if n == self.positive_column), None
+            ),
+        )
+
+    def without_class_weight(self) -> Labels:
+        """The rows as they count in the world, which is what a promise of coverage is about."""
+        if self.class_weight is None:
+            return self
+        weight = self.weight / np.where(self.class_weight > 0, self.class_weight, 1)
+        return attrs.evolve(self, weight=weight, class_weight=None)
 
     def one_vs_rest(self) -> Labels:
         """The same labels, with each class as a yes-or-no question of its own."""
@@ -96,7 +120,13 @@ class Labels(Record):
 
     @functools.cached_property
     def units(self) -> np.ndarray:
-        """Each row's number among the units to hold out: groups and copies, or single rows."""
+        """Each row's number among the units to hold out: groups and copies, or single rows.
+
+        Rows in time order are held out in periods, since neighbours in time resemble each other.
+        """
+        if self.time is not None:
+            earlier = np.searchsorted(np.sort(self.time), self.time)
+            return np.unique(earlier * _N_PERIODS // len(self), return_inverse=True)[1]
         ties = [
             np.unique(ids, return_index=True, return_inverse=True)[1:]
             for ids in (self.groups, self.copies)
@@ -116,10 +146,25 @@ class Labels(Record):
             (np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)
         ]
 
+    def splits(self, n_splits: int | None = None) -> list[Split]:
+        """:meth:`folds`; but rows in time order are tested only on models of earlier rows.
+
+        The earliest rows are then in no test.
+        """
+        if self.time is None:
+            return self.folds(n_splits)
+        fold = self.fold_numbers((n_splits or self.n_folds) + 1)
+        return [
+            (np.flatnonzero(fold < k), np.flatnonzero(fold == k)) for k in range(1, fold.max() + 1)
+        ]
+
     def fold_numbers(self, n_folds: int) -> np.ndarray:
         """The fold that tests each row."""
         if not self.units.any():
             raise ValueError("Holding rows out needs at least two groups; there is only one.")
+        if self.time is not None:
+            n_periods = self.units.max() + 1
+            return self.units * min(n_folds, n_periods) // n_periods
         # Deal the units out in turn, each under its rarest class. Among equally rare classes the
         # content decides, so that their names and order don't.
         sizes = np.bincount(self.codes)
@@ -153,4 +198,4 @@ class Labels(Record):
         return digest.digest()
 
     def cache_key(self) -> tuple[Any, ...]:
-        return self._digest, self.classes.tolist(), repr(self.task), self.n_folds
+        return self._digest, self.classes.tolist(), repr(self.task), self.n_folds, self.metric

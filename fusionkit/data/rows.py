@@ -46,3 +46,21 @@ def read_groups(X: Views, groups: Any) -> np.ndarray | None:
         raise ValueError("groups has missing values. Every row needs a group.")
     codes = [np.unique(column, return_inverse=True)[1] for column in columns]
     return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
+
+
+def read_time(X: Views, time: Any) -> np.ndarray | None:
+    """Each row's place among the distinct times."""
+    if time is None:
+        return None
+    given = time if tables.is_table(time) else np.asarray(time)
+    if not tables.is_table(given) and given.dtype.kind == "O":
+        given = np.array(given.tolist(), "datetime64[us]" if hasattr(given[0], "year") else None)
+    if tables.is_table(given):
+        per_row(X, given, "time")
+        (given,) = tables.to_columns(arrays.align(given, X.index, "time"))
+    given = per_row(X, given, "time")
+    if given.dtype.kind not in "iufMm" or (given != given).any():
+        raise ValueError(
+            "time needs a number or a date for every row. Parse text into dates first."
+        )
+    return np.unique(given, return_inverse=True)[1]

@@ -11,8 +11,8 @@ import attrs
 import numpy as np
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.text_table import Grid, printable
 from fusionkit.evaluation.coverage import SharedRows
-from fusionkit.evaluation.grid import Grid, printable
 from fusionkit.evaluation.scoring import LOWER_IS_BETTER, Difference
 
 

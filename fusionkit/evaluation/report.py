@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from fusionkit import plots
-from fusionkit.evaluation.grid import Grid
+from fusionkit.data.text_table import Grid
 from fusionkit.plots.display import Figure
 from fusionkit.plots.protocols import ComparisonLike, DifferenceLike
 from fusionkit.registry.names import LOCAL, registry

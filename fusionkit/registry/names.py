@@ -21,7 +21,17 @@ import pluggy
 from fusionkit.errors import PluginError, unknown
 from fusionkit.registry import hooks
 
-KINDS = ("distance", "graph", "learner", "loss", "normalizer", "solver", "strategy", "weighter")
+KINDS = (
+    "distance",
+    "graph",
+    "learner",
+    "loss",
+    "metric",
+    "normalizer",
+    "solver",
+    "strategy",
+    "weighter",
+)
 BUILT_IN = "fusionkit-ml"
 LOCAL = "local"
 DISABLE = "FUSIONKIT_DISABLE_PLUGINS"

@@ -19,11 +19,12 @@ from fusionkit.geometry.spaces import FeatureSpace, TableSpace
 from fusionkit.optimize.calibration import Link
 from fusionkit.optimize.problem import Solution
 from fusionkit.tasks.classification import Classification
+from fusionkit.tasks.decision import Decision
 from fusionkit.tasks.multilabel import Multilabel
 
 _CLASSES: list[Any] = [
     *(ScoreFusion, FusionClassifier, OneColumnNormalizer, Classification, Multilabel),
-    *(Views, Square, Labels, Layout, Columns, Link, Solution),
+    *(Views, Square, Labels, Layout, Columns, Decision, Link, Solution),
     *(Blueprint, ScoreColumns, Scale),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),
 ]

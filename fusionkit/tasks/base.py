@@ -11,7 +11,7 @@ import numpy as np
 from fusionkit.data.columns import Columns
 from fusionkit.data.copies import find_copies
 from fusionkit.data.labels import Labels
-from fusionkit.data.rows import read_groups, read_sample_weight
+from fusionkit.data.rows import read_groups, read_sample_weight, read_time
 from fusionkit.data.sampling import row_keys
 from fusionkit.data.state import Record
 from fusionkit.data.views import Views
@@ -31,7 +31,6 @@ class Task(Record, abc.ABC):
     """
 
     name: ClassVar[str]
-    default_metric: ClassVar[str]
     is_multilabel: ClassVar[bool] = False
     is_exclusive: ClassVar[bool] = False
     """Whether the columns compete, so that only the differences within a row matter."""
@@ -43,20 +42,35 @@ class Task(Record, abc.ABC):
         sample_weight: Any = None,
         class_weight: Any = None,
         groups: Any = None,
+        time: Any = None,
+        pos_label: Any = None,
     ) -> Labels:
         """The user's target as :class:`Labels`, with a column for each of ``X``'s, in its order."""
         truth, names = self.encode(X, y)
-        weight = read_sample_weight(X, sample_weight)
+        weight, by_class = read_sample_weight(X, sample_weight), None
         if class_weight is not None:
-            weight = weight * self.class_weights(class_weight, truth, names)
+            by_class = self.class_weights(class_weight, truth, names)
+            weight = weight * by_class
         # Weights count rows. Fractions of a total would make the data look smaller than it is.
         weight = weight / min(1.0, weight[weight > 0].mean())
         matrices = X.matrices()
         keys = row_keys(*matrices)
-        copies = find_copies(keys, matrices, truth, self.strata(truth))
-        labels = Labels(truth, weight, keys, names, self, read_groups(X, groups), copies=copies)
+        labels = Labels(
+            *(truth, weight, keys, names, self),
+            groups=read_groups(X, groups),
+            copies=find_copies(keys, matrices, truth, self.strata(truth)),
+            time=read_time(X, time),
+            class_weight=by_class,
+            positive_column=self.positive_column(truth, names, pos_label),
+        )
         self.check(labels)
         return labels
+
+    def positive_column(self, truth: np.ndarray, names: np.ndarray, pos_label: Any) -> int | None:
+        """Of two classes, the one that metrics such as AP are about."""
+        if pos_label is not None:
+            raise ValueError("pos_label is only for a target with one of two classes in each row.")
+        return None
 
     @abc.abstractmethod
     def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -83,6 +97,10 @@ class Task(Record, abc.ABC):
     def columns(self, X: Views, names: np.ndarray) -> Columns:
         """How to arrange scores whose columns have these names."""
         return Columns()
+
+    @abc.abstractmethod
+    def metrics(self, y: Labels) -> list[str]:
+        """The names of the metrics that a comparison shows. The first is the default."""
 
     @abc.abstractmethod
     def strata(self, truth: np.ndarray) -> np.ndarray:

@@ -25,8 +25,6 @@ class Categorical(Task):
     serves both.
     """
 
-    default_metric = "mAP"
-
     floor: float = 1e-6
     """A view is hardly believed when it calls an outcome less likely than this."""
     tail: float = 0.25
@@ -46,6 +44,10 @@ class Categorical(Task):
 
     def column_names(self, X: Views) -> np.ndarray:
         return name_columns_without_labels(X)
+
+    def metrics(self, y: Labels) -> list[str]:
+        usual = ["map", "accuracy", "roc-auc", "log-loss", "top-precision"]
+        return usual if y.positive_column is None else ["ap", *usual, "eer"]
 
     def loss(self, y: Labels) -> Objective:
         return log_loss_of_logits(y, self.is_multilabel)

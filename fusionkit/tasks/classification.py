@@ -23,6 +23,8 @@ from fusionkit.tasks.column_order import refuse_misplaced_columns
 from fusionkit.tasks.log_loss import softmax
 from fusionkit.tasks.multilabel import Multilabel
 
+_NO_AND_YES = ({0, 1}, {-1, 1}, {"0", "1"}, {"-1", "1"})
+"""Labels that say by themselves which is positive. False and True equal 0 and 1."""
 _TINY = np.finfo(float).tiny
 
 
@@ -62,6 +64,19 @@ class Classification(Categorical):
                 raise ValueError(f"class_weight gives {label!r} the weight {weight!r}.")
             by_class[is_meant] = weight
         return by_class[codes]
+
+    def positive_column(self, truth: np.ndarray, names: np.ndarray, pos_label: Any) -> int | None:
+        """The one asked for, or else 1 or True, or else the rarer."""
+        classes = names.tolist()
+        if len(classes) != 2:
+            return super().positive_column(truth, names, pos_label)
+        if pos_label is not None and pos_label not in classes:
+            raise ValueError(f"pos_label={pos_label!r} is not among the classes, {classes}.")
+        if pos_label is not None:
+            return classes.index(pos_label)
+        first, last = np.argsort(names).tolist()
+        sizes = truth.sum(axis=0)
+        return last if set(classes) in _NO_AND_YES or sizes[last] <= sizes[first] else first
 
     def check(self, y: Labels) -> None:
         present = y.classes[y.truth[y.weight > 0].any(axis=0)]

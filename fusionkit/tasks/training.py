@@ -43,6 +43,8 @@ def read_training(
     class_weight: Any = None,
     groups: Any = None,
     missing_values: Any = None,
+    time: Any = None,
+    pos_label: Any = None,
 ) -> Training:
     """Decide what every column means, and check that reading against the labels."""
     missing = _read_missing_values(missing_values)
@@ -54,7 +56,9 @@ def read_training(
         )
         X = X.replace(scores=without(X.scores, missing))
         _refuse_absent_views(X)
-    labels = None if y is None else task.read(X, y, sample_weight, class_weight, groups)
+    labels = None
+    if y is not None:
+        labels = task.read(X, y, sample_weight, class_weight, groups, time, pos_label)
     names = task.column_names(X) if labels is None else labels.classes
     columns, given = task.columns(X, names), None
     if X.scores is not None:

@@ -1,0 +1,40 @@
+"""How probabilities become a prediction when a metric wants other than the likeliest class."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import attrs
+import numpy as np
+
+from fusionkit.data.state import Record
+
+
+@attrs.frozen(eq=False, slots=False)
+class Decision(Record):
+    """Each question gets the outcome with the highest expected gain.
+
+    Diagonal gains are offsets on the log probabilities, and for two outcomes, a threshold.
+    """
+
+    saved_as = "decision"
+
+    gains: Annotated[np.ndarray, "questions", "outcomes", "outcomes"]
+    """What deciding on the last axis' outcome is worth, if the middle axis' is true."""
+    rule: str
+    """The same in words, for the model's summary."""
+
+    def __call__(self, probabilities: np.ndarray, task: Any) -> np.ndarray:
+        """(rows, classes), True for what is predicted."""
+        expected = np.einsum("iqo,qod->iqd", task.to_outcomes(probabilities), self.gains)
+        return task.from_outcomes(
+            expected.argmax(axis=2)[..., None] == np.arange(expected.shape[2])
+        )
+
+
+def decide(probabilities: np.ndarray, task: Any, decision: Decision | None = None) -> np.ndarray:
+    """(rows, classes), True for what is predicted: by the decision, or else the likeliest."""
+    if decision is not None:
+        return decision(probabilities, task)
+    outcomes = task.to_outcomes(probabilities)
+    return task.from_outcomes(outcomes.argmax(axis=2)[..., None] == np.arange(outcomes.shape[2]))
