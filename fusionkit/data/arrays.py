@@ -56,6 +56,31 @@ def align(data: Any, index: Any, what: str) -> Any:
     return data.iloc[positions(list(data.index), list(index), f"The row labels of {what}")]
 
 
+def outer_join(join: Any, scores: Any, features: Any) -> tuple[Any, Any]:
+    """The views over all the samples that any has, in the order of their first appearance."""
+    if join != "outer":
+        raise ValueError(f"join must be 'outer' or None; got {join!r}.")
+    of_scores = scores if isinstance(scores, Mapping) else {} if scores is None else {"": scores}
+    views = [*of_scores.items(), *(features or {}).items()]
+    for name, view in views:
+        if not is_pandas(view) or _is_default(view.index) or not view.index.is_unique:
+            raise ValueError(
+                f"To be joined, view {name!r} must be a pandas object whose index names each "
+                "sample once. Row numbers are no such index; call set_index or rename_axis."
+            )
+    first, *others = (view.index for _, view in views)
+    if len({index.dtype.kind in "iuf" for index in (first, *others)}) > 1:
+        raise ValueError("Some views have an index of numbers, and others of text. Use one type.")
+    index = first.append(others).unique()
+
+    def whole(given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {name: view.reindex(index) for name, view in given.items()}
+        return None if given is None else given.reindex(index)
+
+    return whole(scores), whole(features)
+
+
 def _is_default(index: Any) -> bool:
     is_numbers = index.name is None and index.dtype.kind in "iu"
     return is_numbers and np.array_equal(index, np.arange(len(index)))

@@ -29,6 +29,8 @@ class Layout(Record):
     columns: dict[str, list[Any] | None]
     """For each view of features, the names of its columns."""
     score_columns: Columns = attrs.Factory(Columns)
+    needed: dict[Any, int] | None = None
+    """If only some score views are needed: their names and numbers."""
 
     @classmethod
     def of(
@@ -44,6 +46,17 @@ class Layout(Record):
             {name: tables.column_names(data) for name, data in X.features.items()},
             columns or Columns(scored=X.scored),
         )
+
+    def needing(self, names: list[Any], used: list[int] | None) -> Layout:
+        """The layout of a model that needs only the ``used`` of the views ``names``."""
+        if used is None:
+            return self
+        unused = set(names) - {names[view] for view in used}
+        kept = {
+            field: {name: its for name, its in getattr(self, field).items() if name not in unused}
+            for field in ("matrices", "widths", "columns")
+        }
+        return attrs.evolve(self, needed={names[view]: view for view in used}, **kept)  # type: ignore[arg-type]
 
     def conform(self, X: Views, model: str) -> Views:
         """``X`` with views, classes and columns in order, or an error naming the misfit."""
@@ -64,6 +77,8 @@ class Layout(Record):
     def _conform_scores(self, X: Views, shape: tuple[int, ...], model: str) -> Views:
         if X.scores is None:
             raise ValueError(f"{model} was fitted with scores, and X has none.")
+        if self.needed is not None:
+            X = self._with_blanks(X, self.needed, shape[0])
         scores = X.scores
         fields: dict[str, Any] = {}
         if self.view_names and X.view_names is None:
@@ -90,6 +105,23 @@ class Layout(Record):
         if scores.shape[1:] != shape:
             raise ValueError(f"A row's scores have shape {scores.shape[1:]}; fitted were {shape}.")
         return X.replace(scores=scores, **fields) if fields else X
+
+    def _with_blanks(self, X: Views, needed: dict[Any, int], n_views: int) -> Views:
+        """From the needed views alone, or from more: all the fitted views, with NaN for the rest."""
+        numbers, n_given = list(needed.values()), X.scores.shape[1]
+        if X.view_names is not None and (self.view_names or set(needed) & set(X.view_names)):
+            given = [name for name in X.view_names if name in needed]
+            arrays.positions(given, list(needed), "The views and those that the model needs")
+            places = [list(X.view_names).index(name) for name in needed]
+        elif n_given in (n_views, len(needed)):
+            places = numbers if n_given == n_views else list(range(n_given))
+        else:
+            raise ValueError(
+                f"X has {n_given} views. Give all {n_views}, or only {examples(needed, n_views)}."
+            )
+        scores = np.full((len(X), n_views, *X.scores.shape[2:]), np.nan, X.scores.dtype)
+        scores[:, numbers] = X.scores[:, places]
+        return X.replace(scores=scores, view_names=None)
 
     def _conform_columns(self, name: str, data: Any) -> Any:
         given, fitted = tables.column_names(data), self.columns[name]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +42,9 @@ class Views(Record):
         Names for the second and third axes of the scores.
     metrics
         A dict from feature view to the distance to use for it, where ``"auto"`` won't do.
+    join
+        ``"outer"`` joins pandas objects that cover different samples by their index. A view is
+        missing for the samples that it lacks. By default all must have the same samples.
     """
 
     saved_as = "views"
@@ -67,7 +70,11 @@ class Views(Record):
         view_names: Sequence[Any] | None = None,
         classes: Sequence[Any] | None = None,
         metrics: Mapping[str, Any] | None = None,
+        *,
+        join: Literal["outer"] | None = None,
     ) -> None:
+        if join is not None:
+            scores, features = arrays.outer_join(join, scores, features)
         self.index = None
         self.scores, self.view_names, self.classes = None, view_names, classes
         self.features, self.distances, self.kernels = {}, {}, {}
@@ -196,6 +203,12 @@ class Views(Record):
         parts = {n: {k: m for k, m in getattr(self, n).items() if k in names} for n in MATRICES}
         metrics = {name: metric for name, metric in self.metrics.items() if name in names}
         return self.replace(scores=None, view_names=None, classes=None, metrics=metrics, **parts)
+
+    def with_views(self, views: Sequence[int]) -> Views:
+        """Some score views, with the context and their own features."""
+        names = [self.names[view] for view in views]
+        scores = self.scores[:, list(views)]
+        return self.only([*names, *self.context]).replace(scores=scores, view_names=names)
 
     def select(self, name: str, columns: Sequence[int]) -> Views:
         """One view of features alone, with only some of its columns."""

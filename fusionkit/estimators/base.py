@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import abc
 import functools
+import numbers
 from collections.abc import Callable
 from typing import Any, Self
 
+import attrs
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from fusionkit.data.blocks import map_rows
+from fusionkit.data.folds import with_time_of
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
+from fusionkit.data.one_row import read_one_row
 from fusionkit.data.state import fitted_state
 from fusionkit.data.views import Views
+from fusionkit.estimators.summary import Summary, size_in_words
 from fusionkit.interfaces.component import Composite
+from fusionkit.interfaces.metric import read_metric
 from fusionkit.registry.local import pack_local, unpack_local
+from fusionkit.runtime.footprint import footprint
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.workers import using_jobs
+from fusionkit.tasks.conformal import check_coverage
 from fusionkit.tasks.training import Training, read_training
+
+_READING_OPTIONS = ("class_weight", "missing_values", "pos_label")
+"""Parameters that say how to read the training data, in the estimators that have them."""
 
 Step = Callable[[Views], np.ndarray]
 """A result for rows that already conform to the layout."""
@@ -29,6 +40,10 @@ class Estimator(Composite, abc.ABC):
     """A subclass learns from checked rows and answers for one chunk; this class does the rest."""
 
     strategy: Any
+    metric: Any
+    max_views: int | None
+    coverage: float | None
+    cv: Any
     n_jobs: int | None
 
     layout_: Layout
@@ -48,32 +63,51 @@ class Estimator(Composite, abc.ABC):
         *,
         unlabeled: Any = None,
         groups: Any = None,
+        time: Any = None,
     ) -> Self:
         """Learn from ``X`` and the target ``y``. Strategies that need no labels do without ``y``.
 
         Rows given as ``unlabeled`` are fused jointly with the labelled ones. Rows of one group
-        never help to score each other.
+        never help to score each other. With each row's ``time``, validation only looks forwards.
         """
+        self._forget()
         X = self._views(X)
         if not len(X):
             raise ValueError(f"X has 0 sample(s) (shape={X.shape}); a minimum of 1 is required.")
         self._check_input(X, y)
-        options = {name: getattr(self, name, None) for name in ("class_weight", "missing_values")}
-        training = read_training(self._task_for(y), X, y, sample_weight, groups=groups, **options)
+        self._check_requests(y)
+        options = {name: getattr(self, name, None) for name in _READING_OPTIONS}
+        options |= {"groups": groups, "time": time}
+        training = read_training(self._task_for(y), X, y, sample_weight, **options)
         return self.fit_training(training, unlabeled)
 
     def fit_training(self, training: Training, unlabeled: Any = None) -> Self:
         """:meth:`fit`, for a caller that has already read the rows and their labels."""
-        for name in fitted_state(self):
-            delattr(self, name)
+        self._forget()
         self.task_, self.classes_ = training.task, training.classes
         self.view_names_ = training.X.names
         if unlabeled is not None:
             unlabeled = training.layout.conform(self._views(unlabeled), type(self).__name__)
+        y = None if training.y is None else with_time_of(self.cv, training.X, training.y)
+        if y is not None and self.metric is not None:
+            y = attrs.evolve(y, metric=read_metric(self.metric, y))
         with using_jobs(self.n_jobs):
-            self._learn(training.X, training.y, unlabeled)
-        self.layout_ = training.layout
+            self._learn(training.X, y, unlabeled)
+        self.layout_ = training.layout.needing(self.view_names_, self._fuser.used_)
         return self
+
+    @property
+    def used_views_(self) -> list[Any]:
+        """Those of ``view_names_`` that prediction needs."""
+        names, used = self.view_names_, self._fuser.used_
+        return list(names) if used is None else [names[view] for view in used]
+
+    def summary(self) -> Summary:
+        """What was learned about each view, with the experts, the decision rule and the size."""
+        self._check_fitted()
+        summary = self._summary()
+        size = {"Size": size_in_words(footprint(fitted_state(self))[0])}
+        return attrs.evolve(summary, notes=summary.notes | self._notes() | size)
 
     def ranking_scores(self, X: Any) -> np.ndarray:
         """The strategy's own (samples, classes) scores, which may leave [0, 1]."""
@@ -82,6 +116,18 @@ class Estimator(Composite, abc.ABC):
     def fusion_weights(self, X: Any) -> np.ndarray:
         """What each view counted for: (samples, views, classes), views as in ``view_names_``."""
         return self._map(self._weights, X, by_view=True)
+
+    @property
+    @abc.abstractmethod
+    def _fuser(self) -> Any:
+        """The estimator that fuses the scores: this one, or the one inside it."""
+
+    @abc.abstractmethod
+    def _summary(self) -> Summary: ...
+
+    @abc.abstractmethod
+    def _notes(self) -> dict[str, str]:
+        """What the summary says about how a result is decided."""
 
     @abc.abstractmethod
     def _task_for(self, y: Any) -> Any: ...
@@ -101,16 +147,34 @@ class Estimator(Composite, abc.ABC):
     @abc.abstractmethod
     def _weights(self, X: Views) -> np.ndarray: ...
 
+    def _forget(self) -> None:
+        for name in fitted_state(self):
+            delattr(self, name)
+
+    def _check_requests(self, y: Any) -> None:
+        check_coverage(self.coverage)
+        if not (
+            self.max_views is None
+            or (isinstance(self.max_views, numbers.Integral) and self.max_views > 0)
+        ):
+            raise ValueError(f"max_views must be a whole number from 1; got {self.max_views!r}.")
+        for name in ("metric", "max_views", "coverage") if y is None else ():
+            if getattr(self, name) is not None:
+                raise ValueError(f"{name}= requires y to be passed, but the target y is None.")
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
     def _views(self, X: Any) -> Views:
         return Views.of(X)
 
     def _map(self, step: Step, X: Any, by_view: bool = False, finish: Any = None) -> Any:
         """``step`` over chunks of ``X``, and then ``finish``, if given, over the whole result."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        self._check_fitted()
         if hasattr(X, "map_blocks"):
             return _map_dask(functools.partial(self._map, step, by_view=by_view, finish=finish), X)
-        X = self._views(X)
+        X = read_one_row(X, self.layout_, self.view_names_) or self._views(X)
         n_views, n_classes = len(self.view_names_), len(self.classes_)
         if not len(X):
             result = np.empty((0, n_views, n_classes) if by_view else (0, n_classes))

@@ -7,15 +7,23 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from fusionkit.data.labels import Labels
 from fusionkit.data.rows import per_row
+from fusionkit.data.views import Views
 from fusionkit.estimators.base import Estimator
 from fusionkit.tasks.classification import task_of_classes
+from fusionkit.tasks.conformal import conformal_quantile
+from fusionkit.tasks.decision import Decision, decide
 from fusionkit.tasks.training import Training
 
 
 class Classifier(ClassifierMixin, Estimator):
     calibrated_margin_: bool = False
     """Whether :meth:`decision_function` compares probabilities. Models saved by 0.1 never do."""
+
+    decision_: Decision | None = None
+    least_in_set_: float | None = None
+    """The probability from which a class is in the set."""
 
     def fit_training(self, training: Training, unlabeled: Any = None) -> Self:
         super().fit_training(training, unlabeled)
@@ -24,12 +32,32 @@ class Classifier(ClassifierMixin, Estimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class; for multi-label targets, an indicator of those above 1/2."""
+        """The class, or for multi-label targets an indicator of the labels.
+
+        It is the most probable one, unless ``metric`` has set another rule.
+        """
         return self._map(self._calibrated, X, finish=self._predictions)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The (samples, classes) probabilities. A row's answer never depends on its batch."""
         return self._map(self._calibrated, X)
+
+    def predict_set(self, X: Any) -> np.ndarray:
+        """(samples, classes), True for the classes that can't be ruled out. Needs ``coverage``.
+
+        The true class is in the set for that share of the rows, and the predicted one always is.
+        """
+        return self._map(self._calibrated, X, finish=self.sets)
+
+    def decisions(self, probabilities: np.ndarray) -> np.ndarray:
+        """From this model's probabilities: (samples, classes), True for what it predicts."""
+        return decide(probabilities, self.task_, self._fuser.decision_)
+
+    def sets(self, probabilities: np.ndarray) -> np.ndarray:
+        """From this model's probabilities: what :meth:`predict_set` gives."""
+        if (least := self._fuser.least_in_set_) is None:
+            raise ValueError("Sets need a model that was fitted with coverage=, such as 0.9.")
+        return self.decisions(probabilities) | (probabilities >= least)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """:meth:`ranking_scores`; for two classes, the second's probability less the first's."""
@@ -43,7 +71,22 @@ class Classifier(ClassifierMixin, Estimator):
         return super().score(X, per_row(X, y, "y"), weights)
 
     def _predictions(self, probabilities: np.ndarray) -> np.ndarray:
-        return self.task_.predictions(probabilities, self.classes_)
+        return self.task_.predictions(self.decisions(probabilities), self.classes_)
+
+    def _fit_on_held_out(self, X: Views, y: Labels, predictions: np.ndarray) -> None:
+        if y.metric is not None and y.metric.sets_decision:
+            self.decision_ = y.metric.decide(y, predictions)
+        if self.coverage is not None:
+            misfits = y.task.misfits(predictions, self.decisions(predictions), y)
+            self.least_in_set_ = -conformal_quantile(misfits, y.weight, self.coverage)
+
+    def _notes(self) -> dict[str, str]:
+        decision, least = self._fuser.decision_, self._fuser.least_in_set_
+        notes = {"Decision": "whatever is most probable" if decision is None else decision.rule}
+        if least is not None:
+            others = f", and any other with probability {least:.3g} or more" * (least <= 1)
+            notes["Sets"] = f"for coverage {self.coverage:g}, the predicted class{others}"
+        return notes
 
     def _task_for(self, y: Any) -> Any:
         return task_of_classes(y)

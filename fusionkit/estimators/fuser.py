@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import math
 from typing import Any
@@ -9,11 +10,16 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from fusionkit.data.folds import read_splits
 from fusionkit.data.labels import Labels
 from fusionkit.data.sampling import sample_rows
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.estimators.base import Estimator
+from fusionkit.estimators.describing import describe
+from fusionkit.estimators.held_out import fused_held_out
+from fusionkit.estimators.selection import rank_views
+from fusionkit.estimators.summary import Summary, ViewSummary
 from fusionkit.optimize.calibration import Link
 from fusionkit.runtime.sharing import shared, sharing
 
@@ -30,27 +36,75 @@ class Fuser(Estimator):
     normalizer_: Any
     strategy_: Any
     link_: Link | None
+    used_: list[int] | None = None
+    """The numbers of the views that ``max_views`` chose."""
+    summary_: Summary | None = None
+
+    _is_inner = False
+    """Whether it serves only to give held-out predictions."""
 
     def _check_input(self, X: Views, y: Any) -> None:
         self.part("strategy").check_input(X, y)
         self.part("normalizer").check_input(X, y)
 
     def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
-        if y is not None and not y.weight.all():
-            X, y = X[y.weight > 0], y[y.weight > 0]
-        self.n_features_in_, self.strategy_ = len(X.names), self.part("strategy")
+        self.n_features_in_ = len(X.names)
         with sharing() if len(X) <= _SHARING_ROWS else contextlib.nullcontext():
-            scores = X.only([]).replace(scores=X.scores, view_names=X.names)
-            self.normalizer_ = self.fit_part("normalizer", scores, y)
-            X, jointly = self._normalized(X)[0], np.empty((0, len(self.classes_)))
-            if unlabeled is not None and len(unlabeled):
-                self.strategy_.check_input(X, y)
-                jointly = self.strategy_.fit_jointly(X, y, self._normalized(unlabeled)[0])
-            else:
-                self.strategy_.fit(X, y)
-            self.link_ = self._fit_link(X, y)
+            if y is not None and self._needs_held_out(y):
+                self._fit_on_held_out(*self._held_out(X, y))
+            if y is not None and not y.weight.all():
+                X, y = X[y.weight > 0], y[y.weight > 0]
+            if y is not None and (self.max_views or math.inf) < len(X.names):
+                self.used_ = sorted(rank_views(X, y, self.max_views or 0, self.normalizer))
+                X, y = X[has := self.can_answer(X)], y[has]
+            self._fit_components(X, y, unlabeled)
+
+    def _fit_components(self, given: Views, y: Labels | None, unlabeled: Views | None) -> None:
+        self.strategy_, X = self.part("strategy"), self._used(given)
+        scores = X.only([]).replace(scores=X.scores, view_names=X.names)
+        self.normalizer_ = self.fit_part("normalizer", scores, y)
+        X, jointly = self._normalized(given)[0], np.empty((0, len(self.classes_)))
+        if unlabeled is not None and len(unlabeled):
+            self.strategy_.check_input(X, y)
+            jointly = self.strategy_.fit_jointly(X, y, self._normalized(unlabeled)[0])
+        else:
+            self.strategy_.fit(X, y)
+        self.link_ = self._fit_link(X, y)
+        self.summary_ = describe(self, given, X, y)
         if unlabeled is not None:
             self.unlabeled_scores_, self.unlabeled_proba_ = jointly, self.to_probabilities(jointly)
+
+    def _needs_held_out(self, y: Labels) -> bool:
+        wants_decision = y.metric is not None and y.metric.sets_decision
+        return not self._is_inner and (wants_decision or self.coverage is not None)
+
+    def _held_out(self, X: Views, y: Labels) -> tuple[Views, Labels, np.ndarray]:
+        """Some training rows, their labels, and their predictions by copies of this model."""
+        inner = type(self)(**self.get_params(deep=False) | {"cv": None, "n_jobs": None})
+        inner._is_inner = True
+        splits = y.splits() if self.cv is None else read_splits(self.cv, X, y)
+        splits = [(train, test[y.weight[test] > 0]) for train, test in splits]
+        rows, predictions = fused_held_out(inner, X, y, splits)
+        return X[rows], y[rows].without_class_weight(), predictions
+
+    @abc.abstractmethod
+    def _fit_on_held_out(self, X: Views, y: Labels, predictions: np.ndarray) -> None:
+        """Set the decision rule, and whatever gives the coverage."""
+
+    def can_answer(self, X: Views) -> np.ndarray:
+        """Which of some arranged rows have any of the views that the model uses."""
+        return np.asarray(~np.isnan(self._used(X).scores).all(axis=1).any(axis=1))
+
+    def _used(self, X: Views) -> Views:
+        X = X.replace(view_names=self.view_names_)
+        return X if self.used_ is None else X.with_views(self.used_)
+
+    @property
+    def _fuser(self) -> Fuser:
+        return self
+
+    def _summary(self) -> Summary:
+        return self.summary_ or Summary([ViewSummary(name=str(name)) for name in self.view_names_])
 
     def _fit_link(self, X: Views, y: Labels | None) -> Link | None:
         bounded = self.normalizer_.bounded or self.strategy_.needs_probabilities
@@ -63,6 +117,7 @@ class Fuser(Estimator):
 
     def _normalized(self, X: Views) -> tuple[Views, np.ndarray | None]:
         """``X`` as the strategy sees it, and where its scores were missing, if anywhere."""
+        X = self._used(X)
         scores, gaps = shared(self.normalizer_.transform, X.scores), None
         if self.strategy_.needs_probabilities and not self.normalizer_.bounded:
             scores = special.expit(scores)
@@ -71,7 +126,7 @@ class Fuser(Estimator):
             _refuse_empty_rows(gaps.all(axis=1).any(axis=1), X)
             if not self.strategy_.handles_missing:
                 scores = np.where(gaps, np.nanmean(scores, axis=1, keepdims=True), scores)
-        return X.replace(scores=scores, view_names=self.view_names_), gaps
+        return X.replace(scores=scores), gaps
 
     def to_probabilities(self, scores: np.ndarray) -> np.ndarray:
         """The probabilities that (samples, classes) ranking scores stand for."""
@@ -91,13 +146,15 @@ class Fuser(Estimator):
     def _weights(self, X: Views) -> np.ndarray:
         if not hasattr(self.strategy_, "weights"):
             raise TypeError(f"fusion_weights needs weights, which {self.strategy_} does not offer.")
+        found = np.zeros(X.scores.shape)
         X, gaps = self._normalized(X)
-        weights = np.array(self.strategy_.weights(X), float)
-        if gaps is None or self.strategy_.handles_missing:
-            return weights
-        # A gap was filled with the other views' mean, so they share its weight.
-        of_gaps = np.sum(weights * gaps, axis=1, keepdims=True)
-        return np.where(gaps, 0, weights + of_gaps / np.sum(~gaps, axis=1, keepdims=True))
+        weights = np.asarray(self.strategy_.weights(X), float)
+        if gaps is not None and not self.strategy_.handles_missing:
+            # A gap was filled with the other views' mean, so they share its weight.
+            of_gaps = np.sum(weights * gaps, axis=1, keepdims=True)
+            weights = np.where(gaps, 0, weights + of_gaps / np.sum(~gaps, axis=1, keepdims=True))
+        found[:, slice(None) if self.used_ is None else self.used_] = weights
+        return found
 
 
 def _refuse_empty_rows(is_empty: np.ndarray, X: Views) -> None:

@@ -27,8 +27,18 @@ class FusionClassifier(Classifier, ViewLearners):
         For one wide table: a dict from view name to its columns. Without it, a DataFrame with
         two levels of column names has a view for each upper name, and any other table is one view.
     cv
-        How rows are held out: a number of folds, or a splitter that tests each row once. By
+        How rows are held out: a number of folds, a splitter that tests each row once, or one that
+        chains forwards, such as ``TimeSeriesSplit``. By
         default each learner does what suits it, such as exact leave-one-out.
+    metric
+        What to fit for: a metric's name, an instance or a function. It steers the choice of views
+        and, if it judges decisions, sets the rule that ``predict`` follows.
+    max_views
+        Keep only this many views. Prediction then needs only ``used_views_``.
+    coverage
+        For ``predict_set``: the share of the rows whose set should hold the true class.
+    pos_label
+        Which of two classes the metric is about. By default 1 or True, or else the rarer.
     class_weight
         ``"balanced"``, or a dict from label to weight.
     n_jobs
@@ -59,6 +69,10 @@ class FusionClassifier(Classifier, ViewLearners):
         *,
         views: Mapping[str, Any] | None = None,
         cv: Any = None,
+        metric: Any = None,
+        max_views: int | None = None,
+        coverage: float | None = None,
+        pos_label: Any = None,
         class_weight: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -66,8 +80,12 @@ class FusionClassifier(Classifier, ViewLearners):
         self.learner = learner
         self.views = views
         self.cv = cv
+        self.metric = metric
+        self.max_views = max_views
+        self.coverage = coverage
+        self.pos_label = pos_label
         self.class_weight = class_weight
         self.n_jobs = n_jobs
 
     def _new_fuser(self) -> ScoreFusion:
-        return ScoreFusion(self.strategy, normalizer="identity")
+        return ScoreFusion(**self._fuser_options())

@@ -20,6 +20,17 @@ class ScoreFusion(Classifier, Fuser):
         The fusion method, by name or as an instance.
     normalizer
         What brings each view's raw scores to a common scale.
+    metric
+        What to fit for: a metric's name, an instance or a function. It steers the choice of views
+        and, if it judges decisions, sets the rule that ``predict`` follows.
+    max_views
+        Keep only this many views. Prediction then needs only ``used_views_``.
+    coverage
+        For ``predict_set``: the share of the rows whose set should hold the true class.
+    pos_label
+        Which of two classes the metric is about. By default 1 or True, or else the rarer.
+    cv
+        How rows are held out for the decision rule and the sets. By default, five folds.
     class_weight
         ``"balanced"``, or a dict from label to weight.
     missing_values
@@ -47,12 +58,22 @@ class ScoreFusion(Classifier, Fuser):
         strategy: Any = "auto",
         *,
         normalizer: Any = "auto",
+        metric: Any = None,
+        max_views: int | None = None,
+        coverage: float | None = None,
+        pos_label: Any = None,
+        cv: Any = None,
         class_weight: Any = None,
         missing_values: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.strategy = strategy
         self.normalizer = normalizer
+        self.metric = metric
+        self.max_views = max_views
+        self.coverage = coverage
+        self.pos_label = pos_label
+        self.cv = cv
         self.class_weight = class_weight
         self.missing_values = missing_values
         self.n_jobs = n_jobs

@@ -11,12 +11,14 @@ import numpy as np
 
 from fusionkit.data import arrays, tables
 from fusionkit.data.blocks import map_rows
-from fusionkit.data.folds import with_folds
-from fusionkit.data.labels import Labels
+from fusionkit.data.folds import read_splits, with_folds
+from fusionkit.data.labels import Labels, Split
 from fusionkit.data.views import Views
 from fusionkit.data.wide import split_columns
 from fusionkit.estimators.base import Estimator
 from fusionkit.estimators.fuser import Fuser
+from fusionkit.estimators.held_out import learner_held_out
+from fusionkit.estimators.summary import Summary
 from fusionkit.interfaces.learner import Learner
 from fusionkit.registry.names import create, resolve
 from fusionkit.runtime.sharing import sharing
@@ -27,11 +29,12 @@ from fusionkit.tasks.training import Training
 class ViewLearners(Estimator):
     learner: Any
     views: Mapping[str, Any] | None
-    cv: Any
 
     learners_: dict[Any, Learner]
     held_out_scores_: np.ndarray
     fusion_: Fuser
+    n_unscored_: int = 0
+    """The early rows that forward validation gave no score, and that the fuser never saw."""
 
     def view_scores(self, X: Any) -> np.ndarray:
         """Each view's own scores, (samples, views, classes); NaN where a row lacks the view."""
@@ -41,7 +44,27 @@ class ViewLearners(Estimator):
     def _new_fuser(self) -> Fuser: ...
 
     def _views(self, X: Any) -> Views:
-        return split_columns(X, self.views)
+        views = self.views
+        if views is not None and self.__sklearn_is_fitted__():
+            views = {name: views[name] for name in self.used_views_ if name in views}
+        return split_columns(X, views)
+
+    @property
+    def _fuser(self) -> Fuser:
+        return self.fusion_
+
+    def _fuser_options(self) -> dict[str, Any]:
+        requests = {"max_views": self.max_views, "coverage": self.coverage}
+        return {"strategy": self.strategy, "normalizer": "identity", **requests}
+
+    def _summary(self) -> Summary:
+        summary = self.fusion_._summary()
+        views = [
+            attrs.evolve(view, scale=str(self.learners_.get(name, "")).removeprefix("the "))
+            for name, view in zip(self.view_names_, summary.views)
+        ]
+        early = {"Left out": f"{self.n_unscored_:,} early rows, which have no held-out score"}
+        return Summary(views, summary.measure, summary.notes | (early if self.n_unscored_ else {}))
 
     def _check_input(self, X: Views, y: Any) -> None:
         name = type(self).__name__
@@ -54,20 +77,28 @@ class ViewLearners(Estimator):
 
     def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
         assert y is not None
-        if self.cv is not None:
+        splits = None
+        if y.time is not None:
+            splits = read_splits(y.n_folds if self.cv is None else self.cv, X, y)
+        elif self.cv is not None:
             y = with_folds(y, self.cv, X)
-        if not y.weight.all():
-            X, y = X[y.weight > 0], y[y.weight > 0]
         with sharing():
-            jobs = [(self._learner_for(name), X.only([name]), y) for name in self.view_names_]
+            jobs = [(self._learner_for(name), X.only([name]), y, splits) for name in X.names]
             learners, scores = zip(*map_jobs(_fit_view, jobs))
             self.learners_ = dict(zip(self.view_names_, learners))
             self.held_out_scores_ = np.stack(scores, axis=1)
-            training = Training.of(with_scores(X, self.held_out_scores_), y)
+            scored, counts = with_scores(X, self.held_out_scores_), y.weight > 0
+            if splits is not None:
+                is_tested = np.isin(np.arange(len(y)), np.concatenate([test for _, test in splits]))
+                self.n_unscored_, counts = int(np.sum(counts & ~is_tested)), counts & is_tested
+            if not counts.all():
+                scored, y = scored[counts], y[counts]
+                self.held_out_scores_ = scored.scores
             if unlabeled is not None:
                 new_scores = map_rows(self._view_scores, unlabeled)
-                unlabeled = with_scores(unlabeled, new_scores, training.X.feature_views)
-            self.fusion_ = self._new_fuser().fit_training(training, unlabeled)
+                unlabeled = with_scores(unlabeled, new_scores, scored.feature_views)
+            self.fusion_ = self._new_fuser().fit_training(Training.of(scored, y), unlabeled)
+        self.learners_ = {name: self.learners_[name] for name in self.used_views_}
         if unlabeled is not None:
             self.unlabeled_scores_ = self.fusion_.unlabeled_scores_
             self.unlabeled_proba_ = self.fusion_.unlabeled_proba_
@@ -82,11 +113,13 @@ class ViewLearners(Estimator):
         return resolve("learner", choice)
 
     def _scored(self, X: Views) -> Views:
-        return with_scores(X, self._view_scores(X), list(self.fusion_.layout_.matrices))
+        placed = X.only(list(self.fusion_.layout_.matrices))
+        return placed.replace(scores=self._view_scores(X), view_names=self.view_names_)
 
     def _view_scores(self, X: Views) -> np.ndarray:
-        scores = np.full((len(X), len(self.learners_), len(self.classes_)), np.nan)
-        for number, (name, learner) in enumerate(self.learners_.items()):
+        scores = np.full((len(X), len(self.view_names_), len(self.classes_)), np.nan)
+        for name, learner in self.learners_.items():
+            number = self.view_names_.index(name)
             view, present = X.only([name]), X.present(name)
             if present.any():
                 scores[present, number] = learner.predict(view if present.all() else view[present])
@@ -113,9 +146,11 @@ def placed_views(X: Views) -> list[str]:
     return [name for name in X.feature_views if not tables.has_free_text(X.features.get(name))]
 
 
-def _fit_view(learner: Learner, X: Views, y: Labels) -> tuple[Learner, np.ndarray]:
+def _fit_view(
+    learner: Learner, X: Views, y: Labels, splits: list[Split] | None
+) -> tuple[Learner, np.ndarray]:
     learner.check_task(y.task)
-    present = X.present(name := X.feature_views[0])
+    present = X.present(name := X.feature_views[0]) & (y.weight > 0)
     if not learner.reads_text and not placed_views(X):
         raise ValueError(
             f"View {name!r} has a column of text in which nearly every value differs, like ids or "
@@ -127,16 +162,7 @@ def _fit_view(learner: Learner, X: Views, y: Labels) -> tuple[Learner, np.ndarra
     scores = np.full(y.truth.shape, np.nan)
     if not present.all():
         X, y = X[present], y[present]
-    scores[present] = learner.fit_held_out(X, _with_equal_rows_in_folds(X, y))
+        place = np.cumsum(present) - 1
+        splits = splits and [(place[a[present[a]]], place[b[present[b]]]) for a, b in splits]
+    scores[present] = learner_held_out(learner, X, y, splits)
     return learner, scores
-
-
-def _with_equal_rows_in_folds(X: Views, y: Labels) -> Labels:
-    """Hold out the rows that are equal in this view a fold at a time.
-
-    Left out one by one, their scores would differ only by their own labels, and give these away.
-    """
-    cells = np.unique(X.row_keys(), return_inverse=True)[1]
-    if cells.max() + 1 == len(y) or not y.units.any():
-        return y
-    return attrs.evolve(y, copies=cells * y.n_folds + y.fold_numbers(y.n_folds))

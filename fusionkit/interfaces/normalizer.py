@@ -21,6 +21,10 @@ class Normalizer(Trainable):
     bounded: bool = True
     """Whether the results lie in [0, 1]."""
 
+    def describe(self, view: int) -> str:
+        """A word or two on the scale of the view with this number, for the model's summary."""
+        return type(self).__name__
+
     @abc.abstractmethod
     def transform(self, scores: np.ndarray) -> np.ndarray:
         """The normalised scores, in the same shape. Each row is treated on its own."""

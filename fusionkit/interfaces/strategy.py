@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import abc
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,14 @@ class Strategy(Trainable):
         """Fit with the unlabelled rows in sight, and return their ranking scores."""
         self.fit(X, y)
         return self.fuse(unlabeled) if self.batch_only else map_rows(self.fuse, unlabeled)
+
+    def left_out(self) -> dict[int, str]:
+        """For the model's summary: by view number, why a view does not count."""
+        return {}
+
+    def describe(self, view_names: list[Any]) -> dict[str, str]:
+        """For the model's summary: further findings, by topic."""
+        return {}
 
     def calibration_scores(self, X: Views, y: Labels) -> tuple[np.ndarray, Labels]:
         """Scores and labels to fit the temperature on, given the training rows.

@@ -37,6 +37,10 @@ class Weighter(Trainable):
         """
         return map_rows(self.fit(X, y).prior, X)
 
+    def describe(self) -> dict[str, str]:
+        """For the model's summary: what it found, by topic."""
+        return {}
+
     def full_weights(self, X: Views) -> np.ndarray:
         """:meth:`weights`, broadcast to the shape of the scores."""
         X = self.arranged(X)

@@ -11,6 +11,7 @@ from fusionkit.data.square import Square
 from fusionkit.data.views import Views
 from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.score_fusion import ScoreFusion
+from fusionkit.estimators.summary import Summary, ViewSummary
 from fusionkit.estimators.upgrades import OneColumnNormalizer
 from fusionkit.files.blueprint import Blueprint, Scale, ScoreColumns
 from fusionkit.geometry import Neighbors, Points
@@ -24,7 +25,7 @@ from fusionkit.tasks.multilabel import Multilabel
 
 _CLASSES: list[Any] = [
     *(ScoreFusion, FusionClassifier, OneColumnNormalizer, Classification, Multilabel),
-    *(Views, Square, Labels, Layout, Columns, Decision, Link, Solution),
+    *(Views, Square, Labels, Layout, Columns, Decision, Summary, ViewSummary, Link, Solution),
     *(Blueprint, ScoreColumns, Scale),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),
 ]

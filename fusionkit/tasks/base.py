@@ -31,6 +31,8 @@ class Task(Record, abc.ABC):
     """
 
     name: ClassVar[str]
+    error_name: ClassVar[str]
+    """What :meth:`error` measures."""
     is_multilabel: ClassVar[bool] = False
     is_exclusive: ClassVar[bool] = False
     """Whether the columns compete, so that only the differences within a row matter."""
@@ -113,6 +115,18 @@ class Task(Record, abc.ABC):
     @abc.abstractmethod
     def from_additive(self, values: np.ndarray) -> np.ndarray:
         """The link back from that scale."""
+
+    @abc.abstractmethod
+    def bounded(self, scores: np.ndarray) -> np.ndarray:
+        """Normalised scores, brought within the range that :meth:`to_additive` takes."""
+
+    @abc.abstractmethod
+    def error(self, predictions: np.ndarray, y: Labels) -> float:
+        """The task's own measure of (rows, columns) predictions. Lower is better."""
+
+    @abc.abstractmethod
+    def curvature(self, predictions: np.ndarray) -> np.ndarray:
+        """The second derivative of the loss in each fused value."""
 
     @abc.abstractmethod
     def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:

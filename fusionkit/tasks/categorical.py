@@ -8,12 +8,16 @@ from typing import Self
 
 import attrs
 import numpy as np
+from scipy import special
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.tasks.base import Objective, Task
 from fusionkit.tasks.class_names import name_columns_without_labels
 from fusionkit.tasks.log_loss import log_loss_of_logits
+
+_LEAST_CURVATURE = 1e-3
+"""Keeps a Newton step finite where a prediction is certain."""
 
 
 @attrs.frozen(slots=False)
@@ -24,6 +28,8 @@ class Categorical(Task):
     label is a question with the outcomes no and yes. Code that works on :meth:`to_outcomes`
     serves both.
     """
+
+    error_name = "log loss"
 
     floor: float = 1e-6
     """A view is hardly believed when it calls an outcome less likely than this."""
@@ -51,6 +57,20 @@ class Categorical(Task):
 
     def loss(self, y: Labels) -> Objective:
         return log_loss_of_logits(y, self.is_multilabel)
+
+    def bounded(self, scores: np.ndarray) -> np.ndarray:
+        return special.expit(scores) if ((scores < 0) | (scores > 1)).any() else scores
+
+    def error(self, predictions: np.ndarray, y: Labels) -> float:
+        losses = -np.log(np.minimum(self.likelihoods(predictions[:, None], y), 1))
+        return float(y.weight @ losses.reshape(len(y), -1).mean(axis=1) / y.weight.sum())
+
+    def curvature(self, predictions: np.ndarray) -> np.ndarray:
+        return np.maximum(predictions * (1 - predictions), _LEAST_CURVATURE)
+
+    def misfits(self, probabilities: np.ndarray, decided: np.ndarray, y: Labels) -> np.ndarray:
+        """For conformal sets: less the true class's probability, or -inf if it was predicted."""
+        raise ValueError(f"coverage= gives sets of classes, which the task {self.name} lacks.")
 
     def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
         """The chance that a view spoke of this row, and did not just give its average answer."""
@@ -96,8 +116,8 @@ class Categorical(Task):
         """Non-negative scores that are probabilities up to their sum, as true probabilities."""
 
     @abc.abstractmethod
-    def predictions(self, probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """What ``predict`` returns."""
+    def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """What ``predict`` returns, from (rows, classes) indicators."""
 
     def margins(self, scores: np.ndarray) -> np.ndarray:
         """(rows, classes) ranking scores in the shape of scikit-learn's ``decision_function``."""

@@ -133,8 +133,11 @@ class Classification(Categorical):
         scores = scores + _TINY  # A row of zeros becomes uniform.
         return scores / scores.sum(axis=-1, keepdims=True)
 
-    def predictions(self, probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        return classes[probabilities.argmax(axis=1)]
+    def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return classes[decided.argmax(axis=1)]
+
+    def misfits(self, probabilities: np.ndarray, decided: np.ndarray, y: Labels) -> np.ndarray:
+        return np.where(decided[y.truth], -np.inf, -probabilities[y.truth])
 
     def margins(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores

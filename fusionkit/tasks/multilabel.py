@@ -66,5 +66,5 @@ class Multilabel(Categorical):
     def as_probabilities(self, scores: np.ndarray) -> np.ndarray:
         return scores.clip(0, 1)
 
-    def predictions(self, probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        return self.votes(probabilities).astype(int)
+    def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return decided.astype(int)

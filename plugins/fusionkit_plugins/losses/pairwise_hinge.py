@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 import fusionkit as fk
@@ -44,7 +46,7 @@ def _prox_sorted(
     weights need a sort in each run.
     """
     # With each run: the weight of the negatives above it, and of the positives below it.
-    runs = [(np.arange(len(pos)), np.arange(len(neg)), 0.0, 0.0)]
+    runs: list[Any] = [(np.arange(len(pos)), np.arange(len(neg)), 0.0, 0.0)]
     while runs:
         p, n, above, below = runs.pop()
         total, remaining = 0.0, below

@@ -52,6 +52,9 @@ class Automatic(fk.PerViewNormalizer):
             scores = scores[rows]
         return _calibrated(scale, scores, y)
 
+    def describe(self, view: int) -> str:
+        return "" if self.maps_[view] is None else self.maps_[view].describe()
+
     def transform_view(self, scores: np.ndarray, fitted: Scale) -> np.ndarray:
         return fitted(scores)
 

@@ -67,6 +67,11 @@ class Scale(fk.Record):
         values = self.straighten(scores)
         return self.link(values if self.usual is None else self.usual.compress(values))
 
+    def describe(self) -> str:
+        kind = "raw scores" if self.least_positive is None else "likelihoods"
+        is_reversed = self.link is not None and self.link.slope < 0
+        return ("probabilities" if self.is_probability else kind) + ", reversed" * is_reversed
+
     def straighten(self, scores: np.ndarray) -> np.ndarray:
         """The values that the link is linear in."""
         if self.least_positive is not None:

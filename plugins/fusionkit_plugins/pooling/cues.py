@@ -32,6 +32,10 @@ class ScoreCues(fk.Record):
     mean: Annotated[np.ndarray, "views", "classes"]
     deviation: float
 
+    @property
+    def names(self) -> list[str]:
+        return ["the scores"]
+
     @classmethod
     def fit(cls, values: np.ndarray) -> ScoreCues:
         return cls(values.mean(axis=0), float(np.std(values - values.mean(axis=0))) or 1.0)
@@ -72,6 +76,10 @@ class SkillCues(fk.Record):
 
     spaces: list[Space]
     places: list[Place]
+
+    @property
+    def names(self) -> list[str]:
+        return ["the scores" if space.name is None else str(space.name) for space in self.spaces]
 
     def cues(self, X: fk.Views, values: np.ndarray) -> np.ndarray:
         found = (place.cues(space.of(X)) for space, place in zip(self.spaces, self.places))

@@ -80,6 +80,9 @@ class SampleSpecific(fk.Strategy):
         nearby = affinity @ self.solution_.scores / affinity.sum(axis=1)[:, None]
         return (self.anchor_ * self.weighter_.prior(X) + nearby) / (self.anchor_ + 1)
 
+    def describe(self, view_names: list[Any]) -> dict[str, str]:
+        return self.weighter_.describe()
+
     def weights(self, X: fk.Views) -> np.ndarray:
         """How far the weighter trusts each view."""
         return self.weighter_.full_weights(X)

@@ -45,5 +45,8 @@ class Weighted(fk.Strategy):
             return super().calibration_scores(X, y)
         return held_out_scores(self, X, y)
 
+    def describe(self, view_names: list[Any]) -> dict[str, str]:
+        return self.weighter_.describe()
+
     def weights(self, X: fk.Views) -> np.ndarray:
         return self.weighter_.full_weights(X)

@@ -94,6 +94,12 @@ class Gate(Pool):
             return np.tile(self.weights_, (len(X), 1))
         return fk.shares(self.weights_ * self.gating_(X, self._values(X.scores)), axis=1)
 
+    def describe(self) -> dict[str, str]:
+        if self.gating_ is None:
+            return {"Weights": "the same for every sample"}
+        names = [name for source in self.gating_.sources for name in source.names]
+        return {"Weights": f"vary with {', '.join(dict.fromkeys(names))}"}
+
     def _learn(self, X: fk.Views, y: fk.Labels) -> np.ndarray | None:
         """Fit, and return the rows' held-out gates, or None if the plain pool will do."""
         super().learn(X, y)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import attrs
 import numpy as np
@@ -46,6 +47,12 @@ class Expert(fk.Record):
     """The feature views that it reads."""
     spaces: dict[str, list[int]] = attrs.Factory(dict)
     """Or the kept views whose scores it reads, under the name that the learner knows them by."""
+
+    def describe(self, kept: list[Any]) -> str:
+        views = self.features or [kept[view] for some in self.spaces.values() for view in some]
+        source = "scores" if self.spaces else "features"
+        reads = f"the {source} of {views[0]}" if len(views) == 1 else f"all the {source}"
+        return f"{type(self.learner).__name__} on {reads}"
 
     def reads(self, X: fk.Views, task: fk.Task) -> fk.Views:
         if not self.spaces:

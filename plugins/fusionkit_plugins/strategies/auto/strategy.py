@@ -101,6 +101,17 @@ class Automatic(fk.Strategy):
         """The weighter's weights. A view that is missing or was left out gets none."""
         return self.predictor_.weights(X)
 
+    def left_out(self) -> dict[int, str]:
+        inputs = self.predictor_.inputs
+        views = set(range(len(inputs.filler.mean))) - set(inputs.kept.tolist())
+        return dict.fromkeys(views, "no better than chance")
+
+    def describe(self, view_names: list[Any]) -> dict[str, str]:
+        predictor = self.predictor_
+        kept = [view_names[view] for view in predictor.inputs.kept]
+        experts = "; ".join(expert.describe(kept) for expert in predictor.experts) or "none"
+        return (predictor.weighter.describe() if predictor.weighter else {}) | {"Experts": experts}
+
     def _weighter(self) -> fk.Weighter:
         weighter = self.part("weighter")
         if self.graph != _DEFAULT_GRAPH and "graph" in weighter.get_params(deep=False):

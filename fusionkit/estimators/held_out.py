@@ -1,0 +1,65 @@
+"""Predictions for the training rows from models that have not seen them."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import attrs
+import numpy as np
+
+from fusionkit.data.labels import Labels, Split
+from fusionkit.data.views import Views
+from fusionkit.interfaces.learner import Learner
+from fusionkit.runtime.workers import map_jobs
+from fusionkit.tasks.training import Training
+
+_ENOUGH_ROWS = 20_000
+"""These fix a threshold or a quantile well, so large data needs fewer splits."""
+
+
+def fused_held_out(
+    unfitted: Any, X: Views, y: Labels, splits: list[Split]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some row numbers, and for each the prediction of a copy of an estimator."""
+    n_tested = np.cumsum([len(test) for _, test in splits[::-1]])
+    splits = splits[::-1][: 1 + np.searchsorted(n_tested, _ENOUGH_ROWS)]
+    jobs = ((copy.deepcopy(unfitted), X[train], y[train], X[test]) for train, test in splits)
+    answered, predictions = zip(*map_jobs(_fit_and_answer, jobs))
+    rows = np.concatenate([test[has] for (_, test), has in zip(splits, answered)])
+    return rows, np.concatenate(predictions)
+
+
+def _fit_and_answer(model: Any, X: Views, y: Labels, new: Views) -> tuple[np.ndarray, np.ndarray]:
+    if model.part("strategy").batch_only:
+        return np.ones(len(new), bool), model.fit_training(Training.of(X, y), new).unlabeled_proba_
+    has = model.fit_training(Training.of(X, y)).can_answer(new)
+    return has, model.to_probabilities(model.ranking_scores(new[has]))
+
+
+def learner_held_out(
+    learner: Learner, X: Views, y: Labels, splits: list[Split] | None
+) -> np.ndarray:
+    """Fit a learner, and score each row without it: in its own way, or by the given splits.
+
+    A row that no split tests gets NaN.
+    """
+    if splits is None:
+        return learner.fit_held_out(X, _with_equal_rows_in_folds(X, y))
+    scores = np.full(y.truth.shape, np.nan)
+    for train, test in splits:
+        if len(train) > 1 and len(test):
+            scores[test] = copy.deepcopy(learner).fit(X[train], y[train]).predict(X[test])
+    learner.fit(X, y)
+    return scores
+
+
+def _with_equal_rows_in_folds(X: Views, y: Labels) -> Labels:
+    """Hold out the rows that are equal in this view a fold at a time.
+
+    Left out one by one, their scores would differ only by their own labels, and give these away.
+    """
+    cells = np.unique(X.row_keys(), return_inverse=True)[1]
+    if cells.max() + 1 == len(y) or not y.units.any():
+        return y
+    return attrs.evolve(y, copies=cells * y.n_folds + y.fold_numbers(y.n_folds))

@@ -1,0 +1,81 @@
+"""Rank the views by how much each adds to those before it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import optimize
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+from fusionkit.registry.names import create, resolve
+
+_ROWS = 5_000
+"""Enough to tell apart any views whose difference matters."""
+_RIDGE = 1e-6
+"""A share of the trace, which keeps the system solvable when two views are copies."""
+
+
+def rank_views(X: Views, y: Labels, n_views: int, normalizer: Any = "auto") -> list[int]:
+    """The numbers of the ``n_views`` most useful views, by forward selection.
+
+    Picking among many views by the labels alone overfits. So a set is judged by how well its best
+    linear fusion matches a target that is half the labels and half the pool of all the views;
+    or, if the user fits for a metric, by that metric.
+    """
+    rows, y = y.sample(_ROWS)
+    X = X.only([]).replace(scores=X.scores[rows], view_names=X.names)
+    scores = resolve("normalizer", normalizer).fit(X, y).transform(X.scores)
+    scores = y.task.bounded(scores)
+    is_gap = np.isnan(scores)
+    filled = np.where(is_gap, y.frequency, scores)
+    teacher = create("weighter", "pool").fit_held_out(X.replace(scores=filled), y)
+    fuse, cost = _least_squares(y.task.to_additive(filled), teacher, y), _judge(teacher, y)
+    chosen: list[int] = []
+    for _ in range(min(n_views, len(X.names))):
+        left = [view for view in range(len(X.names)) if view not in chosen]
+        chosen.append(min(left, key=lambda view: cost(fuse([*chosen, view]))))
+    return chosen
+
+
+def _least_squares(
+    values: np.ndarray, teacher: np.ndarray, y: Labels
+) -> Callable[[list[int]], np.ndarray]:
+    """From some views to their non-negative fit, on the additive scale, to the halfway target.
+
+    It is one Newton step from the teacher, so all sets share one Gram matrix.
+    """
+    curvature = y.task.curvature(teacher)
+    weight = curvature * y.weight[:, None]
+    target = y.task.to_additive(teacher) + (y.truth - teacher) / curvature / 2
+    totals = weight.sum(axis=0)
+    values = values - np.einsum("ic,ivc->vc", weight, values) / totals
+    centre = np.sum(weight * target, axis=0) / totals
+    design = values.swapaxes(0, 1).reshape(values.shape[1], -1)
+    weighted = design * weight.ravel()
+    gram, moments = weighted @ design.T, weighted @ (target - centre).ravel()
+    gram += (_RIDGE * gram.trace() / len(gram) + np.finfo(float).tiny) * np.eye(len(gram))
+
+    def fuse(views: list[int]) -> np.ndarray:
+        root = np.linalg.cholesky(gram[np.ix_(views, views)])
+        slopes = optimize.nnls(root.T, np.linalg.solve(root, moments[views]))[0]
+        return (slopes @ design[views]).reshape(target.shape) + centre
+
+    return fuse
+
+
+def _judge(teacher: np.ndarray, y: Labels) -> Callable[[np.ndarray], tuple[float, ...]]:
+    """A key by which the better fused values sort first."""
+    loss, metric = y.task.loss(attrs.evolve(y, truth=(y.truth + teacher) / 2)), y.metric
+    if metric is None:
+        return lambda fused: (loss(fused.T)[0],)
+    decision = metric.decide(y, teacher) if metric.sets_decision else None
+
+    def cost(fused: np.ndarray) -> tuple[float, ...]:
+        merit = metric.merit(y, y.task.from_additive(fused), decision)
+        return -merit, loss(fused.T)[0]
+
+    return cost
