@@ -2,7 +2,11 @@ from . import plots as plots
 from . import testing as testing
 from .data.blocks import map_rows as map_rows
 from .data.labels import Labels as Labels
+from .data.ranking import Ranking as Ranking
+from .data.ranking import defined_mean as defined_mean
+from .data.ranking import leaving_out as leaving_out
 from .data.ranking import mean_average_precision as mean_average_precision
+from .data.ranking import ratio as ratio
 from .data.sampling import sample_rows as sample_rows
 from .data.state import Record as Record
 from .data.views import Views as Views

@@ -16,7 +16,13 @@ def leaving_out(by_block: np.ndarray) -> np.ndarray:
 
 
 def ratio(above: np.ndarray, below: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
-    return np.divide(above, below, out=np.full(above.shape, otherwise), where=below > 0)
+    """``above / below``, or ``otherwise`` where ``below`` is not positive."""
+    return np.divide(above, below, out=np.full(np.shape(above), otherwise), where=below > 0)
+
+
+def defined_mean(values: np.ndarray, axis: int) -> np.ndarray:
+    """``nanmean`` without its warning."""
+    return ratio(np.nansum(values, axis=axis), np.sum(~np.isnan(values), axis=axis))
 
 
 class Ranking:

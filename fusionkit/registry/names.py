@@ -42,6 +42,11 @@ def check_kind(kind: str) -> None:
         raise PluginError(unknown("kind", kind, KINDS))
 
 
+def plain_spelling(name: str) -> str:
+    """In lower case, with hyphens for spaces and underscores."""
+    return re.sub(r"[ _]", "-", name.lower())
+
+
 def is_of_kind(candidate: Any, kind: str) -> bool:
     """Whether a class or an instance derives from the interface of this kind."""
     return hasattr(candidate, "part") and getattr(candidate, "kind", None) == kind
@@ -58,6 +63,10 @@ class Entry:
     provider: str
     version: str
     fault: str | None = None
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.name, f"{self.provider}:{self.name}"
 
     def load(self) -> Any:
         """The class, imported and checked on first use."""
@@ -128,14 +137,16 @@ class Registry:
         return [entry for key, entry in sorted(self.entries.items()) if key[0] == kind]
 
     def find(self, kind: str, name: str) -> Entry:
-        """The entry called ``name``, or ``provider:name``."""
+        """The entry called ``name``, or ``provider:name``; failing that, in another spelling."""
         entries = self.of_kind(kind)
-        found = [e for e in entries if name in (e.name, f"{e.provider}:{e.name}")]
+        found = [e for e in entries if name in e.names] or [
+            e for e in entries if plain_spelling(name) in map(plain_spelling, e.names)
+        ]
         if len(found) > 1:
             found = [entry for entry in found if not entry.find_fault()] or found[:1]
         if len(found) > 1:
             providers = " and ".join(entry.provider for entry in found)
-            choices = " or ".join(repr(f"{entry.provider}:{name}") for entry in found)
+            choices = " or ".join(repr(f"{entry.provider}:{entry.name}") for entry in found)
             raise PluginError(
                 f"The {kind} {name!r} is provided by {providers}. Ask for {choices}, "
                 f"or turn one off with {DISABLE}=PROVIDER."

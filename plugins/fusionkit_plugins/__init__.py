@@ -30,6 +30,15 @@ COMPONENTS = {
         "p-norm-push": ("PNormPush", "A smooth push on the highest negatives"),
         "pairwise-hinge": ("PairwiseHinge", "The hinge over all pairs, a bound on 1 - AUC"),
     },
+    ("metric", "metrics"): {
+        "accuracy": ("Accuracy", "The share of right answers"),
+        "ap": ("AveragePrecision", "Average precision of the positive class"),
+        "eer": ("EqualErrorRate", "The rate at which false alarms equal misses"),
+        "log-loss": ("LogLoss", "Minus the log probability of the truth"),
+        "map": ("MeanAveragePrecision", "Average precision, averaged over the classes"),
+        "roc-auc": ("RocAuc", "The area under the ROC curve, each class against the rest"),
+        "top-precision": ("TopPrecision", "Precision among as many top rows as a class has"),
+    },
     ("normalizer", "normalizers"): {
         "auto": ("Automatic", "Keeps probabilities, and calibrates any other view"),
         "identity": ("Identity", "Leaves scores in [0, 1] as they are"),

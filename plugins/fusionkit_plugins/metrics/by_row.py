@@ -1,0 +1,29 @@
+"""The base of the metrics that are a mean over the rows."""
+
+from __future__ import annotations
+
+import abc
+
+import numpy as np
+
+import fusionkit as fk
+
+
+class MeanOverRows(fk.Metric):
+    """The weighted mean of :meth:`by_row`."""
+
+    @abc.abstractmethod
+    def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
+        """Each row's own value."""
+
+    def value(self, y: fk.Labels, predictions: np.ndarray) -> float:
+        return float(self.replicates(y, predictions, np.zeros(len(y), np.intp), 1)[0])
+
+    def replicates(
+        self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
+    ) -> np.ndarray:
+        total, weight = (
+            fk.leaving_out(np.bincount(blocks, amounts, n_blocks))
+            for amounts in (y.weight * self.by_row(y, predictions), y.weight)
+        )
+        return fk.ratio(total, weight)
