@@ -13,6 +13,7 @@ ACCURACY = {
     "papers": papers.run,
     "classes": ensembles.classes,
     "local": ensembles.local,
+    "requests": ensembles.requests,
     "losses": ensembles.losses,
 }
 

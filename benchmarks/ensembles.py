@@ -130,3 +130,37 @@ def _ranking(strategy: Any, X: fk.Views, y: np.ndarray, test: fk.Views, truth: n
     proba = fk.ScoreFusion(strategy).fit(X, y).predict_proba(test)
     tops = [truth[np.argsort(-proba[:, c])[: np.sum(truth == c)]] == c for c in np.unique(truth)]
     return mean_ap(truth, proba), 100 * np.mean([top.mean() for top in tops])
+
+
+def requests(data: Path) -> None:
+    """What ``metric``, ``coverage`` and ``max_views`` give on the ensembles, with all labels."""
+
+    def measure(case: Case) -> list[float]:
+        tuned = fk.ScoreFusion(metric="f1-macro").fit(case.X, case.y)
+        model = fk.ScoreFusion(coverage=0.9).fit(case.X, case.y)
+        sets, proba = model.predict_set(case.test), model.predict_proba(case.test)
+        rows = np.arange(len(sets))
+        covered = sets[rows, case.truth].mean()
+        # The one threshold that covers 90% of the test rows themselves, with the predicted class.
+        plain = (proba >= np.quantile(proba[rows, case.truth], 0.1)) | model.decisions(proba)
+        f1 = [
+            metrics.f1_score(case.truth, m.predict(case.test), average="macro")
+            for m in (tuned, model)
+        ]
+        return [
+            100 * f1[0],
+            100 * f1[1],
+            100 * covered,
+            sets.sum() / len(sets),
+            plain.sum() / len(sets),
+        ]
+
+    tables.header("set", "macro-F1", "likeliest class", "coverage", "set size", "by one threshold")
+    rows = []
+    for path in paths(data, "classes"):
+        rows.append(np.mean([measure(case) for case in cases(path)], axis=0))
+        tables.row(path.stem, *(f"{figure:.2f}" for figure in rows[-1]))
+    tables.row("**mean**", *(f"{figure:.3f}" for figure in np.mean(rows, axis=0)))
+    many = list(cases(data / "classes" / "ffc_eviction.npz"))
+    five, every = (np.mean([log_loss(case, max_views=n) for case in many]) for n in (5, None))
+    print(f"\nffc_eviction: five views have {five / every:.3f} times the log loss of all 97.")

@@ -107,7 +107,7 @@ class Layout(Record):
         return X.replace(scores=scores, **fields) if fields else X
 
     def _with_blanks(self, X: Views, needed: dict[Any, int], n_views: int) -> Views:
-        """From the needed views alone, or from more: all the fitted views, with NaN for the rest."""
+        """All the fitted views, with NaN for those that are not needed."""
         numbers, n_given = list(needed.values()), X.scores.shape[1]
         if X.view_names is not None and (self.view_names or set(needed) & set(X.view_names)):
             given = [name for name in X.view_names if name in needed]

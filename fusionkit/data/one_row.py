@@ -31,8 +31,9 @@ def read_one_row(X: Any, layout: Layout, names: list[Any]) -> Views | None:
         return None
     features = _features({k: v for k, v in X.items() if k not in scores}, layout)
     rows = [_scores(name, value, layout) for name, value in scores.items()]
-    if layout.view_names is None and set(scores) == set(names):
-        return Views(np.array([[rows[list(scores).index(name)] for name in names]]), features)
+    if layout.view_names is None and layout.needed is None:
+        order = arrays.positions(list(scores), names, "The views and the fitted ones")
+        return Views(np.array([rows])[:, order], features)
     return Views(np.array([rows]), features, view_names=list(scores))
 
 

@@ -10,6 +10,7 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.sampling import spread
 from fusionkit.data.views import Views
 from fusionkit.estimators.summary import Summary, ViewSummary
+from fusionkit.tasks.decision import measure
 
 _SCORED_ROWS, _WEIGHED_ROWS = 2_000, 100
 """The figures come from samples, so that they cost a small part of the fit."""
@@ -24,7 +25,7 @@ def describe(fuser: Any, given: Views, X: Views, y: Labels | None) -> Summary:
     if hasattr(strategy, "weights") and not strategy.batch_only:
         some = spread(np.arange(len(X)) if y is None else y.order, _WEIGHED_ROWS)
         weights = np.mean(strategy.weights(X[some]), axis=(0, 2)).tolist()
-    measure, alone = _alone(fuser, X, y, is_gap[:, used])
+    title, alone = _alone(fuser, X, y, is_gap[:, used])
     reasons = strategy.left_out()
     views = [
         ViewSummary(name=str(name), coverage=share, left_out=f"not among the best {len(used)}")
@@ -39,7 +40,7 @@ def describe(fuser: Any, given: Views, X: Views, y: Labels | None) -> Summary:
             weight=weights[place],
             left_out=reasons.get(place, ""),
         )
-    return Summary(views, measure, strategy.describe(X.names))
+    return Summary(views, title, strategy.describe(X.names))
 
 
 def _alone(fuser: Any, X: Views, y: Labels | None, is_gap: np.ndarray) -> tuple[str, list[Any]]:
@@ -55,5 +56,5 @@ def _alone(fuser: Any, X: Views, y: Labels | None, is_gap: np.ndarray) -> tuple[
         elif y.metric is None:
             found.append(y.task.error(scores, labels))
         else:
-            found.append(y.metric.measure(labels, y.task.as_probabilities(scores)))
+            found.append(measure(y.metric, labels, y.task.as_probabilities(scores)))
     return y.task.error_name if y.metric is None else y.metric.title, found

@@ -12,6 +12,7 @@ from scipy import optimize
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.registry.names import create, resolve
+from fusionkit.tasks.decision import measure
 
 _ROWS = 5_000
 """Enough to tell apart any views whose difference matters."""
@@ -75,7 +76,7 @@ def _judge(teacher: np.ndarray, y: Labels) -> Callable[[np.ndarray], tuple[float
     decision = metric.decide(y, teacher) if metric.sets_decision else None
 
     def cost(fused: np.ndarray) -> tuple[float, ...]:
-        merit = metric.merit(y, y.task.from_additive(fused), decision)
-        return -merit, loss(fused.T)[0]
+        value = measure(metric, y, y.task.from_additive(fused), decision)
+        return -value if metric.greater_is_better else value, loss(fused.T)[0]
 
     return cost

@@ -38,3 +38,11 @@ def decide(probabilities: np.ndarray, task: Any, decision: Decision | None = Non
         return decision(probabilities, task)
     outcomes = task.to_outcomes(probabilities)
     return task.from_outcomes(outcomes.argmax(axis=2)[..., None] == np.arange(outcomes.shape[2]))
+
+
+def measure(
+    metric: Any, y: Any, predictions: np.ndarray, decision: Decision | None = None
+) -> float:
+    """A metric's value, deciding first if it reads decisions."""
+    is_decided = metric.reads == "decisions"
+    return metric.value(y, decide(predictions, y.task, decision) if is_decided else predictions)
