@@ -9,6 +9,7 @@ nav:
       - input.md
       - views.md
       - comparing.md
+      - many-data-sets.md
       - command-line.md
       - files.md
       - formats.md

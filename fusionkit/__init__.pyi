@@ -17,6 +17,8 @@ from .estimators.fusion_classifier import FusionClassifier as FusionClassifier
 from .estimators.score_fusion import ScoreFusion as ScoreFusion
 from .evaluation.compare import compare as compare
 from .evaluation.comparison import Comparison as Comparison
+from .evaluation.many import ManyComparison as ManyComparison
+from .evaluation.many import compare_many as compare_many
 from .evaluation.scoring import Difference as Difference
 from .files.dataset import Dataset as Dataset
 from .files.dataset import read_dataset as read_dataset

@@ -7,11 +7,13 @@ from fusionkit.plots.models import (
     DominantSetDisplay,
     WeightsDisplay,
 )
+from fusionkit.plots.ranks import CriticalDifferenceDisplay
 
 __all__ = [
     "ClassAPDisplay",
     "ContextWeightsDisplay",
     "ConvergenceDisplay",
+    "CriticalDifferenceDisplay",
     "DifferenceDisplay",
     "DominantSetDisplay",
     "PrecisionRecallDisplay",

@@ -1,0 +1,76 @@
+"""The plot of a comparison over many data sets."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, Self
+
+import attrs
+
+from fusionkit.plots.display import Display, literal
+
+
+class RanksLike(Protocol):
+    """The figures of a :class:`fusionkit.ManyComparison`."""
+
+    @property
+    def mean_ranks(self) -> Mapping[str, float]: ...
+    @property
+    def significant_pairs(self) -> Sequence[tuple[str, str]]: ...
+    @property
+    def metric(self) -> str: ...
+
+
+@attrs.define(slots=False, eq=False)
+class CriticalDifferenceDisplay(Display):
+    """The strategies on an axis of mean rank. A bar joins those that no test tells apart."""
+
+    mean_ranks: dict[str, float]
+    significant_pairs: Sequence[tuple[str, str]]
+    metric: str
+
+    @classmethod
+    def from_comparison(cls, result: RanksLike, ax: Any = None) -> Self:
+        """From the result of :func:`fusionkit.compare_many`."""
+        return cls(dict(result.mean_ranks), result.significant_pairs, result.metric).plot(ax)
+
+    @property
+    def groups(self) -> list[list[str]]:
+        """The longest runs of neighbours in rank among which no pair differs significantly."""
+        names, apart = self._best_first, set(map(frozenset, self.significant_pairs))
+        groups: list[list[str]] = []
+        for start in range(len(names)):
+            run = names[start:]
+            while not apart.isdisjoint(map(frozenset, itertools.combinations(run, 2))):
+                run.pop()
+            if len(run) > 1 and not (groups and run[-1] in groups[-1]):
+                groups.append(run)
+        return groups
+
+    @property
+    def _best_first(self) -> list[str]:
+        return sorted(self.mean_ranks, key=self.mean_ranks.__getitem__)
+
+    def _draw(self, ax: Any) -> None:
+        names, groups = self._best_first, self.groups
+        n_names, n_left = len(names), (len(names) + 1) // 2
+        margin = (n_names - 1) / 20
+        for depth, group in enumerate(groups, 1):
+            ends = [self.mean_ranks[group[0]], self.mean_ranks[group[-1]]]
+            ax.plot(ends, [depth / 2] * 2, "o-", color="black", linewidth=4, markersize=5, zorder=3)
+        first_label = len(groups) / 2 + 1
+        for place, name in enumerate(names):
+            rank, is_left = self.mean_ranks[name], place < n_left
+            # The outermost ranks take the top lines, so that no two lines cross.
+            depth = first_label + (place if is_left else n_names - 1 - place)
+            edge = 1 - margin if is_left else n_names + margin
+            ax.plot([rank, rank, edge], [0, depth, depth], color="C0", linewidth=1)
+            label = f" {literal(name)} ({rank:.2f}) "
+            ax.text(edge, depth, label, ha="right" if is_left else "left", va="center")
+        ax.set(xlim=(1 - margin, n_names + margin), ylim=(first_label + n_left, 0))
+        ax.set(xticks=range(1, n_names + 1), yticks=[])
+        ax.set_xlabel(f"mean rank in {literal(self.metric)} (1 is best)")
+        ax.xaxis.set(ticks_position="top", label_position="top")
+        ax.spines[["left", "bottom"]].set_visible(False)
+        ax.spines["top"].set(visible=True, bounds=(1, n_names))
