@@ -15,9 +15,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import fusionkit
-from fusionkit.cli import apply, check, compare, demo, fuse, new_plugin, plugins
+from fusionkit.cli import apply, check, compare, demo, fuse, new_plugin, plugins, show
 
-_COMMANDS = (fuse, apply, compare, demo, plugins, new_plugin, check)
+_COMMANDS = (fuse, apply, show, compare, demo, plugins, new_plugin, check)
 _STOP_SIGNALS = ("SIGTERM", "SIGHUP")  # By name, since Windows lacks the second.
 
 

@@ -5,20 +5,21 @@ from __future__ import annotations
 import argparse
 
 import fusionkit as fk
-from fusionkit.cli import options
+from fusionkit.cli import options, outputs, reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a file from fuse --save or fusionkit.save")
+    options.add_model_argument(parser)
     options.add_input_options(parser)
-    options.add_output_option(parser)
+    options.add_output_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    options.check_outputs(args, args.output)
-    model = fk.load(args.model)
-    if not hasattr(model, "layout_"):
-        raise ValueError(f"{args.model} holds no fitted ScoreFusion or FusionClassifier.")
-    data = options.accounted(fk.read_new_rows(model, **options.inputs(args)))
+    from fusionkit.files.output import prediction_table
+
+    outputs.check_outputs(args, args.output)
+    model = reading.load_model(args.model)
+    data = reading.accounted(fk.read_new_rows(model, **reading.inputs(args)))
+    like = outputs.template(args, data, model.pos_label, model.coverage is not None)
     probabilities = model.set_params(n_jobs=args.jobs).predict_proba(data.X)
-    options.write(args.output, model, probabilities, data.ids)
+    outputs.write(prediction_table(model, probabilities, data.ids, like), args.output)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from fusionkit.cli import options
+from fusionkit.cli import learning, options, outputs, reading
 
 _FORMATS = {"text": "__repr__", "markdown": "to_markdown", "latex": "to_latex"}
 
@@ -23,17 +23,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--baseline", metavar="NAME", help="default: the best single view")
     parser.add_argument("--format", choices=_FORMATS, default="text", help="of the printed table")
+    parser.add_argument(
+        "--no-contributions",
+        action="store_true",
+        help="skip the refits that show what each view adds",
+    )
     options.add_report_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    options.check_report(args)
-    chosen = options.strategies(args.strategy or ["auto", "average"], args.set)
+    outputs.check_report(args)
+    chosen = learning.strategies(args, args.strategy or ["auto", "average"])
     if args.labels is None and args.target is None:
         raise ValueError("No labels: give a file with --labels, or a column with --target.")
-    data = options.read_dataset(args)
-    options.check_scores(args, data)
-    result = options.compare(args, data, chosen, baseline=args.baseline)
+    data = reading.read_dataset(args)
+    reading.check_scores(args, data)
+    result = learning.compare(
+        args, data, chosen, baseline=args.baseline, leave_out=not args.no_contributions
+    )
     print(getattr(result, _FORMATS[args.format])())
     if args.report:
         result.write_report(args.report, args.command_line)

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 import fusionkit as fk
-from fusionkit.cli import options
+from fusionkit.cli import options, outputs
 from fusionkit.data.text_table import Grid
 
 _DAWN = 8
@@ -41,7 +41,7 @@ def digits() -> tuple[fk.Views, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    options.check_report(args)
+    outputs.check_report(args)
     X, y = digits()
     print(f"Fusing four views of {len(y):,} handwritten digits.", end=" ")
     print(f"The view {X.names[0]!r} fails at night,", "and fusionkit is told only the hour.\n")

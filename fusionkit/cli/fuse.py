@@ -7,14 +7,14 @@ import sys
 from typing import Any
 
 import fusionkit as fk
-from fusionkit.cli import options
+from fusionkit.cli import learning, options, outputs, reading
 from fusionkit.errors import examples
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input_options(parser)
     options.add_learning_options(parser)
-    options.add_output_option(parser)
+    options.add_output_options(parser)
     parser.add_argument(
         "-s",
         "--strategy",
@@ -28,64 +28,99 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_files_option(parser, "--test-features", "the features of those rows")
     parser.add_argument("--save", metavar="FILE", help="where to save the model")
+    add = parser.add_argument
+    add("--max-views", type=int, metavar="N", help="keep at most this many views")
+    add("--coverage", type=float, metavar="SHARE", help="add sets of classes, right this often")
+    add("--class-weight", nargs="+", action="extend", metavar="LABEL=W", help="or balanced")
+    add("--no-summary", action="store_true", help="skip the cross-validated figures")
 
 
 def run(args: argparse.Namespace) -> None:
-    options.check_outputs(args, args.output, args.save)
-    chosen = options.strategies(args.strategy, args.set)
+    from fusionkit.files.output import prediction_table
+
+    outputs.check_outputs(args, args.output, args.save)
+    chosen = learning.strategies(args, args.strategy)
     ((name, strategy),) = chosen.items()
     if strategy.batch_only and args.save:
         raise ValueError(f"{name} ranks a whole batch, so there is no model to save.")
     has_labels = args.labels is not None or args.target is not None
-    if strategy.needs_labels and not has_labels:
+    if not has_labels:
+        _refuse_what_needs_labels(args, name, strategy)
+    data = reading.read_dataset(args)
+    new, model = _rows_to_predict(args, data), _model(args, data, strategy)
+    like = outputs.template(args, new, model.pos_label, args.coverage is not None)
+    if has_labels:
+        reading.check_scores(args, data, new.X)
+    X, y, groups = (
+        (data.X[data.is_labeled], data.y, data.groups) if has_labels else (data.X, None, None)
+    )
+    is_joint = args.joint or strategy.batch_only
+    model.fit(X, y, groups=groups, unlabeled=new.X if is_joint else None)
+    model.origin_ = data.origin
+    probabilities = model.unlabeled_proba_ if is_joint else model.predict_proba(new.X)
+    predictions = prediction_table(model, probabilities, new.ids, like)
+    if has_labels:
+        summary = _summary(args, data, chosen, model, len(new.X))
+    else:
+        summary = [f"Fused {len(new.X):,} rows without labels."]
+    outputs.write(predictions, args.output, model, args.save)
+    is_stdout_free = has_labels and (args.output or not len(predictions))
+    print(*summary, sep="\n", file=sys.stdout if is_stdout_free else sys.stderr)
+
+
+def _refuse_what_needs_labels(args: argparse.Namespace, name: str, strategy: Any) -> None:
+    if strategy.needs_labels:
         raise ValueError(
             f"No labels, which {name} needs. Give --labels or --target, or use -s average."
         )
-    data = options.read_dataset(args)
-    new, ids = _rows_to_predict(args, data)
-    model: Any = fk.ScoreFusion(
-        strategy, normalizer=args.normalizer, missing_values=args.missing_values, n_jobs=args.jobs
-    )
+    for option in ("metric", "max_views", "coverage", "class_weight"):
+        if getattr(args, option) is not None:
+            flag = option.replace("_", "-")
+            raise ValueError(f"No labels, which --{flag} needs. Give --labels or --target.")
+
+
+def _model(args: argparse.Namespace, data: fk.Dataset, strategy: Any) -> Any:
+    shared = {
+        "metric": learning.metric(args),
+        "max_views": args.max_views,
+        "coverage": args.coverage,
+        "pos_label": learning.pos_label(args, data),
+        "class_weight": learning.class_weight(args.class_weight, data),
+        "n_jobs": args.jobs,
+    }
     if data.X.scores is None:
-        model = fk.FusionClassifier(strategy, args.learner, n_jobs=args.jobs)
-    if has_labels:
-        options.check_scores(args, data, new)
-    X, y = (data.X[data.is_labeled], data.y) if has_labels else (data.X, None)
-    is_joint = args.joint or strategy.batch_only
-    model.fit(X, y, groups=data.groups if has_labels else None, unlabeled=new if is_joint else None)
-    model.origin_ = data.origin
-    probabilities = model.unlabeled_proba_ if is_joint else model.predict_proba(new)
-    result = options.compare(args, data, chosen, leave_out=False) if has_labels else None
-    if args.save:
-        fk.save(model, args.save)
-    if args.output or len(new):
-        options.write(args.output, model, probabilities, ids)
-    if result is None:
-        print(f"Fused {len(new):,} rows without labels.", file=sys.stderr)
-        return
-    done = (
-        f"predicted {len(new):,}" if len(new) else "every row has one, so none is left to predict"
-    )
-    print(
-        f"Learned from {len(data.y):,} rows with labels; {done}.",
-        result.table([result.metric], tested=False).text(),
-        result.verdict,
-        sep="\n",
-        file=sys.stderr if len(new) and not args.output else sys.stdout,
+        return fk.FusionClassifier(strategy, args.learner, **shared)
+    return fk.ScoreFusion(
+        strategy, normalizer=args.normalizer, missing_values=args.missing_values, **shared
     )
 
 
-def _rows_to_predict(args: argparse.Namespace, data: fk.Dataset) -> tuple[fk.Views, Any]:
+def _summary(
+    args: argparse.Namespace, data: fk.Dataset, chosen: Any, model: Any, n_new: int
+) -> list[str]:
+    done = f"predicted {n_new:,}" if n_new else "every row has one, so none is left to predict"
+    lines = [f"Learned from {len(data.y):,} rows with labels; {done}."]
+    if args.max_views is not None:
+        lines.append(f"The model needs {examples(model.used_views_, args.max_views)}.")
+    if args.no_summary:
+        return lines
+    if args.max_views is not None or args.class_weight:
+        lines.append("These figures are for all the views, without class weights.")
+    result = learning.compare(args, data, chosen, leave_out=False)
+    return [*lines, result.table([result.metric], tested=False).text(), result.verdict]
+
+
+def _rows_to_predict(args: argparse.Namespace, data: fk.Dataset) -> fk.Dataset:
     if not (args.test or args.test_features):
-        return data.X[~data.is_labeled], data.ids.filter(~data.is_labeled)
-    sources: dict[str, Any] = options.inputs(args) | {"scores": options.files(args.test)}
+        return data.unlabeled()
+    sources: dict[str, Any] = reading.inputs(args) | {"scores": reading.files(args.test)}
     if args.test_features:
-        sources["features"] = options.files(args.test_features)
-    test = options.accounted(fk.read_new_rows(data, **sources))
+        sources["features"] = reading.files(args.test_features)
+    test = reading.accounted(fk.read_new_rows(data, **sources))
     shares_files = args.distances or args.kernels or (args.features and not args.test_features)
     if shares_files and len(repeated := test.ids.filter(test.ids.is_in(data.ids.implode()))):
         raise ValueError(
             f"The test rows share files with the others, and so need ids of their own; "
             f"both have {examples(repeated)}."
         )
-    return test.X, test.ids
+    return test

@@ -15,7 +15,7 @@ from scipy import stats
 from fusionkit.data.text_table import Grid, printable
 from fusionkit.evaluation.compare import compare
 from fusionkit.evaluation.rank_tests import fewest_samples, friedman, holm, signed_rank
-from fusionkit.evaluation.scoring import LOWER_IS_BETTER
+from fusionkit.registry.names import resolve
 
 _DECIMALS = 9
 """Scores that agree this far are tied, so that rounding errors never decide a rank."""
@@ -177,7 +177,7 @@ def compare_many(
     return ManyComparison(
         scores=scores,
         metric=result.metric,
-        greater_is_better=result.metric not in LOWER_IS_BETTER,
+        greater_is_better=resolve("metric", options["metric"]).greater_is_better,
         alpha=result.alpha,
         in_sample=in_sample,
     )
@@ -194,7 +194,9 @@ def _unpack(data_sets: Any) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
                 own = {}
             case (X, y, {**own}):
                 if shared := own.keys() & {"metric", "alpha"}:
-                    raise ValueError(f"All data sets share one {min(shared)}; {name!r} sets its own.")
+                    raise ValueError(
+                        f"All data sets share one {min(shared)}; {name!r} sets its own."
+                    )
             case _:
                 raise ValueError(f"The data set {name!r} must be (X, y) or (X, y, options).")
         found[str(name)] = X, y, own

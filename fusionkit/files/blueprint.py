@@ -65,3 +65,5 @@ class Blueprint(Record):
     """The columns that had no role. A short new file must not make a key of one."""
     options: dict[str, Any] = attrs.Factory(dict)
     """What the user settled that also holds for new files."""
+    is_exclusive: bool = True
+    """Whether each row has one class, so that one class's score tells of the others."""

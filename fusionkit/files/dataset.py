@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -39,13 +40,21 @@ class Dataset:
     """What each column means. Kept on a model as ``origin_``, it governs later reading."""
     account: list[str]
     """A line for each file, on what became of its rows and columns."""
+    has_ids: bool = True
+    """False if ``ids`` only numbers the rows."""
+
+    def unlabeled(self) -> Dataset:
+        """The rows without a label."""
+        rows = ~self.is_labeled
+        X, ids, is_labeled = self.X[rows], self.ids.filter(rows), self.is_labeled[rows]
+        return attrs.evolve(self, X=X, ids=ids, y=self.y[:0], is_labeled=is_labeled, groups=None)
 
 
 def read_dataset(
     scores: Sources = (),
     *,
     labels: Source | None = None,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     features: Sources = (),
     distances: Sources = (),
     kernels: Sources = (),
@@ -59,7 +68,8 @@ def read_dataset(
     scores, features, distances, kernels
         Lists of files, or dicts from view name to file. One score file may hold every view.
     labels, target
-        The file with the labels, and the name of their column. Either may do alone.
+        The file with the labels, and the name of their column. Either may do alone. Several
+        columns of 0 and 1 are a multi-label target.
     groups
         The name of a column in any of the files, or a file of its own.
     **options
@@ -74,22 +84,26 @@ def read_dataset(
     """
     settled = Options(**options)
     inputs = Inputs.open(settled, scores, features, distances, kernels)
+    targets = [target] if isinstance(target, str) else list(target or ())
     if labels is not None:
-        inputs.labels.append(Sheet(read_label_file(labels, target, settled.has_header(labels))))
+        inputs.labels.append(Sheet(read_label_file(labels, targets, settled.has_header(labels))))
     group_column = None if groups is None or os.path.isfile(groups) else str(groups)
     if groups is not None and group_column is None:
         inputs.groups.append(open_sheet(groups, settled))
-    reserved = [name for name in (target, group_column) if name is not None]
+    reserved = [name for name in (*targets, group_column) if name is not None]
     inputs.join(settled, (), reserved)
-    truth, namesakes = decide_target(inputs, target, settled)
+    truth, namesakes = decide_target(inputs, targets, settled)
     reserved += [c for s in inputs.labels for c, role in s.roles.items() if role == "labels"]
     found = None if groups is None else inputs.read_groups(group_column, truth.is_known)
     blueprint = decide(inputs, truth, reserved, settled)
+    _refuse_unclear_order(blueprint, targets)
     X, _ = follow(blueprint, inputs, settled, {})
     if not settled.trust:
         stop_on(doubts(inputs, blueprint, X, truth, namesakes))
     account = _account(inputs, blueprint)
-    return Dataset(X, inputs.ids, truth.y, truth.is_known, found, blueprint, account)
+    return Dataset(
+        X, inputs.ids, truth.y, truth.is_known, found, blueprint, account, inputs.has_ids
+    )
 
 
 def read_new_rows(
@@ -103,40 +117,57 @@ def read_new_rows(
 ) -> Dataset:
     """Read rows with the views of ``like``, a fitted model or a dataset. Files match by name.
 
-    The options are those of :func:`read_dataset`.
+    Only the model's ``used_views_`` are required. The options are those of :func:`read_dataset`.
     """
     if isinstance(like, Dataset):
-        layout, blueprint = Layout.of(like.X), like.origin
+        layout, blueprint, spare = Layout.of(like.X), like.origin, []
     else:
         layout, blueprint = like.layout_, like.origin_ or blueprint_of(like)
+        spare = [view for view in like.view_names_ if view not in like.used_views_]
     if bool(scores) != bool(layout.score_shape):
         raise ValueError(f"The model was fitted {'without' if scores else 'on'} score files.")
     settled, matrices = Options(**options).after(blueprint.options), []
+    unread: list[str] = []
     for noun, sources in zip(MATRICES, (features, distances, kernels)):
         given, wanted = named(sources), [v for v, its in layout.matrices.items() if its == noun]
-        matrices.append({v: given[n] for v, n in match(wanted, list(given), noun, {}).items()})
+        pairs = match(wanted, spare, list(given), noun, {})
+        matrices.append({view: given.pop(name) for view, name in pairs.items()})
+        unread += [f"{path}: all rows set aside (not needed)" for path in given.values()]
     # Sorted, so that the rows come out in one order whatever that of the files.
     inputs = Inputs.open(settled, dict(sorted(named(scores).items())), *matrices)
-    _settle_rows(inputs, layout)
+    n_files = len({view.file for view in blueprint.scores.values()})
+    _settle_rows(inputs, layout, is_lone=len(inputs.scores) == 1 and not (spare and n_files > 1))
     used = [*(view.columns for view in blueprint.scores.values()), *blueprint.features.values()]
     data = [column for columns in used for column in columns or ()]
     inputs.join(settled, blueprint.key, [*data, *blueprint.reserved, *blueprint.unused])
     reserve(inputs, [name for name in blueprint.reserved if name not in data], settled)
-    blueprint = locate(blueprint, inputs, settled)
+    blueprint = locate(blueprint, inputs, settled, spare)
     unscaled = [n for n, v in blueprint.scores.items() if v.form == "single" and v.scale is None]
     known = {} if isinstance(like, Dataset) else {n: gave_probabilities(like, n) for n in unscaled}
     X, changes = follow(blueprint, inputs, settled, known)
     if not settled.trust:
         stop_on(changes)
-    account = _account(inputs, blueprint)
-    return Dataset(X, inputs.ids, np.empty(0), np.zeros(len(X), bool), None, blueprint, account)
+    account = _account(inputs, blueprint) + unread
+    return Dataset(
+        X, inputs.ids, np.empty(0), np.zeros(len(X), bool), None, blueprint, account, inputs.has_ids
+    )
 
 
-def _settle_rows(inputs: Inputs, layout: Layout) -> None:
+def _refuse_unclear_order(blueprint: Blueprint, targets: list[str]) -> None:
+    """Unnamed score columns could follow the sorted labels, or the labels as they were given."""
+    for name, view in blueprint.scores.items():
+        if view.classes is None and targets != sorted(targets):
+            raise ValueError(
+                f"View {name!r} doesn't say which label each score is for. Name its columns after "
+                "the labels, or put both them and the --target columns in sorted order."
+            )
+
+
+def _settle_rows(inputs: Inputs, layout: Layout, is_lone: bool) -> None:
     """A 1 x n MATLAB array is one row wherever the model takes n values for a row."""
     widths = {inputs.features[name]: width for name, width in layout.widths.items()}
     if shape := layout.score_shape:
-        width = math.prod(shape if len(inputs.scores) == 1 else shape[1:])
+        width = math.prod(shape if is_lone else shape[1:])
         widths |= dict.fromkeys(inputs.scores.values(), width)
     for sheet, width in widths.items():
         if sheet.table.may_be_one_row and len(sheet.table) == width > 1:

@@ -9,22 +9,36 @@ import attrs
 import numpy as np
 
 from fusionkit.data.views import Views
+from fusionkit.errors import examples
 from fusionkit.files import checks
 from fusionkit.files.blueprint import Blueprint, ScoreColumns
 from fusionkit.files.inputs import Inputs
 from fusionkit.files.matrices import categorical, find_features
-from fusionkit.files.names import match_views
+from fusionkit.files.names import loose, match_views
 from fusionkit.files.options import Options
 from fusionkit.files.roles import candidates, classes_without_labels, find_views
 from fusionkit.files.scores import read_view, scale_of
 from fusionkit.files.sheets import Sheet
-from fusionkit.files.target import Target, class_called, label_column, read_target
+from fusionkit.files.target import ManyLabels, Target, class_called, label_column, read_target
+
+Namesakes = list[tuple[Sheet, str, Target]]
+"""Other columns that have the name of a column of labels, and so should agree with it."""
 
 
-def decide_target(
-    inputs: Inputs, name: str | None, options: Options
-) -> tuple[Target, dict[Sheet, str]]:
-    """The target, and the other columns that have its name and so should agree with it."""
+def decide_target(inputs: Inputs, names: list[str], options: Options) -> tuple[Target, Namesakes]:
+    """The target in one column, or in a column of 0 and 1 for each label."""
+    if len(names) < 2:
+        return _one_column(inputs, names[0] if names else None, options)
+    if len(set(map(loose, names))) < len(names):
+        raise ValueError(f"A --target is given twice among {examples(names)}.")
+    if options.classes or options.confidence or options.positive is not None:
+        raise ValueError("--classes, --positive and --confidence are for a single --target.")
+    found = {name: _one_column(inputs, name, options) for name in names}
+    target = ManyLabels.of({name: its for name, (its, _) in found.items()})
+    return target, [namesake for _, namesakes in found.values() for namesake in namesakes]
+
+
+def _one_column(inputs: Inputs, name: str | None, options: Options) -> tuple[Target, Namesakes]:
     if inputs.labels:
         name = label_column(inputs.labels[0], name)
         holders = {inputs.labels[0]: name}
@@ -34,7 +48,7 @@ def decide_target(
         holders = {s: c for s, c in holders.items() if s.table.is_discrete(c)} or holders
     elif inputs.scores:
         classes = classes_without_labels(next(iter(inputs.scores.values())), options)
-        return Target(classes, np.full(len(inputs.ids), -1)), {}
+        return Target(classes, np.full(len(inputs.ids), -1)), []
     else:
         raise ValueError("No labels: give a file with --labels, or a column with --target.")
     columns = [
@@ -42,7 +56,7 @@ def decide_target(
     ]
     columns += [c for s in inputs.scores.values() for c in s.table.axis_names.get("classes", ())]
     target = read_target(holders, [c for c in columns if c != name], options)
-    return target, reserve(inputs, [name], options)
+    return target, [(s, c, target) for s, c in reserve(inputs, [name], options).items()]
 
 
 def reserve(inputs: Inputs, names: list[str], options: Options) -> dict[Sheet, str]:
@@ -65,6 +79,8 @@ def decide_views(
     """The views in score files, named after the file, their columns, or both."""
     if options.positive is not None:
         options = attrs.evolve(options, positive=class_called(options.positive, target.classes))
+    if not target.is_exclusive:  # The labels are all known, and their scores need not sum to 1.
+        options = attrs.evolve(options, classes=target.classes)
     views = {}
     for file, sheet in sheets.items():
         found = find_views(sheet, target, options, is_lone)
@@ -97,7 +113,16 @@ def decide(inputs: Inputs, target: Target, reserved: list[str], options: Options
     key = next((sheet.key for sheet in inputs.views if sheet.key), [])
     unused = sorted({c for sheet in inputs.scores.values() for c in sheet.free} - set(key))
     return Blueprint(
-        classes, views, is_single, features, words, key, reserved, unused, options.lasting()
+        classes,
+        views,
+        is_single,
+        features,
+        words,
+        key,
+        reserved,
+        unused,
+        options.lasting(),
+        target.is_exclusive,
     )
 
 
@@ -106,18 +131,18 @@ def _order(label: Any) -> tuple[bool, Any]:
 
 
 def doubts(
-    inputs: Inputs, blueprint: Blueprint, X: Views, target: Target, namesakes: dict[Sheet, str]
+    inputs: Inputs, blueprint: Blueprint, X: Views, target: Target, namesakes: Namesakes
 ) -> Iterator[str]:
     """What the labels say against the blueprint."""
     if not target.is_known.any():
         return
-    for sheet, column in namesakes.items():
-        yield from checks.contradicted_join(sheet, column, target)
+    for namesake in namesakes:
+        yield from checks.contradicted_join(*namesake)
     for file, sheet in inputs.scores.items():
         used = [c for view in blueprint.scores.values() if view.file == file for c in view.columns]
         yield from checks.functions_of_the_label(sheet, used, target)
         yield from checks.unnoticed_repeats(sheet, target)
-        if sheet.free and X.scores is not None and X.classes is not None:
+        if target.is_exclusive and sheet.free and X.scores is not None and X.classes is not None:
             own = X.scores[:, [view.file == file for view in blueprint.scores.values()]]
             own = np.stack([-own, own], axis=2) if blueprint.is_single else own
             yield from checks.unnamed_labels(sheet, own, blueprint.classes, target)

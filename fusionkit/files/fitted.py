@@ -18,7 +18,14 @@ def blueprint_of(model: Any) -> Blueprint:
     features = {v: list(map(str, names)) if names else None for v, names in layout.columns.items()}
     classes = np.asarray(layout.classes or model.classes_).tolist()
     options = {"missing_values": getattr(model, "missing_values", None)}
-    return Blueprint(classes, views, len(shape) == 1, features, options=options)
+    return Blueprint(
+        classes,
+        views,
+        len(shape) == 1,
+        features,
+        options=options,
+        is_exclusive=model.task_.is_exclusive,
+    )
 
 
 def gave_probabilities(model: Any, name: Any) -> bool | None:

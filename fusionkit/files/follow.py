@@ -50,30 +50,34 @@ def follow(
         {name: read_pairs(sheet, "distance") for name, sheet in inputs.distances.items()},
         {name: read_pairs(sheet, "kernel") for name, sheet in inputs.kernels.items()},
         list(values) or None,
-        blueprint.classes if fits else None,
+        blueprint.classes if fits or not blueprint.is_exclusive else None,
     )
     return X, doubts
 
 
-def locate(blueprint: Blueprint, inputs: Inputs, options: Options) -> Blueprint:
-    """The blueprint, with each view pointed at the new file that holds it."""
+def locate(blueprint: Blueprint, inputs: Inputs, options: Options, spare: list[Any]) -> Blueprint:
+    """The blueprint, with each view pointed at its new file, and without the ``spare`` views."""
     views, sheets = blueprint.scores, inputs.scores
+    needed = [view for view in views if view not in spare]
     holders = {v: [n for n, s in sheets.items() if _holds(s, view)] for v, view in views.items()}
     files = list(dict.fromkeys(view.file for view in views.values()))
     by_name = match_views(files, sheets)
     places = {v: by_name.get(view.file) for v, view in views.items()}
-    if not all(places[v] in holders[v] for v in views):
+    if not all(places[v] in holders[v] for v in needed):
         are_told_apart = len({tuple(view.columns) for view in views.values()}) == len(views)
         places = {v: h[0] if are_told_apart and len(h) == 1 else None for v, h in holders.items()}
     is_overruled = options.score_columns or options.confidence or options.positive is not None
-    if set(places.values()) == set(sheets) and not is_overruled:
-        found = {v: attrs.evolve(view, file=str(places[v])) for v, view in views.items()}
+    are_placed = all(places[v] is not None for v in needed) and set(sheets) <= set(places.values())
+    if are_placed and not is_overruled:
+        found = {v: attrs.evolve(views[v], file=str(places[v])) for v in needed}
         return attrs.evolve(blueprint, scores=found)
     # The columns have other names, or the model never saw a file: they must speak for themselves.
     target = Target(blueprint.classes, np.full(len(inputs.ids), -1))
+    if not blueprint.is_exclusive:
+        options = attrs.evolve(options, classes=blueprint.classes)
     shown = decide_views(sheets, target, options, is_lone=len(sheets) == 1 < len(views))
     by_column = {v: n for v in views for n in shown if {*shown[n].columns} == {*views[v].columns}}
-    pairs = match(list(views), list(shown), "scores", by_column)
+    pairs = match(needed, [v for v in views if v in spare], list(shown), "scores", by_column)
     found = {v: _as_fitted(v, views[v], shown[n]) for v, n in pairs.items()}
     return attrs.evolve(blueprint, scores=found)
 
@@ -100,16 +104,16 @@ def _as_fitted(name: Any, fitted: ScoreColumns, shown: ScoreColumns) -> ScoreCol
 
 
 def match(
-    views: list[Any], found: list[str], noun: str, fallback: dict[Any, str]
+    views: list[Any], spare: list[Any], found: list[str], noun: str, fallback: dict[Any, str]
 ) -> dict[Any, str]:
-    """What was found for each view, in the views' order."""
-    by_name = match_views(views, found)
+    """What was found for each view, in the views' order. The ``spare`` ones may be there too."""
+    by_name = match_views([*views, *spare], found)
     for matches in (by_name, fallback):
-        if len(set(matches.values())) == len(views) == len(found):
+        if matches.keys() >= set(views) and sorted(matches.values()) == sorted(found):
             return {view: matches[view] for view in views}
     lacking = [view for view in views if view not in by_name]
-    spare = [name for name in found if name not in by_name.values()]
+    unexpected = [name for name in found if name not in by_name.values()]
     raise ValueError(
         f"The {noun} don't match the model's views by name: missing {examples(lacking)}; "
-        f"unexpected {examples(spare)}. To name a file, give it as VIEW=FILE."
+        f"unexpected {examples(unexpected)}. To name a file, give it as VIEW=FILE."
     )

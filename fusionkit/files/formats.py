@@ -20,7 +20,8 @@ import polars as pl
 from fusionkit.errors import examples, unknown
 from fusionkit.files.arrays import array_table, load_matlab, load_numpy, matlab_table
 from fusionkit.files.delimited import read_delimited
-from fusionkit.files.grid import Grid, find_table
+from fusionkit.files.extract import find_table
+from fusionkit.files.grid import Grid
 from fusionkit.files.table import Table
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

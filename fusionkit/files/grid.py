@@ -1,23 +1,15 @@
-"""Find the table in a grid of cells, among titles, blank rows and totals."""
+"""The cells of a text file or a worksheet, before any table is found in them."""
 
 from __future__ import annotations
-
-import collections
-import re
 
 import attrs
 import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples
-from fusionkit.files.cells import end_to_end, mostly_numbers, parse
-from fusionkit.files.header import is_header
-from fusionkit.files.table import Table
+from fusionkit.files.cells import end_to_end
 
 SAMPLE_ROWS = 100  # The rows that show a file's shape. Every row is then checked against it.
-_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
-_LABELS = re.compile(r"labels?|target|class|y", re.IGNORECASE)
-_TOTAL_TOLERANCE = 0.01  # A spreadsheet adds the cells before it rounds them.
 
 
 @attrs.frozen(eq=False)
@@ -52,191 +44,10 @@ class Grid:
         return f"line {self.lines[number]}, {reason}: {examples(filter(None, self.row(number)))}"
 
 
-def find_table(whole: Grid, header: bool | None) -> Table:
-    grid = _without_blank_rows(whole)
-    if not len(grid):
-        raise ValueError(f"{grid.source} is empty.")
-    is_filled = _is_filled(grid.cells.head(SAMPLE_ROWS))
-    is_one_column = is_filled.any(axis=0).sum() == 1
-    start = _count_lone_titles(grid) if is_one_column else _count_titles(grid, is_filled)
-    set_aside = [grid.describe(row, "a title") for row in range(start)]
-    grid, used = grid[start:], np.flatnonzero(is_filled[start:].any(axis=0))
-    names = _find_names(grid, used, header)
-    body = grid if names is None else grid[1:]
-    if not len(body):
-        raise ValueError(f"{grid.source} has a header, but no rows.")
-    # The table's lines run from its header or last title, to its total or the end of the file.
-    after = grid.lines[0] if names is not None or start else 0
-    before = whole.lines[-1] + 1
-    if _ends_in_total(body):
-        set_aside.append(body.describe(len(body) - 1, "a total"))
-        body, before = body[:-1], body.lines[-2]
-    width = max(grid.widths[0], used[-1] + 1 if _lacks_row_heading(grid) else 0)
-    n_named = max((n for n, name in enumerate(names or [], 1) if name), default=width)
-    _refuse_ragged_rows(body, width, n_named)
-    if len(whole) > len(grid) + start:
-        span = whole[np.flatnonzero((whole.lines > after) & (whole.lines < before))]
-        is_blank = ~np.isin(span.lines, body.lines)
-        is_missing = is_blank & _holds_a_place(span, body, used)
-        body = whole[np.searchsorted(whole.lines, np.union1d(body.lines, span.lines[is_missing]))]
-        for rows, fate in ((is_missing, "read as missing"), (is_blank & ~is_missing, "skipped")):
-            if rows.any():
-                set_aside.append(f"blank lines {fate}: {examples(span.lines[rows].tolist())}")
-    columns = [
-        (name, cells)
-        for name, cells in zip(names or [""] * width, body.cells.get_columns()[:width])
-        if name or cells.str.contains(r"\S").any()
-    ]
-    if names is None:
-        columns = [(f"column {number}", cells) for number, (_, cells) in enumerate(columns, 1)]
-    else:
-        _refuse_unclear_names(grid, [name for name, _ in columns])
-    return Table(
-        grid.source,
-        dict(columns),
-        may_use_commas=grid.may_use_commas,
-        has_header=names is not None,
-        set_aside=set_aside,
-    )
-
-
-def _is_filled(cells: pl.DataFrame) -> np.ndarray:
+def filled_cells(cells: pl.DataFrame) -> np.ndarray:
     flat = end_to_end(cells.get_columns()).rechunk().str.contains(r"\S").fill_null(False)
     return flat.to_numpy().reshape(cells.shape[::-1]).T
 
 
-def _without_blank_rows(grid: Grid) -> Grid:
-    is_kept = _is_filled(grid.cells[:, :1])[:, 0].copy()
-    if not is_kept.all():
-        is_kept[~is_kept] = _is_filled(grid.cells.filter(~is_kept)).any(axis=1)
-    return grid if is_kept.all() else grid[np.flatnonzero(is_kept)]
-
-
-def _has_fractions(cells: pl.Series) -> bool:
+def has_fractions(cells: pl.Series) -> bool:
     return bool(cells.head(SAMPLE_ROWS).str.contains(r"^\s*-?\d*[.,]\d+\s*$").any())
-
-
-def _holds_a_place(span: Grid, body: Grid, used: np.ndarray) -> np.ndarray:
-    """Where a blank row is a row of missing values, without which the later rows would shift."""
-    is_written = (span.widths > 1) | span.cells[:, 0].is_not_null().to_numpy()
-    if len(used) == 1:
-        return is_written | (span.lines < body.lines[-1])
-    first = body.cells[:, int(used[0])]
-    may_be_ids = not _has_fractions(first) and first.n_unique() == len(first)
-    return is_written & (not may_be_ids)
-
-
-def _usual_width(grid: Grid) -> int:
-    return collections.Counter(grid.widths[:SAMPLE_ROWS][::-1].tolist()).most_common(1)[0][0]
-
-
-def _lacks_row_heading(grid: Grid) -> bool:
-    """R's write.table puts no heading over the row names, which are all different."""
-    if not grid.may_have_row_names or len(grid) < 2 or grid.widths[0] + 1 != _usual_width(grid):
-        return False
-    if _has_fractions(pl.Series(grid.row(0))):
-        return False
-    width, rows = int(grid.widths[0]), grid.cells[1:]
-    return bool(_is_filled(rows[:, width : width + 1]).any() and rows[:, 0].is_unique().all())
-
-
-def _count_lone_titles(grid: Grid) -> int:
-    """In one column, titles are phrases or set-off lines above a row that is plainly its header."""
-    count = 0
-    for row in range(1, min(len(grid), SAMPLE_ROWS) - 1):
-        above, name, below = grid.row(row - 1)[0], grid.row(row)[0], grid.below(row)[:1]
-        is_set_off = grid.lines[row] > grid.lines[row - 1] + 1
-        if not re.search(r"[^\W\d]{2}", above) or not (" " in above or is_set_off):
-            break
-        is_name = _LABELS.fullmatch(name) or (name[:1].isalpha() and mostly_numbers(below)[0])
-        if is_name and is_header([name], below):
-            count = row
-    return count
-
-
-def _count_titles(grid: Grid, is_filled: np.ndarray) -> int:
-    """Titles are the leading rows that don't span the table."""
-    width = _usual_width(grid)
-    is_used = np.asarray(is_filled[len(is_filled) // 2 :, :width].any(axis=0))
-    is_used[is_used.argmax()] = False  # An index may go unnamed.
-    for row, filled in enumerate(is_filled[:-1]):
-        if filled[:width][is_used].all() and not filled[width:].any():
-            return row
-        rest = grid[row:]
-        if is_header(rest.row(1)[:width], rest.below(1)[:width]):
-            continue
-        # No header follows, so a row that could belong to the table is kept, and checked.
-        cells, has_several = rest.row(0), filled.sum() > 1
-        heads_row_names = _lacks_row_heading(rest) and (has_several or cells[0].isidentifier())
-        is_ragged = has_several and (
-            _has_fractions(pl.Series(cells)) or not grid.may_have_row_names
-        )
-        if grid.widths[row] == width or heads_row_names or is_ragged:
-            return row
-    return 0
-
-
-def _find_names(grid: Grid, used: np.ndarray, header: bool | None) -> list[str] | None:
-    """The first row, if it is a header."""
-    first = grid.row(0)
-    if header is not False and _lacks_row_heading(grid):
-        first = ["", *first[:-1]]
-    if header is not False and first[0].startswith("# "):  # As numpy.savetxt writes it.
-        return [first[0][2:].strip(), *first[1:]]
-    if header is None:
-        below = grid.below(0)
-        header = is_header([first[place] for place in used], [below[place] for place in used])
-    if header is None:
-        raise ValueError(
-            f"{grid.source}, {grid.describe(0, 'may be a header or data')}. "
-            f"Say which with --header {grid.source} or --no-header {grid.source}."
-        )
-    return first if header else None
-
-
-def _ends_in_total(body: Grid) -> bool:
-    """Whether the last row is called Total, and sums or counts the rows above it."""
-    last = body.row(len(body) - 1)
-    label, *others = (place for place, cell in enumerate(last) if cell)
-    if len(body) < 2 or not _TOTAL.fullmatch(last[label]) or body.cells.width == 1:
-        return False
-    columns = body.cells.get_columns()
-    if (columns[label].str.strip_chars() == last[label]).sum() > 1:
-        return False
-    if not others:
-        return True
-    parsed = parse([columns[place] for place in others], body.may_use_commas)
-    values = np.array([values for values, _ in parsed])
-    values = np.where(np.isfinite(values), values, np.nan)
-    above, totals = values[:, :-1], values[:, -1]
-    is_sum = np.isclose(totals, np.nansum(above, axis=1), rtol=_TOTAL_TOLERANCE) & (totals != 0)
-    is_known = ~np.isnan(totals)
-    if is_known.any() and (is_sum | (totals == len(body) - 1) | (totals == 0))[is_known].all():
-        return bool(totals[is_known].any())
-    if (totals > np.fmax.reduce(np.abs(above), axis=1) + 1).any() or is_sum.any():
-        raise ValueError(
-            f"{body.source}, {body.describe(len(body) - 1, 'may be a total or data')}. "
-            "Delete the row, or give it another name."
-        )
-    return False
-
-
-def _refuse_ragged_rows(body: Grid, width: int, n_named: int) -> None:
-    """Rows may differ from the header only by empty cells at the end."""
-    is_ragged = (body.widths < n_named) | (body.widths > body.cells.width)
-    if body.cells.width > width:
-        is_ragged |= _is_filled(body.cells[:, int(width) :]).any(axis=1)
-    if is_ragged.any():
-        row = is_ragged.argmax()
-        raise ValueError(
-            f"{body.source}, line {body.lines[row]}: {body.widths[row]} cells, "
-            f"where the table has {width}."
-        )
-
-
-def _refuse_unclear_names(grid: Grid, names: list[str]) -> None:
-    where = f"{grid.source}, line {grid.lines[0]}"
-    if "" in names[1:]:
-        raise ValueError(f"{where}: the header has no name for column {names.index('', 1) + 1}.")
-    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise ValueError(f"{where}: the header repeats {examples(repeated)}.")

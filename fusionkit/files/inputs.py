@@ -64,6 +64,10 @@ class Inputs:
     def sheets(self) -> list[Sheet]:
         return [*self.views, *self.labels, *self.groups]
 
+    @property
+    def has_ids(self) -> bool:
+        return any(sheet.key for sheet in self.sheets)
+
     def having(self, name: str, what: str) -> dict[Sheet, str]:
         """The sheets with this column, of which there must be one, and how each spells it."""
         found = {sheet: column for sheet in self.sheets for column in sheet.found([name])}

@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 import polars as pl
 
+from fusionkit.files.template import Template
 from fusionkit.runtime.atomic import replacing
 
 # A spreadsheet would run these. A sign before plain letters and digits, as in -1, is harmless.
 _FORMULA = r"^([=@\t\r]|[+-].*[^\w.-]|[+-].*\n)"
 
 
-def _frame(model: Any, probabilities: np.ndarray, ids: Sequence[Any] | pl.Series) -> pl.DataFrame:
-    names = pl.Series([str(label) for label in model.classes_], dtype=pl.String)
-    if model.task_.is_multilabel:
-        predicted = pl.Series(
-            ["|".join(names.filter(row)) for row in probabilities > 0.5], dtype=pl.String
-        )
-    else:
-        predicted = names.gather(probabilities.argmax(axis=1))
-    ids = (
-        ids if isinstance(ids, pl.Series) else pl.Series("id", [str(one) for one in ids], pl.String)
-    )
-    columns = (pl.Series(f"p_{name}", column) for name, column in zip(names, probabilities.T))
-    return pl.DataFrame([ids, predicted.rename("predicted"), *columns])
+def prediction_table(
+    model: Any, probabilities: np.ndarray, ids: Any, like: Template | None = None
+) -> pl.DataFrame:
+    """The table of :func:`write_predictions`, or the same values in the shape of a template."""
+    names = [str(label) for label in model.classes_]
+    if not isinstance(ids, pl.Series):
+        ids = pl.Series("id", [str(one) for one in ids], pl.String)
+    columns = [_listed(model.decisions(probabilities), names).rename("predicted")]
+    if model.coverage is not None:
+        columns.append(_listed(model.sets(probabilities), names).rename("set"))
+    columns += [pl.Series(f"p_{name}", column) for name, column in zip(names, probabilities.T)]
+    return pl.DataFrame([ids, *columns]) if like is None else like.filled(pl.DataFrame(columns))
+
+
+def _listed(is_chosen: np.ndarray, names: list[str]) -> pl.Series:
+    """Each row's chosen classes, with a bar between them."""
+    cells = (pl.when(pl.Series(its)).then(pl.lit(name)) for name, its in zip(names, is_chosen.T))
+    return pl.select(pl.concat_str(cells, separator="|", ignore_nulls=True)).to_series()
 
 
 def write_predictions(
@@ -36,9 +41,13 @@ def write_predictions(
 ) -> None:
     """Write each row's id, predicted label and ``p_<class>`` for every class.
 
-    A stream gets CSV. A path gets CSV, or TSV or Parquet by its suffix, atomically.
+    A model with ``coverage`` adds the column ``set``. A stream gets CSV. A path gets CSV, or TSV
+    or Parquet by its suffix, atomically.
     """
-    frame = _frame(model, probabilities, ids)
+    write_table(destination, prediction_table(model, probabilities, ids))
+
+
+def write_table(destination: str | os.PathLike[str] | TextIO, frame: pl.DataFrame) -> None:
     if not isinstance(destination, str | os.PathLike):
         destination.write(_as_text(frame).write_csv())
         return

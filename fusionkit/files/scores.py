@@ -69,6 +69,8 @@ def _in_order(
     name: Any, values: np.ndarray, blueprint: Blueprint, is_probability: bool | None
 ) -> np.ndarray:
     view, classes = blueprint.scores[name], blueprint.classes
+    if not blueprint.is_exclusive and (values.ndim == 1 or view.form in ("votes", "confidence")):
+        raise ValueError(f"View {name!r} needs a score for each of the labels {examples(classes)}.")
     if values.ndim == 1:
         is_for_last = view.classes is None or view.classes[0] == classes[-1]
         if blueprint.is_single and is_for_last:

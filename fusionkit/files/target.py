@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -24,6 +24,8 @@ _USUAL_NAMES = ("label", "target")
 
 @attrs.frozen(eq=False)
 class Target:
+    is_exclusive: ClassVar[bool] = True
+
     classes: list[Any]
     codes: np.ndarray
     """Each row's place among the classes; -1 for a row without a label."""
@@ -37,12 +39,51 @@ class Target:
         return np.array(self.classes)[self.codes[self.is_known]]
 
 
-def read_label_file(source: Source, target: str | None, header: bool | None) -> Table:
+@attrs.frozen(eq=False)
+class ManyLabels(Target):
+    """A row may have any of the ``classes``. Rows with the same labels have the same code."""
+
+    is_exclusive = False
+
+    indicators: np.ndarray
+
+    @classmethod
+    def of(cls, columns: dict[str, Target]) -> ManyLabels:
+        """From a target of 0 and 1 for each label."""
+        names = sorted(columns)
+        for name in names:
+            if not is_no_and_yes(columns[name].classes):
+                raise ValueError(
+                    f"With several --target columns, each must hold 0 and 1; {name!r} has "
+                    f"{examples(columns[name].classes)}."
+                )
+        cells = np.column_stack([columns[name].codes for name in names])
+        is_known = (cells >= 0).all(axis=1)
+        if (is_gap := (cells < 0) & (cells >= 0).any(axis=1, keepdims=True)).any():
+            raise ValueError(
+                f"{is_gap.any(axis=1).sum():,} rows have some labels, but are empty in "
+                f"{examples(np.array(names)[is_gap.any(axis=0)].tolist())}. Write 0 for a label "
+                "that a row lacks, or empty all of them in a row to predict."
+            )
+        combinations = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+        return cls(names, np.where(is_known, combinations, -1), cells)
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.indicators[self.is_known]
+
+
+def is_no_and_yes(classes: Sequence[Any]) -> bool:
+    """Whether two classes say by themselves that the one which sorts last is positive."""
+    return set(map(loose, classes)) in ({"0", "1"}, {"-1", "1"}, {"false", "true"})
+
+
+def read_label_file(source: Source, targets: list[str], header: bool | None) -> Table:
     """A first line is data if one of its cells comes again in its column, and it names nothing."""
     table = read_table(source, header)
     if header is not None:
         return table
-    if not table.has_header or table.numeric_columns or table.find(target) or table.find("id"):
+    if not table.has_header or table.numeric_columns or any(map(table.find, [*targets, "id"])):
         return table
     repeats = any((table.text(column) == column).any() for column in table.columns)
     return read_table(source, header=False) if repeats else table

@@ -1,0 +1,79 @@
+"""Check where a command will write, and write there."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import fusionkit as fk
+from fusionkit.cli.options import MATRICES
+from fusionkit.cli.reading import files
+
+if TYPE_CHECKING:
+    from fusionkit.files.template import Template
+
+
+def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
+    """Refuse, before any work, to write over an input or where nothing can be written."""
+    from fusionkit.files.formats import split_key
+
+    nouns = ("scores", *MATRICES, "test", "test_features")
+    read = [path for noun in nouns for path in files(getattr(args, noun, [])).values()]
+    read += [getattr(args, name, None) or "" for name in ("labels", "groups", "model", "like")]
+    read += [choice for choice in getattr(args, "strategy", []) if choice.lower().endswith(".toml")]
+    taken = [Path(split_key(path)[0]) for path in read if path]
+    for output in map(Path, filter(None, outputs)):
+        if output.is_dir() or not output.parent.is_dir():
+            raise ValueError(f"Can't write {output}: it is a folder, or its folder does not exist.")
+        for other in taken:
+            both_exist = output.exists() and other.exists()
+            if output.samefile(other) if both_exist else output.resolve() == other.resolve():
+                raise ValueError(f"Won't write {output}: it is also an input or another output.")
+        taken.append(output)
+
+
+def check_report(args: argparse.Namespace) -> None:
+    """Fail before the work if the report has no place to go, or the extra is missing."""
+    check_outputs(args, args.report)
+    if args.report:
+        importlib.import_module("fusionkit.plots")
+
+
+def template(
+    args: argparse.Namespace, rows: fk.Dataset, pos_label: Any, has_sets: bool
+) -> Template | None:
+    """The file after ``--like``, matched to the rows that will be predicted."""
+    from fusionkit.files.options import Options
+    from fusionkit.files.template import read_template
+
+    if args.like is None:
+        if args.fill:
+            raise ValueError("--fill is for the columns of a file given with --like.")
+        return None
+    settled = Options(by_position=args.by_position, header=args.header, positive=pos_label)
+    found = read_template(args.like, rows, dict(args.fill), has_sets, settled)
+    print(found.account, file=sys.stderr)
+    return found
+
+
+def write(predictions: Any, output: str | None, model: Any = None, save: str | None = None) -> None:
+    """Write the predictions and the model. Neither replaces its file until both are written."""
+    from fusionkit.files.output import write_table
+    from fusionkit.runtime.atomic import replacing
+
+    with contextlib.ExitStack() as drafts:
+        if save:
+            fk.save(model, drafts.enter_context(replacing(save)))
+        if output:
+            write_table(drafts.enter_context(replacing(output)), predictions)
+        elif len(predictions):
+            try:
+                write_table(sys.stdout, predictions)
+                sys.stdout.flush()
+            except BrokenPipeError:  # A reader such as head has had enough: keep the model.
+                drafts.close()
+                raise

@@ -1,0 +1,74 @@
+"""Read the files that a command names."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Any
+
+import attrs
+
+import fusionkit as fk
+from fusionkit.cli.options import MATRICES
+
+
+def files(arguments: list[str]) -> dict[str, str]:
+    """Paths by view name. An argument that is itself a file is never split at its ``=``."""
+    from fusionkit.files.names import view_names
+
+    pairs = [a.split("=", 1) if "=" in a and not os.path.exists(a) else ["", a] for a in arguments]
+    unnamed = [path for name, path in pairs if not name]
+    default = dict(zip(unnamed, view_names(unnamed))) if unnamed else {}
+    named = {name or default[path]: path for name, path in pairs}
+    if len(named) < len(pairs):
+        raise ValueError(f"Two files have the same view name among {' '.join(arguments)}.")
+    return named
+
+
+def inputs(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments that both ``read_dataset`` and ``read_new_rows`` take."""
+    from fusionkit.files.options import Options
+
+    sources = {noun: files(getattr(args, noun)) for noun in ("scores", *MATRICES)}
+    return sources | {name: getattr(args, name) for name in attrs.fields_dict(Options)}
+
+
+def read_dataset(args: argparse.Namespace) -> fk.Dataset:
+    data = fk.read_dataset(
+        labels=args.labels, target=args.target, groups=args.groups, **inputs(args)
+    )
+    return accounted(data)
+
+
+def load_model(path: str) -> Any:
+    model = fk.load(path)
+    if not hasattr(model, "layout_"):
+        raise ValueError(f"{path} holds no fitted ScoreFusion or FusionClassifier.")
+    return model
+
+
+def accounted(data: fk.Dataset) -> fk.Dataset:
+    """Tell the user what became of every row and column."""
+    print(*data.account, sep="\n", file=sys.stderr)
+    return data
+
+
+def check_scores(args: argparse.Namespace, data: fk.Dataset, new: fk.Views | None = None) -> None:
+    """Stop if the labels show that the scores are not what they are taken for."""
+    from fusionkit.evaluation.leaks import in_sample_views
+    from fusionkit.files.checks import all_at_chance, stop_on
+    from fusionkit.tasks.classification import task_of_classes
+    from fusionkit.tasks.training import read_training
+
+    if args.trust or data.X.scores is None:
+        return
+    training = read_training(task_of_classes(data.y), data.X[data.is_labeled], data.y)
+    assert training.y is not None
+    stop_on(all_at_chance(training.X.scores, training.y.truth))
+    arranged = training.layout.conform(new, "The model") if new is not None and len(new) else None
+    stop_on(
+        f"View {name!r} looks scored on its own training rows: {reason.rstrip('.')}. "
+        "Give it out-of-fold scores."
+        for name, reason in in_sample_views(training.X, training.y, arranged).items()
+    )
