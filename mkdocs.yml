@@ -8,6 +8,7 @@ nav:
   - Using it:
       - input.md
       - views.md
+      - decisions.md
       - comparing.md
       - command-line.md
       - files.md
