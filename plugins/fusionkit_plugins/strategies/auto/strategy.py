@@ -21,6 +21,8 @@ _LEAST_ROWS = 50
 """Experts that learn from fewer rows add only noise."""
 _SCORE_TRIAL_ROWS, _FEATURE_TRIAL_ROWS, _TRIAL_SHARE = 400, 2_000, 1 / 8
 """A trial takes this share of the rows, or at least this many. Features have more to learn."""
+_TRIAL_ROWS_A_CLASS = 100
+"""With fewer, an expert has not yet seen enough of each class to show its worth."""
 _SCORE_EXPERT_ROWS = 2_500
 """Experts on the scores learn from at most this many rows, which keeps prediction quick."""
 _BLEND_ROWS = 8_000
@@ -126,7 +128,8 @@ def _pass_trial(
     planned: list[Expert], least_rows: int, X: fk.Views, y: fk.Labels, base: np.ndarray
 ) -> bool:
     """Whether experts help on a sample. Often they don't, and their full training is saved."""
-    n_rows = int(np.clip(_TRIAL_SHARE * len(y), least_rows, _SCORE_EXPERT_ROWS))
+    wanted = max(least_rows, _TRIAL_ROWS_A_CLASS * y.n_classes, int(_TRIAL_SHARE * len(y)))
+    n_rows = min(wanted, _SCORE_EXPERT_ROWS)
     if not planned or len(y) < 3 * n_rows:
         return True
     rows, y = y.sample(n_rows)
