@@ -8,6 +8,7 @@ nav:
   - Using it:
       - input.md
       - views.md
+      - decisions.md
       - comparing.md
       - many-data-sets.md
       - command-line.md
