@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import attrs
@@ -159,15 +159,16 @@ def compare_many(
     """
     sets = _unpack(data_sets)
     strategies = list(strategies) if isinstance(strategies, Iterator) else strategies
-    if isinstance(strategies, str) or not np.iterable(strategies) or len(strategies) < 2:
+    if isinstance(strategies, str) or not isinstance(strategies, Sized) or len(strategies) < 2:
         raise ValueError("compare_many needs at least two strategies to rank.")
     if options.get("metric") is None:
         are_binary = (np.ndim(y) == 1 and len(set(np.asarray(y))) == 2 for _, y, _ in sets.values())
         options["metric"] = "AP" if all(are_binary) else "mAP"
+    options["leave_out"] = False
     scores, in_sample = {}, []
     for name, (X, y, own) in sets.items():
         try:
-            result = compare(X, y, strategies, **(options | own | {"leave_out": False}))
+            result = compare(X, y, strategies, **(options | own))
         except Exception as error:
             error.add_note(f"This arose on the data set {name!r}.")
             raise
@@ -189,15 +190,10 @@ def _unpack(data_sets: Any) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
         raise ValueError("compare_many takes a dict from each data set's name to its (X, y).")
     found = {}
     for name, parts in data_sets.items():
-        match parts:
-            case (X, y):
-                own = {}
-            case (X, y, {**own}):
-                if shared := own.keys() & {"metric", "alpha"}:
-                    raise ValueError(
-                        f"All data sets share one {min(shared)}; {name!r} sets its own."
-                    )
-            case _:
-                raise ValueError(f"The data set {name!r} must be (X, y) or (X, y, options).")
-        found[str(name)] = X, y, own
+        if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
+            raise ValueError(f"The data set {name!r} must be (X, y) or (X, y, options).")
+        own = dict(*parts[2:])
+        if shared := own.keys() & {"metric", "alpha"}:
+            raise ValueError(f"All data sets share one {min(shared)}; {name!r} sets its own.")
+        found[str(name)] = parts[0], parts[1], own
     return found

@@ -95,7 +95,7 @@ def _places(sheet: Sheet, rows: Dataset, by_position: bool) -> np.ndarray:
 def _by_name(
     sheet: Sheet, columns: list[str], classes: list[Any], offered: list[str]
 ) -> dict[str, str]:
-    """The columns that are named after a class, or ``set``. ``predicted`` may mean either reading."""
+    """The columns that are named after a class, or ``set``. ``predicted`` proves nothing."""
     named = {column: class_named_by(column, classes) for column in columns}
     for group in class_groups(columns, classes).values():
         named |= {column: label for label, column in group.items()}

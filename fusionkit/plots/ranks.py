@@ -56,9 +56,9 @@ class CriticalDifferenceDisplay(Display):
         names, groups = self._best_first, self.groups
         n_names, n_left = len(names), (len(names) + 1) // 2
         margin = (n_names - 1) / 20
-        for depth, group in enumerate(groups, 1):
+        for line, group in enumerate(groups, 1):
             ends = [self.mean_ranks[group[0]], self.mean_ranks[group[-1]]]
-            ax.plot(ends, [depth / 2] * 2, "o-", color="black", linewidth=4, markersize=5, zorder=3)
+            ax.plot(ends, [line / 2] * 2, "o-", color="black", linewidth=4, markersize=5, zorder=3)
         first_label = len(groups) / 2 + 1
         for place, name in enumerate(names):
             rank, is_left = self.mean_ranks[name], place < n_left
@@ -68,7 +68,7 @@ class CriticalDifferenceDisplay(Display):
             ax.plot([rank, rank, edge], [0, depth, depth], color="C0", linewidth=1)
             label = f" {literal(name)} ({rank:.2f}) "
             ax.text(edge, depth, label, ha="right" if is_left else "left", va="center")
-        ax.set(xlim=(1 - margin, n_names + margin), ylim=(first_label + n_left, 0))
+        ax.set(xlim=(1 - margin, n_names + margin), ylim=(first_label + n_left - 0.5, 0))
         ax.set(xticks=range(1, n_names + 1), yticks=[])
         ax.set_xlabel(f"mean rank in {literal(self.metric)} (1 is best)")
         ax.xaxis.set(ticks_position="top", label_position="top")
