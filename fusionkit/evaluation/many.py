@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -159,7 +159,7 @@ def compare_many(
     """
     sets = _unpack(data_sets)
     strategies = list(strategies) if isinstance(strategies, Iterator) else strategies
-    if isinstance(strategies, str) or not isinstance(strategies, Sized) or len(strategies) < 2:
+    if isinstance(strategies, str) or not isinstance(strategies, Collection) or len(strategies) < 2:
         raise ValueError("compare_many needs at least two strategies to rank.")
     if options.get("metric") is None:
         are_binary = (np.ndim(y) == 1 and len(set(np.asarray(y))) == 2 for _, y, _ in sets.values())
@@ -192,7 +192,7 @@ def _unpack(data_sets: Any) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
     for name, parts in data_sets.items():
         if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
             raise ValueError(f"The data set {name!r} must be (X, y) or (X, y, options).")
-        own = dict(*parts[2:])
+        own: dict[str, Any] = dict(*parts[2:])
         if shared := own.keys() & {"metric", "alpha"}:
             raise ValueError(f"All data sets share one {min(shared)}; {name!r} sets its own.")
         found[str(name)] = parts[0], parts[1], own
