@@ -71,3 +71,4 @@ from .tasks.log_loss import log_loss_of_logits as log_loss_of_logits
 from .tasks.log_loss import softmax as softmax
 
 __version__: str
+from .tasks.offsets import search_offsets as search_offsets

@@ -1,14 +1,17 @@
 from __future__ import annotations
 
 import abc
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from fusionkit.data.labels import Labels
 from fusionkit.interfaces.component import Component
-from fusionkit.registry.names import resolve
 from fusionkit.tasks.decision import Decision
+from fusionkit.tasks.offsets import search_offsets, with_offsets
+
+_MOVES = (np.arange(-6.0, 7.0), np.arange(-4, 5) / 5)
+"""Offsets to try, coarse and then fine. They are few, since each costs a call of the metric."""
 
 
 class Metric(Component):
@@ -32,6 +35,11 @@ class Metric(Component):
         """Its name in tables and in the results of :func:`compare`."""
         return type(self).__name__
 
+    @property
+    def sign(self) -> int:
+        """The factor that makes higher values better."""
+        return 1 if self.greater_is_better else -1
+
     def check_labels(self, y: Labels) -> Metric:
         """Itself, ready for such labels; or an error that says why it can't measure them."""
         self.check_task(y.task)
@@ -50,10 +58,17 @@ class Metric(Component):
         return self.reads == "decisions"
 
     def decide(self, y: Labels, probabilities: np.ndarray) -> Decision | None:
-        """The best rule for this metric, from held-out probabilities. None is the likeliest class."""
-        return None
+        """The best rule for this metric, from held-out probabilities. None is the likeliest class.
 
+        This searches for offsets by calling :meth:`value`. Override it with a shortcut.
+        """
+        if not self.sets_decision:
+            return None
 
-def read_metric(choice: Any, y: Labels) -> Metric:
-    """A metric for these labels, from a name, an instance or a function."""
-    return resolve("metric", choice).check_labels(y)
+        def merits(offsets: np.ndarray, q: int, outcome: int, tried: np.ndarray) -> np.ndarray:
+            trials = np.repeat(offsets[None], len(tried), axis=0)
+            trials[:, q, outcome] = tried
+            decided = (with_offsets(y, trial)(probabilities, y.task) for trial in trials)
+            return self.sign * np.array([self.value(y, decisions) for decisions in decided])
+
+        return search_offsets(y, merits, _MOVES)

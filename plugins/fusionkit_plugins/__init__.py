@@ -33,10 +33,18 @@ COMPONENTS = {
     ("metric", "metrics"): {
         "accuracy": ("Accuracy", "The share of right answers"),
         "ap": ("AveragePrecision", "Average precision of the positive class"),
+        "balanced-accuracy": ("BalancedAccuracy", "Recall, averaged over the classes"),
+        "brier": ("Brier", "The squared error of the probabilities"),
         "eer": ("EqualErrorRate", "The rate at which false alarms equal misses"),
+        "f1": ("F1", "The harmonic mean of precision and recall"),
+        "f1-macro": ("MacroF1", "F1, averaged over the classes"),
         "log-loss": ("LogLoss", "Minus the log probability of the truth"),
         "map": ("MeanAveragePrecision", "Average precision, averaged over the classes"),
+        "mcc": ("Matthews", "Matthews' correlation coefficient"),
+        "precision": ("Precision", "Precision at a recall, or of the decisions"),
+        "quadratic-kappa": ("QuadraticKappa", "Cohen's kappa for ordered classes"),
         "roc-auc": ("RocAuc", "The area under the ROC curve, each class against the rest"),
+        "specificity": ("Specificity", "Specificity at a sensitivity"),
         "top-precision": ("TopPrecision", "Precision among as many top rows as a class has"),
     },
     ("normalizer", "normalizers"): {

@@ -7,10 +7,15 @@ import numpy as np
 
 import fusionkit as fk
 
+_DIGITS = 12
+"""Metrics that agree this far are tied."""
+
 
 @fk.component
 class Greedy(fk.FixedWeighter):
     """Adds, again and again, the view that most lowers the mean's squared error; keeps the best.
+
+    If the model is fitted for a metric, that metric chooses, and the squared error breaks ties.
 
     Parameters
     ----------
@@ -27,7 +32,23 @@ class Greedy(fk.FixedWeighter):
         errors = (X.scores - y.positive[:, None]) * np.sqrt(y.weight)[:, None, None]
         gram = np.tensordot(errors, errors, axes=([0, 2], [0, 2]))
         picks, history = np.zeros(len(gram)), []
-        for _ in range(self.n_rounds):
-            picks[np.argmin(2 * gram @ picks + gram.diagonal())] += 1
-            history.append(fk.shares(picks))
-        self.weights_ = min(history, key=lambda weights: weights @ gram @ weights)
+        total = np.zeros(y.truth.shape)
+        for n_picks in range(1, self.n_rounds + 1):
+            costs = np.zeros(len(gram))
+            if y.metric is not None:
+                costs[:] = [_cost(y, (total + view) / n_picks) for view in X.scores.swapaxes(0, 1)]
+            best = np.lexsort((2 * gram @ picks + gram.diagonal(), costs))[0]
+            picks[best] += 1
+            total += X.scores[:, best]
+            weights = fk.shares(picks)
+            history.append(((costs[best], weights @ gram @ weights), weights))
+        self.weights_ = min(history, key=lambda entry: entry[0])[1]
+
+
+def _cost(y: fk.Labels, scores: np.ndarray) -> float:
+    """The metric of some fused scores, turned so that lower is better."""
+    predictions = y.task.as_probabilities(scores)
+    if y.metric.reads == "decisions":
+        predictions = fk.decide(predictions, y.task)
+    cost = -y.metric.sign * y.metric.value(y, predictions)
+    return np.inf if np.isnan(cost) else round(cost, _DIGITS)

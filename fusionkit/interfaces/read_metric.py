@@ -1,0 +1,49 @@
+"""Turn whatever a user calls a metric into a :class:`Metric`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from fusionkit.data.labels import Labels
+from fusionkit.interfaces.function_metric import FunctionMetric, ScorerMetric
+from fusionkit.interfaces.metric import Metric
+from fusionkit.registry.names import create, plain_spelling, registry, resolve
+
+_ALIASES = {
+    "average-precision": "ap",
+    "macro-f1": "f1-macro",
+    "matthews-corrcoef": "mcc",
+    "neg-brier-score": "brier",
+    "neg-log-loss": "log-loss",
+    "roc-auc-ovr": "roc-auc",
+}
+"""Other names for registered metrics, in plain spelling."""
+
+
+def read_metric(choice: Any, y: Labels) -> Metric:
+    """A metric for these labels, from a name, an instance, a scikit-learn scorer or a function."""
+    if isinstance(choice, str):
+        metric = _by_name(choice)
+    elif isinstance(choice, Metric | type) or not callable(choice):
+        metric = resolve("metric", choice)
+    elif hasattr(choice, "_score_func"):  # scikit-learn has no public class for its scorers.
+        metric = ScorerMetric(choice)
+    else:
+        metric = FunctionMetric(choice)
+    return metric.check_labels(y)
+
+
+def _by_name(text: str) -> Metric:
+    """A registered name comes first, then an alias, then a scorer. ``name@10`` sets ``k``."""
+    name, at, cutoff = text.partition("@")
+    if at and not cutoff.isdecimal():
+        raise ValueError(f"In the metric {text!r}, a whole number must follow the @.")
+    plain = plain_spelling(name)
+    if all(plain != plain_spelling(entry.name) for entry in registry().of_kind("metric")):
+        scorer = plain.replace("-", "_")
+        if plain not in _ALIASES and not at and scorer in get_scorer_names():
+            return ScorerMetric(get_scorer(scorer), scorer)
+        name = _ALIASES.get(plain, name)
+    return create("metric", name, **({"k": int(cutoff)} if at else {}))
