@@ -9,6 +9,7 @@ nav:
       - input.md
       - views.md
       - decisions.md
+      - metrics.md
       - comparing.md
       - command-line.md
       - files.md

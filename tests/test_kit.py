@@ -84,6 +84,17 @@ FAULTS = {
         "loss", "infinite-push", prox_nonnegative=clip_afterwards
     ),
     "loss weights_count_as_repeated_rows": IgnoresItsWeights(),
+    "metric prefers_better_predictions": wrong("metric", "brier", greater_is_better=True),
+    "metric weights_count_as_rows": wrong(
+        "metric", "brier", value=lambda f, s, y, p: s.by_row(y, p).mean()
+    ),
+    "metric replicates_leave_out_each_block": wrong(
+        "metric", "ap", replicates=lambda f, _, y, p, blocks, n: f(y, p, n - 1 - blocks, n)
+    ),
+    "metric scores_count_by_their_order": wrong("metric", "brier", reads="scores"),
+    "metric decision_does_no_harm": wrong(
+        "metric", "f1", decide=lambda f, _, y, p: fk.Decision(1 - np.eye(2)[None], "the opposite")
+    ),
     "solver solves_without_a_loss": wrong("solver", "admm", solve=scale_problem(2)),
     "solver solves_with_a_loss": wrong(
         "solver", "admm", solve=lambda f, _, p: f(p.varied(p.anchor, 0))

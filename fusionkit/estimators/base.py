@@ -21,7 +21,7 @@ from fusionkit.data.state import fitted_state
 from fusionkit.data.views import Views
 from fusionkit.estimators.summary import Summary, size_in_words
 from fusionkit.interfaces.component import Composite
-from fusionkit.interfaces.metric import read_metric
+from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.registry.local import pack_local, unpack_local
 from fusionkit.runtime.footprint import footprint
 from fusionkit.runtime.sharing import sharing

@@ -100,7 +100,7 @@ class FunctionMetric(_Wrapped):
             raise ValueError(f"The metric {self.title} can't be used. {' '.join(faults)}")
         if len(signs) == 2 and not self._rewards_probabilities(y, good, signs["probabilities"]):
             raise ValueError(
-                f"The metric {self.title} takes both predicted labels and probabilities. {_EXPLICIT}"
+                f"The metric {self.title} takes both labels and probabilities. {_EXPLICIT}"
             )
         self.reads = "probabilities" if "probabilities" in signs else "decisions"
         self.greater_is_better = signs[self.reads] > 0
@@ -121,7 +121,7 @@ class FunctionMetric(_Wrapped):
 
 
 class ScorerMetric(_Wrapped):
-    """A scikit-learn scorer. One that came by ``name`` sees two classes as 0 and 1, the positive."""
+    """A scikit-learn scorer. If it came by ``name``, it sees the positive class of two as 1."""
 
     def __init__(self, scorer: Any = None, name: str | None = None) -> None:
         self.scorer = scorer

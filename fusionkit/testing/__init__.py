@@ -9,7 +9,7 @@ from unittest import SkipTest
 import attrs
 
 from fusionkit.registry.names import available, check_kind, resolve
-from fusionkit.testing import common, distance, graph, loss, solver, trainable
+from fusionkit.testing import common, distance, graph, loss, metric, solver, trainable
 
 Check = Callable[[Any], None]
 
@@ -18,6 +18,7 @@ _CHECKS: dict[str, Sequence[Check]] = {
     "graph": graph.CHECKS,
     "learner": trainable.LEARNER_CHECKS,
     "loss": loss.CHECKS,
+    "metric": metric.CHECKS,
     "normalizer": trainable.NORMALIZER_CHECKS,
     "solver": solver.CHECKS,
     "strategy": trainable.STRATEGY_CHECKS,

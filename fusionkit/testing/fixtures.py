@@ -5,12 +5,17 @@ from __future__ import annotations
 from typing import Any
 from unittest import SkipTest
 
+import attrs
 import numpy as np
 from scipy import sparse
 
+from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.optimize.calibration import softmax
 from fusionkit.optimize.problem import Problem
+from fusionkit.tasks.classification import Classification
+from fusionkit.tasks.decision import decide
+from fusionkit.tasks.multilabel import Multilabel
 
 N_TRAIN, N_NEW = 60, 30  # Enough for five folds of each class, and quick to fit.
 N_ROWS = N_TRAIN + N_NEW
@@ -60,12 +65,30 @@ def small_problem(loss: Any, loss_weight: float = 5.0) -> Problem:
     return Problem(sparse.csr_array(ring + ring.T), prior, range(5), positive, loss, 2, loss_weight)
 
 
+def predicted(metric: Any) -> tuple[Labels, np.ndarray]:
+    """Labels of two classes, which nearly every metric measures, and one view's probabilities."""
+    X, y = samples(2)
+    if Classification.name in metric.tasks:
+        labels = Classification().read(X, y)
+    else:
+        labels = Multilabel().read(X, np.eye(2)[y])
+    assert X.scores is not None
+    return labels, X.scores[:, 0]
+
+
+def as_read(metric: Any, y: Labels, probabilities: np.ndarray) -> np.ndarray:
+    return decide(probabilities, y.task) if metric.reads == "decisions" else probabilities
+
+
 def inputs(component: Any) -> Any:
     """Fresh input for :func:`fit` and :func:`output`."""
     X, y = samples()
     match component.kind:
         case "loss":
             return sides(7)
+        case "metric":
+            labels, probabilities = predicted(component)
+            return labels.truth, labels.weight, as_read(component, labels, probabilities)
         case "solver":
             return (small_problem("infinite-push", loss_weight=0),)
         case "distance":
@@ -88,6 +111,9 @@ def output(component: Any, given: Any) -> np.ndarray:
             moves = [component.prox(*given, 0.5)] if hasattr(component, "prox") else []
             moves += [component.gradient(*given)] if hasattr(component, "gradient") else []
             return np.hstack([component.value(*given), *(side for m in moves for side in m)])
+        case "metric":
+            y = attrs.evolve(predicted(component)[0], truth=given[0], weight=given[1])
+            return np.array(component.check_labels(y).value(y, given[2]))
         case "solver":
             return component.solve(*given).scores
         case "distance":

@@ -67,4 +67,4 @@ class AtOperatingPoint(OfPositiveClass, OfRanking):
             )
         order = np.argsort(scores)
         ranks = weight[order].cumsum() * n / weight.sum()
-        return float(scores[order[max(0, np.count_nonzero(ranks <= allowed) - 1)]])
+        return float(scores[order[max(0, int(np.sum(ranks <= allowed)) - 1)]])
