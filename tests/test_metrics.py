@@ -158,6 +158,14 @@ def test_a_named_scorer_follows_the_positive_class():
     assert read_metric("recall", y).value(y, decided) == decided[y.truth[:, 0], 0].mean()
 
 
+def test_the_rule_names_the_positive_class_and_its_threshold():
+    y, p = draw("two", names=["ill", "well"], shift=2)
+    decision = read_metric("f1", y).decide(y, p)
+    assert decision.rule.startswith("'ill' above")
+    threshold, is_ill = float(decision.rule.split()[-1]), decision(p, y.task)[:, 0]
+    assert p[~is_ill, 0].max() - 1e-3 < threshold < p[is_ill, 0].min() + 1e-3
+
+
 def test_what_can_not_be_proved_is_refused():
     y, _ = draw("two")
     for function in (sk.mean_absolute_error, lambda t, p: 1.0):

@@ -42,9 +42,11 @@ def with_offsets(y: Labels, offsets: np.ndarray) -> Decision:
     """The decision that adds (questions, outcomes) offsets to the log probabilities."""
     factors = np.exp(offsets)
     if offsets.shape[1] == 2:
-        thresholds = (factors[:, 0] / factors.sum(axis=1)).tolist()
+        yes = 1 if y.positive_column is None else y.positive_column
+        names = y.classes if y.multilabel else y.classes[[yes]]
+        thresholds = (factors[:, 1 - yes] / factors.sum(axis=1)).tolist()
         shown = examples(float(f"{threshold:.3g}") for threshold in thresholds)
-        rule = f"{examples(y.classes[-len(offsets) :])} above a probability of {shown}"
+        rule = f"{examples(names)} above a probability of {shown}"
     else:
         shown = examples(float(f"{factor:.3g}") for factor in factors[0])
         rule = f"the likeliest class, after multiplying the probabilities by {shown}"
