@@ -9,6 +9,7 @@ nav:
       - input.md
       - views.md
       - decisions.md
+      - metrics.md
       - comparing.md
       - many-data-sets.md
       - command-line.md
