@@ -1,58 +1,72 @@
-"""What can be had without fusion: one view at a time, recalibrated."""
+"""Choose what fusion must beat."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
-from scipy import optimize
 
-from fusionkit.data.labels import Labels
-from fusionkit.data.views import Views
+from fusionkit.evaluation.coverage import SharedRows, best_view_of_each_row, compare_on_shared_rows
 from fusionkit.evaluation.scoring import Predictions
-from fusionkit.interfaces.strategy import Strategy
-
-_CALIBRATION_ROWS = 5_000
-"""Plenty for a temperature and a bias for each class."""
-_PULL = 1.0
-"""The precision of a normal prior at "change nothing". It keeps a rare class's bias finite."""
+from fusionkit.evaluation.study import Study
 
 
-class Recalibrated(Strategy):
-    """The first view alone, with a temperature and a bias for each class."""
+@attrs.frozen
+class Baseline:
+    """The method that the others are tested against."""
 
-    needs_labels = gives_probabilities = needs_probabilities = True
-
-    slope_: float
-    biases_: np.ndarray
-
-    def learn(self, X: Views, y: Labels) -> None:
-        rows, sample = y.sample(_CALIBRATION_ROWS)
-        logits = np.ascontiguousarray(y.task.to_additive(X.scores[rows, 0]).T)
-        loss, unchanged = y.task.loss(sample), np.append(1.0, np.zeros(y.n_classes))
-
-        def cost(line: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = loss(line[0] * logits + line[1:, None])
-            slopes = np.append(np.einsum("ci,ci->", gradient, logits), gradient.sum(axis=1))
-            change = line - unchanged
-            return value + _PULL * change @ change / 2, slopes + _PULL * change
-
-        line = optimize.minimize(cost, unchanged, jac=True, method="L-BFGS-B").x
-        self.slope_, self.biases_ = float(line[0]), line[1:]
-
-    def fuse(self, X: Views) -> np.ndarray:
-        logits = self.task_.to_additive(X.scores[:, 0])
-        return self.task_.from_additive(self.slope_ * logits + self.biases_)
+    name: str
+    in_words: str
+    n_tests: int
+    """How many comparisons the tests must allow for."""
+    shared: SharedRows | None
 
 
-def first_available(
-    by_view: Sequence[Predictions], present: np.ndarray, order: Sequence[int]
-) -> Predictions:
-    """For each row, the answer of the first view in ``order`` that it has.
+def named_baseline(study: Study, name: str) -> Baseline:
+    """The strategy or view that the user asked for."""
+    n_tests, shared = len(study.methods) - 1, None
+    if name in study.strategies:
+        return Baseline(name, f"combining them with {name}", n_tests, shared)
+    if not (has_it := study.present[:, study.views.index(name)]).all():
+        shared = _on_shared_rows(study, [study.predictions[name]], n_tests, has_it)
+    return Baseline(name, f"using {name} alone", n_tests, shared)
 
-    Rows are ranked by their probabilities, since two views' scores need not share a scale.
-    """
-    probabilities = by_view[order[-1]].probabilities.copy()
-    for view in reversed(order[:-1]):
-        probabilities[present[:, view]] = by_view[view].probabilities[present[:, view]]
-    return Predictions(probabilities, probabilities, seconds=0.0)
+
+def best_single_view(study: Study) -> Baseline:
+    """The most that one view can do: as it is, recalibrated, or given to the best strategy."""
+    trials, views, best = study.trials, study.views, study.best
+    recalibrated = {f"{view} recalibrated": number for number, view in enumerate(views)}
+    calibrator = trials.profile.recalibrated()
+    study.run({n: trials.on_views(calibrator, [v]) for n, v in recalibrated.items()}, "Calibrating")
+    numbers = {view: number for number, view in enumerate(views)} | recalibrated
+    # What a strategy gains on one view alone is no gain from fusion. With gaps, any view may be
+    # the best that some row has.
+    has_gaps = not study.present.all()
+    leaders = range(len(views)) if has_gaps else [numbers[study.best_of(numbers)]]
+    alone = {f"{best} on {views[number]} alone": number for number in leaders}
+    study.run(
+        {n: trials.on_views(study.strategies[best], [v]) for n, v in alone.items()}, "One view"
+    )
+    numbers |= alone
+    name = study.best_of(numbers)
+    # Having been picked as the winner, the baseline has in effect met all its rivals.
+    n_tests = len(study.strategies) + math.comb(len({*views, name}), 2)
+    shared = None
+    if has_gaps:
+        rivals = [_row_by_row(study, list(names)) for names in (views, recalibrated, alone)]
+        shared = _on_shared_rows(study, rivals, n_tests)
+    return Baseline(name, f"using only the best view, {views[numbers[name]]}", n_tests, shared)
+
+
+def _row_by_row(study: Study, names: list[str]) -> Predictions:
+    by_view, scale = [study.predictions[name] for name in names], study.trials.profile.common_scale
+    return best_view_of_each_row(by_view, study.present, study.scorer, scale)
+
+
+def _on_shared_rows(
+    study: Study, rivals: Sequence[Predictions], n_tests: int, among: np.ndarray | bool = True
+) -> SharedRows:
+    fused, rows = study.predictions[study.best], (study.present.sum(axis=1) > 1) & among
+    return compare_on_shared_rows(fused, rivals, rows, study.scorer, n_tests, study.alpha)

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 
+from fusionkit.data import tables
+from fusionkit.data.folds import with_time_of
+from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.data.wide import split_columns
 from fusionkit.errors import PluginError, unknown
-from fusionkit.evaluation.baseline import Recalibrated
+from fusionkit.evaluation.baseline import Baseline, best_single_view, named_baseline
 from fusionkit.evaluation.comparison import Comparison
-from fusionkit.evaluation.coverage import best_view_of_each_row, compare_on_shared_rows, presence
-from fusionkit.evaluation.leaks import in_sample_views
-from fusionkit.evaluation.scoring import Predictions, Scorer, difference, merit
-from fusionkit.evaluation.trials import Method, Trials, make_splits
+from fusionkit.evaluation.per_task import task_of
+from fusionkit.evaluation.scoring import Interval, defined_mean, difference, interval
+from fusionkit.evaluation.study import Study
+from fusionkit.evaluation.trials import Trials, make_splits
+from fusionkit.evaluation.usefulness import Usefulness, measure_views
+from fusionkit.interfaces.metric import Metric, read_metric
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.registry.names import registry, resolve
 from fusionkit.runtime.workers import using_jobs
-from fusionkit.tasks.classification import task_of_classes
 from fusionkit.tasks.training import read_training
 
 
@@ -30,14 +35,17 @@ def compare(
     *,
     cv: Any = 5,
     groups: Any = None,
+    time: Any = None,
     sample_weight: Any = None,
     baseline: str | None = None,
-    metric: str | None = None,
+    metric: Any = None,
     pos_label: Any = None,
     alpha: float = 0.05,
     leave_out: bool = True,
+    margin: float | None = None,
     joint: bool = False,
-    learner: Any = "kernel-ridge",
+    views: Mapping[str, Any] | None = None,
+    learner: Any = None,
     normalizer: Any = "auto",
     missing_values: Any = None,
     n_jobs: int | None = None,
@@ -48,32 +56,37 @@ def compare(
     Parameters
     ----------
     X, y
-        A :class:`Views` or a score array, and the labels.
+        A :class:`Views`, a score array or a wide table of features, and the labels.
     strategies
         Names or instances, or a dict from the name to show to either.
     cv
         A number of stratified folds, a scikit-learn splitter, or (train, test) pairs.
     groups
         Rows of one group stay together, in the splits and in the tests.
+    time
+        Each row's time. Rows are then tested only on models of earlier rows.
     sample_weight
         Counts in both fitting and scoring.
     baseline
         The strategy or view that the others are tested against. By default the best single view,
         after each has had the chance to be recalibrated.
     metric
-        What is tested: AP, mAP, accuracy, ROC AUC, log loss, top precision or EER. By default AP
-        for two classes, and otherwise mAP.
+        What the methods are fitted for and tested on: a name, a :class:`Metric` or a function.
+        By default AP is tested for two classes, and otherwise mAP.
     pos_label
         Which of two classes AP is for. By default 1 or True, and for other labels the rarer.
     alpha
         The chance of any false alarm among the differences, and likewise among the contributions.
     leave_out
-        Whether to refit the best strategy without each view, to see what the view adds.
+        Whether to measure what each view adds, and how few views are enough.
+    margin
+        How much of the metric a smaller set of views may lose and still be enough. By default
+        0.01 for a metric shown in per cent, and otherwise 3% of its value with all the views.
     joint
         Whether the test rows are given as ``unlabeled=``. They always are to a strategy that only
         ranks a whole batch.
-    learner
-        If ``X`` has no scores, what trains each view, as in :class:`FusionClassifier`.
+    views, learner
+        As in :class:`FusionClassifier`. Either one says that a table holds features, not scores.
     normalizer, missing_values
         As in :class:`ScoreFusion`.
     n_jobs
@@ -83,100 +96,106 @@ def compare(
     """
     if y is None or not 0 < alpha < 1:
         raise ValueError("compare needs labels, and an alpha between 0 and 1.")
-    X, named = Views.of(X), _name(strategies)
-    training = read_training(
-        task_of_classes(y), X, y, sample_weight, None, groups, missing_values=missing_values
-    )
-    X, labels = training.X, training.y
-    assert labels is not None
-    splits = make_splits(cv, X, labels)
-    scorer = Scorer(labels, [test for _, test in splits], pos_label)
-    metric = scorer.check(metric)
-    views = [f"{name} (view)" if str(name) in named else str(name) for name in X.names]
-    methods = {name: Method(strategy) for name, strategy in named.items()}
-    methods |= {name: Method("average", (number,)) for number, name in enumerate(views)}
-    if baseline is not None and baseline not in methods:
-        raise ValueError(unknown("baseline", baseline, methods))
-    trials = Trials(X, labels, splits, normalizer, joint, progress)
-
-    present = presence(X)[scorer.rows]
-    replicates: dict[str, np.ndarray] = {}
-
-    def run(methods: dict[str, Method], title: str) -> dict[str, Predictions]:
-        found = dict(zip(methods, trials.run(list(methods.values()), title)))
-        replicates.update({name: scorer.replicates(one, metric) for name, one in found.items()})
-        return found
-
-    def best_of(names: Iterable[str]) -> str:
-        return max(names, key=lambda name: merit(replicates[name], metric))
-
+    if margin is not None and not margin > 0:
+        raise ValueError(f"margin must be above 0; got {margin!r}.")
+    X, named = _read_views(X, views, learner), _name(strategies)
+    options = {"missing_values": missing_values, "time": time, "pos_label": pos_label}
+    training = read_training(task_of(y), X, y, sample_weight, groups=groups, **options)
+    assert training.y is not None
+    X, labels = training.X, with_time_of(cv, training.X, training.y)
+    if metric is not None:
+        labels = attrs.evolve(labels, metric=read_metric(metric, labels))
+    metrics, tested = _metrics(labels)
+    trials = Trials(X, labels, make_splits(cv, X, labels), normalizer, joint, progress)
+    study = Study(trials, named, tested, alpha)
+    if baseline is not None and baseline not in study.methods:
+        raise ValueError(unknown("baseline", baseline, study.methods))
     with using_jobs(n_jobs):
         if X.scores is None:
             trials.train_views(learner)
-        recalibrated = {
-            f"{view} recalibrated": Method(Recalibrated(), (number,))
-            for number, view in enumerate(views if baseline is None else [])
-        }
-        found = run(methods | recalibrated, "Comparing")
-        best, n_tests, shown = best_of(named), len(methods) - 1, list(methods)
-        shared, rivals = present.sum(axis=1) > 1, []
-        if baseline is None:
-            # What a strategy gains on one view alone is no gain from fusion. With gaps, any view
-            # may be the best that some row has.
-            leader = (methods | recalibrated)[best_of([*views, *recalibrated])]
-            alone = {
-                f"{best} on {view} alone": Method(named[best], (number,))
-                for number, view in enumerate(views)
-                if leader.views == (number,) or not present.all()
-            }
-            found |= run(alone, "One view")
-            baseline = best_of([*views, *recalibrated, *alone])
-            shown += [baseline] * (baseline not in methods)
-            # Having been picked as the winner, the baseline has in effect met all its rivals.
-            n_tests = len(named) + math.comb(len(shown) - len(named), 2)
-            if not present.all():
-                rivals = [
-                    best_view_of_each_row([found[name] for name in names], present, scorer, metric)
-                    for names in (views, recalibrated, alone)
-                ]
-        elif baseline in views and not (has_it := present[:, views.index(baseline)]).all():
-            shared, rivals = shared & has_it, [found[baseline]]
-        predictions = {name: found[name] for name in shown}
-        numbers = range(len(views)) if leave_out and len(views) > 1 else range(0)
-        others = [Method(named[best], (*numbers[:view], *numbers[view + 1 :])) for view in numbers]
-        without = [scorer.replicates(one, metric) for one in trials.run(others, "Leaving out")]
-    summaries = {name: scorer.summary(one) for name, one in predictions.items()}
+        study.run(study.methods, "Comparing")
+        rival = best_single_view(study) if baseline is None else named_baseline(study, baseline)
+        usefulness = measure_views(study, margin) if leave_out else Usefulness()
+    return _result(study, metrics, rival, usefulness)
+
+
+def _read_views(X: Any, views: Mapping[str, Any] | None, learner: Any) -> Views:
+    if views is not None and isinstance(X, Views | Mapping):
+        raise ValueError("views= divides one wide table, and X is already divided into views.")
+    has_features = views is not None or learner is not None or _has_unlike_columns(X)
+    return split_columns(X, views) if has_features else Views.of(X)
+
+
+def _has_unlike_columns(X: Any) -> bool:
+    """Under two levels of names, scores have the same lower names in every view."""
+    if not (tables.is_pandas(X) and X.ndim == 2 and X.columns.nlevels == 2):
+        return False
+    return len({frozenset(X[view].columns) for view in X.columns.unique(0)}) > 1
+
+
+def _metrics(y: Labels) -> tuple[dict[str, Metric], Metric]:
+    """The metrics to show, by title, and the one to test."""
+    usual = [read_metric(name, y) for name in y.task.metrics(y)]
+    tested = usual[0] if y.metric is None else y.metric
+    return {metric.title: metric for metric in [*usual, tested]}, tested
+
+
+def _result(
+    study: Study, metrics: dict[str, Metric], baseline: Baseline, usefulness: Usefulness
+) -> Comparison:
+    trials, scorer, alpha = study.trials, study.scorer, study.alpha
+    shown = {name: study.predictions[name] for name in [*study.methods, baseline.name]}
+    intervals = {name: _intervals(study, name, metrics) for name in shown}
+    y, theirs = trials.y, study.replicates[baseline.name]
     return Comparison(
         metrics={
-            name: summaries[name][0] | {"seconds": predictions[name].seconds}
-            for name in predictions
+            name: {title: one.estimate for title, one in intervals[name].items()}
+            | {"seconds": shown[name].seconds}
+            for name in shown
         },
-        per_class_ap={name: summary[1] for name, summary in summaries.items()},
+        intervals=intervals,
+        per_class_ap={name: _by_column(study, name) for name in shown},
         differences={
-            name: difference(replicates[name], replicates[baseline], n_tests, alpha)
-            for name in predictions
-            if name != baseline
+            name: difference(study.replicates[name], theirs, baseline.n_tests, alpha)
+            for name in shown
+            if name != baseline.name
         },
-        contributions={
-            view: difference(replicates[best], rest, len(views), alpha)
-            for view, rest in zip(views, without)
-        },
-        coverage=dict(zip(views, present.mean(axis=0).tolist())),
-        shared=compare_on_shared_rows(found[best], rivals, shared, scorer, metric, n_tests, alpha)
-        if rivals
-        else None,
-        in_sample=in_sample_views(X, labels),
-        pos_label=None if scorer.positive is None else labels.classes.tolist()[scorer.positive],
-        strategies=named,
-        best=best,
-        baseline=baseline,
-        metric=metric,
+        contributions=usefulness.contributions,
+        measured_with=usefulness.measured_with,
+        shortlist=usefulness.shortlist,
+        coverage=dict(zip(study.views, study.present.mean(axis=0).tolist())),
+        shared=baseline.shared,
+        in_sample=trials.profile.in_sample_views(trials.X, y),
+        pos_label=None if y.positive_column is None else y.classes.tolist()[y.positive_column],
+        strategies=study.strategies,
+        best=study.best,
+        baseline=baseline.name,
+        baseline_in_words=baseline.in_words,
+        metric=scorer.metric.title,
+        definitions=metrics,
         alpha=alpha,
         n_rows=scorer.n_rows,
-        n_splits=len(splits),
+        n_untested=int(np.count_nonzero(y.weight)) - scorer.n_rows,
+        n_splits=len(trials.splits),
         labels=scorer.labels,
-        scores={name: one.scores for name, one in predictions.items()},
+        scores={name: one.answers["scores"] for name, one in shown.items()},
+        predictions={name: one.answers[trials.profile.common_scale] for name, one in shown.items()},
     )
+
+
+def _intervals(study: Study, name: str, metrics: dict[str, Metric]) -> dict[str, Interval]:
+    def replicates(metric: Metric) -> np.ndarray:
+        if metric is study.scorer.metric:
+            return study.replicates[name]
+        return study.scorer.replicates(study.predictions[name], metric)
+
+    return {title: interval(replicates(one), one, study.alpha) for title, one in metrics.items()}
+
+
+def _by_column(study: Study, name: str) -> np.ndarray:
+    y, scores = study.scorer.labels, study.predictions[name].answers["scores"]
+    measure = study.trials.profile.by_column
+    return defined_mean(np.array([measure(y[part], scores[part]) for part in study.scorer.parts]))
 
 
 def _name(strategies: Any) -> dict[str, Any]:

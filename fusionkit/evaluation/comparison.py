@@ -13,7 +13,10 @@ import numpy as np
 from fusionkit.data.labels import Labels
 from fusionkit.data.text_table import Grid, printable
 from fusionkit.evaluation.coverage import SharedRows
-from fusionkit.evaluation.scoring import LOWER_IS_BETTER, Difference
+from fusionkit.evaluation.per_task import profile_of
+from fusionkit.evaluation.scoring import Difference, Interval, least_gain
+from fusionkit.evaluation.usefulness import Shortlist
+from fusionkit.interfaces.metric import Metric
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -22,12 +25,18 @@ class Comparison:
 
     metrics: dict[str, dict[str, float]]
     """For each strategy and single view, every metric and its ``seconds``."""
+    intervals: dict[str, dict[str, Interval]]
+    """For each of them, every metric with its own confidence interval."""
     per_class_ap: dict[str, np.ndarray]
     """For each of them, the average precision of each of ``labels.classes``."""
     differences: dict[str, Difference]
     """For each but the baseline, its ``metric`` less the baseline's."""
     contributions: dict[str, Difference]
-    """For each view, the best strategy's ``metric`` with the view less that without it."""
+    """For each view, the ``metric`` with the view less that without it."""
+    measured_with: dict[str, str]
+    """For each view, the strategy that was refitted without it."""
+    shortlist: Shortlist | None
+    """The score against the number of views, and the fewest that are enough."""
     coverage: dict[str, float]
     """For each view, the share of the test rows that have it."""
     shared: SharedRows | None
@@ -40,14 +49,22 @@ class Comparison:
     best: str
     """The name of the best strategy."""
     baseline: str
+    baseline_in_words: str
     metric: str
+    """The title of the metric that was tested."""
+    definitions: dict[str, Metric]
+    """Every metric, by its title."""
     alpha: float
     n_rows: int
+    n_untested: int
+    """How many rows no split tests, such as the earliest of rows in time order."""
     n_splits: int
     labels: Labels
     """The test rows' labels, one split after another."""
     scores: dict[str, np.ndarray]
     """Each method's ranking scores for those rows."""
+    predictions: dict[str, np.ndarray]
+    """Each method's probabilities for those rows."""
 
     @property
     def is_gain(self) -> bool:
@@ -88,56 +105,104 @@ class Comparison:
             self._figure(self.metrics[n][self.metric]) for n in (self.best, self.baseline)
         )
         return printable(
-            f"Fusion with {self.best} {finding} the baseline, {self.baseline}: "
+            f"Combining the views with {self.best} {finding} {self.baseline_in_words}: "
             f"{self._measure} {ours} against {theirs} ({self._in_words(change)})."
             f"{self._on_shared_rows()}"
         )
 
     @property
-    def method(self) -> str:
-        """How the figures were obtained."""
-        positive = "" if self.pos_label is None else f"AP is for class {self.pos_label}. "
+    def advice(self) -> str:
+        """Which views to keep, in a sentence. Empty if that was not measured."""
+        if (short := self.shortlist) is None:
+            return ""
+        unit = " points" * self.definitions[self.metric].is_share
+        margin, n_views = f"{self._figure(short.margin)}{unit} of {self.metric}", len(self.coverage)
+        if len(short.views) == n_views:
+            return printable(
+                f"Keep all {n_views} views: no smaller set was shown to lose less than {margin}."
+            )
         return printable(
-            f"{self.n_rows:,} held-out rows in {self.n_splits} split{'s' * (self.n_splits > 1)}. "
-            f"{positive}* marks a significant difference, allowing for the number of comparisons."
+            f"Keep {len(short.views)} of the {n_views} views ({', '.join(short.views)}): with that "
+            f"many, {self.best} loses less than {margin}, at {self._confidence} confidence."
         )
 
-    def table(self, metrics: Sequence[str] | None = None, tested: bool = True) -> Grid:
-        """A row for each method, with all or some of the metrics, and its test if wanted.
+    @property
+    def method(self) -> str:
+        """How the figures were obtained."""
+        splits = f"{self.n_splits} split{'s' * (self.n_splits > 1)}"
+        sentences = [f"{self.n_rows:,} held-out rows in {splits}."]
+        if self.n_untested:
+            which = "other" if self.labels.time is None else "early"
+            sentences += [
+                f"{self.n_untested:,} {which} rows have no held-out score and are left out."
+            ]
+        if self.pos_label is not None:
+            sentences += [f"The positive class is {self.pos_label}."]
+        sentences += ["* marks a significant difference, allowing for the number of comparisons."]
+        if self.shortlist is not None and self.shortlist.strategy != self.best:
+            sentences += [
+                f"To save time, views were left out of {self.shortlist.strategy}, a quick strategy; "
+                f"{self.best} was refitted to check the set to keep, and any view that it alone "
+                "seemed to need."
+            ]
+        return printable(" ".join(sentences))
+
+    def table(
+        self, metrics: Sequence[str] | None = None, tested: bool = True, intervals: bool = False
+    ) -> Grid:
+        """A row for each method, with all or some metrics, and their intervals or test if wanted.
 
         If any view has gaps, a column gives each view's coverage.
         """
         if metrics is None:
-            # Of two classes, the easy one would lift the mean far above the AP that matters.
-            hidden = set() if self.pos_label is None else {"mAP"} - {self.metric}
+            hidden = profile_of(self.labels.task).hidden_metrics(self.labels) - {self.metric}
             metrics = [metric for metric in self.metrics[self.best] if metric not in hidden]
         rows = [["method", *metrics, f"{self.metric} difference", self._interval_title, "p"]]
-        for name, values in self.metrics.items():
+        for name in self.metrics:
             change = self.differences.get(name)
             test = self._cells(change) if change else ["baseline", "", ""]
-            rows.append([name, *(self._figure(values[m], m) for m in metrics), *test])
+            rows.append([name, *(self._value(name, m, intervals) for m in metrics), *test])
         if min(self.coverage.values()) < 1:
-            cells = {view: self._figure(share, "coverage") for view, share in self.coverage.items()}
+            cells = {view: f"{100 * share:.2f}" for view, share in self.coverage.items()}
             for row, cell in zip(rows, ["coverage", *(cells.get(n, "") for n in self.metrics)]):
                 row.insert(1, cell)
         return Grid(rows if tested else [row[:-3] for row in rows])
 
     def contribution_table(self) -> Grid:
-        """A row for each view, with what it adds to the best strategy."""
-        header = ["view", f"{self.metric} added to {self.best}", self._interval_title, "p"]
-        return Grid([header, *([view, *self._cells(d)] for view, d in self.contributions.items())])
+        """A row for each view, with what it adds to the others."""
+        rows = [["view", "left out of", f"{self.metric} added", self._interval_title, "p"]]
+        for view, change in self.contributions.items():
+            rows.append([view, self.measured_with[view], *self._cells(change)])
+        return Grid(rows)
+
+    def shortlist_table(self) -> Grid:
+        """A row for each number of views that was tried, with its score against that of all."""
+        rows = [["views", "strategy", self.metric, "against all", self._interval_title, "enough"]]
+        for size in self.shortlist.sizes if self.shortlist else []:
+            estimate, interval, _ = self._cells(size.change)
+            score, enough = (
+                self._figure(size.score.estimate),
+                "yes" if size.is_enough else "not shown",
+            )
+            rows.append(
+                [str(size.n_views), size.strategy, score, estimate.rstrip(" *"), interval, enough]
+            )
+        return Grid(rows)
 
     def to_markdown(self) -> str:
-        return self.table().markdown()
+        return self.table(intervals=True).markdown()
 
     def to_latex(self) -> str:
-        return self.table().latex()
+        return self.table(intervals=True).latex()
 
     def to_dataframe(self) -> Any:
-        """A pandas DataFrame: a row for each method, with its metrics, test and per-class AP."""
+        """A pandas DataFrame: a row for each method, with its metrics, intervals and test."""
         import pandas
 
         rows = {name: dict(values) for name, values in self.metrics.items()}
+        for name, intervals in self.intervals.items():
+            for metric, one in intervals.items():
+                rows[name] |= {f"{metric} low": one.low, f"{metric} high": one.high}
         for name, change in self.differences.items():
             rows[name] |= dict(zip(("difference", "low", "high", "p"), attrs.astuple(change)))
         for view, share in self.coverage.items():
@@ -153,16 +218,17 @@ class Comparison:
         write_report(self, path, command)
 
     def __repr__(self) -> str:
-        tables = [self.table(), *[self.contribution_table()] * bool(self.contributions)]
-        return "\n\n".join([*(table.text() for table in tables), f"{self.method}\n{self.verdict}"])
+        tables = [self.table()]
+        if self.contributions:
+            tables += [self.contribution_table(), self.shortlist_table()]
+        findings = "\n".join(filter(None, [self.method, self.advice, self.verdict]))
+        return "\n\n".join([*(table.text() for table in tables), findings])
 
     def _repr_html_(self) -> str:
-        return f"{self.table().html()}<p>{html.escape(self.verdict)}</p>"
+        return f"{self.table().html()}<p>{html.escape(f'{self.verdict} {self.advice}')}</p>"
 
     def _is_better(self, change: Difference | None) -> bool:
-        if change is None:
-            return False
-        return change.high < 0 if self.metric in LOWER_IS_BETTER else change.low > 0
+        return change is not None and least_gain(change, self.definitions[self.metric]) > 0
 
     def _on_shared_rows(self) -> str:
         """The verdict's second sentence, where gaps could explain a gain."""
@@ -183,14 +249,26 @@ class Comparison:
 
     @property
     def _measure(self) -> str:
-        return f"AP (class {self.pos_label})" if self.metric == "AP" else self.metric
+        return profile_of(self.labels.task).describe_metric(self.metric, self.pos_label)
+
+    @property
+    def _confidence(self) -> str:
+        return f"{100 - 100 * self.alpha:g}%"
 
     @property
     def _interval_title(self) -> str:
-        return f"{100 - 100 * self.alpha:g}% interval"
+        return f"{self._confidence} interval"
+
+    def _value(self, name: str, metric: str, with_interval: bool) -> str:
+        if metric not in self.definitions:
+            return f"{self.metrics[name][metric]:.2f}"
+        value, low, high = (
+            self._figure(v, metric) for v in attrs.astuple(self.intervals[name][metric])
+        )
+        return f"{value} ({low} to {high})" if with_interval else value
 
     def _figure(self, value: float, metric: str | None = None, sign: str = "") -> str:
-        scale, digits = {"log loss": (1, 4), "seconds": (1, 2)}.get(metric or self.metric, (100, 2))
+        scale, digits = (100, 2) if self.definitions[metric or self.metric].is_share else (1, 4)
         return f"{scale * value:{sign}.{digits}f}"
 
     def _cells(self, change: Difference) -> list[str]:

@@ -8,8 +8,7 @@ import attrs
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.evaluation.baseline import first_available
-from fusionkit.evaluation.scoring import Difference, Predictions, Scorer, difference, merit
+from fusionkit.evaluation.scoring import Difference, Predictions, Scorer, difference
 
 
 @attrs.frozen
@@ -29,14 +28,19 @@ def presence(X: Views) -> np.ndarray:
 
 
 def best_view_of_each_row(
-    by_view: Sequence[Predictions], present: np.ndarray, scorer: Scorer, metric: str
+    by_view: Sequence[Predictions], present: np.ndarray, scorer: Scorer, common_scale: str
 ) -> Predictions:
-    """Each row's answer from the best view that it has. A view is judged on the rows it has."""
-    merits = [
-        merit(scorer.within(rows).replicates(one, metric), metric)
-        for one, rows in zip(by_view, present.T)
-    ]
-    return first_available(by_view, present, np.argsort(merits)[::-1].tolist())
+    """Each row's answer from the best view that it has. A view is judged on the rows it has.
+
+    Two views' scores need not be comparable, so rows are ranked by the form ``common_scale``.
+    """
+    merits = [scorer.merit(scorer.within(r).replicates(one)) for one, r in zip(by_view, present.T)]
+    worst, *others = np.argsort(merits)
+    answers = {form: values.copy() for form, values in by_view[worst].answers.items()}
+    for view in others:
+        for form, values in by_view[view].answers.items():
+            answers[form][present[:, view]] = values[present[:, view]]
+    return Predictions(answers | {"scores": answers[common_scale]})
 
 
 def compare_on_shared_rows(
@@ -44,12 +48,10 @@ def compare_on_shared_rows(
     rivals: Sequence[Predictions],
     shared: np.ndarray,
     scorer: Scorer,
-    metric: str,
     n_tests: int,
     alpha: float,
 ) -> SharedRows:
     """Test ``fused`` against the best of its rivals, on the test rows marked in ``shared``."""
     scorer = scorer.within(shared)
-    theirs = max((scorer.replicates(one, metric) for one in rivals), key=lambda r: merit(r, metric))
-    change = difference(scorer.replicates(fused, metric), theirs, n_tests, alpha)
+    change = difference(scorer.replicates(fused), scorer.best(rivals), n_tests, alpha)
     return SharedRows(len(np.unique(scorer.rows[shared])), None if np.isnan(change.low) else change)

@@ -15,10 +15,14 @@ from typing import Any, Protocol
 
 from fusionkit import plots
 from fusionkit.data.text_table import Grid
+from fusionkit.evaluation.per_task import profile_of
 from fusionkit.plots.display import Figure
 from fusionkit.plots.protocols import ComparisonLike, DifferenceLike
 from fusionkit.registry.names import LOCAL, registry
 from fusionkit.runtime.atomic import replacing
+
+_HALF_PAGE = 5.5
+"""In inches: at this width, a plot's text is about as large as the page's."""
 
 
 class Reportable(ComparisonLike, Protocol):
@@ -32,14 +36,23 @@ class Reportable(ComparisonLike, Protocol):
     def verdict(self) -> str: ...
     @property
     def method(self) -> str: ...
-    def table(self) -> Grid: ...
+    @property
+    def advice(self) -> str: ...
+    def table(self, *, tested: bool = ..., intervals: bool = ...) -> Grid: ...
+    def shortlist_table(self) -> Grid: ...
     def contribution_table(self) -> Grid: ...
 
 
 def write_report(result: Reportable, path: str | os.PathLike[str], command: str) -> None:
-    contributions = "<p>Not measured.</p>"
+    contributions = shortlist = "<p>Not measured.</p>"
     if result.contributions:
         contributions = result.contribution_table().html()
+        shortlist = (
+            f'<p>{html.escape(result.advice)}</p><div class="pair">'
+            f'<div class="scroll">{result.shortlist_table().html()}</div>'
+            f"{_image(plots.ViewCountDisplay, result, 'Score against the number of views')}</div>"
+        )
+    profile = profile_of(result.labels.task)
     page = string.Template(
         importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     )
@@ -49,8 +62,10 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
         method=html.escape(result.method),
         table=result.table().html(),
         differences=_image(plots.DifferenceDisplay, result, "Differences from the baseline"),
-        curves=_image(plots.PrecisionRecallDisplay, result, "Precision against recall"),
-        bars=_image(plots.ClassAPDisplay, result, "Average precision of each class", width=11),
+        intervals=result.table(tested=False, intervals=True).html(),
+        plots=_images(profile.plots, result, _HALF_PAGE),
+        wide_plots=_images(profile.wide_plots, result, 2 * _HALF_PAGE),
+        shortlist=shortlist,
         contributions=contributions,
         command=f"<pre>{html.escape(command)}</pre>" if command else "",
         recipes="\n".join(_recipe(name, result) for name in result.strategies),
@@ -60,7 +75,11 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
         draft.write_text(text, "utf-8")
 
 
-def _image(display: Any, result: Reportable, description: str, width: float = 5.5) -> str:
+def _images(displays: Mapping[str, str], result: Reportable, width: float) -> str:
+    return " ".join(_image(getattr(plots, n), result, text, width) for n, text in displays.items())
+
+
+def _image(display: Any, result: Reportable, description: str, width: float = _HALF_PAGE) -> str:
     figure = Figure((width, max(3.6, 0.2 * len(result.metrics))), layout="constrained")
     display.from_comparison(result, ax=figure.subplots())
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)

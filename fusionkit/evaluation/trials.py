@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -13,10 +13,10 @@ from tqdm.auto import tqdm
 from fusionkit.data.folds import read_splits
 from fusionkit.data.labels import Labels, Split
 from fusionkit.data.views import Views
-from fusionkit.estimators.fusion_classifier import FusionClassifier
-from fusionkit.estimators.score_fusion import ScoreFusion
+from fusionkit.estimators.selection import rank_views
 from fusionkit.estimators.view_learners import with_scores
 from fusionkit.evaluation.coverage import presence
+from fusionkit.evaluation.per_task import TaskProfile, profile_of
 from fusionkit.evaluation.scoring import Predictions
 from fusionkit.registry.names import resolve
 from fusionkit.runtime import sharing
@@ -24,12 +24,18 @@ from fusionkit.runtime.workers import map_jobs
 from fusionkit.tasks.training import Training
 
 
+_Outcome = tuple[dict[str, np.ndarray], float, Any]
+"""One split's answers, the seconds that they took, and the model if it is kept."""
+
+
 @attrs.frozen
 class Method:
-    """A strategy, on all the views or on those with the given numbers."""
+    """A strategy, on all the views or on some."""
 
     strategy: Any
-    views: tuple[int, ...] | None = None
+    views: Sequence[Sequence[int]] | None = None
+    """The views' numbers in each split."""
+    keeps_models: bool = False
 
 
 def make_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
@@ -51,28 +57,67 @@ class Trials:
     progress: bool | None
     _scores: list[tuple[np.ndarray, np.ndarray]] = attrs.field(factory=list, init=False)
 
+    @property
+    def profile(self) -> TaskProfile:
+        return profile_of(self.y.task)
+
+    def on_views(self, strategy: Any, views: Sequence[int]) -> Method:
+        """A strategy on the same views in every split."""
+        return Method(strategy, [views] * len(self.splits))
+
     def train_views(self, learner: Any) -> None:
         """Give each split scores: held out for its training rows, predicted for its test rows."""
-        jobs = ((learner, self.X[a], self.y[a], self.X[b]) for a, b in self.splits)
+        options = {} if learner is None else {"learner": learner}
+        jobs = (
+            (self.profile.trainer("average", **options), self.X[a], self.y[a], self.X[b])
+            for a, b in self.splits
+        )
         self._scores = list(self._shown(map_jobs(_score, jobs), len(self.splits), "Training views"))
         self.normalizer = "identity"
 
     def run(self, methods: list[Method], title: str) -> list[Predictions]:
         total = len(methods) * len(self.splits)
-        results = list(self._shown(map_jobs(_try, self._jobs(methods)), total, title))
-        by_method = (zip(*results[number :: len(methods)]) for number in range(len(methods)))
-        return [Predictions(np.vstack(s), np.vstack(p), sum(t)) for s, p, t in by_method]
+        outcomes = list(self._shown(map_jobs(_try, self._jobs(methods)), total, title))
+        return [_joined(outcomes[number :: len(methods)]) for number in range(len(methods))]
+
+    def hiding(self, view: int, models: Sequence[Any]) -> Predictions:
+        """What each split's fitted model says when a view's scores go missing."""
+        tests = (test for _, _, test in self._data())
+        return _joined(list(map_jobs(_hide, ((m, t, view) for m, t in zip(models, tests)))))
+
+    def rank_views(self, n_views: int) -> list[list[int]]:
+        """For each split, the views that its training rows find most useful, the best first."""
+        jobs = ((train, y, n_views, self.normalizer) for train, y, _ in self._data())
+        return list(self._shown(map_jobs(rank_views, jobs), len(self.splits), "Ranking views"))
+
+    def rank_views_overall(self, n_views: int) -> list[int]:
+        """The same for all rows; or for the last split's, if the views had to be trained."""
+        counts = self.y.weight > 0
+        X, y = self._split(-1)[:2] if self._scores else (self.X[counts], self.y[counts])
+        return rank_views(X, y, n_views, self.normalizer)
+
+    def _data(self) -> Iterator[tuple[Views, Labels, Views]]:
+        return map(self._split, range(len(self.splits)))
+
+    def _split(self, number: int) -> tuple[Views, Labels, Views]:
+        """The training rows with their labels, and the test rows."""
+        train, test = self.splits[number]
+        if not self._scores:
+            return self.X[train], self.y[train], self.X[test]
+        held_out, predicted = self._scores[number]
+        X = with_scores(self.X[train], held_out)
+        scored = presence(X).any(axis=1)  # In time order, the earliest rows have no score.
+        X = X if scored.all() else X[scored]
+        return X, self.y[train[scored]], with_scores(self.X[test], predicted)
 
     def _jobs(self, methods: list[Method]) -> Iterator[tuple[Any, ...]]:
-        for number, (train, test) in enumerate(self.splits):
-            pair = [self.X[train], self.X[test]]
-            if self._scores:
-                pair = [with_scores(*both) for both in zip(pair, self._scores[number])]
-            cache, y = sharing.Cache(), self.y[train]
+        for number, data in enumerate(self._data()):
+            cache = sharing.Cache()
             for method in methods:
-                model = ScoreFusion(method.strategy, normalizer=self.normalizer)
+                model = self.profile.fuser(method.strategy, normalizer=self.normalizer)
                 joint = self.joint or resolve("strategy", method.strategy).batch_only
-                yield cache, model, method.views, *pair, y, joint
+                views = None if method.views is None else tuple(sorted(method.views[number]))
+                yield cache, model, views, *data, joint, method.keeps_models
 
     def _shown(self, results: Iterator[Any], total: int, title: str) -> Any:
         hidden = None if self.progress is None else not self.progress  # None: only on a terminal.
@@ -81,24 +126,23 @@ class Trials:
         )
 
 
-def _score(learner: Any, train: Views, y: Labels, test: Views) -> tuple[np.ndarray, np.ndarray]:
-    model = FusionClassifier("average", learner).fit_training(Training.of(train, y))
+def _score(model: Any, train: Views, y: Labels, test: Views) -> tuple[np.ndarray, np.ndarray]:
+    model.fit_training(Training.of(train, y))
     return model.held_out_scores_, model.view_scores(test)
 
 
 def _try(
     cache: sharing.Cache,
-    model: ScoreFusion,
+    model: Any,
     views: tuple[int, ...] | None,
     train: Views,
-    test: Views,
     y: Labels,
+    test: Views,
     joint: bool,
-) -> tuple[np.ndarray, np.ndarray, float]:
-    start = time.perf_counter()
-    # A row that has none of the chosen views can only be given the class frequencies.
-    scores = np.tile(y.frequency, (len(test), 1))
-    probabilities = scores.copy()
+    keeps_model: bool,
+) -> _Outcome:
+    start, profile = time.perf_counter(), profile_of(y.task)
+    answers = {form: row.repeat(len(test), axis=0) for form, row in profile.fallback(y).items()}
     answered = np.ones(len(test), bool)
     if views is not None:
         # Methods on the same views get the same arrays, and so can share a fitted normalizer.
@@ -108,11 +152,23 @@ def _try(
     if len(train) and len(test):
         with sharing.sharing(cache):
             model.fit_training(Training.of(train, y), test if joint else None)
-            scores[answered] = fused = (
-                model.unlabeled_scores_ if joint else model.ranking_scores(test)
-            )
-        probabilities[answered] = model.to_probabilities(fused)
-    return scores, probabilities, time.perf_counter() - start
+            scores = model.unlabeled_scores_ if joint else model.ranking_scores(test)
+        for form, values in profile.answers(model, scores).items():
+            answers[form][answered] = values
+    return answers, time.perf_counter() - start, model if keeps_model else None
+
+
+def _hide(model: Any, test: Views, view: int) -> _Outcome:
+    scores = test.scores.astype(float)
+    scores[np.delete(presence(test), view, axis=1).any(axis=1), view] = np.nan
+    fused = model.ranking_scores(test.replace(scores=scores))
+    return profile_of(model.task_).answers(model, fused), 0.0, None
+
+
+def _joined(outcomes: list[_Outcome]) -> Predictions:
+    answers, seconds, models = zip(*outcomes)
+    joined = {form: np.concatenate([one[form] for one in answers]) for form in answers[0]}
+    return Predictions(joined, sum(seconds), tuple(one for one in models if one is not None))
 
 
 def _choose(X: Views, views: tuple[int, ...]) -> tuple[Views, np.ndarray]:

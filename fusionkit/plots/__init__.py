@@ -1,19 +1,24 @@
 """Plots in the style of scikit-learn's displays. They need the extra ``plot``."""
 
 from fusionkit.plots.comparisons import ClassAPDisplay, DifferenceDisplay, PrecisionRecallDisplay
+from fusionkit.plots.curves import CalibrationDisplay, RocCurveDisplay
 from fusionkit.plots.models import (
     ContextWeightsDisplay,
     ConvergenceDisplay,
     DominantSetDisplay,
     WeightsDisplay,
 )
+from fusionkit.plots.view_counts import ViewCountDisplay
 
 __all__ = [
+    "CalibrationDisplay",
     "ClassAPDisplay",
     "ContextWeightsDisplay",
     "ConvergenceDisplay",
     "DifferenceDisplay",
     "DominantSetDisplay",
     "PrecisionRecallDisplay",
+    "RocCurveDisplay",
+    "ViewCountDisplay",
     "WeightsDisplay",
 ]

@@ -16,12 +16,25 @@ from fusionkit.plots.protocols import ComparisonLike, DifferenceLike
 _MOST_BARS = 30  # More classes than this leave no room for their names.
 
 
-def _chosen(result: ComparisonLike, methods: Sequence[str] | None) -> list[str]:
+def chosen_methods(result: ComparisonLike, methods: Sequence[str] | None) -> list[str]:
     """By default the best strategy, up to three others, and the baseline."""
     default = [result.best, *list(result.strategies)[:3], result.baseline]
     for name in set(methods or ()) - result.metrics.keys():
         raise ValueError(unknown("method", name, result.metrics))
     return list(dict.fromkeys(methods or default))
+
+
+def chosen_classes(
+    result: ComparisonLike, label: Any, several: str = "Mean over the classes"
+) -> tuple[list[int], str]:
+    """The columns to draw, and a title. By default the positive class, or all that have rows."""
+    classes = result.labels.classes.tolist()
+    label = result.pos_label if label is None else label
+    if label is None:
+        return np.flatnonzero(result.labels.frequency).tolist(), several
+    if label not in classes:
+        raise ValueError(unknown("class", label, map(str, classes)))
+    return [classes.index(label)], f"Class {label}"
 
 
 @attrs.define(slots=False, eq=False)
@@ -41,11 +54,7 @@ class PrecisionRecallDisplay(Display):
         ax: Any = None,
     ) -> Self:
         """For the class ``label``. By default the positive one of two, or the mean over more."""
-        y, classes = result.labels, result.labels.classes.tolist()
-        label = result.pos_label if label is None else label
-        if label is not None and label not in classes:
-            raise ValueError(unknown("class", label, map(str, classes)))
-        columns = np.flatnonzero(y.frequency).tolist() if label is None else [classes.index(label)]
+        y, (columns, title) = result.labels, chosen_classes(result, label)
         recall = np.linspace(0.002, 1, 500)
 
         def curve(scores: np.ndarray, column: int) -> np.ndarray:
@@ -56,9 +65,8 @@ class PrecisionRecallDisplay(Display):
 
         precision = {
             name: np.mean([curve(result.scores[name], column) for column in columns], axis=0)
-            for name in _chosen(result, methods)
+            for name in chosen_methods(result, methods)
         }
-        title = f"Class {classes[columns[0]]}" if len(columns) == 1 else "Mean over the classes"
         return cls(recall, precision, title).plot(ax)
 
     def _draw(self, ax: Any) -> None:
@@ -79,7 +87,7 @@ class ClassAPDisplay(Display):
     def from_comparison(
         cls, result: ComparisonLike, methods: Sequence[str] | None = None, ax: Any = None
     ) -> Self:
-        chosen = {name: result.per_class_ap[name] for name in _chosen(result, methods)}
+        chosen = {name: result.per_class_ap[name] for name in chosen_methods(result, methods)}
         return cls(result.labels.classes, chosen).plot(ax)
 
     def _draw(self, ax: Any) -> None:
@@ -102,13 +110,15 @@ class DifferenceDisplay(Display):
     differences: Mapping[str, DifferenceLike]
     metric: str
     baseline: str
+    is_share: bool = True
 
     @classmethod
     def from_comparison(cls, result: ComparisonLike, ax: Any = None) -> Self:
-        return cls(result.differences, result.metric, result.baseline).plot(ax)
+        is_share = result.definitions[result.metric].is_share
+        return cls(result.differences, result.metric, result.baseline, is_share).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        scale, unit = (1, "") if self.metric == "log loss" else (100, " (points)")
+        scale, unit = (100, " (points)") if self.is_share else (1, "")
         for place, change in enumerate(self.differences.values()):
             colour, face = ("C0", "C0") if change.is_significant else ("grey", "white")
             ax.hlines(place, scale * change.low, scale * change.high, colour)
@@ -116,6 +126,7 @@ class DifferenceDisplay(Display):
         ax.axvline(0, color="black", linewidth=0.8)
         ax.set_yticks(range(len(self.differences)), [literal(name) for name in self.differences])
         ax.set(
-            xlabel=f"Difference in {self.metric}{unit}", ylim=(len(self.differences) - 0.5, -0.5)
+            xlabel=f"Difference in {literal(self.metric)}{unit}",
+            ylim=(len(self.differences) - 0.5, -0.5),
         )
         ax.set_title(f"Against {literal(self.baseline)}")
