@@ -1,10 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.model_selection import KFold, ShuffleSplit, cross_val_predict
+from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
 import fusionkit as fk
@@ -221,7 +222,87 @@ def test_names_stay_text_in_every_export(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;" in page
     assert not any(raw in page for raw in ("<script", "<b>", "http:", "https:"))
-    assert page.count("data:image/png") == 3
+    assert page.count("data:image/png") == 6
+
+
+def test_a_function_is_added_to_the_table_and_tested():
+    def hits(y_true, y_pred):
+        return metrics.accuracy_score(y_true, y_pred)
+
+    result = fk.compare(*make_scores(), "average", metric=hits, leave_out=False)
+    found = result.metrics["average"]
+    assert found[result.metric] == pytest.approx(found["accuracy"])
+    assert result.metric in result.to_markdown()
+
+
+def test_methods_are_fitted_for_the_metric():
+    odds, y = log_odds(400, [1, 1], share=0.1)
+    scores, options = special.expit(odds), {"metric": "f1"}
+    result = fk.compare(scores, y, "average", cv=KFold(3), leave_out=False, **options)
+    decided = cross_val_predict(fk.ScoreFusion("average", **options), scores, y, cv=KFold(3))
+    assert result.metrics["average"][result.metric] == pytest.approx(metrics.f1_score(y, decided))
+
+
+def test_each_metric_has_its_interval():
+    result = fk.compare(*make_scores(900, signal=0.8), "average", leave_out=False)
+    one = result.intervals["average"]["accuracy"]
+    binomial = 1.96 * np.sqrt(one.estimate * (1 - one.estimate) / 900)
+    assert one.high - one.estimate == pytest.approx(binomial, rel=0.35)
+    assert result.to_dataframe().loc["average", "accuracy low"] == one.low
+    for text in (result.to_markdown(), result.to_latex()):
+        assert f"({100 * one.low:.2f} to {100 * one.high:.2f})" in text
+
+
+def test_a_wide_table_is_the_same_as_its_views():
+    odds, y = log_odds(80, [1, 1, 2])
+    table, views = pd.DataFrame(odds, columns=list("pqr")), {"a": ["p", "q"], "b": ["r"]}
+    parts = {name: table[columns] for name, columns in views.items()}
+    options = {"strategies": "average", "cv": 2, "leave_out": False}
+    learners = dict.fromkeys(views, "kernel-ridge")
+    verdicts = {
+        fk.compare(fk.Views(features=parts), y, **options).verdict,
+        fk.compare(table, y, views=views, **options).verdict,
+        fk.compare(pd.concat(parts, axis=1), y, **options).verdict,
+        fk.compare(parts, y, learner=learners, **options).verdict,
+    }
+    (verdict,) = verdicts
+    assert "using only the best view, b:" in verdict
+
+
+@pytest.mark.parametrize("order", [{"cv": TimeSeriesSplit(2)}, {"cv": 2, "time": np.arange(180)}])
+@pytest.mark.parametrize("learner", [None, "kernel-ridge"])
+def test_early_rows_are_left_out_and_counted(order, learner):
+    odds, y = log_odds(180, [1, 2])
+    X = {"a": odds[:, :1], "b": odds[:, 1:]} if learner else odds
+    result = fk.compare(X, y, "average", learner=learner, **order)
+    np.testing.assert_array_equal(result.labels, y[60:])
+    assert "60 early rows have no held-out score" in str(result)
+
+
+def test_the_views_to_keep_are_the_two_that_know_something():
+    odds, y = log_odds(1500, [0.1, 2, 0.1, 2, 0.1, 0.1])
+    result = fk.compare(special.expit(odds), y, "weighted", cv=2)
+    assert sorted(result.shortlist.views) == ["view 1", "view 3"]
+    assert "Keep 2 of the 6 views" in result.advice
+    assert "less than 1.00 points of AP" in result.advice
+
+
+def test_noise_does_not_make_one_view_enough():
+    odds, y = log_odds(60, [1, 1, 1])
+    result = fk.compare(special.expit(odds), y, "average", cv=2)
+    assert not result.shortlist.sizes[1].change.is_significant
+    assert "Keep all 3 views" in result.advice
+
+
+def test_views_that_only_an_expert_can_use_are_not_called_useless():
+    odds, y = log_odds(600, [0.7] * 6)
+    random = np.random.default_rng(1)
+    odds[:, 0] = random.choice([-2, 2], 600) * y + random.normal(0, 0.4, 600)
+    result = fk.compare(special.expit(odds), y, "auto", cv=2)
+    assert result.shortlist.strategy == "weighted"
+    assert result.measured_with["view 0"] == "auto"
+    assert result.contributions["view 0"].low > 0
+    assert "view 0" in result.shortlist.views
 
 
 def test_progress(capsys):
@@ -237,7 +318,8 @@ def test_progress(capsys):
     [
         ({"baseline": "avrage"}, "Did you mean 'average'"),
         ({"pos_label": 1}, "one of two classes"),
-        ({"metric": "EER"}, "Unknown metric"),
+        ({"metric": "EER"}, "two classes"),
+        ({"margin": 0}, "above 0"),
         ({"cv": [(range(40), range(30, 60))]}, "never test a row that it trains on"),
         ({"cv": KFold(3), "groups": np.arange(60) % 7}, "one group on both sides"),
     ],

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
+from sklearn.calibration import calibration_curve
 
 import fusionkit as fk
 from fusionkit import plots
-from helpers import make_views
+from helpers import make_scores, make_views
 
 X, Y = make_views(90)
 
@@ -25,6 +26,19 @@ def test_plots_of_a_comparison():
     np.testing.assert_allclose(heights[3:], 100 * result.per_class_ap["a"])
     ticks = plots.DifferenceDisplay.from_comparison(result).ax_.get_yticklabels()
     assert [tick.get_text() for tick in ticks] == ["average", "b", "c"]
+
+
+def test_roc_calibration_and_number_of_views():
+    result = fk.compare(*make_scores(n_classes=2, signal=0.7), "average")
+    found = result.metrics["average"]
+    rates = plots.RocCurveDisplay.from_comparison(result).true_positive_rate["average"]
+    assert rates.mean() == pytest.approx(found["ROC AUC"], abs=0.005)
+    drawn = plots.CalibrationDisplay.from_comparison(result).ax_.lines[0].get_xydata()
+    wanted = calibration_curve(result.labels, result.predictions["average"][:, 1], n_bins=10)
+    np.testing.assert_allclose(drawn.T[::-1], wanted)
+    counts, scores = plots.ViewCountDisplay.from_comparison(result).ax_.lines[0].get_data()
+    assert list(counts) == [1, 2, 3]
+    assert scores[-1] == pytest.approx(100 * found["AP"])
 
 
 def test_plots_of_a_model():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 from typing import Any, Self
 
+from fusionkit.data.text_table import printable
 from fusionkit.errors import missing_extra
 
 try:
@@ -34,4 +35,4 @@ class Display(abc.ABC):
 def literal(name: Any) -> str:
     """A name that matplotlib won't take for mathematics, hide from a legend, or let overflow."""
     text = str(name) if len(str(name)) <= 32 else f"{str(name)[:15]}…{str(name)[-16:]}"
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+    return " " * text.startswith("_") + printable(text).replace("$", r"\$")
