@@ -21,7 +21,8 @@ from fusionkit.evaluation.scoring import Interval, defined_mean, difference, int
 from fusionkit.evaluation.study import Study
 from fusionkit.evaluation.trials import Trials, make_splits
 from fusionkit.evaluation.usefulness import Usefulness, measure_views
-from fusionkit.interfaces.metric import Metric, read_metric
+from fusionkit.interfaces.metric import Metric
+from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.registry.names import registry, resolve
 from fusionkit.runtime.workers import using_jobs

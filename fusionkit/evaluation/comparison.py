@@ -141,7 +141,7 @@ class Comparison:
         sentences += ["* marks a significant difference, allowing for the number of comparisons."]
         if self.shortlist is not None and self.shortlist.strategy != self.best:
             sentences += [
-                f"To save time, views were left out of {self.shortlist.strategy}, a quick strategy; "
+                f"For speed, views were left out of the strategy {self.shortlist.strategy}; "
                 f"{self.best} was refitted to check the set to keep, and any view that it alone "
                 "seemed to need."
             ]

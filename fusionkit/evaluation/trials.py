@@ -23,7 +23,6 @@ from fusionkit.runtime import sharing
 from fusionkit.runtime.workers import map_jobs
 from fusionkit.tasks.training import Training
 
-
 _Outcome = tuple[dict[str, np.ndarray], float, Any]
 """One split's answers, the seconds that they took, and the model if it is kept."""
 
