@@ -288,7 +288,7 @@ def test_the_views_to_keep_are_the_two_that_know_something():
 
 
 def test_noise_does_not_make_one_view_enough():
-    odds, y = log_odds(60, [1, 1, 1])
+    odds, y = log_odds(60, [1, 0.5, 0.5])
     result = fk.compare(special.expit(odds), y, "average", cv=2)
     assert not result.shortlist.sizes[1].change.is_significant
     assert "Keep all 3 views" in result.advice
@@ -297,7 +297,7 @@ def test_noise_does_not_make_one_view_enough():
 def test_views_that_only_an_expert_can_use_are_not_called_useless():
     odds, y = log_odds(600, [0.7] * 6)
     random = np.random.default_rng(1)
-    odds[:, 0] = random.choice([-2, 2], 600) * y + random.normal(0, 0.4, 600)
+    odds[:, 0] = random.choice([-2, 2], 600, p=[0.38, 0.62]) * y + random.normal(0, 0.4, 600)
     result = fk.compare(special.expit(odds), y, "auto", cv=2)
     assert result.shortlist.strategy == "weighted"
     assert result.measured_with["view 0"] == "auto"

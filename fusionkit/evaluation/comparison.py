@@ -180,6 +180,8 @@ class Comparison:
         rows = [["views", "strategy", self.metric, "against all", self._interval_title, "enough"]]
         for size in self.shortlist.sizes if self.shortlist else []:
             estimate, interval, _ = self._cells(size.change)
+            if size.n_views == len(self.coverage):
+                estimate = interval = ""
             score, enough = (
                 self._figure(size.score.estimate),
                 "yes" if size.is_enough else "not shown",

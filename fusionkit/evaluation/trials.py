@@ -104,10 +104,10 @@ class Trials:
         if not self._scores:
             return self.X[train], self.y[train], self.X[test]
         held_out, predicted = self._scores[number]
+        if self.y.time is not None:  # The earliest training rows have no held-out score.
+            train = train[np.sort(np.concatenate([rows for _, rows in self.y[train].splits()]))]
         X = with_scores(self.X[train], held_out)
-        scored = presence(X).any(axis=1)  # In time order, the earliest rows have no score.
-        X = X if scored.all() else X[scored]
-        return X, self.y[train[scored]], with_scores(self.X[test], predicted)
+        return X, self.y[train], with_scores(self.X[test], predicted)
 
     def _jobs(self, methods: list[Method]) -> Iterator[tuple[Any, ...]]:
         for number, data in enumerate(self._data()):
