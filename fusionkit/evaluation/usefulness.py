@@ -15,6 +15,7 @@ import numpy as np
 from fusionkit.evaluation.scoring import Difference, Interval, difference, interval, least_gain
 from fusionkit.evaluation.study import Study
 from fusionkit.evaluation.trials import Method
+from fusionkit.registry.names import resolve
 
 _FEW_VIEWS = 5
 """Up to here, the best strategy itself is refitted every time."""
@@ -88,9 +89,9 @@ def _stand_in(study: Study, best: _Reference) -> _Reference:
     if len(study.views) <= _FEW_VIEWS or not best.strategy.needs_labels or best.strategy.batch_only:
         return best
     name = study.trials.profile.stand_in
-    (replicates,) = study.measure([Method(name)], "All views")
-    if np.array_equal(replicates, best.replicates):
+    if repr(resolve("strategy", name)) == repr(best.strategy):
         return best
+    (replicates,) = study.measure([Method(name)], "All views")
     return _Reference(f"the default {name}" if name == best.name else name, name, replicates)
 
 
