@@ -170,7 +170,9 @@ class Comparison:
 
     def contribution_table(self) -> Grid:
         """A row for each view, with what it adds to the others."""
-        rows = [["view", "left out of", f"{self.metric} added", self._interval_title, "p"]]
+        rows = [
+            ["view", "left out of", f"{self.metric} added to the rest", self._interval_title, "p"]
+        ]
         for view, change in self.contributions.items():
             rows.append([view, self.measured_with[view], *self._cells(change)])
         return Grid(rows)
