@@ -111,3 +111,10 @@ def test_a_missing_view_gets_no_weight():
 def test_many_classes_and_views():
     scores, y = make_scores(450, 20, 150, signal=1.0)
     assert fk.ScoreFusion().fit(scores[:300], y[:300]).score(scores[300:], y[300:]) > 0.85
+
+
+def test_a_view_that_is_extreme_either_way_is_kept():
+    scores, y = make_scores(800, n_classes=2, signal=0.7)
+    random = np.random.default_rng(0)
+    extreme = special.expit(2 * y * random.choice([-1, 1], 800) + random.normal(0, 0.3, 800))
+    assert held_out_accuracy(fk.ScoreFusion(), np.c_[scores[:, :, 1], extreme], y) > 0.95

@@ -15,7 +15,6 @@ from scipy import stats
 from fusionkit.data.text_table import Grid, printable
 from fusionkit.evaluation.compare import compare
 from fusionkit.evaluation.rank_tests import fewest_samples, friedman, holm, signed_rank
-from fusionkit.registry.names import resolve
 
 _DECIMALS = 9
 """Scores that agree this far are tied, so that rounding errors never decide a rank."""
@@ -178,7 +177,7 @@ def compare_many(
     return ManyComparison(
         scores=scores,
         metric=result.metric,
-        greater_is_better=resolve("metric", options["metric"]).greater_is_better,
+        greater_is_better=result.definitions[result.metric].greater_is_better,
         alpha=result.alpha,
         in_sample=in_sample,
     )

@@ -1,6 +1,7 @@
 """Plots in the style of scikit-learn's displays. They need the extra ``plot``."""
 
 from fusionkit.plots.comparisons import ClassAPDisplay, DifferenceDisplay, PrecisionRecallDisplay
+from fusionkit.plots.curves import CalibrationDisplay, RocCurveDisplay
 from fusionkit.plots.models import (
     ContextWeightsDisplay,
     ConvergenceDisplay,
@@ -8,8 +9,10 @@ from fusionkit.plots.models import (
     WeightsDisplay,
 )
 from fusionkit.plots.ranks import CriticalDifferenceDisplay
+from fusionkit.plots.view_counts import ViewCountDisplay
 
 __all__ = [
+    "CalibrationDisplay",
     "ClassAPDisplay",
     "ContextWeightsDisplay",
     "ConvergenceDisplay",
@@ -17,5 +20,7 @@ __all__ = [
     "DifferenceDisplay",
     "DominantSetDisplay",
     "PrecisionRecallDisplay",
+    "RocCurveDisplay",
+    "ViewCountDisplay",
     "WeightsDisplay",
 ]

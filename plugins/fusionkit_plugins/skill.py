@@ -35,3 +35,11 @@ def rank_association(scores: np.ndarray, y: fk.Labels) -> float:
     # The variance if the labels were shuffled. It allows for columns that mirror each other.
     variance = np.vdot(truth.T @ truth, ranks.T @ ranks) / has.sum()
     return float(np.vdot(ranks, truth) / np.sqrt(variance)) if variance > 0 else 0.0
+
+
+def extremity(scores: np.ndarray, y: fk.Labels) -> float:
+    """A z-statistic, in size, for the scores being far from their mean where the truth is high."""
+    gaps = np.abs(scores - np.nan_to_num(scores).mean(axis=0))
+    # With two classes the columns mirror each other, and their statistics would cancel.
+    columns = [-1] if y.n_classes == 2 else list(range(y.n_classes))
+    return abs(rank_association(gaps[:, columns], y.columns(columns)))

@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.skill import association, rank_association
+from fusionkit_plugins.skill import association, extremity, rank_association
 from fusionkit_plugins.strategies.auto.gaps import GapFiller
 from fusionkit_plugins.strategies.auto.predictor import Inputs
 
 _LEAST_SKILL = 2.5
 """A z-statistic that a view of noise reaches less than once in a hundred times."""
+_SECOND_CHANCE = 1.0
+"""Taken off the two-sided statistic, so that it lets hardly any more noise in."""
 _ROWS = 5_000
 """A view that this many rows can't tell from noise adds nothing."""
 
@@ -24,6 +26,9 @@ def screen(X: fk.Views, y: fk.Labels) -> tuple[Inputs, np.ndarray]:
     values = y.task.to_additive(X.scores[rows])
     statistics = association(values, y)
     for view in np.flatnonzero(statistics < _LEAST_SKILL):  # A second opinion before one goes.
-        statistics[view] = max(statistics[view], rank_association(values[:, view], y))
+        own = values[:, view]
+        # A view may also know something by being extreme, in either direction.
+        others = rank_association(own, y), extremity(own, y) - _SECOND_CHANCE
+        statistics[view] = max(statistics[view], *others)
     kept = np.flatnonzero(statistics >= min(_LEAST_SKILL, statistics.max() / 2, statistics.max()))
     return Inputs(y.task, kept, GapFiller.fit(values)), statistics[kept]
