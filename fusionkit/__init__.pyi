@@ -7,6 +7,7 @@ from .data.ranking import defined_mean as defined_mean
 from .data.ranking import leaving_out as leaving_out
 from .data.ranking import mean_average_precision as mean_average_precision
 from .data.ranking import ratio as ratio
+from .data.robust import median_of_views as median_of_views
 from .data.sampling import sample_rows as sample_rows
 from .data.state import Record as Record
 from .data.views import Views as Views
@@ -14,6 +15,8 @@ from .errors import ModelFileError as ModelFileError
 from .errors import PluginError as PluginError
 from .errors import TooLargeError as TooLargeError
 from .estimators.fusion_classifier import FusionClassifier as FusionClassifier
+from .estimators.fusion_regressor import FusionRegressor as FusionRegressor
+from .estimators.regression_fusion import RegressionFusion as RegressionFusion
 from .estimators.score_fusion import ScoreFusion as ScoreFusion
 from .evaluation.compare import compare as compare
 from .evaluation.comparison import Comparison as Comparison

@@ -17,6 +17,7 @@ from fusionkit.data.folds import with_time_of
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.one_row import read_one_row
+from fusionkit.data.rows import per_row
 from fusionkit.data.state import fitted_state
 from fusionkit.data.views import Views
 from fusionkit.estimators.summary import Summary, size_in_words
@@ -86,6 +87,7 @@ class Estimator(Composite, abc.ABC):
         self._forget()
         self.task_, self.classes_ = training.task, training.classes
         self.view_names_ = training.X.names
+        self.part("strategy").check_task(self.task_)
         if unlabeled is not None:
             unlabeled = training.layout.conform(self._views(unlabeled), type(self).__name__)
         y = None if training.y is None else with_time_of(self.cv, training.X, training.y)
@@ -115,7 +117,7 @@ class Estimator(Composite, abc.ABC):
 
     def fusion_weights(self, X: Any) -> np.ndarray:
         """What each view counted for: (samples, views, classes), views as in ``view_names_``."""
-        return self._map(self._weights, X, by_view=True)
+        return self._map(self._weights, X, self._shape_by_view)
 
     @property
     @abc.abstractmethod
@@ -147,6 +149,23 @@ class Estimator(Composite, abc.ABC):
     @abc.abstractmethod
     def _weights(self, X: Views) -> np.ndarray: ...
 
+    @property
+    def _shape_by_view(self) -> tuple[int, int]:
+        self._check_fitted()
+        return len(self.view_names_), len(self.classes_)
+
+    def _aligned(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        X = self._views(X)
+        weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
+        return X, per_row(X, y, "y"), weights
+
+    def _for_fuser(self, X: Views) -> Views:
+        """Conforming rows as :attr:`_fuser` takes them."""
+        return X
+
+    def _new_strategy(self) -> Any:
+        return self.part("strategy")
+
     def _forget(self) -> None:
         for name in fitted_state(self):
             delattr(self, name)
@@ -169,15 +188,17 @@ class Estimator(Composite, abc.ABC):
     def _views(self, X: Any) -> Views:
         return Views.of(X)
 
-    def _map(self, step: Step, X: Any, by_view: bool = False, finish: Any = None) -> Any:
+    def _map(self, step: Step, X: Any, row_shape: Any = None, finish: Any = None) -> Any:
         """``step`` over chunks of ``X``, and then ``finish``, if given, over the whole result."""
         self._check_fitted()
         if hasattr(X, "map_blocks"):
-            return _map_dask(functools.partial(self._map, step, by_view=by_view, finish=finish), X)
+            return _map_dask(
+                functools.partial(self._map, step, row_shape=row_shape, finish=finish), X
+            )
         X = read_one_row(X, self.layout_, self.view_names_) or self._views(X)
         n_views, n_classes = len(self.view_names_), len(self.classes_)
         if not len(X):
-            result = np.empty((0, n_views, n_classes) if by_view else (0, n_classes))
+            result = np.empty((0, *(row_shape or [n_classes])))
         elif len(X) == 1:
             result = self._chunk(step, X)
         else:

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
 from fusionkit.estimators.base import Estimator
 from fusionkit.tasks.classification import task_of_classes
@@ -66,9 +65,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. As in ``fit``, pandas labels are matched to the rows by their index."""
-        X = self._views(X)
-        weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
-        return super().score(X, per_row(X, y, "y"), weights)
+        return super().score(*self._aligned(X, y, sample_weight))
 
     def _predictions(self, probabilities: np.ndarray) -> np.ndarray:
         return self.task_.predictions(self.decisions(probabilities), self.classes_)

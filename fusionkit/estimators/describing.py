@@ -56,5 +56,5 @@ def _alone(fuser: Any, X: Views, y: Labels | None, is_gap: np.ndarray) -> tuple[
         elif y.metric is None:
             found.append(y.task.error(scores, labels))
         else:
-            found.append(measure(y.metric, labels, y.task.as_probabilities(scores)))
+            found.append(measure(y.metric, labels, y.task.as_predictions(scores)))
     return y.task.error_name if y.metric is None else y.metric.title, found

@@ -8,7 +8,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from fusionkit.data.folds import read_splits
 from fusionkit.data.labels import Labels
@@ -50,17 +49,18 @@ class Fuser(Estimator):
     def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
         self.n_features_in_ = len(X.names)
         with sharing() if len(X) <= _SHARING_ROWS else contextlib.nullcontext():
-            if y is not None and self._needs_held_out(y):
-                self._fit_on_held_out(*self._held_out(X, y))
+            held_out = self._held_out(X, y) if y is not None and self._needs_held_out(y) else None
             if y is not None and not y.weight.all():
                 X, y = X[y.weight > 0], y[y.weight > 0]
             if y is not None and (self.max_views or math.inf) < len(X.names):
                 self.used_ = sorted(rank_views(X, y, self.max_views or 0, self.normalizer))
                 X, y = X[has := self.can_answer(X)], y[has]
             self._fit_components(X, y, unlabeled)
+            if held_out is not None:
+                self._fit_on_held_out(*held_out)
 
     def _fit_components(self, given: Views, y: Labels | None, unlabeled: Views | None) -> None:
-        self.strategy_, X = self.part("strategy"), self._used(given)
+        self.strategy_, X = self._new_strategy(), self._used(given)
         scores = X.only([]).replace(scores=X.scores, view_names=X.names)
         self.normalizer_ = self.fit_part("normalizer", scores, y)
         X, jointly = self._normalized(given)[0], np.empty((0, len(self.classes_)))
@@ -107,6 +107,8 @@ class Fuser(Estimator):
         return self.summary_ or Summary([ViewSummary(name=str(name)) for name in self.view_names_])
 
     def _fit_link(self, X: Views, y: Labels | None) -> Link | None:
+        if not self.task_.predicts_probabilities:
+            return None
         bounded = self.normalizer_.bounded or self.strategy_.needs_probabilities
         if self.strategy_.gives_probabilities and bounded:
             return None
@@ -120,7 +122,7 @@ class Fuser(Estimator):
         X = self._used(X)
         scores, gaps = shared(self.normalizer_.transform, X.scores), None
         if self.strategy_.needs_probabilities and not self.normalizer_.bounded:
-            scores = special.expit(scores)
+            scores = self.task_.squashed(scores)
         if math.isnan(scores.max()):
             gaps = np.isnan(scores)
             _refuse_empty_rows(gaps.all(axis=1).any(axis=1), X)
@@ -130,7 +132,7 @@ class Fuser(Estimator):
 
     def to_probabilities(self, scores: np.ndarray) -> np.ndarray:
         """The probabilities that (samples, classes) ranking scores stand for."""
-        return self.task_.as_probabilities(scores) if self.link_ is None else self.link_(scores)
+        return self.task_.as_predictions(scores) if self.link_ is None else self.link_(scores)
 
     def _scores(self, X: Views) -> np.ndarray:
         if self.strategy_.batch_only:

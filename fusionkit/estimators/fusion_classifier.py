@@ -88,4 +88,6 @@ class FusionClassifier(Classifier, ViewLearners):
         self.n_jobs = n_jobs
 
     def _new_fuser(self) -> ScoreFusion:
-        return ScoreFusion(**self._fuser_options())
+        return ScoreFusion(
+            self.strategy, normalizer="identity", max_views=self.max_views, coverage=self.coverage
+        )

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.robust import median_of_views
 from fusionkit.data.views import Views
 from fusionkit.registry.names import create, resolve
 from fusionkit.tasks.decision import measure
@@ -30,11 +31,16 @@ def rank_views(X: Views, y: Labels, n_views: int, normalizer: Any = "auto") -> l
     rows, y = y.sample(_ROWS)
     X = X.only([]).replace(scores=X.scores[rows], view_names=X.names)
     scores = resolve("normalizer", normalizer).fit(X, y).transform(X.scores)
-    scores = y.task.bounded(scores)
+    scores, y = y.task.bounded(scores), y.task.prepare(X, y)
     is_gap = np.isnan(scores)
-    filled = np.where(is_gap, y.frequency, scores)
-    teacher = create("weighter", "pool").fit_held_out(X.replace(scores=filled), y)
-    fuse, cost = _least_squares(y.task.to_additive(filled), teacher, y), _judge(teacher, y)
+    # The pool makes do with the other views. In a set, a view's gaps count as knowing nothing.
+    others = np.where(is_gap, median_of_views(scores), scores)
+    pool = create("weighter", "pool")
+    teacher = pool.fit_held_out(
+        X.replace(scores=np.where(np.isnan(others), y.frequency, others)), y
+    )
+    values = y.task.to_additive(np.where(is_gap, y.frequency, scores))
+    fuse, cost = _least_squares(values, teacher, y), _judge(teacher, y)
     chosen: list[int] = []
     for _ in range(min(n_views, len(X.names))):
         left = [view for view in range(len(X.names)) if view not in chosen]
@@ -51,7 +57,7 @@ def _least_squares(
     """
     curvature = y.task.curvature(teacher)
     weight = curvature * y.weight[:, None]
-    target = y.task.to_additive(teacher) + (y.truth - teacher) / curvature / 2
+    target = y.task.to_additive(teacher) + y.task.residuals(teacher, y) / curvature / 2
     totals = weight.sum(axis=0)
     values = values - np.einsum("ic,ivc->vc", weight, values) / totals
     centre = np.sum(weight * target, axis=0) / totals

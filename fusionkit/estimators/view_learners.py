@@ -38,7 +38,7 @@ class ViewLearners(Estimator):
 
     def view_scores(self, X: Any) -> np.ndarray:
         """Each view's own scores, (samples, views, classes); NaN where a row lacks the view."""
-        return self._map(self._view_scores, X, by_view=True)
+        return self._map(self._view_scores, X, self._shape_by_view)
 
     @abc.abstractmethod
     def _new_fuser(self) -> Fuser: ...
@@ -52,10 +52,6 @@ class ViewLearners(Estimator):
     @property
     def _fuser(self) -> Fuser:
         return self.fusion_
-
-    def _fuser_options(self) -> dict[str, Any]:
-        requests = {"max_views": self.max_views, "coverage": self.coverage}
-        return {"strategy": self.strategy, "normalizer": "identity", **requests}
 
     def _summary(self) -> Summary:
         summary = self.fusion_._summary()
@@ -112,7 +108,7 @@ class ViewLearners(Estimator):
             return create("learner", "scikit-learn", estimator=choice)
         return resolve("learner", choice)
 
-    def _scored(self, X: Views) -> Views:
+    def _for_fuser(self, X: Views) -> Views:
         placed = X.only(list(self.fusion_.layout_.matrices))
         return placed.replace(scores=self._view_scores(X), view_names=self.view_names_)
 
@@ -126,13 +122,13 @@ class ViewLearners(Estimator):
         return scores
 
     def _scores(self, X: Views) -> np.ndarray:
-        return self.fusion_._scores(self._scored(X))
+        return self.fusion_._scores(self._for_fuser(X))
 
     def _calibrated(self, X: Views) -> np.ndarray:
-        return self.fusion_._calibrated(self._scored(X))
+        return self.fusion_._calibrated(self._for_fuser(X))
 
     def _weights(self, X: Views) -> np.ndarray:
-        return self.fusion_._weights(self._scored(X))
+        return self.fusion_._weights(self._for_fuser(X))
 
 
 def with_scores(X: Views, scores: np.ndarray, placed: Sequence[str] | None = None) -> Views:

@@ -31,6 +31,7 @@ class Graph(Trainable):
 
     kind = "graph"
     needs_features = True
+    tasks = ("classification", "multilabel", "regression")
 
     k: int = attrs.field(default=6, validator=attrs.validators.ge(1))
     distance: Any = None

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import abc
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -39,6 +39,11 @@ class Metric(Component):
     def sign(self) -> int:
         """The factor that makes higher values better."""
         return 1 if self.greater_is_better else -1
+
+    @property
+    def task_settings(self) -> dict[str, Any]:
+        """For a regression: the fields of its task that make the fit aim at this metric."""
+        return {}
 
     def check_labels(self, y: Labels) -> Metric:
         """Itself, ready for such labels; or an error that says why it can't measure them."""

@@ -10,7 +10,8 @@ from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Component
-from fusionkit.tasks.classification import Classification, task_of_classes
+from fusionkit.tasks.choosing import task_of
+from fusionkit.tasks.classification import Classification
 
 
 class Trainable(Component):
@@ -35,13 +36,17 @@ class Trainable(Component):
         X = Views.of(X)
         self.check_input(X, y)
         if y is not None and not isinstance(y, Labels):
-            y = task_of_classes(y).read(X, y)
+            y = task_of(y).read(X, y)
         self.task_ = Classification() if y is None else y.task
         self.check_task(self.task_)
         if X.scores is not None and X.scores.ndim == 2:
             names = np.arange(2) if y is None or y.n_classes == 2 else y.classes
-            self.columns_ = self.task_.columns(X, names).fitted_to(X.scores)
-        self.learn(self.arranged(X), y)
+            self.columns_ = self.task_.columns(X, names)
+        X = self.arranged(X)
+        if y is not None:
+            y = y.task.prepare(X, y)
+            self.task_ = y.task
+        self.learn(X, y)
         return self
 
     def arranged(self, X: Any) -> Views:

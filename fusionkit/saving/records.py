@@ -10,6 +10,10 @@ from fusionkit.data.layout import Layout
 from fusionkit.data.square import Square
 from fusionkit.data.views import Views
 from fusionkit.estimators.fusion_classifier import FusionClassifier
+from fusionkit.estimators.fusion_regressor import FusionRegressor
+from fusionkit.estimators.intervals import Intervals
+from fusionkit.estimators.per_output import PerOutput
+from fusionkit.estimators.regression_fusion import RegressionFusion
 from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.estimators.summary import Summary, ViewSummary
 from fusionkit.estimators.upgrades import OneColumnNormalizer
@@ -22,9 +26,11 @@ from fusionkit.optimize.problem import Solution
 from fusionkit.tasks.classification import Classification
 from fusionkit.tasks.decision import Decision
 from fusionkit.tasks.multilabel import Multilabel
+from fusionkit.tasks.regression import Regression
 
 _CLASSES: list[Any] = [
     *(ScoreFusion, FusionClassifier, OneColumnNormalizer, Classification, Multilabel),
+    *(RegressionFusion, FusionRegressor, Regression, PerOutput, Intervals),
     *(Views, Square, Labels, Layout, Columns, Decision, Summary, ViewSummary, Link, Solution),
     *(Blueprint, ScoreColumns, Scale),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),

@@ -34,6 +34,9 @@ class Task(Record, abc.ABC):
     error_name: ClassVar[str]
     """What :meth:`error` measures."""
     is_multilabel: ClassVar[bool] = False
+    predicts_probabilities: ClassVar[bool] = False
+    averages_views: ClassVar[bool] = False
+    """Whether the views' weights must sum to 1. Otherwise their evidence may add up to more."""
     is_exclusive: ClassVar[bool] = False
     """Whether the columns compete, so that only the differences within a row matter."""
 
@@ -86,9 +89,13 @@ class Task(Record, abc.ABC):
     def to_target(self, truth: np.ndarray) -> np.ndarray:
         """The truth in the shape that scikit-learn's splitters and metrics take."""
 
-    @abc.abstractmethod
     def class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
         """Each row's weight under ``class_weight``."""
+        raise ValueError(f"The task {self.name} has no classes to weight.")
+
+    def prepare(self, X: Views, y: Labels) -> Labels:
+        """The labels with this task made ready for these views, if it depends on them."""
+        return y
 
     def check(self, y: Labels) -> None:
         """Raise an error if nothing can be learned from these labels."""
@@ -116,9 +123,37 @@ class Task(Record, abc.ABC):
     def from_additive(self, values: np.ndarray) -> np.ndarray:
         """The link back from that scale."""
 
-    @abc.abstractmethod
+    def squashed(self, scores: np.ndarray) -> np.ndarray:
+        """Unbounded scores, brought within the range that :meth:`to_additive` takes."""
+        return scores
+
     def bounded(self, scores: np.ndarray) -> np.ndarray:
-        """Normalised scores, brought within the range that :meth:`to_additive` takes."""
+        """Training scores, squashed if they leave that range."""
+        return scores
+
+    def as_predictions(self, scores: np.ndarray) -> np.ndarray:
+        """Fused scores as the task's predictions; for classes, scaled to sum to 1."""
+        return scores
+
+    def from_estimates(self, estimates: np.ndarray, sharpness: float) -> np.ndarray:
+        """Least-squares estimates of the truth, as predictions."""
+        return estimates
+
+    def doubted(self, means: np.ndarray, doubt: float) -> np.ndarray:
+        """Means of some rows' truth, as predictions that rule nothing out."""
+        return means
+
+    def residuals(self, predictions: np.ndarray, y: Labels) -> np.ndarray:
+        """The downhill slope of the loss in each fused value, for a row of weight 1."""
+        return y.truth - predictions
+
+    def expert_target(self, base: np.ndarray, y: Labels) -> Labels:
+        """What an expert should learn, to improve on the predictions ``base``."""
+        return y
+
+    def with_expert(self, base: np.ndarray, expert: np.ndarray) -> np.ndarray:
+        """The prediction that such an expert's output stands for."""
+        return expert
 
     @abc.abstractmethod
     def error(self, predictions: np.ndarray, y: Labels) -> float:

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 from scipy import special
 
+from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.tasks.base import Objective, Task
@@ -30,6 +31,7 @@ class Categorical(Task):
     """
 
     error_name = "log loss"
+    predicts_probabilities = True
 
     floor: float = 1e-6
     """A view is hardly believed when it calls an outcome less likely than this."""
@@ -58,8 +60,20 @@ class Categorical(Task):
     def loss(self, y: Labels) -> Objective:
         return log_loss_of_logits(y, self.is_multilabel)
 
+    def columns(self, X: Views, names: np.ndarray) -> Columns:
+        return Columns() if X.scores is None else Columns().fitted_to(X.scores)
+
+    def from_estimates(self, estimates: np.ndarray, sharpness: float) -> np.ndarray:
+        return self.from_additive(sharpness * (estimates - 0.5))
+
+    def doubted(self, means: np.ndarray, doubt: float) -> np.ndarray:
+        return (means + doubt) / (1 + doubt * (means.shape[-1] if self.is_exclusive else 2))
+
+    def squashed(self, scores: np.ndarray) -> np.ndarray:
+        return special.expit(scores)
+
     def bounded(self, scores: np.ndarray) -> np.ndarray:
-        return special.expit(scores) if ((scores < 0) | (scores > 1)).any() else scores
+        return self.squashed(scores) if ((scores < 0) | (scores > 1)).any() else scores
 
     def error(self, predictions: np.ndarray, y: Labels) -> float:
         losses = -np.log(np.minimum(self.likelihoods(predictions[:, None], y), 1))
@@ -110,10 +124,6 @@ class Categorical(Task):
     @abc.abstractmethod
     def votes(self, scores: np.ndarray) -> np.ndarray:
         """(..., classes): 1 for what the scores predict, shared where classes tie."""
-
-    @abc.abstractmethod
-    def as_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """Non-negative scores that are probabilities up to their sum, as true probabilities."""
 
     @abc.abstractmethod
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:

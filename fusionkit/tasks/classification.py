@@ -94,10 +94,12 @@ class Classification(Categorical):
         order = np.argsort(names)
         in_order = np.array_equal(order, np.arange(len(order)))
         columns = Columns(None if in_order else order, X.scored)
-        if X.scores is None or X.scores.ndim == 3:
+        if X.scores is None:
             return columns
+        if X.scores.ndim == 3:
+            return columns.fitted_to(X.scores)
         if len(names) == 2:
-            return attrs.evolve(columns, scored=int(in_order))
+            return attrs.evolve(columns, scored=int(in_order)).fitted_to(X.scores)
         if names.dtype.kind not in "iuf":
             raise ValueError(
                 f"There is one number a view, and {len(names)} classes, {examples(names)}. Give a "
@@ -129,7 +131,7 @@ class Classification(Categorical):
         is_best = scores == np.fmax.reduce(scores, axis=-1, keepdims=True)
         return is_best / np.maximum(is_best.sum(axis=-1, keepdims=True), 1)
 
-    def as_probabilities(self, scores: np.ndarray) -> np.ndarray:
+    def as_predictions(self, scores: np.ndarray) -> np.ndarray:
         scores = scores + _TINY  # A row of zeros becomes uniform.
         return scores / scores.sum(axis=-1, keepdims=True)
 

@@ -63,7 +63,7 @@ class Multilabel(Categorical):
     def votes(self, scores: np.ndarray) -> np.ndarray:
         return scores > 0.5
 
-    def as_probabilities(self, scores: np.ndarray) -> np.ndarray:
+    def as_predictions(self, scores: np.ndarray) -> np.ndarray:
         return scores.clip(0, 1)
 
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ def read_training(
     names = task.column_names(X) if labels is None else labels.classes
     columns, given = task.columns(X, names), None
     if X.scores is not None:
-        columns = attrs.evolve(columns, missing=missing).fitted_to(X.scores)
+        columns = attrs.evolve(columns, missing=missing)
         given = X.classes if X.classes is not None or labels is None else list(names)
     layout = Layout.of(X, given, columns)
     X = columns.arrange(X)

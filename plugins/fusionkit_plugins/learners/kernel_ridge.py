@@ -22,10 +22,10 @@ _LEAST_REGION_ROWS = 128
 
 @fk.component
 class KernelRidge(fk.Learner):
-    """Regresses the centred class indicators on the kernel exp(-d / mean d).
+    """Regresses the centred target, or class indicators, on the kernel exp(-d / mean d).
 
     Its held-out scores are exactly those of refitting without each row, or without its group,
-    centring included, on the same kernel. They become probabilities through a
+    centring included, on the same kernel. For classes, they become probabilities through a
     softmax of 8 times the score.
 
     Parameters
@@ -38,6 +38,7 @@ class KernelRidge(fk.Learner):
         The regions shrink gradually from ``exact_rows`` rows, and the work grows only linearly.
     """
 
+    tasks = ("classification", "multilabel", "regression")
     ridge: float = attrs.field(default=0.05, validator=attrs.validators.gt(0))
     exact_rows: int = attrs.field(default=6_000, validator=attrs.validators.ge(1))
     n_landmarks: int = attrs.field(default=2_000, validator=attrs.validators.ge(1))
@@ -56,13 +57,13 @@ class KernelRidge(fk.Learner):
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         self.task_, self.frequency_, self.sharpness_ = y.task, y.frequency, _SHARPNESS
-        points, centred = fk.Points.of(X), y.positive - self.frequency_
+        points, centred = fk.Points.of(X), y.truth - self.frequency_
         # The fit is linear, so the errors on a constant tell what another centring would change.
         targets = np.column_stack([centred, np.ones(len(y))])
         fit = self._fit_exactly if len(y) <= self._most_exact_rows else self._fit_by_region
         errors = fit(points, targets, y)
         recentring = errors[:, -1:] * _mean_without_unit(centred, y)
-        return self._probabilities(centred - errors[:, :-1] + recentring)
+        return self._predictions(centred - errors[:, :-1] + recentring)
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
@@ -74,14 +75,14 @@ class KernelRidge(fk.Learner):
         centred = kernel @ self.coefficients_
         if self.regions_ is not None:
             centred += self.regions_.correction(points, kernel)
-        return self._probabilities(centred)
+        return self._predictions(centred)
 
     @property
     def _most_exact_rows(self) -> int:
         return max(self.exact_rows, self.n_landmarks)
 
-    def _probabilities(self, centred: np.ndarray) -> np.ndarray:
-        return self.task_.from_additive(self.sharpness_ * (centred + self.frequency_ - 0.5))
+    def _predictions(self, centred: np.ndarray) -> np.ndarray:
+        return self.task_.from_estimates(centred + self.frequency_, self.sharpness_)
 
     def _fit_exactly(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
         """With H the inverse of K + ridge, a unit's held-out errors solve H[u, u]·e = (H·Y)[u]."""

@@ -29,6 +29,7 @@ class Neighbors(fk.Learner):
         The number of voters.
     """
 
+    tasks = ("classification", "multilabel", "regression")
     k: int = attrs.field(default=15, validator=attrs.validators.ge(1))
 
     points_: fk.Points
@@ -37,7 +38,6 @@ class Neighbors(fk.Learner):
     weight_: Annotated[np.ndarray, "points"]
     counts_: Annotated[np.ndarray, "points"]
     frequency_: Annotated[np.ndarray, "classes"]
-    n_outcomes_: int
     doubt_: float
     skips_equal_rows_: bool = False
 
@@ -49,7 +49,6 @@ class Neighbors(fk.Learner):
         self.counts_, self.weight_ = members.sum(axis=1), members @ y.weight
         self.truth_ = members @ (y.truth * y.weight[:, None]) / self.weight_[:, None]
         self.frequency_, self.doubt_ = y.frequency, _DOUBT
-        self.n_outcomes_ = y.task.to_outcomes(y.truth[:1]).shape[-1]
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         self.fit(X, y)
@@ -72,7 +71,7 @@ class Neighbors(fk.Learner):
         trace = np.square(_TIE * edge) + np.finfo(float).tiny
         votes = found.matrix(weights) @ self.truth_ + trace * self.frequency_
         votes /= weights.sum(axis=1, keepdims=True) + trace
-        return (votes + self.doubt_) / (1 + self.doubt_ * self.n_outcomes_)
+        return self.task_.doubted(votes, self.doubt_)
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
@@ -80,5 +79,8 @@ class Neighbors(fk.Learner):
         if "points_" not in state:
             return state
         truth = state.pop("positive_")
+        # Version 1 told many labels from classes only by their two outcomes.
+        if state.pop("n_outcomes_") != truth.shape[1]:
+            state["task_"] = state["task_"].one_vs_rest()
         old = {"counts_": np.ones(len(truth)), "doubt_": 0.02, "skips_equal_rows_": True}
         return state | old | {"truth_": truth}

@@ -12,6 +12,7 @@ import fusionkit as fk
 class Identity(fk.Normalizer):
     """Leaves the scores as they are. It is bounded if the fitted ones lie in [0, 1]."""
 
+    tasks = ("classification", "multilabel", "regression")
     bounded_: bool
     scored_: int | None = None
 

@@ -10,6 +10,7 @@ import fusionkit as fk
 class Median(fk.Strategy):
     """Each class's median score over the views."""
 
+    tasks = ("classification", "multilabel", "regression")
     gives_probabilities = True
     handles_missing = True
 

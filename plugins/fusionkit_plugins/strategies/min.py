@@ -10,6 +10,7 @@ import fusionkit as fk
 class Min(fk.Strategy):
     """Each class's lowest score in any view."""
 
+    tasks = ("classification", "multilabel", "regression")
     gives_probabilities = True
     handles_missing = True
 

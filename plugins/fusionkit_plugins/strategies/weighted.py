@@ -20,6 +20,7 @@ class Weighted(fk.Strategy):
         What decides how far to trust each view.
     """
 
+    tasks = ("classification", "multilabel", "regression")
     gives_probabilities = True
 
     weighter: Any = "pool"

@@ -47,7 +47,7 @@ class Greedy(fk.FixedWeighter):
 
 def _cost(y: fk.Labels, scores: np.ndarray) -> float:
     """The metric of some fused scores, turned so that lower is better."""
-    predictions = y.task.as_probabilities(scores)
+    predictions = y.task.as_predictions(scores)
     if y.metric.reads == "decisions":
         predictions = fk.decide(predictions, y.task)
     cost = -y.metric.sign * y.metric.value(y, predictions)

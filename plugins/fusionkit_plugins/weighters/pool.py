@@ -64,6 +64,7 @@ class Pool(fk.FixedWeighter):
         the product of the views, and 1 towards their geometric mean.
     """
 
+    tasks = ("classification", "multilabel", "regression")
     needs_scores = True
     needs_probabilities = True
 

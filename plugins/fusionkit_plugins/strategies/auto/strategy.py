@@ -55,6 +55,7 @@ class Automatic(fk.Strategy):
         A shorter way to set the graph of a weighter that has one, as the gate does.
     """
 
+    tasks = ("classification", "multilabel", "regression")
     needs_labels = True
     needs_probabilities = True
     gives_probabilities = True

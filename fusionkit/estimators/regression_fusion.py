@@ -1,0 +1,71 @@
+"""The estimator that fuses predicted numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fusionkit.estimators.fuser import Fuser
+from fusionkit.estimators.regressor import Regressor
+
+
+class RegressionFusion(Regressor, Fuser):
+    """Fuse several regressors' or forecasters' predictions into one.
+
+    ``X`` is (samples, views), (samples, views, outputs) or a :class:`Views`. The predictions that
+    it learns from must be held out: not for rows that their model trained on.
+
+    Parameters
+    ----------
+    strategy
+        The fusion method, by name or as an instance.
+    metric
+        What to fit for: a metric's name, an instance or a function. By default the squared error.
+    max_views
+        Keep only this many views. Prediction then needs only ``used_views_``.
+    coverage
+        For ``predict_interval``: the share of the rows whose interval should hold the true value.
+    cv
+        How rows are held out for the intervals. By default five folds, or with ``time=`` in
+        ``fit``, five steps forwards.
+    missing_values
+        A number, or several, that a view gives when it has no prediction. NaN always means that.
+    n_jobs
+        joblib workers for held-out fits and for chunks of predictions.
+
+    Attributes
+    ----------
+    view_names_, used_views_
+        All the views, and those that prediction needs.
+    strategy_
+        The fitted strategy.
+    """
+
+    saved_as = "regression-fusion"
+    state_version = 1
+    normalizer = "identity"
+
+    def __init__(
+        self,
+        strategy: Any = "auto",
+        *,
+        metric: Any = None,
+        max_views: int | None = None,
+        coverage: float | None = None,
+        cv: Any = None,
+        missing_values: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.strategy = strategy
+        self.metric = metric
+        self.max_views = max_views
+        self.coverage = coverage
+        self.cv = cv
+        self.missing_values = missing_values
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        # scikit-learn's test of skill gives features, which are no predictions of the target.
+        tags.regressor_tags.poor_score = True
+        return tags

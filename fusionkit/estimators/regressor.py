@@ -1,0 +1,64 @@
+"""scikit-learn's prediction methods for numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+from fusionkit.estimators.base import Estimator
+from fusionkit.estimators.intervals import Intervals
+from fusionkit.estimators.per_output import PerOutput
+from fusionkit.tasks.choosing import task_of
+from fusionkit.tasks.regression import Regression
+
+
+class Regressor(RegressorMixin, Estimator):
+    intervals_: Intervals | None = None
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The fused values, in the shape of ``y``. A row's answer never depends on its batch."""
+        return self._map(self._scores, X, finish=self._shaped)
+
+    def predict_interval(self, X: Any) -> np.ndarray:
+        """The lower and upper ends: (samples, 2), or (samples, outputs, 2). Needs ``coverage``.
+
+        The true value lies within them for that share of the rows.
+        """
+        self._check_fitted()
+        if self._fuser.intervals_ is None:
+            raise ValueError("Intervals need a model that was fitted with coverage=, such as 0.9.")
+        return self._map(self._intervals, X, row_shape=(len(self.classes_), 2), finish=self._shaped)
+
+    def _intervals(self, X: Views) -> np.ndarray:
+        fuser, X = self._fuser, self._for_fuser(X)
+        return fuser.intervals_(fuser._used(X).scores, fuser._scores(X))
+
+    def _shaped(self, result: np.ndarray) -> np.ndarray:
+        return self.task_.to_target(result)
+
+    def _fit_on_held_out(self, X: Views, y: Labels, predictions: np.ndarray) -> None:
+        if self.coverage is not None:
+            scores = self._fuser._used(X).scores
+            has = ~np.isnan(scores).all(axis=1).any(axis=1)
+            self.intervals_ = Intervals.fit(scores[has], predictions[has], y[has], self.coverage)
+
+    def _new_strategy(self) -> Any:
+        strategy, n_outputs = self.part("strategy"), len(self.classes_)
+        return strategy if n_outputs == 1 else PerOutput.of(strategy, n_outputs)
+
+    def _notes(self) -> dict[str, str]:
+        if (intervals := self._fuser.intervals_) is None:
+            return {}
+        reach = ", ".join(f"±{fixed:.3g}" for fixed in intervals.fixed)
+        return {"Intervals": f"for coverage {self.coverage:g}, {reach} and more as views disagree"}
+
+    def _task_for(self, y: Any) -> Any:
+        return task_of(y, Regression.name)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R². As in ``fit``, pandas targets are matched to the rows by their index."""
+        return super().score(*self._aligned(X, y, sample_weight))

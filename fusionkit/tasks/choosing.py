@@ -1,0 +1,30 @@
+"""Which task a target poses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fusionkit.errors import unknown
+from fusionkit.tasks.base import Task
+from fusionkit.tasks.classification import Classification, task_of_classes
+from fusionkit.tasks.multilabel import Multilabel
+from fusionkit.tasks.regression import Regression
+
+
+def task_of(y: Any, name: str | None = None) -> Task:
+    """The task called ``name``. By default, fractions are a regression and all else is classes."""
+    if name is None:
+        name = Regression.name if _has_fractions(y) else Classification.name
+    if name == Regression.name:
+        return Regression(is_flat=y is None or np.asarray(y).ndim < 2)
+    if name in (Classification.name, Multilabel.name):
+        return task_of_classes(y)
+    raise ValueError(unknown("task", name, [Classification.name, Multilabel.name, Regression.name]))
+
+
+def _has_fractions(y: Any) -> bool:
+    values = np.asarray(y.data if sparse.issparse(y) else y)
+    return values.dtype.kind == "f" and bool((np.abs(values - np.rint(values)) > 0).any())
