@@ -17,6 +17,11 @@ _ALIASES = {
     "matthews-corrcoef": "mcc",
     "neg-brier-score": "brier",
     "neg-log-loss": "log-loss",
+    "neg-mean-absolute-error": "mae",
+    "neg-mean-absolute-percentage-error": "mape",
+    "neg-root-mean-squared-error": "rmse",
+    "neg-root-mean-squared-log-error": "rmsle",
+    "r²": "r2",
     "roc-auc-ovr": "roc-auc",
 }
 """Other names for registered metrics, in plain spelling."""

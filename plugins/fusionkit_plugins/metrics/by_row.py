@@ -22,8 +22,13 @@ class MeanOverRows(fk.Metric):
     def replicates(
         self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
     ) -> np.ndarray:
-        total, weight = (
-            fk.leaving_out(np.bincount(blocks, amounts, n_blocks))
-            for amounts in (y.weight * self.by_row(y, predictions), y.weight)
-        )
-        return fk.ratio(total, weight)
+        return row_means(self.by_row(y, predictions), y, blocks, n_blocks)
+
+
+def row_means(values: np.ndarray, y: fk.Labels, blocks: np.ndarray, n_blocks: int) -> np.ndarray:
+    """The weighted mean of all the rows' values, and then without each block."""
+    total, weight = (
+        fk.leaving_out(np.bincount(blocks, amounts, n_blocks))
+        for amounts in (y.weight * values, y.weight)
+    )
+    return fk.ratio(total, weight)
