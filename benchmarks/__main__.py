@@ -12,6 +12,7 @@ ACCURACY = {
     "methods": accuracy.methods,
     "papers": papers.run,
     "classes": ensembles.classes,
+    "values": ensembles.values,
     "local": ensembles.local,
     "requests": ensembles.requests,
     "losses": ensembles.losses,

@@ -88,6 +88,32 @@ def classes(data: Path) -> None:
     shares_of_average(data, "classes", "log_loss", log_loss)
 
 
+def values(data: Path) -> None:
+    """RMSE, and on the sets without time, 90% intervals against those of one fixed width."""
+
+    def rmse(case: Case) -> float:
+        predicted = fk.RegressionFusion().fit(case.X, case.y).predict(case.test)
+        return metrics.root_mean_squared_error(case.truth, predicted)
+
+    def intervals(case: Case) -> list[float]:
+        groups = case.file["groups"][case.is_train] if "groups" in case.file else None
+        model = fk.RegressionFusion(coverage=0.9).fit(case.X, case.y, groups=groups)
+        low, high = model.predict_interval(case.test).T
+        covered = np.mean((low <= case.truth) & (case.truth <= high))
+        # The fixed width that covers just as many of the test rows.
+        fixed = 2 * np.quantile(np.abs(case.truth - model.predict(case.test)), covered)
+        return [100 * covered, np.mean(high - low) / fixed]
+
+    shares_of_average(data, "values", "rmse", rmse)
+    tables.header("90% intervals", "coverage", "width, as a share of one fixed width")
+    rows = []
+    for path in paths(data, "values"):
+        if "time" not in (splits := list(cases(path)))[0].file:
+            rows.append(np.mean([intervals(case) for case in splits], axis=0))
+            tables.row(path.stem, rows[-1][0], f"{rows[-1][1]:.3f}")
+    tables.row("**mean**", *(f"{figure:.3f}" for figure in np.mean(rows, axis=0)))
+
+
 def local(data: Path) -> None:
     """mAP, and the AUC with which a low weight picks out a spoiled view."""
 

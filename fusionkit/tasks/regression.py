@@ -138,7 +138,7 @@ class Regression(Task):
 
     @staticmethod
     def winsorised(residuals: np.ndarray) -> np.ndarray:
-        middle, reach = np.median(residuals), _WILD * residuals.std()
+        middle, reach = np.median(residuals, axis=0), _WILD * residuals.std(axis=0)
         return np.clip(residuals, middle - reach, middle + reach)
 
     def error(self, predictions: np.ndarray, y: Labels) -> float:
@@ -152,14 +152,15 @@ class Regression(Task):
         return self.to_additive(y.truth) - self.to_additive(predictions)
 
     def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
-        """Less the log of a view's error, against the other views': a hard row is no one's fault."""
+        """How much smaller a view's log error is than the others': a hard row is no one's fault."""
         errors = self.to_additive(scores) - self.to_additive(y.truth)[:, None]
         sizes = np.log1p(np.square(errors - np.median(errors, axis=0))).mean(axis=2)
         return sizes.mean(axis=1, keepdims=True) - sizes
 
     def expert_target(self, base: np.ndarray, y: Labels) -> Labels:
         """An expert learns what the fusion gets wrong, since it could not extrapolate the rest."""
-        residuals = np.apply_along_axis(self.winsorised, 0, self.residuals(base, y))
+        residuals = self.winsorised(self.residuals(base, y))
+        residuals -= residuals.mean(axis=0)
         return attrs.evolve(y, truth=residuals, task=Regression(), metric=None)
 
     def with_expert(self, base: np.ndarray, expert: np.ndarray) -> np.ndarray:

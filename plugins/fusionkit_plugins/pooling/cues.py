@@ -37,11 +37,12 @@ class ScoreCues(fk.Record):
         return ["the scores"]
 
     @classmethod
-    def fit(cls, values: np.ndarray) -> ScoreCues:
-        return cls(values.mean(axis=0), float(np.std(values - values.mean(axis=0))) or 1.0)
+    def fit(cls, evidence: np.ndarray) -> ScoreCues:
+        mean = evidence.mean(axis=0)
+        return cls(mean, float(np.std(evidence - mean)) or 1.0)
 
-    def cues(self, X: fk.Views, values: np.ndarray) -> np.ndarray:
-        evidence = (values - self.mean) / self.deviation
+    def cues(self, X: fk.Views, evidence: np.ndarray) -> np.ndarray:
+        evidence = (evidence - self.mean) / self.deviation
         lengths = np.sqrt(np.einsum("ivc,ivc->iv", evidence, evidence) + _FAINT)
         own = evidence / lengths[:, :, None]
         others = own.sum(axis=1, keepdims=True) - own
@@ -81,9 +82,9 @@ class SkillCues(fk.Record):
     def names(self) -> list[str]:
         return ["the scores" if space.name is None else str(space.name) for space in self.spaces]
 
-    def cues(self, X: fk.Views, values: np.ndarray) -> np.ndarray:
+    def cues(self, X: fk.Views, evidence: np.ndarray) -> np.ndarray:
         found = (place.cues(space.of(X)) for space, place in zip(self.spaces, self.places))
-        return _by_view(self.spaces, found, values.shape[:2])
+        return _by_view(self.spaces, found, evidence.shape[:2])
 
 
 def skill_cues(

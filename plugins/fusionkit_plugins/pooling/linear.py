@@ -19,6 +19,8 @@ _BLOCK_CELLS = 250_000
 """Stays in a core's cache."""
 _TYPICAL_CURVATURE = (0.05, 0.2, 0.02, 0.02)
 """Of a row's loss in an exponent, a bias, a mixing term and a cue. Only the speed depends on it."""
+_LEAST_WEIGHT = 1e-9
+"""A mean is undefined once all its weights are zero."""
 _MOST_ITERATIONS = 300
 """A few dozen are usual."""
 
@@ -77,28 +79,31 @@ def fit_linear(
 ) -> Fit:
     """Minimise the loss of a :class:`Linear` on (rows, members, classes) values.
 
-    With (rows, members, cues) ``cues``, each value is first multiplied by its :func:`gates`.
+    With (rows, members, cues) ``cues``, each value is first multiplied by its :func:`gates`. For a
+    task that averages its views, the weights are scaled to sum to 1.
     """
     n_rows, n_members, n_classes = values.shape
     inputs = np.empty((n_rows, 0)) if inputs is None else inputs.reshape(n_rows, -1)
     if inputs.shape[1] * n_classes > _MOST_MIXING_TERMS or np.isinf(prior.mixing_penalty):
         inputs = inputs[:, :0]
     cues = np.empty((n_rows, n_members, 0)) if cues is None else cues
-    is_single = values.size > _SINGLE_PRECISION_CELLS and loss is None
+    is_mean = y.task.averages_views
+    # Predicted numbers may differ only in their last digits.
+    is_single = values.size > _SINGLE_PRECISION_CELLS and loss is None and not is_mean
     dtype = np.float32 if is_single else np.float64
 
     def prepare(part: slice) -> _Block:
         rows = y.order[part]  # The same sums, whatever order the rows came in.
         arrays = values[rows].transpose(1, 2, 0), inputs[rows].T, cues[rows].swapaxes(0, 1)
         own = [np.ascontiguousarray(array, dtype) for array in arrays]
-        return _Block(own[0], own[1], own[2], fk.objective_of(loss, y[rows]))
+        return _Block(own[0], own[1], own[2], fk.objective_of(loss, y[rows]), is_mean)
 
     # A ranking loss compares rows with each other, so it must see them all at once.
     block_rows = max(64, _BLOCK_CELLS // (n_members * n_classes)) if loss is None else n_rows
     blocks = fk.map_blocks(prepare, n_rows, block_rows)
     sizes = [n_members, n_classes, inputs.shape[1] * n_classes, cues.shape[2]]
-    spread = sum(np.einsum("kci,kci->k", b.values, b.values) for b in blocks) / y.truth.size
-    centre, penalty, unit = _scaled(prior, sizes, np.asarray(spread), y)
+    spread: Any = sum(np.einsum("kci,kci->k", b.values, b.values) for b in blocks) / y.truth.size
+    centre, penalty, unit = _scaled(prior, sizes, np.ones(n_members) if is_mean else spread, y)
     ends = np.cumsum(sizes).tolist()
 
     def unpack(terms: np.ndarray) -> tuple[Linear, np.ndarray]:
@@ -117,16 +122,20 @@ def fit_linear(
         pull = penalty * (terms - centre)
         return sum(losses) + pull @ (terms - centre), (sum(slopes) + 2 * pull) * unit
 
+    least = _LEAST_WEIGHT if is_mean else 0.0
     with fk.single_threaded_blas():
         found = optimize.minimize(
             cost,
             centre / unit if loss is None else np.zeros(len(unit)),  # A loss may overflow afar.
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(np.repeat([0, -np.inf, -np.inf, -np.inf], sizes), np.inf),
+            bounds=optimize.Bounds(np.repeat([least, -np.inf, -np.inf, -np.inf], sizes), np.inf),
             options={"maxiter": _MOST_ITERATIONS, "ftol": 5e-6 if is_single else 1e-8},
         )
-    return Fit(*unpack(found.x * unit), float(found.fun))
+    linear, of_cues = unpack(found.x * unit)
+    if is_mean:
+        linear = attrs.evolve(linear, exponents=fk.shares(linear.exponents))
+    return Fit(linear, of_cues, float(found.fun))
 
 
 def _scaled(prior: Prior, sizes: list[int], spread: np.ndarray, y: fk.Labels) -> list[np.ndarray]:
@@ -153,24 +162,31 @@ class _Block:
     cues: np.ndarray
     """(members, rows, cues)"""
     objective: Any
+    is_mean: bool
 
     def loss_and_gradient(self, linear: Linear, of_cues: np.ndarray) -> tuple[float, np.ndarray]:
-        flat = self.values.reshape(len(self.values), -1)
+        flat, exponents = self.values.reshape(len(self.values), -1), linear.exponents
         if len(of_cues):
             gate = gates(self.cues, of_cues)
-            weights = linear.exponents[:, None] * gate
-            logits = np.einsum("ki,kci->ci", weights, self.values)
+            weights = exponents[:, None] * gate
+            fused = np.einsum("ki,kci->ci", weights, self.values)
         else:
-            logits = (linear.exponents @ flat).reshape(len(linear.bias), -1)
-        logits += linear.bias[:, None]
+            weights = exponents[:, None]
+            fused = (exponents @ flat).reshape(len(linear.bias), -1)
+        if self.is_mean:
+            fused /= (total := weights.sum(axis=0) + _LEAST_WEIGHT**2)
+        logits = fused + linear.bias[:, None]
         if len(self.inputs):
             logits += linear.mixing.T @ self.inputs
         loss, slope = self.objective(logits)
+        by_bias, by_mixing = slope.sum(axis=1), (self.inputs @ slope.T).ravel()
+        # In a mean, more weight on one member is less on the fused value as it stands.
+        slope = slope / total if self.is_mean else slope
+        displaced = np.einsum("ci,ci->i", fused, slope) if self.is_mean else np.zeros(1)
         if len(of_cues):
-            by_weight = np.einsum("kci,ci->ki", self.values, slope)
+            by_weight = np.einsum("kci,ci->ki", self.values, slope) - displaced
             by_exponent = np.einsum("ki,ki->k", by_weight, gate)
             by_cue = np.tensordot(by_weight * weights * (1 - gate / 2), self.cues, 2)
         else:
-            by_exponent, by_cue = flat @ slope.ravel(), of_cues
-        slopes = [by_exponent, slope.sum(axis=1), (self.inputs @ slope.T).ravel(), by_cue]
-        return loss, np.concatenate(slopes, dtype=float)
+            by_exponent, by_cue = flat @ slope.ravel() - displaced.sum(), of_cues
+        return loss, np.concatenate([by_exponent, by_bias, by_mixing, by_cue], dtype=float)

@@ -1,4 +1,4 @@
-"""Keep each view within reach of the others, so that one that is confidently wrong has no veto."""
+"""Keep each view within reach of the others, so that one that is wildly wrong has no veto."""
 
 from __future__ import annotations
 
@@ -9,13 +9,9 @@ import numpy as np
 
 import fusionkit as fk
 
-_LEAST_VIEWS = 3
-"""Of two views that disagree, either may be the wrong one."""
-_REACH = 3.5
-"""In standard deviations of a view's usual distance from the median."""
 _QUANTILE, _ITS_NORMAL_VALUE = 0.9, 1.645
-"""That deviation is read off this quantile, so that neither wild values nor a calm half set it."""
-_FITTING_ROWS = 1_000
+"""A deviation is read off this quantile, so that neither wild values nor a calm half set it."""
+FITTING_ROWS = 1_000
 """Enough for a mean and a deviation."""
 
 
@@ -28,31 +24,33 @@ class Tamer(fk.Record):
     mean: Annotated[np.ndarray, "views", "classes"]
     deviation: Annotated[np.ndarray, "views", "one"]
     reach: Annotated[np.ndarray, "views", "one"]
-
-    @classmethod
-    def fit(cls, values: np.ndarray) -> Tamer | None:
-        if values.shape[1] < _LEAST_VIEWS:
-            return None
-        values = values[fk.sample_rows(values, _FITTING_ROWS)]
-        mean, deviation = values.mean(axis=0), values.std(axis=(0, 2))[:, None]
-        deviation[deviation == 0] = 1
-        standard = (values - mean) / deviation
-        gaps = np.abs(standard - median_of_views(standard)).swapaxes(0, 1).reshape(len(mean), -1)
-        usual = np.sort(gaps, axis=1)[:, int(_QUANTILE * gaps.shape[1])] / _ITS_NORMAL_VALUE
-        return cls(mean, deviation, _REACH * np.maximum(usual, np.median(usual))[:, None])
+    row_reach: float = 0.0
+    """The reach is at least this many times the median distance among the row's own views."""
+    bias: np.ndarray | float = 0.0
+    """Taken off each view afterwards."""
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         standard = (values - self.mean) / self.deviation
-        standard -= (median := median_of_views(standard))
-        np.minimum(standard, self.reach, out=standard)
-        np.maximum(standard, -self.reach, out=standard)
-        standard += median
+        standard -= (middle := _middle(standard))
+        reach = self.reach
+        if self.row_reach:
+            reach = np.maximum(reach, self.row_reach * fk.median_of_views(np.abs(standard)))
+        np.minimum(standard, reach, out=standard)
+        np.maximum(standard, -reach, out=standard)
+        standard += middle
         standard *= self.deviation
-        standard += self.mean
+        standard += self.mean - self.bias
         return standard
 
 
-def median_of_views(values: np.ndarray) -> np.ndarray:
-    """(rows, 1, classes). A sort of a few values is several times as fast as ``np.median``."""
-    ordered, n_views = np.sort(values, axis=1), values.shape[1]
-    return (ordered[:, (n_views - 1) // 2, None] + ordered[:, n_views // 2, None]) / 2
+def usual_distances(standard: np.ndarray) -> np.ndarray:
+    """(views, 1): the deviation of each view from the middle of its rows."""
+    gaps = np.abs(standard - _middle(standard)).swapaxes(0, 1).reshape(standard.shape[1], -1)
+    return np.sort(gaps, axis=1)[:, [int(_QUANTILE * gaps.shape[1])]] / _ITS_NORMAL_VALUE
+
+
+def _middle(standard: np.ndarray) -> np.ndarray:
+    """The median. Of two views, the one nearer to the training mean, zero, is the less suspect."""
+    if standard.shape[1] == 2:
+        standard = np.concatenate([standard, np.zeros_like(standard[:, :1])], axis=1)
+    return fk.median_of_views(standard)

@@ -11,7 +11,8 @@ import fusionkit as fk
 from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues, Space, skill_cues
 from fusionkit_plugins.pooling.linear import Prior, fit_linear, gates
 from fusionkit_plugins.pooling.places import N_CUES, Place
-from fusionkit_plugins.weighters.pool import Pool, bias_penalty_for
+from fusionkit_plugins.pooling.rules import rules_for
+from fusionkit_plugins.weighters.pool import Pool
 
 _LEAST_ROWS = 30
 """Fewer labelled rows can't show that a view's skill varies."""
@@ -40,8 +41,8 @@ class Gating(fk.Record):
     deviation: Annotated[np.ndarray, "cues"]
     coefficients: Annotated[np.ndarray, "cues"]
 
-    def __call__(self, X: fk.Views, values: np.ndarray) -> np.ndarray:
-        cues = np.concatenate([source.cues(X, values) for source in self.sources], axis=2)
+    def __call__(self, X: fk.Views, evidence: np.ndarray) -> np.ndarray:
+        cues = np.concatenate([source.cues(X, evidence) for source in self.sources], axis=2)
         return gates(_standard(cues, self.mean, self.deviation), self.coefficients)
 
 
@@ -76,6 +77,8 @@ class Gate(Pool):
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         self.check_input(X, y)
+        self.check_task(y.task)
+        y = y.task.prepare(X, y)
         self.task_ = y.task
         held_out = self._learn(X, y)
         if held_out is None:
@@ -85,14 +88,18 @@ class Gate(Pool):
     def prior(self, X: fk.Views) -> np.ndarray:
         X = self.arranged(X)
         values = self._values(X.scores)
-        factors = None if self.gating_ is None else self.gating_(X, values)
+        factors = None if self.gating_ is None else self._gates(X, values)
         return self.task_.from_additive(self._logits(X.scores, values, factors))
 
     def weights(self, X: fk.Views) -> np.ndarray:
         X = self.arranged(X)
         if self.gating_ is None:
             return np.tile(self.weights_, (len(X), 1))
-        return fk.shares(self.weights_ * self.gating_(X, self._values(X.scores)), axis=1)
+        return fk.shares(self.weights_ * self._gates(X, self._values(X.scores)), axis=1)
+
+    def _gates(self, X: fk.Views, values: np.ndarray) -> np.ndarray:
+        assert self.gating_ is not None
+        return self.gating_(X, rules_for(self.task_).evidence(values))
 
     def describe(self) -> dict[str, str]:
         if self.gating_ is None:
@@ -106,6 +113,9 @@ class Gate(Pool):
         self.gating_ = None
         if len(X.names) < 2 or len(y) < _LEAST_ROWS or not y.units.any():
             return None
+        # Rows with like forecasts share their errors, so cues from those alone prove false.
+        if not X.feature_views and y.task.averages_views:
+            return None
         if not X.feature_views and len(y) > _TRIAL_ROWS:
             rows, sample = y.sample(_TRIAL_ROWS)
             if not self._telling_sources(X[rows], sample):
@@ -116,12 +126,11 @@ class Gate(Pool):
             return None
         if (found := self._fit_gating(sources, self._values(some.scores), sample)) is None:
             return None
-        gating, of_sample = found
+        self.gating_, of_sample = found
         factors = np.empty(X.scores.shape[:2])
         factors[rows] = of_sample
         if len(rest := np.setdiff1d(np.arange(len(X)), rows)):
-            factors[rest] = fk.map_rows(lambda Z: gating(Z, self._values(Z.scores)), X[rest])
-        self.gating_ = gating
+            factors[rest] = fk.map_rows(lambda Z: self._gates(Z, self._values(Z.scores)), X[rest])
         self._fit_pool(X.scores, self._values(X.scores), factors, y)
         return factors
 
@@ -132,7 +141,8 @@ class Gate(Pool):
         """
         values = self._values(X.scores)
         loss, slope = y.task.loss(y)(self._logits(X.scores, values, None).T)
-        by_gate = np.einsum("ivc,ci->iv", values, slope) * self._say()
+        evidence = rules_for(y.task).evidence(values)
+        by_gate = np.einsum("ivc,ci->iv", evidence, slope) * self._say()
 
         def is_telling(cues: np.ndarray) -> bool:
             by_row = np.einsum("iv,ivq->iq", by_gate, _standard(cues, *_moments(cues)))
@@ -144,8 +154,8 @@ class Gate(Pool):
 
         found = () if self.graph is None else skill_cues(lambda: self.part("graph"), X, y)
         sources: list[tuple[Any, np.ndarray]] = [pair for pair in found if is_telling(pair[1])]
-        of_scores = ScoreCues.fit(values)
-        cues = of_scores.cues(X, values)
+        of_scores = ScoreCues.fit(evidence)
+        cues = of_scores.cues(X, evidence)
         return [*sources, (of_scores, cues)] if sources or is_telling(cues) else []
 
     def _fit_gating(
@@ -158,7 +168,7 @@ class Gate(Pool):
         prior = Prior(
             centre=self._say(),
             exponent_penalty=self.exponent_penalty * values.shape[1],
-            bias_penalty=bias_penalty_for(y, self.bias_penalty),
+            bias_penalty=rules_for(y.task).bias_penalty_for(y, self.bias_penalty),
             cue_penalty=_CUE_PENALTY,
         )
         plain, gated = (fit_linear(values, y, prior, cues=some) for some in (None, cues))

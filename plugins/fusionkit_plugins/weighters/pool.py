@@ -8,34 +8,18 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
+from fusionkit_plugins.pooling.linear import Linear
+from fusionkit_plugins.pooling.rules import rules_for
 from fusionkit_plugins.pooling.taming import Tamer
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 100_000_000
 """More labelled rows no longer move the few coefficients, and more scores take gigabytes."""
-_FIRST_STAGE_ROWS = 3_000
-"""The first stage only supplies a centre."""
-_RULE = (0.6, 0.4)
-"""Before any label is seen: the exponents of the geometric and of the arithmetic mean."""
-_PSEUDO_ROWS, _EM_STEPS = 15, 30
-"""Each view starts with the credit for this many rows, so few labels give nearly equal weights."""
-_FEW_ROWS = 100
-"""With fewer, biases and mixing terms say more about the sampling than about the classes."""
 _positive = attrs.validators.gt(0.0)
 
 
 def most_rows(X: fk.Views) -> int:
     """How many labelled rows are worth fitting on."""
     return min(_MOST_ROWS, _MOST_CELLS // X.scores[0].size)
-
-
-def bias_penalty_for(y: fk.Labels, penalty: float) -> float:
-    """More classes have more biases to overfit with."""
-    return penalty * np.sqrt(max(1, y.n_classes - 1)) * (1 + (_FEW_ROWS / 2 / y.weight.sum()) ** 2)
-
-
-def mixing_penalty_for(y: fk.Labels, penalty: float) -> float:
-    return penalty * (1 + (2 * _FEW_ROWS / y.weight.sum()) ** 2)
 
 
 @fk.component
@@ -47,6 +31,9 @@ class Pool(fk.FixedWeighter):
     stage fits the mixture's weights by EM, and two exponents: one for the mixture, and one that the
     views share by those weights. The second stage frees each view's exponent around that centre.
     The mixing term lets one class's probability speak for another.
+
+    Predicted numbers are averaged instead: the weights sum to 1, the views' median takes the
+    mixture's place, and a bias and a slope are corrected where the labels show one.
 
     Parameters
     ----------
@@ -86,7 +73,7 @@ class Pool(fk.FixedWeighter):
         rows, y = y.sample(most_rows(X))
         scores = X.scores if len(rows) == len(X) else X.scores[rows]
         values = y.task.to_additive(scores)
-        self.tamer_ = Tamer.fit(values)
+        self.tamer_ = rules_for(y.task).fit_tamer(values, y)
         self._fit_pool(scores, values if self.tamer_ is None else self.tamer_(values), None, y)
 
     def prior(self, X: fk.Views) -> np.ndarray:
@@ -101,36 +88,12 @@ class Pool(fk.FixedWeighter):
         return self.linear_(self._members(scores, values, gates), scores)
 
     def _members(self, scores: np.ndarray, values: np.ndarray, gates: Any) -> np.ndarray:
-        """The views and their mixture on the additive scale, under (rows, views) gates if any."""
-        if gates is None:
-            mixture = self.mixture_ @ scores
-        else:
-            values = values * gates[:, :, None]
-            mixture = np.einsum("iv,ivc->ic", fk.shares(self.mixture_ * gates, axis=1), scores)
-        return np.concatenate([values, self.task_.to_additive(mixture)[:, None]], axis=1)
+        return rules_for(self.task_).members(self.task_, self.mixture_, scores, values, gates)
 
     def _fit_pool(self, scores: np.ndarray, values: np.ndarray, gates: Any, y: fk.Labels) -> None:
-        n_views, (some, sample) = scores.shape[1], y.sample(_FIRST_STAGE_ROWS)
-        self.mixture_ = _mixture_weights(scores[some], sample)
-        members = self._members(scores, values, gates)
-        rules = np.array([[*self.mixture_, 0], [*np.zeros(n_views), 1]])
-        prior = Prior(
-            centre=np.array(_RULE) * [n_views ** (1 - self.decay), 1],
-            exponent_penalty=self.exponent_penalty,
-            bias_penalty=bias_penalty_for(y, self.bias_penalty),
-        )
-        centre = fit_linear(rules @ members[some], sample, prior).linear.exponents @ rules
-        prior = attrs.evolve(
-            prior,
-            centre=centre,
-            exponent_penalty=self.exponent_penalty * np.append(np.full(n_views, n_views), 2),
-            mixing_penalty=mixing_penalty_for(y, self.mixing_penalty * n_views),
-        )
-        if self.loss is None:
-            self.linear_ = fit_linear(members, y, prior, inputs=scores).linear
-        else:
-            ranking = fit_linear(members, y, prior, loss=self.part("loss")).linear
-            self.linear_ = _calibrated(ranking.exponents, members, y, prior)
+        rules = rules_for(y.task)
+        self.mixture_ = rules.mixture_weights(scores, values, y)
+        self.linear_ = rules.fit(self, scores, self._members(scores, values, gates), y)
         self.weights_ = fk.shares(self._say())
 
     def _say(self) -> np.ndarray:
@@ -147,26 +110,3 @@ class Pool(fk.FixedWeighter):
             state["linear_"] = Linear(exponents, state.pop("bias_"), state.pop("mixing_"))
             state["mixture_"], state["tamer_"] = state["weights_"], None
         return state
-
-
-def _mixture_weights(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
-    """The weights whose mean of the views makes the labels likeliest, by EM."""
-    likelihoods = y.task.likelihoods(scores, y)
-    weights = np.full(scores.shape[1], 1 / scores.shape[1])
-    row_weights = np.repeat(y.weight, len(likelihoods) // len(y))
-    for _ in range(_EM_STEPS):
-        weights = weights * ((row_weights / (likelihoods @ weights)) @ likelihoods) + _PSEUDO_ROWS
-        weights /= weights.sum()
-    return weights
-
-
-def _calibrated(exponents: np.ndarray, members: np.ndarray, y: fk.Labels, prior: Prior) -> Linear:
-    """A ranking loss settles the exponents' ratios. The task's loss gives the scale and biases."""
-    direction = fk.shares(exponents)
-    total = Prior(
-        centre=prior.centre.sum(keepdims=True),
-        exponent_penalty=1.0,
-        bias_penalty=prior.bias_penalty,
-    )
-    found = fit_linear((direction @ members)[:, None], y, total).linear
-    return attrs.evolve(found, exponents=found.exponents * direction)

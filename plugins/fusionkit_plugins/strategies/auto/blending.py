@@ -9,9 +9,9 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Prior, fit_linear
+from fusionkit_plugins.pooling.rules import rules_for
 from fusionkit_plugins.strategies.auto.experts import Trained
 from fusionkit_plugins.strategies.auto.predictor import Blend
-from fusionkit_plugins.weighters.pool import bias_penalty_for, mixing_penalty_for
 
 _BASE_PENALTY, _EXPERT_PENALTY = 2.0, 3.0
 """On the exponents. The weighter's may move more freely than an expert's."""
@@ -29,7 +29,7 @@ def helpful(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> list[Trai
     """The experts whose held-out scores improve on ``base``, the weighter's."""
     if not trained:
         return []
-    values = y.task.to_additive(_members(base, trained))
+    values = y.task.to_additive(_members(base, trained, y.task))
     alone, together = (
         fit_linear(values[:, : 1 + count], y, _prior(count, 0.0, y)) for count in (0, len(trained))
     )
@@ -40,21 +40,18 @@ def helpful(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> list[Trai
 
 
 def fit_blend(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> Blend:
-    members = _members(base, trained)
-    prior = attrs.evolve(
-        _prior(len(trained), _EXPERTS_SHARE, y),
-        mixing_penalty=mixing_penalty_for(y, _MIXING_PENALTY),
-    )
-    return Blend(y.task, fit_linear(y.task.to_additive(members), y, prior, inputs=members).linear)
+    members = _members(base, trained, y.task)
+    prior = attrs.evolve(_prior(len(trained), _EXPERTS_SHARE, y), mixing_penalty=_MIXING_PENALTY)
+    return Blend(y.task, rules_for(y.task).fit_blend(members, y, prior))
 
 
-def _members(base: np.ndarray, trained: list[Trained]) -> np.ndarray:
-    return np.stack([base, *(one.held_out for one in trained)], axis=1)
+def _members(base: np.ndarray, trained: list[Trained], task: fk.Task) -> np.ndarray:
+    return np.stack([base, *(task.with_expert(base, one.held_out) for one in trained)], axis=1)
 
 
 def _prior(n_experts: int, share: float, y: fk.Labels) -> Prior:
     return Prior(
         centre=np.array([1 - share, *[share / max(1, n_experts)] * n_experts]),
         exponent_penalty=np.array([_BASE_PENALTY, *[_EXPERT_PENALTY] * n_experts]),
-        bias_penalty=bias_penalty_for(y, _BIAS_PENALTY),
+        bias_penalty=rules_for(y.task).bias_penalty_for(y, _BIAS_PENALTY),
     )

@@ -62,10 +62,12 @@ class Trained:
 
 
 def train(
-    experts: list[Expert], X: fk.Views, y: fk.Labels, most_rows: int | None = None
+    experts: list[Expert], X: fk.Views, y: fk.Labels, base: np.ndarray, most_rows: int | None = None
 ) -> list[Trained]:
-    """Fit each expert, on at most ``most_rows`` rows. It predicts the others."""
-    rows, sample = y.sample(most_rows or len(y))
+    """Fit each expert to improve on ``base``, on up to ``most_rows`` rows, and predict the rest."""
+    if not experts:
+        return []
+    rows, sample = y.task.expert_target(base, y).sample(most_rows or len(y))
     return list(fk.map_jobs(_train_one, [(e, e.reads(X, y.task), rows, sample) for e in experts]))
 
 

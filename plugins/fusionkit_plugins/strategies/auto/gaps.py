@@ -13,6 +13,8 @@ _LEAST_ROWS, _SAMPLE_CELLS = 300, 200_000
 """The sample that the covariance is measured on, which is ample for a few dozen views."""
 _LEAST_EIGENVALUE = 0.05
 """Of the correlations. It keeps near copies among the views from giving wild slopes."""
+_WILD = 6.0
+"""In median errors of the worst view: no value counts as further from the row's median."""
 _LEAST_SPREAD = 1e-9
 """Stands in for the deviation of a constant view."""
 
@@ -54,3 +56,36 @@ class GapFiller(fk.Record):
             slopes = np.linalg.solve(covariance[np.ix_(has, has)], covariance[np.ix_(has, lacks)])
             centred[np.ix_(alike, lacks)] = centred[np.ix_(alike, has)] @ slopes
         return centred.reshape(len(values), -1, n_views).transpose(0, 2, 1) + self.mean
+
+
+@attrs.frozen(eq=False, slots=False)
+class MeanFiller(fk.Record):
+    """For averaged views, whose near-perfect correlation would make a regression unstable."""
+
+    saved_as = "mean-filler"
+
+    mean: Annotated[np.ndarray, "views", "outputs"]
+    """Each view's usual error."""
+    error: Annotated[np.ndarray, "views", "outputs"]
+    """Its usual distance from that."""
+
+    @classmethod
+    def fit(cls, values: np.ndarray, y: fk.Labels) -> MeanFiller:
+        by_view = (values - y.task.to_additive(y.truth)[:, None]).swapaxes(0, 1)
+        mean = np.nan_to_num(fk.median_of_views(by_view))
+        error = np.nan_to_num(fk.median_of_views(np.abs(by_view - mean)), nan=1.0)
+        return cls(mean[:, 0], error[:, 0] + _LEAST_SPREAD)
+
+    def fill(self, values: np.ndarray) -> np.ndarray:
+        """Replace each NaN by the mean of the row's other views, weighted by their precision."""
+        aligned = values - self.mean
+        median = fk.median_of_views(aligned)
+        reach = _WILD * self.error.max(axis=0)
+        weights = np.where(np.isnan(values), 0, self.error**-2.0)
+        tamed = np.nan_to_num(np.clip(aligned, median - reach, median + reach))
+        expected = np.sum(fk.shares(weights, axis=1) * tamed, axis=1, keepdims=True)
+        return np.where(np.isnan(values), expected + self.mean, values)
+
+
+def fit_filler(values: np.ndarray, y: fk.Labels) -> GapFiller | MeanFiller:
+    return MeanFiller.fit(values, y) if y.task.averages_views else GapFiller.fit(values)

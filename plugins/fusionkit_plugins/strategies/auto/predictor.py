@@ -11,7 +11,7 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.spaces import with_spaces
-from fusionkit_plugins.strategies.auto.gaps import GapFiller
+from fusionkit_plugins.strategies.auto.gaps import GapFiller, MeanFiller
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -23,7 +23,7 @@ class Inputs(fk.Record):
     task: fk.Task
     kept: np.ndarray
     """The numbers of the views that count."""
-    filler: GapFiller
+    filler: GapFiller | MeanFiller
 
     def __call__(self, X: fk.Views) -> fk.Views:
         scores = X.scores
@@ -108,5 +108,7 @@ class Predictor(fk.Record):
 
     def _members(self, X: fk.Views) -> fk.Views:
         fused = X.scores if self.weighter is None else self.weighter.prior(X)[:, None]
-        theirs = [e.learner.predict(e.reads(X, self.inputs.task))[:, None] for e in self.experts]
+        task = self.inputs.task
+        outputs = (expert.learner.predict(expert.reads(X, task)) for expert in self.experts)
+        theirs = [task.with_expert(fused[:, 0], output)[:, None] for output in outputs]
         return X.replace(scores=np.concatenate([fused, *theirs], axis=1), view_names=None)

@@ -6,7 +6,7 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.skill import association, extremity, rank_association
-from fusionkit_plugins.strategies.auto.gaps import GapFiller
+from fusionkit_plugins.strategies.auto.gaps import fit_filler
 from fusionkit_plugins.strategies.auto.predictor import Inputs
 
 _LEAST_SKILL = 2.5
@@ -31,4 +31,4 @@ def screen(X: fk.Views, y: fk.Labels) -> tuple[Inputs, np.ndarray]:
         others = rank_association(own, y), extremity(own, y) - _SECOND_CHANCE
         statistics[view] = max(statistics[view], *others)
     kept = np.flatnonzero(statistics >= min(_LEAST_SKILL, statistics.max() / 2, statistics.max()))
-    return Inputs(y.task, kept, GapFiller.fit(values)), statistics[kept]
+    return Inputs(y.task, kept, fit_filler(values, y)), statistics[kept]

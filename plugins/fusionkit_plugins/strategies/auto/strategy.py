@@ -10,7 +10,7 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.strategies.auto import blending, experts
-from fusionkit_plugins.strategies.auto.gaps import GapFiller
+from fusionkit_plugins.strategies.auto.gaps import GapFiller, MeanFiller
 from fusionkit_plugins.strategies.auto.predictor import Blend, Expert, Inputs, Predictor
 from fusionkit_plugins.strategies.auto.screening import screen
 from fusionkit_plugins.strategies.auto.upgrades import from_version_1
@@ -40,7 +40,8 @@ class Automatic(fk.Strategy):
     1. Views that know no more than chance are left out, and gaps are filled from the others.
     2. The weighter fuses the views.
     3. Experts are tried: a learner on all the scores, another on all the features, and votes of
-       the nearest labelled rows, in each view and in all together.
+       the nearest labelled rows, in each view and in all together. In regression they read only
+       features and context, and learn what the weighter gets wrong.
     4. Those whose held-out scores improve on the weighter's result are blended with it.
 
     Parameters
@@ -69,7 +70,7 @@ class Automatic(fk.Strategy):
 
     predictor_: Predictor
 
-    records = (Predictor, Inputs, GapFiller, Expert, Blend, Linear)
+    records = (Predictor, Inputs, GapFiller, MeanFiller, Expert, Blend, Linear)
     state_version = 2
     upgrade_from_1 = staticmethod(from_version_1)
 
@@ -82,17 +83,17 @@ class Automatic(fk.Strategy):
         self.predictor_ = Predictor(inputs, weighter)
         if len(y) < _LEAST_ROWS:
             return
-        on_features, on_scores = (
-            planned if _pass_trial(planned, least_rows, X, y, base) else []
-            for planned, least_rows in (
-                (experts.on_features(self._learner, X), _FEATURE_TRIAL_ROWS),
-                (experts.on_scores(self._learner, X, strength), _SCORE_TRIAL_ROWS),
-            )
-        )
-        trained = experts.train(on_features, X, y)
+        on_features = experts.on_features(self._learner, X)
+        # Rows with like forecasts share their errors, which flatters an expert on them.
+        on_scores = [] if y.task.averages_views else experts.on_scores(self._learner, X, strength)
+        if not _pass_trial(on_features, _FEATURE_TRIAL_ROWS, X, y, base):
+            on_features = []
+        if not _pass_trial(on_scores, _SCORE_TRIAL_ROWS, X, y, base):
+            on_scores = []
+        trained = experts.train(on_features, X, y, base)
         rows, y = y.sample(_BLEND_ROWS if trained else _SCORE_EXPERT_ROWS)
         trained = [one[rows] for one in trained]
-        trained += experts.train(on_scores, X[rows], y, _SCORE_EXPERT_ROWS)
+        trained += experts.train(on_scores, X[rows], y, base[rows], _SCORE_EXPERT_ROWS)
         if kept := blending.helpful(base := base[rows], trained, y):
             blend = blending.fit_blend(base, kept, y)
             self.predictor_ = Predictor(inputs, weighter, [one.expert for one in kept], blend)
@@ -134,4 +135,4 @@ def _pass_trial(
     if not planned or len(y) < 3 * n_rows:
         return True
     rows, y = y.sample(n_rows)
-    return bool(blending.helpful(base[rows], experts.train(planned, X[rows], y), y))
+    return bool(blending.helpful(base[rows], experts.train(planned, X[rows], y, base[rows]), y))

@@ -1,0 +1,102 @@
+"""The pool for views whose evidence adds up, as log probabilities do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
+from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, usual_distances
+
+_LEAST_VIEWS = 3
+"""Of two views that disagree, either may be the wrong one, so neither is clipped."""
+_REACH = 3.5
+"""In deviations of a view's usual distance from the median."""
+_FIRST_STAGE_ROWS = 3_000
+"""The first stage only supplies a centre."""
+_RULE = (0.6, 0.4)
+"""Before any label is seen: the exponents of the geometric and of the arithmetic mean."""
+_PSEUDO_ROWS, _EM_STEPS = 15, 30
+"""Each view starts with the credit for this many rows, so few labels give nearly equal weights."""
+_FEW_ROWS = 100
+"""With fewer, biases and mixing terms say more about the sampling than about the classes."""
+
+
+def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
+    if values.shape[1] < _LEAST_VIEWS:
+        return None
+    values = values[fk.sample_rows(values, FITTING_ROWS)]
+    mean, deviation = values.mean(axis=0), values.std(axis=(0, 2))[:, None]
+    deviation[deviation == 0] = 1
+    usual = usual_distances((values - mean) / deviation)
+    return Tamer(mean, deviation, _REACH * np.maximum(usual, np.median(usual)))
+
+
+def mixture_weights(scores: np.ndarray, values: np.ndarray, y: fk.Labels) -> np.ndarray:
+    """The weights whose mean of the views makes the labels likeliest, by EM."""
+    rows, y = y.sample(_FIRST_STAGE_ROWS)
+    likelihoods = y.task.likelihoods(scores[rows], y)
+    weights = np.full(scores.shape[1], 1 / scores.shape[1])
+    row_weights = np.repeat(y.weight, len(likelihoods) // len(y))
+    for _ in range(_EM_STEPS):
+        weights = weights * ((row_weights / (likelihoods @ weights)) @ likelihoods) + _PSEUDO_ROWS
+        weights /= weights.sum()
+    return weights
+
+
+def members(
+    task: fk.Task, mixture: np.ndarray, scores: np.ndarray, values: np.ndarray, gates: Any
+) -> np.ndarray:
+    """The views, under (rows, views) gates if there are any, and then the log of their mixture."""
+    if gates is None:
+        mixed = mixture @ scores
+    else:
+        values = values * gates[:, :, None]
+        mixed = np.einsum("iv,ivc->ic", fk.shares(mixture * gates, axis=1), scores)
+    return np.concatenate([values, task.to_additive(mixed)[:, None]], axis=1)
+
+
+def evidence(values: np.ndarray) -> np.ndarray:
+    """What changes when a view gets more weight."""
+    return values
+
+
+def fit(pool: Any, scores: np.ndarray, members: np.ndarray, y: fk.Labels) -> Linear:
+    """First two exponents, for the views together and the mixture; then each view's own."""
+    n_views, (some, sample) = scores.shape[1], y.sample(_FIRST_STAGE_ROWS)
+    rules = np.array([[*pool.mixture_, 0], [*np.zeros(n_views), 1]])
+    prior = Prior(
+        centre=np.array(_RULE) * [n_views ** (1 - pool.decay), 1],
+        exponent_penalty=pool.exponent_penalty,
+        bias_penalty=bias_penalty_for(y, pool.bias_penalty),
+    )
+    prior = attrs.evolve(
+        prior,
+        centre=fit_linear(rules @ members[some], sample, prior).linear.exponents @ rules,
+        exponent_penalty=pool.exponent_penalty * np.append(np.full(n_views, n_views), 2),
+        mixing_penalty=_mixing_penalty_for(y, pool.mixing_penalty * n_views),
+    )
+    if pool.loss is None:
+        return fit_linear(members, y, prior, inputs=scores).linear
+    # A ranking loss settles the exponents' ratios. The task's loss gives the scale and biases.
+    direction = fk.shares(fit_linear(members, y, prior, loss=pool.part("loss")).linear.exponents)
+    prior = attrs.evolve(prior, centre=prior.centre.sum(keepdims=True), exponent_penalty=1.0)
+    found = fit_linear((direction @ members)[:, None], y, prior).linear
+    return attrs.evolve(found, exponents=found.exponents * direction)
+
+
+def fit_blend(scores: np.ndarray, y: fk.Labels, prior: Prior) -> Linear:
+    prior = attrs.evolve(prior, mixing_penalty=_mixing_penalty_for(y, prior.mixing_penalty))
+    return fit_linear(y.task.to_additive(scores), y, prior, inputs=scores).linear
+
+
+def bias_penalty_for(y: fk.Labels, penalty: float) -> float:
+    """More classes have more biases to overfit with."""
+    return penalty * np.sqrt(max(1, y.n_classes - 1)) * (1 + (_FEW_ROWS / 2 / y.weight.sum()) ** 2)
+
+
+def _mixing_penalty_for(y: fk.Labels, penalty: float) -> float:
+    return penalty * (1 + (2 * _FEW_ROWS / y.weight.sum()) ** 2)
