@@ -24,7 +24,7 @@ _HUBER_WIDTH, _QUANTILE_WIDTH = 0.7, 0.2
 
 Even for the squared error a narrow one does better, since real errors have heavy tails.
 """
-_WILD = 4.0
+_WILD = 6.0
 """In deviations: a residual counts towards a mean as no more than this."""
 _LEAST_SIZE = 0.01
 """For relative errors, a target counts as at least this share of the mean size."""

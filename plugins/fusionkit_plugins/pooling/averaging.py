@@ -16,14 +16,14 @@ _REACH = 3.0
 _MAD_TO_DEVIATION = 1.48
 _SAMPLE_ROWS = 10_000
 """Enough for each view's bias and error."""
-_CLEAR_BIAS = 0.3
+_CLEAR_BIAS = 0.5
 """A view's own bias is taken off once its square passes this share of the error's variance.
 
 Smaller biases come and go with time, and mostly cancel among the views.
 """
 _CLEAR_SHIFT, _CHANCE = 0.003, 2.0
 """The same for the result's bias; and the squared standard errors that chance may account for."""
-_SHARPNESS, _EQUAL_SHARE, _MEDIAN_SHARE = 6, 0.3, 0.1
+_SHARPNESS, _EQUAL_SHARE, _MEDIAN_SHARE = 8, 0.5, 0.1
 """Weights start from the errors to this negative power, with shares for the mean and the median."""
 _FIRMNESS, _DRIFT_ROWS = 3.0, 3_000
 """The penalty is this many times that for classes, and doubles over this many rows.

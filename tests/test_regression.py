@@ -1,0 +1,145 @@
+"""Fusing predicted numbers."""
+
+import dask.array
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fusionkit as fk
+
+
+def forecasts(n_rows=600, errors=(1.0, 1.5, 2.0, 4.0), seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.normal(50, 10, n_rows)
+    return y[:, None] + rng.normal(size=(n_rows, len(errors))) * errors, y
+
+
+def rmse(predictions, y):
+    return np.sqrt(np.mean((predictions - y) ** 2))
+
+
+@parametrize_with_checks([fk.RegressionFusion(), fk.FusionRegressor()])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_nearly_matches_inverse_variance_weights():
+    errors = np.array([1.0, 1.5, 2.0, 4.0])
+    X, y = forecasts(4000, errors)
+    ideal = X[2000:] @ (errors**-2 / np.sum(errors**-2))
+    fused = fk.RegressionFusion().fit(X[:2000], y[:2000]).predict(X[2000:])
+    assert rmse(fused, y[2000:]) < 1.02 * rmse(ideal, y[2000:])
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-6, 0), (1e6, 0), (1.8, 32), (-1, 0), (1, 1e6)])
+def test_the_answer_is_the_same_in_any_units(scale, shift):
+    X, y = forecasts()
+    plain = fk.RegressionFusion().fit(X, y).predict(X)
+    other = fk.RegressionFusion().fit(X * scale + shift, y * scale + shift)
+    np.testing.assert_allclose((other.predict(X * scale + shift) - shift) / scale, plain, atol=2e-3)
+
+
+def test_a_shared_bias_and_slope_are_corrected():
+    X, y = forecasts()
+    X = 0.7 * X + 5
+    model = fk.RegressionFusion().fit(X[:300], y[:300])
+    assert rmse(model.predict(X[300:]), y[300:]) < 1.2 < rmse(X.mean(axis=1), y) / 5
+
+
+@pytest.mark.parametrize("errors", [(1, 1), (1, 1, 1), (1, 1.5, 2, 4)])
+@pytest.mark.parametrize("in_training", [False, True])
+def test_a_wild_prediction_is_shrugged_off(errors, in_training):
+    X, y = forecasts(errors=errors)
+    X[0 if in_training else 300, 0] = 1e9
+    fused = fk.RegressionFusion().fit(X[:300], y[:300]).predict(X[300:])
+    assert np.abs(fused - y[300:]).max() < 15
+    assert rmse(fused, y[300:]) < 1.1
+
+
+def test_weights_follow_the_context():
+    rng = np.random.default_rng(0)
+    y, hour = rng.normal(50, 10, 2000), rng.uniform(0, 24, 2000)
+    errors = np.where(hour[:, None] < 12, [0.5, 4, 4], [4, 0.5, 4])
+    X = fk.Views(y[:, None] + rng.normal(size=(2000, 3)) * errors, {"context": hour[:, None]})
+    model = fk.RegressionFusion().fit(X[:1000], y[:1000])
+    blind = fk.RegressionFusion().fit(X.scores[:1000], y[:1000]).predict(X.scores[1000:])
+    assert rmse(model.predict(X[1000:]), y[1000:]) < 0.6 * rmse(blind, y[1000:])
+    weights = model.fusion_weights(X)[:, 0, 0]
+    assert weights[hour < 12].mean() > 0.6 > 0.2 > weights[hour > 12].mean()
+
+
+def test_an_expert_learns_what_every_view_misses():
+    X, y = forecasts(1200)
+    season = np.random.default_rng(1).uniform(0, 6, len(y))
+    X, y = fk.Views(X, {"context": season[:, None]}), y + 4 * np.sin(season)
+    assert rmse(fk.RegressionFusion().fit(X[:600], y[:600]).predict(X[600:]), y[600:]) < 1.2
+
+
+def test_missing_views_get_no_weight():
+    X, y = forecasts()
+    X[::3, 0] = np.nan
+    model = fk.RegressionFusion().fit(X, y)
+    assert rmse(model.predict(X), y) < 1.1
+    assert model.fusion_weights(X)[::3, 0].max() == 0
+
+
+def test_each_output_has_its_own_weights_and_units():
+    (first, a), (second, b) = forecasts(errors=(1, 5)), forecasts(errors=(5, 1), seed=1)
+    X, y = np.stack([first, 1000 * second], axis=2), np.column_stack([a, 1000 * b])
+    model = fk.RegressionFusion(coverage=0.9).fit(X, y)
+    weights = model.fusion_weights(X).mean(axis=0)
+    assert weights[0, 0] > 0.85 < weights[1, 1]
+    assert model.predict(X).shape == (600, 2)
+    assert model.predict_interval(X).shape == (600, 2, 2)
+
+
+def test_a_pinball_metric_fits_its_quantile():
+    X, y = forecasts(2000)
+    metric = fk.create("metric", "pinball", quantile=0.9)
+    model = fk.RegressionFusion(metric=metric).fit(X[:1000], y[:1000])
+    assert np.mean(y[1000:] < model.predict(X[1000:])) == pytest.approx(0.9, abs=0.03)
+
+
+def test_intervals_cover_and_widen_where_the_views_disagree():
+    rng = np.random.default_rng(0)
+    y, noise = rng.normal(50, 10, 4000), rng.choice([0.5, 3.0], 4000)
+    X = y[:, None] + rng.normal(size=(4000, 6)) * noise[:, None]
+    low, high = fk.RegressionFusion(coverage=0.9).fit(X[:2000], y[:2000]).predict_interval(X).T
+    assert np.mean(((low <= y) & (y <= high))[2000:]) == pytest.approx(0.9, abs=0.025)
+    assert np.mean((high - low)[noise > 1]) > 2 * np.mean((high - low)[noise < 1])
+
+
+def test_max_views_needs_only_the_chosen_columns():
+    X, y = forecasts()
+    table = pd.DataFrame(X, columns=list("abcd"))
+    model = fk.RegressionFusion(max_views=2).fit(table, y)
+    assert model.used_views_ == ["a", "b"]
+    np.testing.assert_array_equal(model.predict(table[["a", "b"]]), model.predict(table))
+
+
+def test_saving_and_dask_give_the_same_numbers(tmp_path):
+    X, y = forecasts()
+    model = fk.RegressionFusion(coverage=0.8).fit(X, y)
+    fk.save(model, tmp_path / "model.fusion")
+    loaded = fk.load(tmp_path / "model.fusion")
+    np.testing.assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
+    lazy = loaded.predict(dask.array.from_array(X, chunks=(100, 4)))
+    np.testing.assert_allclose(lazy.compute(), model.predict(X))
+
+
+@pytest.mark.parametrize("learner", ["kernel-ridge", Ridge()])
+def test_training_a_learner_on_each_view(learner):
+    rng = np.random.default_rng(0)
+    y = rng.normal(100, 20, 500)
+    X = {name: y[:, None] + rng.normal(0, 20, (500, 3)) for name in "abc"}
+    X = fk.Views(features=X)
+    model = fk.FusionRegressor(learner=learner).fit(X[:300], y[:300])
+    alone = min(rmse(view, y[300:]) for view in model.view_scores(X[300:])[:, :, 0].T)
+    assert rmse(model.predict(X[300:]), y[300:]) < 0.8 * alone
+
+
+def test_a_component_for_classes_says_so():
+    with pytest.raises((TypeError, ValueError), match="regression"):
+        fk.RegressionFusion("product").fit(*forecasts())
