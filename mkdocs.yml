@@ -5,6 +5,8 @@ theme:
   features: [content.code.copy, navigation.sections]
 nav:
   - index.md
+  - Worked examples:
+      - forecasts.md
   - Using it:
       - input.md
       - views.md

@@ -20,7 +20,15 @@ def rmse(predictions, y):
     return np.sqrt(np.mean((predictions - y) ** 2))
 
 
-@parametrize_with_checks([fk.RegressionFusion(), fk.FusionRegressor()])
+EXCUSED = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "Medians and folds count each row once."
+    for kind in ("dense", "sparse")
+}
+
+
+@parametrize_with_checks(
+    [fk.RegressionFusion(), fk.FusionRegressor()], expected_failed_checks=lambda model: EXCUSED
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from scipy import sparse
+
 from fusionkit.data import arrays, tables
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
@@ -14,7 +16,7 @@ def split_columns(table: Any, views: Mapping[str, Any] | None) -> Views:
     """A wide table as feature views. A ``Views`` passes through."""
     if isinstance(table, Views):
         return table
-    if isinstance(table, Mapping):
+    if isinstance(table, Mapping) and not sparse.issparse(table):  # A DOK matrix is a dict.
         return Views(features=table)
     if views is None:
         if tables.is_pandas(table) and table.ndim == 2 and table.columns.nlevels == 2:

@@ -5,6 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+
+from fusionkit.data import tables
+from fusionkit.data.views import Views
 from fusionkit.estimators.regression_fusion import RegressionFusion
 from fusionkit.estimators.regressor import Regressor
 from fusionkit.estimators.view_learners import ViewLearners
@@ -39,6 +44,8 @@ class FusionRegressor(Regressor, ViewLearners):
     saved_as = "fusion-regressor"
     state_version = 1
 
+    n_features_in_: int
+
     def __init__(
         self,
         strategy: Any = "auto",
@@ -59,6 +66,15 @@ class FusionRegressor(Regressor, ViewLearners):
         self.max_views = max_views
         self.coverage = coverage
         self.n_jobs = n_jobs
+
+    def _views(self, X: Any) -> Views:
+        """A bare array gets scikit-learn's checks, and sets ``n_features_in_``."""
+        is_bare = sparse.issparse(X) or not (isinstance(X, Views | Mapping) or tables.is_table(X))
+        if is_bare and self.views is None:
+            is_new = not self.__sklearn_is_fitted__()
+            options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
+            X = validate_data(self, X, reset=is_new, ensure_min_samples=2 * is_new, **options)
+        return super()._views(X)
 
     def _new_fuser(self) -> RegressionFusion:
         return RegressionFusion(self.strategy, max_views=self.max_views, coverage=self.coverage)

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
-from sklearn.utils import check_array
+from sklearn.utils import check_array, column_or_1d
 
 from fusionkit.data import arrays, tables
 from fusionkit.data.labels import Labels
@@ -57,6 +57,8 @@ class Regression(Task):
     def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
         names = tables.column_names(y)
         truth = check_array(per_row(X, y, "y"), ensure_2d=False, dtype=float, input_name="y")
+        if X.scores is not None and X.scores.ndim == 2 and truth.shape[1:] == (1,):
+            truth = column_or_1d(truth, warn=True)
         truth = truth.reshape(len(truth), -1)
         if X.scores is not None and (n_outputs := len(self.column_names(X))) != truth.shape[1]:
             raise ValueError(
