@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
-from sklearn.utils import check_array
+from sklearn.utils import check_array, column_or_1d
 
 from fusionkit.data import arrays, tables
 from fusionkit.data.labels import Labels
@@ -24,7 +24,7 @@ _HUBER_WIDTH, _QUANTILE_WIDTH = 0.7, 0.2
 
 Even for the squared error a narrow one does better, since real errors have heavy tails.
 """
-_WILD = 4.0
+_WILD = 6.0
 """In deviations: a residual counts towards a mean as no more than this."""
 _LEAST_SIZE = 0.01
 """For relative errors, a target counts as at least this share of the mean size."""
@@ -57,6 +57,8 @@ class Regression(Task):
     def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
         names = tables.column_names(y)
         truth = check_array(per_row(X, y, "y"), ensure_2d=False, dtype=float, input_name="y")
+        if X.scores is not None and X.scores.ndim == 2 and truth.shape[1:] == (1,):
+            truth = column_or_1d(truth, warn=True)
         truth = truth.reshape(len(truth), -1)
         if X.scores is not None and (n_outputs := len(self.column_names(X))) != truth.shape[1]:
             raise ValueError(
@@ -138,7 +140,7 @@ class Regression(Task):
 
     @staticmethod
     def winsorised(residuals: np.ndarray) -> np.ndarray:
-        middle, reach = np.median(residuals), _WILD * residuals.std()
+        middle, reach = np.median(residuals, axis=0), _WILD * residuals.std(axis=0)
         return np.clip(residuals, middle - reach, middle + reach)
 
     def error(self, predictions: np.ndarray, y: Labels) -> float:
@@ -152,14 +154,15 @@ class Regression(Task):
         return self.to_additive(y.truth) - self.to_additive(predictions)
 
     def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
-        """Less the log of a view's error, against the other views': a hard row is no one's fault."""
+        """How much smaller a view's log error is than the others': a hard row is no one's fault."""
         errors = self.to_additive(scores) - self.to_additive(y.truth)[:, None]
         sizes = np.log1p(np.square(errors - np.median(errors, axis=0))).mean(axis=2)
         return sizes.mean(axis=1, keepdims=True) - sizes
 
     def expert_target(self, base: np.ndarray, y: Labels) -> Labels:
         """An expert learns what the fusion gets wrong, since it could not extrapolate the rest."""
-        residuals = np.apply_along_axis(self.winsorised, 0, self.residuals(base, y))
+        residuals = self.winsorised(self.residuals(base, y))
+        residuals -= residuals.mean(axis=0)
         return attrs.evolve(y, truth=residuals, task=Regression(), metric=None)
 
     def with_expert(self, base: np.ndarray, expert: np.ndarray) -> np.ndarray:
