@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, ensembles, papers, speed
+from benchmarks import accuracy, ensembles, false_alarms, papers, speed
 
 ACCURACY = {
     "accuracy": accuracy.defaults,
@@ -16,6 +16,7 @@ ACCURACY = {
     "local": ensembles.local,
     "requests": ensembles.requests,
     "losses": ensembles.losses,
+    "false-alarms": false_alarms.run,
 }
 
 if __name__ == "__main__":

@@ -72,6 +72,7 @@ from .saving import save as save
 from .tasks.base import Task as Task
 from .tasks.decision import Decision as Decision
 from .tasks.decision import decide as decide
+from .tasks.decision import measure as measure
 from .tasks.log_loss import log_loss_of_logits as log_loss_of_logits
 from .tasks.log_loss import softmax as softmax
 

@@ -70,7 +70,27 @@ def scale_problem(factor):
     return lambda solve, self, p: solve(p.varied(p.anchor * factor, p.loss_weight, p.initial))
 
 
+class MeanOfValues(fk.Strategy):
+    tasks = ("regression",)
+
+    def fuse(self, X):
+        return X.scores.mean(axis=1)
+
+
+def for_values(change):
+    """A fault that shows only in a regression."""
+    return lambda f, s, X: change(f(X)) if s.task_.name == "regression" else f(X)
+
+
 FAULTS = {
+    "strategy beats_the_mean": wrong(
+        "strategy", "average", fuse=for_values(lambda v: v.clip(0, 1))
+    ),
+    "strategy ignores_the_units": wrong("strategy", "average", fuse=for_values(lambda v: v + 0.1)),
+    "strategy works_in_the_regressor": wrong("strategy", "average", fuse=for_values(np.ravel)),
+    "learner held_out_values_do_not_leak": wrong(
+        "learner", "neighbors", fit_held_out=lambda f, s, X, y: s.fit(X, y).predict(X)
+    ),
     "loss can_be_minimised": ValueOnly(),
     "loss value_is_convex": ValueOnly(),
     "loss prefers_the_right_order": wrong("loss", "logistic", value=lambda f, _, p, n: f(n, p)),
@@ -206,3 +226,15 @@ def test_a_check_that_does_not_apply_is_skipped(capsys):
     assert "conforms" in printed
     outcomes = dict(run_checks("loss", ValueOnly()))
     assert outcomes["state_is_as_declared"] == Skipped("it declares no state")
+
+
+def test_a_plugin_for_regression_alone_skips_the_checks_of_classes():
+    outcomes = dict(run_checks("strategy", MeanOfValues()))
+    assert not any(outcomes.values())
+    assert outcomes["beats_the_mean"] is outcomes["survives_saving"] is None
+    assert isinstance(outcomes["beats_chance"], Skipped)
+
+
+def test_a_shared_check_runs_for_every_declared_task():
+    centred = wrong("strategy", "average", fuse=for_values(lambda v: v - v.mean()))
+    assert dict(run_checks("strategy", centred))["ignores_the_batch"].startswith("for regression")

@@ -10,7 +10,10 @@ from sklearn import metrics as sk
 import fusionkit as fk
 from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.tasks.classification import task_of_classes
-from fusionkit.testing.fixtures import as_read
+
+
+def as_read(metric, y, probabilities):
+    return fk.decide(probabilities, y.task) if metric.reads == "decisions" else probabilities
 
 
 def draw(kind, n=400, seed=0, shift=-1.0, names=None, weighted=False):

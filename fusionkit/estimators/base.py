@@ -172,11 +172,7 @@ class Estimator(Composite, abc.ABC):
 
     def _check_requests(self, y: Any) -> None:
         check_coverage(self.coverage)
-        if not (
-            self.max_views is None
-            or (isinstance(self.max_views, numbers.Integral) and self.max_views > 0)
-        ):
-            raise ValueError(f"max_views must be a whole number from 1; got {self.max_views!r}.")
+        check_max_views(self.max_views)
         for name in ("metric", "max_views", "coverage") if y is None else ():
             if getattr(self, name) is not None:
                 raise ValueError(f"{name}= requires y to be passed, but the target y is None.")
@@ -230,6 +226,11 @@ class Estimator(Composite, abc.ABC):
     def __setstate__(self, state: dict[str, Any]) -> None:
         unpack_local(state.pop("_local_components"))
         super().__setstate__(state)
+
+
+def check_max_views(max_views: Any) -> None:
+    if not (max_views is None or (isinstance(max_views, numbers.Integral) and max_views > 0)):
+        raise ValueError(f"max_views must be a whole number from 1; got {max_views!r}.")
 
 
 def _map_dask(method: Callable[[Any], np.ndarray], scores: Any) -> Any:

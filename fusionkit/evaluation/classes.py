@@ -69,3 +69,12 @@ def hidden_metrics(y: Labels) -> set[str]:
 
 def describe_metric(title: str, pos_label: Any) -> str:
     return f"AP (class {pos_label})" if title == "AP" else title
+
+
+def share_in_sets(sets: np.ndarray, y: Labels) -> np.ndarray:
+    """1 for a row whose set has all its true classes."""
+    return np.all(sets | ~y.positive, axis=1).astype(float)
+
+
+def common_metric(y: Any) -> str:
+    return "AP" if np.ndim(y) == 1 and len(set(np.asarray(y))) == 2 else "mAP"

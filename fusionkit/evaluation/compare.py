@@ -11,13 +11,15 @@ import numpy as np
 from fusionkit.data import tables
 from fusionkit.data.folds import with_time_of
 from fusionkit.data.labels import Labels
+from fusionkit.data.ranking import defined_mean
 from fusionkit.data.views import Views
 from fusionkit.data.wide import split_columns
 from fusionkit.errors import PluginError, unknown
+from fusionkit.estimators.base import check_max_views
 from fusionkit.evaluation.baseline import Baseline, best_single_view, named_baseline
 from fusionkit.evaluation.comparison import Comparison
-from fusionkit.evaluation.per_task import task_of
-from fusionkit.evaluation.scoring import Interval, defined_mean, difference, interval
+from fusionkit.evaluation.per_task import profile_of, read_task
+from fusionkit.evaluation.scoring import Interval, interval
 from fusionkit.evaluation.study import Study
 from fusionkit.evaluation.trials import Trials, make_splits
 from fusionkit.evaluation.usefulness import Usefulness, measure_views
@@ -26,6 +28,7 @@ from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.registry.names import registry, resolve
 from fusionkit.runtime.workers import using_jobs
+from fusionkit.tasks.conformal import check_coverage
 from fusionkit.tasks.training import read_training
 
 
@@ -34,6 +37,7 @@ def compare(
     y: Any,
     strategies: Iterable[Any] | Mapping[str, Any] = ("auto", "average"),
     *,
+    task: str | None = None,
     cv: Any = 5,
     groups: Any = None,
     time: Any = None,
@@ -41,6 +45,9 @@ def compare(
     baseline: str | None = None,
     metric: Any = None,
     pos_label: Any = None,
+    class_weight: Any = None,
+    max_views: int | None = None,
+    coverage: float | None = None,
     alpha: float = 0.05,
     leave_out: bool = True,
     margin: float | None = None,
@@ -60,6 +67,8 @@ def compare(
         A :class:`Views`, a score array or a wide table of features, and the labels.
     strategies
         Names or instances, or a dict from the name to show to either.
+    task
+        ``"regression"`` or ``"classification"``. By default, a fractional ``y`` is a regression.
     cv
         A number of stratified folds, a scikit-learn splitter, or (train, test) pairs.
     groups
@@ -73,9 +82,13 @@ def compare(
         after each has had the chance to be recalibrated.
     metric
         What the methods are fitted for and tested on: a name, a :class:`Metric` or a function.
-        By default AP is tested for two classes, and otherwise mAP.
+        By default RMSE for a regression, AP for two classes, and otherwise mAP.
     pos_label
         Which of two classes AP is for. By default 1 or True, and for other labels the rarer.
+    class_weight, max_views
+        As in :class:`ScoreFusion`. They change what is fitted, and not how it is scored.
+    coverage
+        The strategies also give intervals, or sets of classes, and their coverage is measured.
     alpha
         The chance of any false alarm among the differences, and likewise among the contributions.
     leave_out
@@ -101,13 +114,18 @@ def compare(
         raise ValueError(f"margin must be above 0; got {margin!r}.")
     X, named = _read_views(X, views, learner), _name(strategies)
     options = {"missing_values": missing_values, "time": time, "pos_label": pos_label}
-    training = read_training(task_of(y), X, y, sample_weight, groups=groups, **options)
+    check_coverage(coverage)
+    check_max_views(max_views)
+    posed = read_task(X, y, task)
+    normalizer = profile_of(posed).normalizer(normalizer)
+    training = read_training(posed, X, y, sample_weight, class_weight, groups, **options)
     assert training.y is not None
     X, labels = training.X, with_time_of(cv, training.X, training.y)
     if metric is not None:
         labels = attrs.evolve(labels, metric=read_metric(metric, labels))
     metrics, tested = _metrics(labels)
-    trials = Trials(X, labels, make_splits(cv, X, labels), normalizer, joint, progress)
+    splits = make_splits(cv, X, labels)
+    trials = Trials(X, labels, splits, normalizer, joint, progress, max_views, coverage)
     study = Study(trials, named, tested, alpha)
     if baseline is not None and baseline not in study.methods:
         raise ValueError(unknown("baseline", baseline, study.methods))
@@ -157,7 +175,7 @@ def _result(
         intervals=intervals,
         per_class_ap={name: _by_column(study, name) for name in shown},
         differences={
-            name: difference(study.replicates[name], theirs, baseline.n_tests, alpha)
+            name: scorer.difference(study.replicates[name], theirs, baseline.n_tests, alpha)
             for name in shown
             if name != baseline.name
         },
@@ -166,6 +184,8 @@ def _result(
         shortlist=usefulness.shortlist,
         coverage=dict(zip(study.views, study.present.mean(axis=0).tolist())),
         shared=baseline.shared,
+        wanted_coverage=trials.coverage,
+        regions={n: one.answers["regions"] for n, one in shown.items() if "regions" in one.answers},
         in_sample=trials.profile.in_sample_views(trials.X, y),
         pos_label=None if y.positive_column is None else y.classes.tolist()[y.positive_column],
         strategies=study.strategies,
@@ -196,7 +216,9 @@ def _intervals(study: Study, name: str, metrics: dict[str, Metric]) -> dict[str,
 def _by_column(study: Study, name: str) -> np.ndarray:
     y, scores = study.scorer.labels, study.predictions[name].answers["scores"]
     measure = study.trials.profile.by_column
-    return defined_mean(np.array([measure(y[part], scores[part]) for part in study.scorer.parts]))
+    return defined_mean(
+        np.array([measure(y[part], scores[part]) for part in study.scorer.parts]), axis=0
+    )
 
 
 def _name(strategies: Any) -> dict[str, Any]:

@@ -41,6 +41,10 @@ class Comparison:
     """For each view, the share of the test rows that have it."""
     shared: SharedRows | None
     """If gaps could flatter fusion, its test on the rows that views share."""
+    wanted_coverage: float | None
+    """The ``coverage`` that was asked for."""
+    regions: dict[str, np.ndarray]
+    """With it, each strategy's (rows, outputs, 2) intervals, or (rows, classes) sets."""
     in_sample: dict[str, str]
     """The views that look scored on their own training rows, each with the reason."""
     pos_label: Any
@@ -64,7 +68,13 @@ class Comparison:
     scores: dict[str, np.ndarray]
     """Each method's ranking scores for those rows."""
     predictions: dict[str, np.ndarray]
-    """Each method's probabilities for those rows."""
+    """Each method's probabilities for those rows, or its (rows, outputs) values."""
+
+    @property
+    def measured_coverage(self) -> dict[str, float]:
+        """For each strategy, the share of the test rows whose interval or set holds the truth."""
+        y, held = self.labels, profile_of(self.labels.task).share_held
+        return {n: float(np.average(held(r, y), weights=y.weight)) for n, r in self.regions.items()}
 
     @property
     def is_gain(self) -> bool:
@@ -138,6 +148,11 @@ class Comparison:
             ]
         if self.pos_label is not None:
             sentences += [f"The positive class is {self.pos_label}."]
+        if self.wanted_coverage is not None:
+            sentences += [
+                f"The {100 * self.wanted_coverage:g}% {profile_of(self.labels.task).region_name} "
+                f"of {self.best} hold the truth for {self.measured_coverage[self.best]:.1%} of the rows."
+            ]
         sentences += ["* marks a significant difference, allowing for the number of comparisons."]
         if self.shortlist is not None and self.shortlist.strategy != self.best:
             sentences += [
@@ -272,8 +287,10 @@ class Comparison:
         return f"{value} ({low} to {high})" if with_interval else value
 
     def _figure(self, value: float, metric: str | None = None, sign: str = "") -> str:
-        scale, digits = (100, 2) if self.definitions[metric or self.metric].is_share else (1, 4)
-        return f"{scale * value:{sign}.{digits}f}"
+        if self.definitions[metric := metric or self.metric].is_share:
+            return f"{100 * value:{sign}.2f}"
+        typical = min(abs(self.metrics[name][metric]) for name in (self.best, self.baseline))
+        return profile_of(self.labels.task).figure(value, typical, sign)
 
     def _cells(self, change: Difference) -> list[str]:
         estimate, low, high = (self._figure(v, sign="+") for v in attrs.astuple(change)[:3])

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.evaluation.scoring import Difference, Predictions, Scorer, difference
+from fusionkit.evaluation.scoring import Difference, Predictions, Scorer
 
 
 @attrs.frozen
@@ -53,5 +53,5 @@ def compare_on_shared_rows(
 ) -> SharedRows:
     """Test ``fused`` against the best of its rivals, on the test rows marked in ``shared``."""
     scorer = scorer.within(shared)
-    change = difference(scorer.replicates(fused), scorer.best(rivals), n_tests, alpha)
+    change = scorer.difference(scorer.replicates(fused), scorer.best(rivals), n_tests, alpha)
     return SharedRows(len(np.unique(scorer.rows[shared])), None if np.isnan(change.low) else change)

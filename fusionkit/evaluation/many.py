@@ -12,9 +12,13 @@ import attrs
 import numpy as np
 from scipy import stats
 
+from fusionkit.data.ranking import ratio
 from fusionkit.data.text_table import Grid, printable
 from fusionkit.evaluation.compare import compare
+from fusionkit.evaluation.per_task import profile_of
 from fusionkit.evaluation.rank_tests import fewest_samples, friedman, holm, signed_rank
+from fusionkit.evaluation.values import figure
+from fusionkit.tasks.choosing import task_of
 
 _DECIMALS = 9
 """Scores that agree this far are tied, so that rounding errors never decide a rank."""
@@ -57,7 +61,8 @@ class ManyComparison:
     @property
     def wilcoxon(self) -> dict[tuple[str, str], float]:
         """For each pair, with the better first, the p-value after Holm's correction."""
-        merits, found = dict(zip(self.strategies, self._merits.T)), {}
+        size = np.abs(self._merits).max() or 1.0
+        merits, found = dict(zip(self.strategies, self._merits.T / size)), {}
         for one, other in itertools.combinations(merits, 2):
             lead, p_value = signed_rank((merits[one] - merits[other]).round(_DECIMALS))
             found[(one, other) if lead >= 0 else (other, one)] = p_value
@@ -88,7 +93,10 @@ class ManyComparison:
     def table(self) -> Grid:
         """A row of scores for each data set, and then the mean ranks."""
         rows = [
-            [data_set, *(f"{scores[name]:.4f}" for name in self.strategies)]
+            [
+                data_set,
+                *(figure(scores[name], max(map(abs, scores.values()))) for name in self.strategies),
+            ]
             for data_set, scores in self.scores.items()
         ]
         ranks = [f"{rank:.2f}" for rank in self.mean_ranks.values()]
@@ -122,7 +130,8 @@ class ManyComparison:
 
     @property
     def _ranks(self) -> np.ndarray:
-        return stats.rankdata(-self._merits.round(_DECIMALS), axis=1)
+        sizes = np.abs(self._merits).max(axis=1, keepdims=True)  # Each set has its own units.
+        return stats.rankdata(-ratio(self._merits, sizes, 0.0).round(_DECIMALS), axis=1)
 
     def _findings(self) -> list[str]:
         needed = fewest_samples(math.comb(len(self.strategies), 2), self.alpha)
@@ -153,16 +162,15 @@ def compare_many(
     strategies
         Two or more, as in :func:`compare`.
     **options
-        Those of :func:`compare`. One ``metric`` serves all the sets: by default AP if each has two
-        classes, and otherwise mAP.
+        Those of :func:`compare`. One ``metric`` serves all the sets: by default R² for regression,
+        which has no units; AP if each has two classes; and otherwise mAP.
     """
     sets = _unpack(data_sets)
     strategies = list(strategies) if isinstance(strategies, Iterator) else strategies
     if isinstance(strategies, str) or not isinstance(strategies, Collection) or len(strategies) < 2:
         raise ValueError("compare_many needs at least two strategies to rank.")
     if options.get("metric") is None:
-        are_binary = (np.ndim(y) == 1 and len(set(np.asarray(y))) == 2 for _, y, _ in sets.values())
-        options["metric"] = "AP" if all(are_binary) else "mAP"
+        options["metric"] = _common_metric(sets, options.get("task"))
     options["leave_out"] = False
     scores, in_sample = {}, []
     for name, (X, y, own) in sets.items():
@@ -181,6 +189,21 @@ def compare_many(
         alpha=result.alpha,
         in_sample=in_sample,
     )
+
+
+def _common_metric(sets: dict[str, tuple[Any, Any, dict[str, Any]]], task: str | None) -> str:
+    names = {
+        profile_of(task_of(y, own.get("task", task))).common_metric(y)
+        for _, y, own in sets.values()
+    }
+    if names == {"AP", "mAP"}:
+        return "mAP"
+    if len(names) > 1:
+        raise ValueError(
+            "Some data sets have classes and some have values, and no metric serves both. "
+            "If whole numbers are amounts, pass task='regression'."
+        )
+    return names.pop()
 
 
 def _unpack(data_sets: Any) -> dict[str, tuple[Any, Any, dict[str, Any]]]:

@@ -11,13 +11,20 @@ import numpy as np
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.estimators.fusion_classifier import FusionClassifier
+from fusionkit.estimators.fusion_regressor import FusionRegressor
 from fusionkit.estimators.score_fusion import ScoreFusion
-from fusionkit.evaluation import classes
+from fusionkit.evaluation import classes, value_leaks, values
 from fusionkit.evaluation.leaks import in_sample_views
+from fusionkit.interfaces.metric import Metric
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.tasks.base import Task
-from fusionkit.tasks.classification import Classification, task_of_classes
+from fusionkit.tasks.choosing import task_of
+from fusionkit.tasks.classification import Classification
 from fusionkit.tasks.multilabel import Multilabel
+from fusionkit.tasks.regression import Regression
+
+_MANY_VALUES = 20
+"""More different whole numbers than this are more often amounts than classes."""
 
 
 @attrs.frozen(kw_only=True)
@@ -38,11 +45,27 @@ class TaskProfile:
     """The strategy that makes the most of one view."""
     stand_in: str
     """A quick strategy that learns, to refit when there are many views to leave out."""
-    in_sample_views: Callable[[Views, Labels], dict[str, str]]
+    in_sample_views: Callable[..., dict[str, str]]
     """The views that look scored on their own training rows, each with the reason."""
+    regions: Callable[[Any, Views, dict[str, np.ndarray]], np.ndarray]
+    """From a fuser with ``coverage``, some rows and their answers: the sets or the intervals."""
+    no_region: Any
+    """What fills the region of a row that has no view, so that it holds nothing."""
+    share_held: Callable[[np.ndarray, Labels], np.ndarray]
+    """How much of each row's truth its region holds."""
+    region_name: str
+    common_metric: Callable[[Any], str]
+    """From a target, the metric that can be compared across data sets."""
     plots: Mapping[str, str]
     """The report's displays, by their names in ``fusionkit.plots``, with a description of each."""
     wide_plots: Mapping[str, str] = attrs.Factory(dict)
+    region_plots: Mapping[str, str] = attrs.Factory(dict)
+    """Further displays, for a comparison with ``coverage``."""
+    normalizer: Callable[[Any], Any] = lambda choice: choice
+    """The normalizer that the user's choice stands for."""
+    metric_unit: Callable[[Metric, Labels], float] = lambda metric, y: 1.0
+    figure: Callable[[float, float, str], str] = lambda value, typical, sign: f"{value:{sign}.4f}"
+    """A value that is no share as text, given a typical one and the format of its sign."""
     by_column: Callable[[Labels, np.ndarray], np.ndarray] = lambda y, scores: np.empty(0)
     """From ranking scores, each class's average precision."""
     hidden_metrics: Callable[[Labels], set[str]] = lambda y: set()
@@ -60,6 +83,11 @@ _CLASSES = TaskProfile(
     recalibrated=classes.Recalibrated,
     stand_in="weighted",
     in_sample_views=in_sample_views,
+    regions=lambda model, test, answers: model.sets(answers["probabilities"]),
+    no_region=False,
+    share_held=classes.share_in_sets,
+    region_name="sets",
+    common_metric=classes.common_metric,
     plots={
         "PrecisionRecallDisplay": "Precision against recall",
         "RocCurveDisplay": "True against false positives",
@@ -70,12 +98,42 @@ _CLASSES = TaskProfile(
     hidden_metrics=classes.hidden_metrics,
     describe_metric=classes.describe_metric,
 )
-_PROFILES = {Classification.name: _CLASSES, Multilabel.name: _CLASSES}
+_VALUES = TaskProfile(
+    fuser=values.fuser,
+    trainer=FusionRegressor,
+    answers=values.answers,
+    fallback=values.mean_target,
+    common_scale="scores",
+    recalibrated=values.Recalibrated,
+    stand_in="weighted",
+    in_sample_views=value_leaks.in_sample_views,
+    regions=values.intervals,
+    no_region=np.nan,
+    share_held=values.share_within,
+    region_name="intervals",
+    common_metric=lambda y: "r2",
+    plots={"ResidualDisplay": "Errors against predictions"},
+    region_plots={"IntervalDisplay": "Prediction intervals and true values"},
+    normalizer=values.normalizer,
+    metric_unit=values.metric_unit,
+    figure=values.figure,
+)
+_PROFILES = {Classification.name: _CLASSES, Multilabel.name: _CLASSES, Regression.name: _VALUES}
 
 
-def task_of(y: Any) -> Task:
-    """The task that a target poses."""
-    return task_of_classes(y)
+def read_task(X: Views, y: Any, name: str | None) -> Task:
+    """The task called ``name``, or else the one that the target leaves no doubt about."""
+    task = task_of(y, name)
+    if name is None and task.is_exclusive and X.scores is not None and X.scores.ndim == 2:
+        target = np.asarray(y)
+        n_distinct = len(np.unique(target)) if target.dtype.kind in "iuf" else 0
+        if n_distinct > max(_MANY_VALUES, len(X.names)):
+            raise ValueError(
+                f"y holds {n_distinct:,} different whole numbers, and each view gives one number "
+                "a row. If they are amounts, pass task='regression'. If they are classes, pass "
+                "task='classification', with a score for each class."
+            )
+    return task
 
 
 def profile_of(task: Task) -> TaskProfile:

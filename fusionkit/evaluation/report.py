@@ -53,6 +53,7 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
             f"{_image(plots.ViewCountDisplay, result, 'Score against the number of views')}</div>"
         )
     profile = profile_of(result.labels.task)
+    displays = {**profile.plots, **(profile.region_plots if result.regions else {})}
     page = string.Template(
         importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     )
@@ -63,7 +64,7 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
         table=result.table().html(),
         differences=_image(plots.DifferenceDisplay, result, "Differences from the baseline"),
         intervals=result.table(tested=False, intervals=True).html(),
-        plots=_images(profile.plots, result, _HALF_PAGE),
+        plots=_images(displays, result, _HALF_PAGE),
         wide_plots=_images(profile.wide_plots, result, 2 * _HALF_PAGE),
         shortlist=shortlist,
         contributions=contributions,

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.ranking import ratio
+from fusionkit.data.ranking import defined_mean
 from fusionkit.interfaces.metric import Metric
 
 _MANY_ROWS = 100_000
@@ -59,10 +59,14 @@ class Difference:
 class Scorer:
     """Knows the test rows' labels, and the metric that is tested.
 
-    Disjoint test sets are pooled; overlapping ones are averaged.
+    Disjoint test sets are pooled; overlapping ones are averaged. ``unit`` is the size of the
+    metric, against which a difference may be mere rounding.
     """
 
-    def __init__(self, labels: Labels, tests: list[np.ndarray], metric: Metric) -> None:
+    def __init__(
+        self, labels: Labels, tests: list[np.ndarray], metric: Metric, unit: float = 1.0
+    ) -> None:
+        self.unit = unit
         self.rows = rows = np.concatenate(tests)
         distinct, place = np.unique(rows, return_inverse=True)
         self.labels, self.n_rows, self.metric = labels[rows], len(distinct), metric
@@ -90,12 +94,17 @@ class Scorer:
                 for part in self.parts
             ]
         )
-        return defined_mean(np.where(np.isnan(values), values[:, :1], values))
+        return defined_mean(np.where(np.isnan(values), values[:, :1], values), axis=0)
 
     def merit(self, replicates: np.ndarray) -> float:
         """A key by which the better method sorts last. Rounding errors make no difference to it."""
         value = replicates[0] if self.metric.greater_is_better else -replicates[0]
-        return -np.inf if np.isnan(value) else round(float(value), 9)
+        return -np.inf if np.isnan(value) else round(float(value) / self.unit, 9)
+
+    def difference(
+        self, first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float
+    ) -> Difference:
+        return difference(first, second, n_tests, alpha, self.unit)
 
     def best(self, candidates: Iterable[Predictions]) -> np.ndarray:
         """The replicates of the best candidate."""
@@ -109,22 +118,20 @@ def least_gain(change: Difference, metric: Metric) -> float:
 
 def interval(replicates: np.ndarray, metric: Metric, alpha: float) -> Interval:
     """A t-interval from the jackknife. That of a share stops at the perfect score."""
-    estimate, low, high, _ = attrs.astuple(difference(replicates, 0 * replicates, 1, alpha))
+    unit = abs(replicates[0]) or 1.0
+    estimate, low, high, _ = attrs.astuple(difference(replicates, 0 * replicates, 1, alpha, unit))
     if metric.is_share and 0 <= estimate <= 1:
         low, high = (low, min(high, 1.0)) if metric.greater_is_better else (max(low, 0.0), high)
     return Interval(estimate, low, high)
 
 
-def difference(first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float) -> Difference:
+def difference(
+    first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float, unit: float = 1.0
+) -> Difference:
     """A paired t-test on the jackknife of two methods' replicates, with Bonferroni's correction."""
     estimate, replicates = float(first[0] - second[0]), (first - second)[1:]
     freedom = len(replicates) - 1
-    error = float(np.sqrt(freedom * replicates.var())) + _ROUNDING
+    error = float(np.sqrt(freedom * replicates.var())) + _ROUNDING * unit
     reach = error * float(stats.t.isf(alpha / n_tests / 2, freedom))
     p_value = min(1.0, 2 * n_tests * float(stats.t.sf(abs(estimate) / error, freedom)))
     return Difference(estimate, estimate - reach, estimate + reach, p_value)
-
-
-def defined_mean(values: np.ndarray) -> np.ndarray:
-    """``nanmean`` along the first axis, without its warning."""
-    return ratio(np.nansum(values, axis=0), np.sum(~np.isnan(values), axis=0))

@@ -20,7 +20,9 @@ class Study:
         self, trials: Trials, strategies: dict[str, Any], metric: Metric, alpha: float
     ) -> None:
         self.trials, self.strategies, self.alpha = trials, strategies, alpha
-        self.scorer = Scorer(trials.y, [test for _, test in trials.splits], metric)
+        y = trials.y.without_class_weight()  # It shapes the fit, and not the world.
+        tests, unit = [test for _, test in trials.splits], trials.profile.metric_unit(metric, y)
+        self.scorer = Scorer(y, tests, metric, unit)
         self.present = presence(trials.X)[self.scorer.rows]
         self.views = [f"{v} (view)" if str(v) in strategies else str(v) for v in trials.X.names]
         self.methods = {name: Method(one, keeps_models=True) for name, one in strategies.items()}

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 
 from fusionkit.data.folds import read_splits
 from fusionkit.data.labels import Labels, Split
+from fusionkit.data.ranking import defined_mean
 from fusionkit.data.views import Views
 from fusionkit.estimators.selection import rank_views
 from fusionkit.estimators.view_learners import with_scores
@@ -54,6 +55,8 @@ class Trials:
     normalizer: Any
     joint: bool
     progress: bool | None
+    max_views: int | None = None
+    coverage: float | None = None
     _scores: list[tuple[np.ndarray, np.ndarray]] = attrs.field(factory=list, init=False)
 
     @property
@@ -113,7 +116,13 @@ class Trials:
         for number, data in enumerate(self._data()):
             cache = sharing.Cache()
             for method in methods:
-                model = self.profile.fuser(method.strategy, normalizer=self.normalizer)
+                coverage = self.coverage if method.keeps_models else None
+                model = self.profile.fuser(
+                    method.strategy,
+                    normalizer=self.normalizer,
+                    max_views=self.max_views,
+                    coverage=coverage,
+                )
                 joint = self.joint or resolve("strategy", method.strategy).batch_only
                 views = None if method.views is None else tuple(sorted(method.views[number]))
                 yield cache, model, views, *data, joint, method.keeps_models
@@ -147,19 +156,30 @@ def _try(
         # Methods on the same views get the same arrays, and so can share a fitted normalizer.
         train, usable = cache.call(_choose, train, views)
         test, answered = cache.call(_choose, test, views)
-        y = y if usable.all() else y[usable]
+        y, answered = y if usable.all() else y[usable], answered.copy()
     if len(train) and len(test):
         with sharing.sharing(cache):
             model.fit_training(Training.of(train, y), test if joint else None)
-            scores = model.unlabeled_scores_ if joint else model.ranking_scores(test)
-        for form, values in profile.answers(model, scores).items():
+            scores = model.unlabeled_scores_ if joint else None
+            if model.used_ is not None and not (has := model.can_answer(test)).all():
+                test, answered[answered] = test[has], has
+            scores = model.ranking_scores(test) if scores is None else scores
+            found = profile.answers(model, scores)
+            if model.coverage is not None:
+                found["regions"] = regions = profile.regions(model, test, found)
+                answers["regions"] = np.full((len(answered), *regions.shape[1:]), profile.no_region)
+        for form, values in found.items():
             answers[form][answered] = values
     return answers, time.perf_counter() - start, model if keeps_model else None
 
 
 def _hide(model: Any, test: Views, view: int) -> _Outcome:
     scores = test.scores.astype(float)
-    scores[np.delete(presence(test), view, axis=1).any(axis=1), view] = np.nan
+    others = [v for v in model.used_ or range(len(test.names)) if v != view]
+    scores[presence(test)[:, others].any(axis=1), view] = np.nan
+    # A row with none of the model's views can't be fused, so it gets the mean of those it has.
+    if model.used_ is not None and not (has := model.can_answer(test)).all():
+        scores[~has] = defined_mean(scores[~has], axis=1)[:, None]
     fused = model.ranking_scores(test.replace(scores=scores))
     return profile_of(model.task_).answers(model, fused), 0.0, None
 

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.evaluation.scoring import Difference, Interval, difference, interval, least_gain
+from fusionkit.evaluation.scoring import Difference, Interval, interval, least_gain
 from fusionkit.evaluation.study import Study
 from fusionkit.evaluation.trials import Method
 from fusionkit.registry.names import resolve
@@ -99,7 +99,9 @@ def _contributions(study: Study, full: _Reference, views: Sequence[int]) -> dict
     numbers = range(len(study.views))
     methods = [study.trials.on_views(full.strategy, [n for n in numbers if n != v]) for v in views]
     return {
-        study.views[view]: difference(full.replicates, without, len(numbers), study.alpha)
+        study.views[view]: study.scorer.difference(
+            full.replicates, without, len(numbers), study.alpha
+        )
         for view, without in zip(views, study.measure(methods, "Leaving out"))
     }
 
@@ -115,7 +117,12 @@ def _overlooked(
     trials, metric = study.trials, study.scorer.metric
 
     def beats(replicates: np.ndarray, n_tests: int) -> bool:
-        return least_gain(difference(best.replicates, replicates, n_tests, study.alpha), metric) > 0
+        return (
+            least_gain(
+                study.scorer.difference(best.replicates, replicates, n_tests, study.alpha), metric
+            )
+            > 0
+        )
 
     def is_missed(view: int) -> bool:
         if trials.X.names[view] in trials.X.feature_views:
@@ -135,7 +142,7 @@ def _shortlist(study: Study, best: _Reference, quick: _Reference, margin: float)
     orders = study.trials.rank_views(counts[-1])
 
     def size(full: _Reference, count: int, replicates: np.ndarray) -> Size:
-        change = difference(replicates, full.replicates, 1, study.alpha)
+        change = study.scorer.difference(replicates, full.replicates, 1, study.alpha)
         is_enough = count == n_views or least_gain(change, metric) > -margin
         return Size(count, full.name, interval(replicates, metric, study.alpha), change, is_enough)
 

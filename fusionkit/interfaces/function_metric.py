@@ -93,7 +93,7 @@ class FunctionMetric(_Wrapped):
         signs, faults = {}, []
         for reads, predictions in trials.items():
             try:
-                signs[reads] = _direction(self._try(reads, y, predictions))
+                signs[reads] = direction(self._try(reads, y, predictions))
             except Exception as error:  # Any failure of the user's code rules this reading out.
                 faults.append(f"On {reads}: {type(error).__name__}: {error}")
         if not signs:
@@ -194,7 +194,7 @@ def _made_up(y: Labels) -> tuple[Labels, np.ndarray]:
     return attrs.evolve(labels, positive_column=y.positive_column), probabilities
 
 
-def _direction(best_to_worst: np.ndarray) -> int:
+def direction(best_to_worst: np.ndarray) -> int:
     """1 if higher is better, and -1 if lower is."""
     steps = np.diff(best_to_worst)
     if np.isfinite(best_to_worst).all() and ((steps < 0).all() or (steps > 0).all()):

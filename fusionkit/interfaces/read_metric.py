@@ -9,6 +9,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from fusionkit.data.labels import Labels
 from fusionkit.interfaces.function_metric import FunctionMetric, ScorerMetric
 from fusionkit.interfaces.metric import Metric
+from fusionkit.interfaces.value_metric import ValueFunctionMetric, ValueScorerMetric
 from fusionkit.registry.names import create, plain_spelling, registry, resolve
 
 _ALIASES = {
@@ -25,22 +26,28 @@ _ALIASES = {
     "roc-auc-ovr": "roc-auc",
 }
 """Other names for registered metrics, in plain spelling."""
+_WRAPPERS: dict[bool, tuple[type[FunctionMetric], type[ScorerMetric]]] = {
+    True: (FunctionMetric, ScorerMetric),
+    False: (ValueFunctionMetric, ValueScorerMetric),
+}
+"""By whether the task predicts probabilities."""
 
 
 def read_metric(choice: Any, y: Labels) -> Metric:
     """A metric for these labels, from a name, an instance, a scikit-learn scorer or a function."""
+    of_function, of_scorer = _WRAPPERS[y.task.predicts_probabilities]
     if isinstance(choice, str):
-        metric = _by_name(choice)
+        metric = _by_name(choice, of_scorer)
     elif isinstance(choice, Metric | type) or not callable(choice):
         metric = resolve("metric", choice)
     elif hasattr(choice, "_score_func"):  # scikit-learn has no public class for its scorers.
-        metric = ScorerMetric(choice)
+        metric = of_scorer(choice)
     else:
-        metric = FunctionMetric(choice)
+        metric = of_function(choice)
     return metric.check_labels(y)
 
 
-def _by_name(text: str) -> Metric:
+def _by_name(text: str, of_scorer: type[ScorerMetric]) -> Metric:
     """A registered name comes first, then an alias, then a scorer. ``name@10`` sets ``k``."""
     name, at, cutoff = text.partition("@")
     if at and not cutoff.isdecimal():
@@ -49,6 +56,6 @@ def _by_name(text: str) -> Metric:
     if all(plain != plain_spelling(entry.name) for entry in registry().of_kind("metric")):
         scorer = plain.replace("-", "_")
         if plain not in _ALIASES and not at and scorer in get_scorer_names():
-            return ScorerMetric(get_scorer(scorer), scorer)
+            return of_scorer(get_scorer(scorer), scorer)
         name = _ALIASES.get(plain, name)
     return create("metric", name, **({"k": int(cutoff)} if at else {}))

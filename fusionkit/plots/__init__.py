@@ -9,6 +9,7 @@ from fusionkit.plots.models import (
     WeightsDisplay,
 )
 from fusionkit.plots.ranks import CriticalDifferenceDisplay
+from fusionkit.plots.values import IntervalDisplay, ResidualDisplay
 from fusionkit.plots.view_counts import ViewCountDisplay
 
 __all__ = [
@@ -19,7 +20,9 @@ __all__ = [
     "CriticalDifferenceDisplay",
     "DifferenceDisplay",
     "DominantSetDisplay",
+    "IntervalDisplay",
     "PrecisionRecallDisplay",
+    "ResidualDisplay",
     "RocCurveDisplay",
     "ViewCountDisplay",
     "WeightsDisplay",

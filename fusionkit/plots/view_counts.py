@@ -41,4 +41,4 @@ class ViewCountDisplay(Display):
         ax.set(xscale="log", xlabel="Number of views", ylabel=literal(self.metric))
         ax.set_xticks(ticks, map(str, ticks))
         ax.minorticks_off()
-        ax.legend(frameon=False, loc="lower right")
+        ax.legend(frameon=False, loc="best")

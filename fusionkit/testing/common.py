@@ -24,45 +24,53 @@ from fusionkit.testing.fixtures import (
     expect,
     expect_close,
     fit,
+    for_tasks,
     inputs,
     output,
     skip_unless,
 )
 
 
-def _result(component: Any) -> Any:
-    given = inputs(component)
+def _result(component: Any, task: str) -> Any:
+    given = inputs(component, task)
     return output(fit(component, given), given)
 
 
-def clone_behaves_the_same(component: Any) -> None:
+@for_tasks()
+def clone_behaves_the_same(component: Any, task: str) -> None:
     type(component)()  # The registry builds it without arguments.
     copy = clone(component)
-    expect_close(_result(copy), _result(component), "a clone gives another result", ROUNDING)
+    expect_close(
+        _result(copy, task), _result(component, task), "a clone gives another result", ROUNDING
+    )
 
 
-def parameters_are_left_alone(component: Any) -> None:
+@for_tasks()
+def parameters_are_left_alone(component: Any, task: str) -> None:
     before = joblib.hash(component.get_params(deep=False))
-    _result(component)
+    _result(component, task)
     expect(joblib.hash(component.get_params(deep=False)) == before, "using it changed a parameter")
 
 
-def inputs_are_left_alone(component: Any) -> None:
-    given = inputs(component)
+@for_tasks()
+def inputs_are_left_alone(component: Any, task: str) -> None:
+    given = inputs(component, task)
     before = joblib.hash(given)
     output(fit(component, given), given)
     expect(joblib.hash(given) == before, "it changed its input")
 
 
-def survives_pickling(component: Any) -> None:
-    wanted = _result(component)
+@for_tasks()
+def survives_pickling(component: Any, task: str) -> None:
+    wanted = _result(component, task)
     copy = pickle.loads(cloudpickle.dumps(component))
-    expect_close(output(copy, inputs(copy)), wanted, "an unpickled copy differs", ROUNDING)
+    expect_close(output(copy, inputs(copy, task)), wanted, "an unpickled copy differs", ROUNDING)
 
 
-def state_is_as_declared(component: Any) -> None:
+@for_tasks()
+def state_is_as_declared(component: Any, task: str) -> None:
     skip_unless(declares_state(type(component)), "it declares no state")
-    _result(component)
+    _result(component, task)
     check_complete(component)
     check_state(component, strict=True)
 
@@ -72,18 +80,19 @@ def every_upgrade_step_exists(component: Any) -> None:
     upgrade_steps(type(component), 1)
 
 
-def survives_saving(component: Any) -> None:
-    wanted = _result(component)
+@for_tasks()
+def survives_saving(component: Any, task: str) -> None:
+    wanted = _result(component, task)
     with _registered(component), tempfile.TemporaryDirectory() as folder:
         save(component, path := Path(folder, "component.fusion"))
         with joblib.parallel_config(backend="loky", n_jobs=2):
-            (found,) = map_jobs(_output_of_saved, [(path,)])
+            (found,) = map_jobs(_output_of_saved, [(path, task)])
     expect_close(found, wanted, "the saved copy differs in another process", ROUNDING)
 
 
-def _output_of_saved(path: Path) -> Any:
+def _output_of_saved(path: Path, task: str) -> Any:
     component = load(path)
-    return output(component, inputs(component))
+    return output(component, inputs(component, task))
 
 
 @contextlib.contextmanager

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 from unittest import SkipTest
 
@@ -11,16 +13,19 @@ from scipy import sparse
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.interfaces.component import Component
 from fusionkit.optimize.calibration import softmax
 from fusionkit.optimize.problem import Problem
 from fusionkit.tasks.classification import Classification
-from fusionkit.tasks.decision import decide
+from fusionkit.tasks.decision import measure
 from fusionkit.tasks.multilabel import Multilabel
+from fusionkit.tasks.regression import Regression
 
 N_TRAIN, N_NEW = 60, 30  # Enough for five folds of each class, and quick to fit.
 N_ROWS = N_TRAIN + N_NEW
 N_CLASSES = 3  # The fewest that get no special treatment as two classes.
 ROUNDING = 1e-12  # The tolerance where the same arithmetic is only repeated.
+_TASKS: dict[str, Any] = {task.name: task for task in (Classification, Multilabel, Regression)}
 
 
 def skip_unless(applies: Any, reason: str) -> None:
@@ -65,30 +70,71 @@ def small_problem(loss: Any, loss_weight: float = 5.0) -> Problem:
     return Problem(sparse.csr_array(ring + ring.T), prior, range(5), positive, loss, 2, loss_weight)
 
 
-def predicted(metric: Any) -> tuple[Labels, np.ndarray]:
-    """Labels of two classes, which nearly every metric measures, and one view's probabilities."""
-    X, y = samples(2)
-    if Classification.name in metric.tasks:
-        labels = Classification().read(X, y)
-    else:
-        labels = Multilabel().read(X, np.eye(2)[y])
+def served_tasks(component: Any) -> list[str]:
+    """The tasks to check. A component that declares none is checked on classes alone."""
+    if component.tasks is Component.tasks:
+        return [Classification.name]
+    return [name for name in component.tasks if name in _TASKS and _accepts(component, name)]
+
+
+def _accepts(component: Any, task: str) -> bool:
+    """A part that it was given may rule out a task that its class serves."""
+    try:
+        component.check_task(_TASKS[task]())
+    except ValueError:
+        return False
+    return True
+
+
+def for_tasks(*names: str) -> Callable[[Callable[[Any, str], None]], Callable[[Any], None]]:
+    """Make a check run for each of these tasks that the component serves; by default, for all."""
+
+    def decorate(check: Callable[[Any, str], None]) -> Callable[[Any], None]:
+        @functools.wraps(check)
+        def run(component: Any) -> None:
+            tasks = [task for task in served_tasks(component) if task in (names or _TASKS)]
+            skip_unless(tasks, f"it is not checked for {' or '.join(names or _TASKS)}")
+            for task in tasks:
+                try:
+                    check(component, task)
+                except AssertionError as error:
+                    raise AssertionError(f"for {task}, {error}") from error
+
+        return run
+
+    return decorate
+
+
+def samples_of(task: str, n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray]:
+    """:func:`samples` with the target of this task. Values are far from 0, and from [0, 1]."""
+    X, y = samples(n_classes)
+    if task != Regression.name:
+        return X, y if task == Classification.name else np.eye(n_classes, dtype=int)[y]
+    random = np.random.default_rng(0)
+    values = 50.0 + 10 * y + random.normal(size=N_ROWS)
+    return X.replace(scores=values[:, None, None] + random.normal(0, 2, (N_ROWS, 3, 1))), values
+
+
+def labels_of(task: str, X: Views, y: np.ndarray, **options: Any) -> Labels:
+    return _TASKS[task]().read(X, y, **options)
+
+
+def predicted(task: str) -> tuple[Labels, np.ndarray]:
+    """Labels and one view's predictions. Classes are two, which nearly every metric measures."""
+    X, y = samples_of(task, 2)
     assert X.scores is not None
-    return labels, X.scores[:, 0]
+    return labels_of(task, X, y), X.scores[:, 0]
 
 
-def as_read(metric: Any, y: Labels, probabilities: np.ndarray) -> np.ndarray:
-    return decide(probabilities, y.task) if metric.reads == "decisions" else probabilities
-
-
-def inputs(component: Any) -> Any:
+def inputs(component: Any, task: str) -> Any:
     """Fresh input for :func:`fit` and :func:`output`."""
-    X, y = samples()
+    X, y = samples_of(task)
     match component.kind:
         case "loss":
             return sides(7)
         case "metric":
-            labels, probabilities = predicted(component)
-            return labels.truth, labels.weight, as_read(component, labels, probabilities)
+            labels, predictions = predicted(task)
+            return labels.truth, labels.weight, predictions, task
         case "solver":
             return (small_problem("infinite-push", loss_weight=0),)
         case "distance":
@@ -112,8 +158,8 @@ def output(component: Any, given: Any) -> np.ndarray:
             moves += [component.gradient(*given)] if hasattr(component, "gradient") else []
             return np.hstack([component.value(*given), *(side for m in moves for side in m)])
         case "metric":
-            y = attrs.evolve(predicted(component)[0], truth=given[0], weight=given[1])
-            return np.array(component.check_labels(y).value(y, given[2]))
+            y = attrs.evolve(predicted(given[3])[0], truth=given[0], weight=given[1])
+            return np.array(measure(component.check_labels(y), y, given[2]))
         case "solver":
             return component.solve(*given).scores
         case "distance":

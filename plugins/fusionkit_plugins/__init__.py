@@ -21,7 +21,7 @@ COMPONENTS = {
     ("learner", "learners"): {
         "kernel-ridge": ("KernelRidge", "Kernel ridge regression, with exact held-out scores"),
         "neighbors": ("Neighbors", "Weighted votes of the nearest labelled rows"),
-        "scikit-learn": ("Estimator", "Any scikit-learn classifier, fitted already or not"),
+        "scikit-learn": ("Estimator", "Any scikit-learn estimator, fitted already or not"),
         "svm": ("OneVsRestSvm", "The papers' one-vs-rest SVM, with Platt's probabilities"),
     },
     ("loss", "losses"): {
@@ -83,7 +83,7 @@ COMPONENTS = {
         "product": ("Product", "Bayes' rule for independent views"),
         "rrf": ("ReciprocalRank", "Reciprocal rank fusion of a batch"),
         "sslf": ("SampleSpecific", "Sample-specific late fusion over a graph of the samples"),
-        "stacking": ("Stacking", "A second classifier on the scores"),
+        "stacking": ("Stacking", "A second classifier or regressor on the scores"),
         "vote": ("Vote", "Plurality voting"),
         "weighted": ("Weighted", "The views combined by any weighter"),
     },

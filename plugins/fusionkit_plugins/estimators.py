@@ -1,4 +1,4 @@
-"""Fit and query any scikit-learn classifier, with one column for every class."""
+"""Fit and query any scikit-learn estimator, with one column for every class or output."""
 
 from __future__ import annotations
 
@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.multioutput import MultiOutputClassifier
-from sklearn.utils import get_tags
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 
 import fusionkit as fk
-from fusionkit_plugins.meta_estimators import fit_weighted, layers, prepared_copy
+from fusionkit_plugins.meta_estimators import (
+    fit_weighted,
+    layers,
+    needs_many_targets,
+    prepared_copy,
+)
+from fusionkit_plugins.regressors import fit_regressors, predicted_values, read_regressor
 
 Outputs = list[tuple[int, np.ndarray]]
 """For each output of a classifier: the task's question, and the outcome in each column, or -1."""
@@ -26,11 +31,13 @@ def fit_copies(estimator: Any, data: Any, y: fk.Labels) -> Fitted:
     """
     if isinstance(estimator, FrozenEstimator):
         return read_fitted(estimator, data, y)
-    if isinstance(estimator, MultiOutputClassifier):
+    if isinstance(estimator, MultiOutputClassifier | MultiOutputRegressor):
         estimator = estimator.estimator
+    if not y.task.predicts_probabilities:
+        return fit_regressors(estimator, data, y), []
     answers = y.task.to_outcomes(y.truth).argmax(axis=-1).T
     seen, targets = zip(*(np.unique(answer, return_inverse=True) for answer in answers))
-    is_joint = not all(get_tags(layer).target_tags.single_output for layer in layers(estimator))
+    is_joint = needs_many_targets(estimator)
     fitted, outputs, together = [], [], []
     for question, (outcomes, target) in enumerate(zip(seen, targets)):
         if len(outcomes) == 1:
@@ -53,6 +60,8 @@ def fit_copies(estimator: Any, data: Any, y: fk.Labels) -> Fitted:
 
 def read_fitted(estimator: Any, data: Any, y: fk.Labels) -> Fitted:
     """Match the classes of a classifier that the user fitted with those of ``y``."""
+    if not y.task.predicts_probabilities:
+        return read_regressor(estimator, data, y), []
     _refuse_pairwise_margins(estimator)
     n_questions, names = y.task.to_outcomes(y.truth).shape[1], _outcome_names(y)
     known = estimator.classes_
@@ -80,7 +89,9 @@ def read_fitted(estimator: Any, data: Any, y: fk.Labels) -> Fitted:
 
 
 def class_scores(fitted: Fitted, data: Any, task: Any, n_classes: int) -> np.ndarray:
-    """(rows, classes) probabilities, or margins from a classifier that has none."""
+    """(rows, classes) probabilities, or margins from a classifier that has none; or values."""
+    if not task.predicts_probabilities:
+        return predicted_values(fitted[0], data)
     n_questions, n_outcomes = task.to_outcomes(np.zeros(n_classes)).shape
     answers = {}
     for estimator, outputs in zip(*fitted):

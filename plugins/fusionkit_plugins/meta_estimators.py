@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 _INNER = ("best_estimator_", "final_estimator_", "estimator_", "estimator")
@@ -25,6 +26,10 @@ def layers(estimator: Any) -> Iterator[Any]:
             estimator = estimator.steps[-1][1]
         else:
             estimator = next((vars(estimator)[n] for n in _INNER if n in vars(estimator)), None)
+
+
+def needs_many_targets(estimator: Any) -> bool:
+    return not all(get_tags(layer).target_tags.single_output for layer in layers(estimator))
 
 
 def prepared_copy(estimator: Any, names: list[Any], seen: np.ndarray) -> Any:
@@ -72,23 +77,23 @@ def fit_weighted(estimator: Any, data: Any, target: np.ndarray, weight: np.ndarr
     while isinstance(last, Pipeline):
         name, last = last.steps[-1]
         prefix += f"{name}__"
-    unweighted = [one for one in _classifiers(last) if not _takes_weights(one)]
+    unweighted = [one for one in _predictors(last) if not _takes_weights(one)]
     if not unweighted:
         with config_context(enable_metadata_routing=False):
             return estimator.fit(data, target, **{f"{prefix}sample_weight": weight})
     for one in unweighted:
-        if len(_classifiers(one)) == 1:
+        if len(_predictors(one)) == 1:
             raise TypeError(f"The rows have weights, and {one!r} takes no sample_weight.")
     # Only routing carries weights through a search or a wrapper, and on to its scorer.
     with config_context(enable_metadata_routing=True):
         for part in _parts(estimator):
-            _request_weights(part)
+            _request_weights(part, _is_like(part, last))
         return estimator.fit(data, target, sample_weight=weight)
 
 
-def _request_weights(part: Any) -> None:
+def _request_weights(part: Any, predicts: bool) -> None:
     if _takes_weights(part):
-        part.set_fit_request(sample_weight=is_classifier(part))
+        part.set_fit_request(sample_weight=predicts)
     if hasattr(part, "set_score_request") and not isinstance(part, Pipeline):
         part.set_score_request(sample_weight=True)
     if isinstance(scoring := getattr(part, "scoring", None), str):
@@ -105,8 +110,13 @@ def _parts(estimator: Any) -> list[Any]:
     return [estimator, *filter(_is_estimator, estimator.get_params().values())]
 
 
-def _classifiers(estimator: Any) -> list[Any]:
-    return [estimator, *filter(is_classifier, _parts(estimator)[1:])]
+def _predictors(estimator: Any) -> list[Any]:
+    return [estimator, *(part for part in _parts(estimator)[1:] if _is_like(part, estimator))]
+
+
+def _is_like(part: Any, whole: Any) -> bool:
+    """Whether both are classifiers, or both regressors."""
+    return get_tags(part).estimator_type == (get_tags(whole).estimator_type or "classifier")
 
 
 def _takes_weights(estimator: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Any scikit-learn classifier as a learner."""
+"""Any scikit-learn classifier or regressor as a learner."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils import get_tags
@@ -15,28 +15,31 @@ from sklearn.utils.validation import check_is_fitted
 
 import fusionkit as fk
 from fusionkit_plugins.estimators import Fitted, Outputs, class_scores, fit_copies, read_fitted
+from fusionkit_plugins.metrics.r2 import RSquared
 from fusionkit_plugins.upgrades import add_outputs, drop_multilabel_flag
 
 _NEARLY_PERFECT = 0.02
-"""A shortfall in mAP below which a fitted classifier may be reciting its training rows."""
+"""A shortfall in mAP or R² below which a fitted estimator may be reciting its training rows."""
 _TIMES_WORSE, _SLACK = 10, 0.005
 """Copies that see most of the rows rarely fall this much further short of an honest classifier."""
 
 
 @fk.component
 class Estimator(fk.Learner):
-    """Cross-validates a scikit-learn classifier for held-out scores, and calibrates any margins.
+    """Cross-validates a scikit-learn estimator for held-out scores, and calibrates any margins.
 
-    A classifier that is already fitted is used as it is, and must not have seen these rows. If it
+    An estimator that is already fitted is used as it is, and must not have seen these rows. If it
     is nearly perfect on them while cross-validated copies are not, it is refused.
     ``FrozenEstimator`` skips that test.
 
     Parameters
     ----------
     estimator
-        The classifier; by default a logistic regression. For a view given as distances or a
-        kernel, it must take precomputed input.
+        The classifier or regressor; by default a logistic or a ridge regression. For a view given
+        as distances or a kernel, it must take precomputed input.
     """
+
+    tasks = ("classification", "multilabel", "regression")
 
     estimator: Any = None
 
@@ -56,7 +59,9 @@ class Estimator(fk.Learner):
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         estimator = self.estimator
         if estimator is None:
-            estimator = make_pipeline(MaxAbsScaler(), LogisticRegression(max_iter=1000, tol=1e-8))
+            logistic = LogisticRegression(max_iter=1000, tol=1e-8)
+            linear = logistic if y.task.predicts_probabilities else Ridge(tol=1e-8)
+            estimator = make_pipeline(MaxAbsScaler(), linear)
         if len(X.feature_views) > 1:
             raise ValueError(f"A scikit-learn learner takes one view; got {X.feature_views}.")
         if not X.features and not get_tags(estimator).input_tags.pairwise:
@@ -77,7 +82,8 @@ class Estimator(fk.Learner):
             scores = self._cross_validate(estimator, X, y)
         self.estimators_, self.outputs_ = fitted
         self.link_ = None
-        if not all(hasattr(one, "predict_proba") for one in self.estimators_):
+        has_margins = not all(hasattr(one, "predict_proba") for one in self.estimators_)
+        if y.task.predicts_probabilities and has_margins:
             self.link_ = fk.Link.fit_increasing(scores, y)
         return scores if self.link_ is None else self.link_(scores)
 
@@ -105,16 +111,21 @@ class Estimator(fk.Learner):
     def _refuse_if_memorised(
         self, scores: np.ndarray, estimator: Any, X: fk.Views, y: fk.Labels
     ) -> None:
-        shortfall = 1 - fk.mean_average_precision(y, scores)
+        shortfall = _shortfall(y, scores)
         if shortfall > _NEARLY_PERFECT:
             return
         held_out = self._cross_validate(estimator, X, y)
-        if 1 - fk.mean_average_precision(y, held_out) >= _TIMES_WORSE * shortfall + _SLACK:
+        if _shortfall(y, held_out) >= _TIMES_WORSE * shortfall + _SLACK:
             raise ValueError(
                 f"View {X.feature_views[0]!r}: {estimator!r} seems to have been fitted on these "
                 "very rows, so the fuser would trust it too much. If it was, pass it unfitted, as "
-                "clone(classifier). If it was not, wrap it in FrozenEstimator."
+                "clone(estimator). If it was not, wrap it in FrozenEstimator."
             )
+
+
+def _shortfall(y: fk.Labels, scores: np.ndarray) -> float:
+    measure = fk.mean_average_precision if y.task.predicts_probabilities else RSquared().value
+    return 1 - measure(y, scores)
 
 
 def _is_fitted(estimator: Any) -> bool:

@@ -10,19 +10,24 @@ from sklearn.linear_model import LogisticRegression
 import fusionkit as fk
 from fusionkit_plugins.estimators import Outputs, class_scores, fit_copies
 from fusionkit_plugins.strategies.held_out import held_out_scores
+from fusionkit_plugins.strategies.linear_stack import LinearStack
 from fusionkit_plugins.upgrades import add_outputs, drop_multilabel_flag
 
 
 @fk.component
 class Stacking(fk.Strategy):
-    """A second classifier, with all the views' scores side by side as its features.
+    """A second model, with all the views' scores side by side as its features.
 
     Parameters
     ----------
     estimator
-        Any scikit-learn classifier; by default a logistic regression with C = 10.
+        Any scikit-learn classifier or regressor. For classes, the default is a logistic regression
+        with C = 10. For values it is a non-negative ridge regression that is shrunk towards the
+        plain average, and that pulls in a view that strays far from the others.
     """
 
+    tasks = ("classification", "multilabel", "regression")
+    records = (LinearStack,)
     needs_labels = True
 
     estimator: Any = None
@@ -30,6 +35,7 @@ class Stacking(fk.Strategy):
     classes_: np.ndarray
     estimators_: list[Any]
     outputs_: list[Outputs]
+    linear_: LinearStack | None = None
 
     state_version = 3
     upgrade_from_1 = staticmethod(drop_multilabel_flag)
@@ -42,13 +48,18 @@ class Stacking(fk.Strategy):
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         default = LogisticRegression(C=10, max_iter=2_000)
         estimator = default if self.estimator is None else self.estimator
-        self.classes_ = y.classes
+        self.classes_, self.linear_ = y.classes, None
+        if self.estimator is None and not y.task.predicts_probabilities:
+            self.estimators_, self.outputs_, self.linear_ = [], [], LinearStack.fit(X.scores, y)
+            return
         with fk.single_threaded_blas():  # The products are too small to repay a second thread.
             self.estimators_, self.outputs_ = fit_copies(
                 estimator, X.scores[y.order].reshape(len(X), -1), y[y.order]
             )
 
     def fuse(self, X: fk.Views) -> np.ndarray:
+        if self.linear_ is not None:
+            return self.linear_(X.scores, self.task_)
         fitted, features = (self.estimators_, self.outputs_), X.scores.reshape(len(X), -1)
         return class_scores(fitted, features, self.task_, len(self.classes_))
 

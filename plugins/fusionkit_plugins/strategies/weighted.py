@@ -35,6 +35,10 @@ class Weighted(fk.Strategy):
     def needs_probabilities(self) -> bool:  # type: ignore[override]
         return (getattr(self, "weighter_", None) or self.part("weighter")).needs_probabilities
 
+    def check_task(self, task: fk.Task) -> None:
+        super().check_task(task)
+        self.part("weighter").check_task(task)
+
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
         self.weighter_ = self.fit_part("weighter", X, y)
 

@@ -19,6 +19,7 @@ class Alignment(fk.FixedWeighter):
         Above this many rows, a sample of them is used.
     """
 
+    tasks = ("classification", "multilabel", "regression")
     needs_features = True
 
     max_rows: int = attrs.field(default=1_500, validator=attrs.validators.ge(2))
@@ -29,7 +30,9 @@ class Alignment(fk.FixedWeighter):
         points = fk.Points.of(X if len(rows) == len(X) else X[rows])
         share = y.weight / y.weight.sum()
         kernels = np.array([_centred(points.view(name).kernel(), share) for name in names])
-        ideal = _centred(y.positive.astype(float) @ y.positive.T, share)
+        target = y.truth - y.frequency
+        target /= np.abs(target).max() or 1.0
+        ideal = _centred(target @ target.T, share)
         gram = kernels @ kernels.T
         root = np.linalg.cholesky(gram + (1e-10 * gram.trace() + 1e-300) * np.eye(len(gram)))
         self.weights_ = fk.shares(optimize.nnls(root.T, np.linalg.solve(root, kernels @ ideal))[0])

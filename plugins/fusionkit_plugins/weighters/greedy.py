@@ -6,9 +6,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-
-_DIGITS = 12
-"""Metrics that agree this far are tied."""
+from fusionkit_plugins.weighters.costs import metric_cost
 
 
 @fk.component
@@ -23,32 +21,26 @@ class Greedy(fk.FixedWeighter):
         The number of picks. A view may be picked many times.
     """
 
+    tasks = ("classification", "multilabel", "regression")
     needs_scores = True
     needs_probabilities = True
 
     n_rounds: int = attrs.field(default=50, validator=attrs.validators.ge(1))
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        errors = (X.scores - y.positive[:, None]) * np.sqrt(y.weight)[:, None, None]
+        errors = (X.scores - y.truth[:, None]) * np.sqrt(y.weight)[:, None, None]
         gram = np.tensordot(errors, errors, axes=([0, 2], [0, 2]))
         picks, history = np.zeros(len(gram)), []
         total = np.zeros(y.truth.shape)
         for n_picks in range(1, self.n_rounds + 1):
             costs = np.zeros(len(gram))
             if y.metric is not None:
-                costs[:] = [_cost(y, (total + view) / n_picks) for view in X.scores.swapaxes(0, 1)]
+                costs[:] = [
+                    metric_cost(y, (total + view) / n_picks) for view in X.scores.swapaxes(0, 1)
+                ]
             best = np.lexsort((2 * gram @ picks + gram.diagonal(), costs))[0]
             picks[best] += 1
             total += X.scores[:, best]
             weights = fk.shares(picks)
             history.append(((costs[best], weights @ gram @ weights), weights))
         self.weights_ = min(history, key=lambda entry: entry[0])[1]
-
-
-def _cost(y: fk.Labels, scores: np.ndarray) -> float:
-    """The metric of some fused scores, turned so that lower is better."""
-    predictions = y.task.as_predictions(scores)
-    if y.metric.reads == "decisions":
-        predictions = fk.decide(predictions, y.task)
-    cost = -y.metric.sign * y.metric.value(y, predictions)
-    return np.inf if np.isnan(cost) else round(cost, _DIGITS)

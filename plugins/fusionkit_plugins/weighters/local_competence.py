@@ -25,9 +25,11 @@ class LocalCompetence(fk.Weighter):
     k
         The number of neighbours.
     sharpness
-        The weights are proportional to ``exp(-sharpness · mean squared error)``.
+        The weights are proportional to ``exp(-sharpness · mean squared error)``. In a regression,
+        an error of e typical ones counts as log(1 + e²), so that no one row decides.
     """
 
+    tasks = ("classification", "multilabel", "regression")
     needs_labels = True
     needs_scores = True
     needs_probabilities = True
@@ -48,7 +50,7 @@ class LocalCompetence(fk.Weighter):
         places = features_or_scores(X, self.task_)
         distinct, members = merge_equal_rows(places)
         self.points_, self.weight_ = fk.Points.of(distinct).kept(), members @ y.weight
-        errors = np.square(X.scores - y.truth[:, None]).sum(axis=2)
+        errors = _errors(X.scores, y)
         self.errors_ = members @ (errors * y.weight[:, None]) / self.weight_[:, None]
         self.counts_ = members.sum(axis=1) if len(distinct) < len(set(y.units)) else None
 
@@ -61,3 +63,10 @@ class LocalCompetence(fk.Weighter):
         nearby = found.matrix(weights)
         errors = nearby @ self.errors_ / (nearby.sum(axis=1) + np.finfo(float).tiny)[:, None]
         return fk.softmax(-self.sharpness * errors)
+
+
+def _errors(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
+    if y.task.predicts_probabilities:
+        return np.square(scores - y.truth[:, None]).sum(axis=2)
+    errors = y.task.to_additive(scores) - y.task.to_additive(y.truth)[:, None]
+    return np.log1p(np.square(errors)).mean(axis=2)
