@@ -19,11 +19,13 @@ def forecasts(n_rows=300):
 def test_the_verdict_is_the_same_in_any_units():
     P, y = forecasts()
     plain, tiny = (fk.compare(P * unit, y * unit, ["average", "stacking"]) for unit in (1, 1e-12))
-    assert plain.is_gain and tiny.is_gain
+    assert plain.is_gain
+    assert tiny.is_gain
     assert (plain.baseline, plain.shortlist.views) == (tiny.baseline, tiny.shortlist.views)
     wanted = metrics.root_mean_squared_error(y, P.mean(axis=1))
     assert plain.metrics["average"]["RMSE"] == pytest.approx(wanted)
-    assert f"{wanted:.3f}" in repr(plain) and f"{wanted * 1e-12:.3e}" in repr(tiny)
+    assert f"{wanted:.3f}" in repr(plain)
+    assert f"{wanted * 1e-12:.3e}" in repr(tiny)
 
 
 def test_mending_a_bias_and_a_slope_is_no_gain_from_fusion():
@@ -97,7 +99,8 @@ def test_functions_and_scorers(metric, sign):
     P, y = forecasts()
     result = fk.compare(P, y, "average", metric=metric, leave_out=False)
     wanted = sign * metrics.mean_squared_error(y, P.mean(axis=1))
-    assert result.is_gain and result.metrics["average"][result.metric] == pytest.approx(wanted)
+    assert result.is_gain
+    assert result.metrics["average"][result.metric] == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize("strategy", ["auto", "stacking"])

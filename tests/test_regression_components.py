@@ -71,7 +71,8 @@ def test_weighters_follow_the_metric(weighter):
         fk.RegressionFusion(strategy, metric=metric).fit(given, Y).fusion_weights(given)[0, 0, 0]
         for metric in (None, "mae")
     )
-    assert squared < 0.2 and absolute > 0.8
+    assert squared < 0.2
+    assert absolute > 0.8
 
 
 def test_weighted_passes_on_a_refusal():

@@ -151,7 +151,7 @@ class Comparison:
         if self.wanted_coverage is not None:
             sentences += [
                 f"The {100 * self.wanted_coverage:g}% {profile_of(self.labels.task).region_name} "
-                f"of {self.best} hold the truth for {self.measured_coverage[self.best]:.1%} of the rows."
+                f"of {self.best} hold {self.measured_coverage[self.best]:.1%} of the true answers."
             ]
         sentences += ["* marks a significant difference, allowing for the number of comparisons."]
         if self.shortlist is not None and self.shortlist.strategy != self.best:
