@@ -16,6 +16,7 @@ CASES = {
     "sslf": "peers:sslf_on_fashion",
     "classifier": "peers:fusion_classifier",
     "compare": "peers:compare_ten",
+    "regression": "tasks:regression",
     "solvers": "parts:solvers",
     "losses": "parts:gradient_losses",
     "distances": "parts:distances",

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from fusionkit.data import tables
+from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.estimators.regression_fusion import RegressionFusion
 from fusionkit.estimators.regressor import Regressor
@@ -68,13 +70,18 @@ class FusionRegressor(Regressor, ViewLearners):
         self.n_jobs = n_jobs
 
     def _views(self, X: Any) -> Views:
-        """A bare array gets scikit-learn's checks, and sets ``n_features_in_``."""
+        """A bare array gets scikit-learn's own checks and messages."""
         is_bare = sparse.issparse(X) or not (isinstance(X, Views | Mapping) or tables.is_table(X))
         if is_bare and self.views is None:
             is_new = not self.__sklearn_is_fitted__()
             options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
             X = validate_data(self, X, reset=is_new, ensure_min_samples=2 * is_new, **options)
         return super()._views(X)
+
+    def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
+        super()._learn(X, y, unlabeled)
+        if self.views is None and len(X.names) == len(X.features) == 1:
+            self.n_features_in_ = int(np.prod(tables.shape_of(*X.features.values())[1:]))
 
     def _new_fuser(self) -> RegressionFusion:
         return RegressionFusion(self.strategy, max_views=self.max_views, coverage=self.coverage)
