@@ -229,7 +229,7 @@ class Estimator(Composite, abc.ABC):
 
 
 def check_max_views(max_views: Any) -> None:
-    if not (max_views is None or (isinstance(max_views, numbers.Integral) and max_views > 0)):
+    if not (max_views is None or (isinstance(max_views, numbers.Integral) and int(max_views) > 0)):
         raise ValueError(f"max_views must be a whole number from 1; got {max_views!r}.")
 
 

@@ -74,8 +74,8 @@ class IntervalDisplay(Display):
         if (name := method or result.best) not in result.regions:
             raise ValueError(unknown("strategy", name, result.regions))
         y, predicted, ends = result.labels, result.predictions[name], result.regions[name]
-        columns = (values[:, output] for values in (y.truth, predicted, ends))
-        return cls(*columns, result.wanted_coverage, y.weight).plot(ax)  # type: ignore[call-arg]
+        truth, predicted, ends = (values[:, output] for values in (y.truth, predicted, ends))
+        return cls(truth, predicted, ends, result.wanted_coverage, y.weight).plot(ax)
 
     @classmethod
     def from_estimator(cls, model: Any, X: Any, y: Any, output: int = 0, ax: Any = None) -> Self:
