@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     _set_encodings()
     argv = sys.argv[1:] if argv is None else list(argv)
-    parser = _Parser("fusionkit", description="One better prediction from several classifiers.")
+    parser = _Parser("fusionkit", description="One better prediction from several models.")
     parser.add_argument("--version", action="version", version=fusionkit.__version__)
     parser.add_argument("--traceback", action="store_true", help="show where an error arose")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)

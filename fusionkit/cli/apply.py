@@ -15,11 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fusionkit.files.forms import form_of
     from fusionkit.files.output import prediction_table
 
     outputs.check_outputs(args, args.output)
     model = reading.load_model(args.model)
     data = reading.accounted(fk.read_new_rows(model, **reading.inputs(args)))
-    like = outputs.template(args, data, model.pos_label, model.coverage is not None)
-    probabilities = model.set_params(n_jobs=args.jobs).predict_proba(data.X)
-    outputs.write(prediction_table(model, probabilities, data.ids, like), args.output)
+    pos_label = getattr(model, "pos_label", None)
+    like = outputs.template(args, data, pos_label, model.coverage is not None)
+    answers = form_of(model.task_.name).predict(model.set_params(n_jobs=args.jobs), data.X)
+    outputs.write(prediction_table(model, *answers, data.ids, like), args.output)

@@ -30,12 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--save", metavar="FILE", help="where to save the model")
     add = parser.add_argument
     add("--max-views", type=int, metavar="N", help="keep at most this many views")
-    add("--coverage", type=float, metavar="SHARE", help="add sets of classes, right this often")
+    add("--coverage", type=float, metavar="SHARE", help="add sets or intervals, right this often")
     add("--class-weight", nargs="+", action="extend", metavar="LABEL=W", help="or balanced")
     add("--no-summary", action="store_true", help="skip the cross-validated figures")
 
 
 def run(args: argparse.Namespace) -> None:
+    from fusionkit.files.forms import form_of
     from fusionkit.files.output import prediction_table
 
     outputs.check_outputs(args, args.output, args.save)
@@ -48,17 +49,23 @@ def run(args: argparse.Namespace) -> None:
         _refuse_what_needs_labels(args, name, strategy)
     data = reading.read_dataset(args)
     new, model = _rows_to_predict(args, data), _model(args, data, strategy)
-    like = outputs.template(args, new, model.pos_label, args.coverage is not None)
+    like = outputs.template(args, new, learning.pos_label(args, data), args.coverage is not None)
     if has_labels:
         reading.check_scores(args, data, new.X)
     X, y, groups = (
         (data.X[data.is_labeled], data.y, data.groups) if has_labels else (data.X, None, None)
     )
     is_joint = args.joint or strategy.batch_only
-    model.fit(X, y, groups=groups, unlabeled=new.X if is_joint else None)
+    model.fit(
+        X,
+        y,
+        groups=groups,
+        time=data.time if has_labels else None,
+        unlabeled=new.X if is_joint else None,
+    )
     model.origin_ = data.origin
-    probabilities = model.unlabeled_proba_ if is_joint else model.predict_proba(new.X)
-    predictions = prediction_table(model, probabilities, new.ids, like)
+    answers = form_of(data.origin.task).predict(model, new.X, is_joint)
+    predictions = prediction_table(model, *answers, new.ids, like)
     if has_labels:
         summary = _summary(args, data, chosen, model, len(new.X))
     else:
@@ -80,19 +87,26 @@ def _refuse_what_needs_labels(args: argparse.Namespace, name: str, strategy: Any
 
 
 def _model(args: argparse.Namespace, data: fk.Dataset, strategy: Any) -> Any:
-    shared = {
-        "metric": learning.metric(args),
-        "max_views": args.max_views,
-        "coverage": args.coverage,
-        "pos_label": learning.pos_label(args, data),
-        "class_weight": learning.class_weight(args.class_weight, data),
-        "n_jobs": args.jobs,
-    }
+    from fusionkit.evaluation.per_task import profile_of
+
+    profile = profile_of(reading.task(data))
+    asked = {"metric": learning.metric(args), "pos_label": learning.pos_label(args, data)}
+    asked |= _requests(args, data) | {"n_jobs": args.jobs}
     if data.X.scores is None:
-        return fk.FusionClassifier(strategy, args.learner, **shared)
-    return fk.ScoreFusion(
-        strategy, normalizer=args.normalizer, missing_values=args.missing_values, **shared
-    )
+        model = profile.trainer(strategy, args.learner)
+    else:
+        model = profile.fuser(strategy, missing_values=args.missing_values)
+        asked["normalizer"] = None if args.normalizer == "auto" else args.normalizer
+    asked = {name: value for name, value in asked.items() if value is not None}
+    for name in asked.keys() - model.get_params(deep=False).keys():
+        raise ValueError(f"--{name.replace('_', '-')} is not for {data.origin.task}.")
+    return model.set_params(**asked)
+
+
+def _requests(args: argparse.Namespace, data: fk.Dataset) -> dict[str, Any]:
+    """What both the model and its summary are asked for."""
+    weights = learning.class_weight(args.class_weight, data)
+    return {"max_views": args.max_views, "coverage": args.coverage, "class_weight": weights}
 
 
 def _summary(
@@ -104,9 +118,7 @@ def _summary(
         lines.append(f"The model needs {examples(model.used_views_, args.max_views)}.")
     if args.no_summary:
         return lines
-    if args.max_views is not None or args.class_weight:
-        lines.append("These figures are for all the views, without class weights.")
-    result = learning.compare(args, data, chosen, leave_out=False)
+    result = learning.compare(args, data, chosen, leave_out=False, **_requests(args, data))
     return [*lines, result.table([result.metric], tested=False).text(), result.verdict]
 
 

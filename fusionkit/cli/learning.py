@@ -76,7 +76,9 @@ def class_weight(words: list[str] | None, data: fk.Dataset) -> Any:
     if words == ["balanced"]:
         return "balanced"
     if not data.origin.is_exclusive:
-        raise ValueError("With several --target columns, --class-weight can only be balanced.")
+        raise ValueError(
+            "--class-weight LABEL=W needs one --target of classes. Many labels can only be balanced."
+        )
     weights = {}
     for word in words:
         name, _, number = word.rpartition("=")
@@ -96,6 +98,7 @@ def compare(args: argparse.Namespace, data: fk.Dataset, chosen: Any, **more: Any
     names = ("joint", "learner", "normalizer", "missing_values")
     more |= {name: getattr(args, name) for name in names}
     more |= {"metric": metric(args), "pos_label": pos_label(args, data)}
+    more |= {"task": data.origin.task, "time": data.time}
     X = data.X[data.is_labeled]
     return fk.compare(
         X, data.y, chosen, cv=args.folds, groups=data.groups, n_jobs=args.jobs, **more

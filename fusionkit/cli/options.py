@@ -55,6 +55,8 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
     add("--labels", metavar="FILE", help="a file of ids and labels")
     add("--target", action="append", metavar="COLUMN", help="the labels' column; repeat for many")
     add("--groups", metavar="COLUMN|FILE", help="rows to keep on one side of every split")
+    add("--time", metavar="COLUMN", help="numbers or dates; validation then only looks forwards")
+    add("--task", metavar="TASK", help="classification, multilabel or regression, if in doubt")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="such as graph.k=10")
     add("--normalizer", default="auto", metavar="NAME", help="for raw scores (default: auto)")
     add("--learner", default="kernel-ridge", metavar="NAME", help="trains views that lack scores")
@@ -85,7 +87,7 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("COLUMN", "WHAT"),
-        help="what a column of --like gets: predicted, set, p_<class>, id or keep",
+        help="what a column of --like gets: a column of the usual output, id or keep",
     )
 
 

@@ -44,7 +44,7 @@ def check_report(args: argparse.Namespace) -> None:
 
 
 def template(
-    args: argparse.Namespace, rows: fk.Dataset, pos_label: Any, has_sets: bool
+    args: argparse.Namespace, rows: fk.Dataset, pos_label: Any, has_coverage: bool
 ) -> Template | None:
     """The file after ``--like``, matched to the rows that will be predicted."""
     from fusionkit.files.options import Options
@@ -55,7 +55,7 @@ def template(
             raise ValueError("--fill is for the columns of a file given with --like.")
         return None
     settled = Options(by_position=args.by_position, header=args.header, positive=pos_label)
-    found = read_template(args.like, rows, dict(args.fill), has_sets, settled)
+    found = read_template(args.like, rows, dict(args.fill), has_coverage, settled)
     print(found.account, file=sys.stderr)
     return found
 

@@ -36,7 +36,12 @@ def inputs(args: argparse.Namespace) -> dict[str, Any]:
 
 def read_dataset(args: argparse.Namespace) -> fk.Dataset:
     data = fk.read_dataset(
-        labels=args.labels, target=args.target, groups=args.groups, **inputs(args)
+        labels=args.labels,
+        target=args.target,
+        groups=args.groups,
+        time=args.time,
+        task=args.task,
+        **inputs(args),
     )
     return accounted(data)
 
@@ -44,7 +49,7 @@ def read_dataset(args: argparse.Namespace) -> fk.Dataset:
 def load_model(path: str) -> Any:
     model = fk.load(path)
     if not hasattr(model, "layout_"):
-        raise ValueError(f"{path} holds no fitted ScoreFusion or FusionClassifier.")
+        raise ValueError(f"{path} holds no fitted estimator, such as a ScoreFusion.")
     return model
 
 
@@ -54,21 +59,29 @@ def accounted(data: fk.Dataset) -> fk.Dataset:
     return data
 
 
+def task(data: fk.Dataset) -> Any:
+    from fusionkit.tasks.choosing import task_of
+
+    return task_of(data.y if len(data.y) else None, data.origin.task)
+
+
 def check_scores(args: argparse.Namespace, data: fk.Dataset, new: fk.Views | None = None) -> None:
     """Stop if the labels show that the scores are not what they are taken for."""
-    from fusionkit.evaluation.leaks import in_sample_views
-    from fusionkit.files.checks import all_at_chance, stop_on
-    from fusionkit.tasks.classification import task_of_classes
+    from fusionkit.evaluation.per_task import profile_of
+    from fusionkit.files.checks import stop_on
+    from fusionkit.files.kinds import KINDS
     from fusionkit.tasks.training import read_training
 
     if args.trust or data.X.scores is None:
         return
-    training = read_training(task_of_classes(data.y), data.X[data.is_labeled], data.y)
+    training = read_training(task(data), data.X[data.is_labeled], data.y)
     assert training.y is not None
-    stop_on(all_at_chance(training.X.scores, training.y.truth))
+    stop_on(KINDS[data.origin.task].at_chance(training.X.scores, training.y.truth))
     arranged = training.layout.conform(new, "The model") if new is not None and len(new) else None
     stop_on(
         f"View {name!r} looks scored on its own training rows: {reason.rstrip('.')}. "
         "Give it out-of-fold scores."
-        for name, reason in in_sample_views(training.X, training.y, arranged).items()
+        for name, reason in profile_of(training.task)
+        .in_sample_views(training.X, training.y, arranged)
+        .items()
     )

@@ -31,9 +31,10 @@ class ScoreColumns(Record):
 
     saved_as = "score-columns"
 
-    form: Literal["classes", "single", "votes", "confidence", "array", "unsettled"]
+    form: Literal["classes", "single", "votes", "confidence", "values", "array", "unsettled"]
     """A column for each class; one for either of two classes; a predicted label; a predicted label
-    and its probability; an array; or columns of which only the names are known."""
+    and its probability; a predicted number for each output; an array; or columns of which only the
+    names are known."""
     columns: list[str]
     classes: list[Any] | None = None
     """The class of each column, where a name or the user gave it."""
@@ -51,7 +52,7 @@ class Blueprint(Record):
     saved_as = "blueprint"
 
     classes: list[Any]
-    """In the order of the score columns. A single score is for the last."""
+    """In the order of the score columns. A single score is for the last. Or the outputs' names."""
     scores: dict[Any, ScoreColumns]
     is_single: bool
     """Whether the estimator gets one score for each view, and not one for each class."""
@@ -60,10 +61,13 @@ class Blueprint(Record):
     categorical: dict[str, list[str]] = attrs.Factory(dict)
     key: list[str] = attrs.Factory(list)
     reserved: list[str] = attrs.Factory(list)
-    """The columns of labels and groups."""
+    """The columns of labels, groups and times."""
     unused: list[str] = attrs.Factory(list)
     """The columns that had no role. A short new file must not make a key of one."""
     options: dict[str, Any] = attrs.Factory(dict)
     """What the user settled that also holds for new files."""
     is_exclusive: bool = True
     """Whether each row has one class, so that one class's score tells of the others."""
+    task: str = "classification"
+    usual: dict[Any, list[list[float]]] = attrs.Factory(dict)
+    """For views that predict numbers, where they lay and how far from each other."""

@@ -15,11 +15,15 @@ from fusionkit.files.blueprint import Scale
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import Target, encode_said
 
-_FEWEST_ROWS = 30
+FEWEST_ROWS = 30
 """Fewer rows show any of these patterns by accident."""
-_MOST_ROWS = 20_000
+MOST_ROWS = 20_000
 _SIGNIFICANT = 3.0
 """Standard errors from chance."""
+AT_CHANCE = (
+    "No view does better than chance, so the labels may be joined to the wrong rows. "
+    "Check the key (--id) and the target (--target)."
+)
 
 
 def stop_on(doubts: Iterable[str]) -> None:
@@ -29,9 +33,9 @@ def stop_on(doubts: Iterable[str]) -> None:
 
 def functions_of_the_label(sheet: Sheet, columns: list[str], target: Target) -> Iterator[str]:
     """Columns that vary, but never within a class."""
-    rows = np.flatnonzero(target.is_known & (sheet.places >= 0))[:_MOST_ROWS]
+    rows = np.flatnonzero(target.is_known & (sheet.places >= 0))[:MOST_ROWS]
     _, first, of_class = np.unique(target.codes[rows], return_index=True, return_inverse=True)
-    if len(rows) - len(first) < _FEWEST_ROWS or sheet.id_of_row is not None:
+    if len(rows) - len(first) < FEWEST_ROWS or sheet.id_of_row is not None:
         return
     columns, places = sheet.found(columns), sheet.places[rows]
     cells = np.array([sheet.table.codes(column)[places] for column in columns])
@@ -44,11 +48,10 @@ def functions_of_the_label(sheet: Sheet, columns: list[str], target: Target) -> 
         )
 
 
-def contradicted_join(sheet: Sheet, column: str, target: Target) -> Iterator[str]:
+def contradicted_join(sheet: Sheet, column: str, name: str, target: Target) -> Iterator[str]:
     """A score file's own column of labels, where it differs from the labels joined to it."""
-    codes, _ = encode_said(sheet.text(column), target.classes)
-    if count := np.count_nonzero((codes != target.codes) & (codes >= 0) & target.is_known):
-        yield _contradiction(sheet, column, int(count))
+    if count := target.n_differing(sheet, column, name):
+        yield _contradiction(sheet, column, count)
 
 
 def unnamed_labels(
@@ -101,7 +104,7 @@ def unnoticed_repeats(sheet: Sheet, target: Target) -> Iterator[str]:
     for column in filter(sheet.table.is_discrete, [] if sheet.key else sheet.free):
         pairs = pl.DataFrame({"cell": sheet.text(column), "label": target.codes})
         counts = pairs["cell"].unique_counts()
-        repeats = len(counts) >= _FEWEST_ROWS and counts.n_unique() == 1 and counts[0] > 1
+        repeats = len(counts) >= FEWEST_ROWS and counts.n_unique() == 1 and counts[0] > 1
         if repeats and pairs.n_unique() == len(counts):
             yield (
                 f"{sheet.source} has {counts[0]} rows for each {column!r}, which would leak across "
@@ -111,21 +114,22 @@ def unnoticed_repeats(sheet: Sheet, target: Target) -> Iterator[str]:
 
 def all_at_chance(scores: np.ndarray, truth: np.ndarray) -> Iterator[str]:
     """From (rows, views, classes) scores and (rows, classes) truth."""
-    has_enough = len(truth) - truth.sum(axis=0).max() >= _FEWEST_ROWS
+    has_enough = len(truth) - truth.sum(axis=0).max() >= FEWEST_ROWS
     if has_enough and not _beats_chance(scores, truth):
-        yield (
-            "No view does better than chance, so the labels may be joined to the wrong rows. "
-            "Check the key (--id) and the target (--target)."
-        )
+        yield AT_CHANCE
 
 
 def _beats_chance(scores: np.ndarray, truth: np.ndarray) -> bool:
-    """Whether any view's ranks are correlated with the truth."""
     # Each class is thinned by itself, so that a rare one keeps its rows.
-    per_class = 1 + _MOST_ROWS // truth.shape[1]
+    per_class = 1 + MOST_ROWS // truth.shape[1]
     members = map(np.flatnonzero, truth.T)
     rows = np.concatenate([its[:: 1 + len(its) // per_class] for its in members])
-    ranks, truth = rankdata(scores[rows], axis=0, nan_policy="omit"), truth[rows]
+    return is_correlated(scores[rows], truth[rows])
+
+
+def is_correlated(scores: np.ndarray, truth: np.ndarray) -> bool:
+    """Whether any view's ranks are correlated with the truth."""
+    ranks = rankdata(scores, axis=0, nan_policy="omit")
     ranks = np.nan_to_num(ranks - (np.isfinite(ranks).sum(axis=0) + 1) / 2)
     terms = np.einsum("rvc,rc->rv", ranks, truth - truth.mean(axis=0))
     return bool((np.abs(terms.sum(axis=0)) > _SIGNIFICANT * np.linalg.norm(terms, axis=0)).any())
@@ -134,7 +138,7 @@ def _beats_chance(scores: np.ndarray, truth: np.ndarray) -> bool:
 def changed_scale(name: Any, values: np.ndarray, fitted: Scale) -> Iterator[str]:
     """Most values outside the fitted range, or all within [0, 1] where most used not to be."""
     finite = values[np.isfinite(values)]
-    if len(values) < _FEWEST_ROWS or not finite.size:
+    if len(values) < FEWEST_ROWS or not finite.size:
         return
     low, high = (0, 1) if fitted.is_probability else (fitted.low, fitted.high)
     has_left = np.mean((finite < low) | (finite > high)) > 0.5

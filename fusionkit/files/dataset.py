@@ -19,6 +19,7 @@ from fusionkit.files.decide import decide, decide_target, doubts, reserve
 from fusionkit.files.fitted import blueprint_of, gave_probabilities
 from fusionkit.files.follow import follow, locate, match
 from fusionkit.files.inputs import Inputs, Sources, named, open_sheet
+from fusionkit.files.kinds import KINDS
 from fusionkit.files.options import Options, Source
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import read_label_file
@@ -42,12 +43,16 @@ class Dataset:
     """A line for each file, on what became of its rows and columns."""
     has_ids: bool = True
     """False if ``ids`` only numbers the rows."""
+    time: np.ndarray | None = None
+    """For the labelled rows, numbers in the order of their times."""
 
     def unlabeled(self) -> Dataset:
         """The rows without a label."""
         rows = ~self.is_labeled
         X, ids, is_labeled = self.X[rows], self.ids.filter(rows), self.is_labeled[rows]
-        return attrs.evolve(self, X=X, ids=ids, y=self.y[:0], is_labeled=is_labeled, groups=None)
+        return attrs.evolve(
+            self, X=X, ids=ids, y=self.y[:0], is_labeled=is_labeled, groups=None, time=None
+        )
 
 
 def read_dataset(
@@ -59,6 +64,8 @@ def read_dataset(
     distances: Sources = (),
     kernels: Sources = (),
     groups: Source | None = None,
+    time: str | None = None,
+    task: str | None = None,
     **options: Any,
 ) -> Dataset:
     """Read files to learn from. Rows are joined by id, and classes by column name.
@@ -69,9 +76,13 @@ def read_dataset(
         Lists of files, or dicts from view name to file. One score file may hold every view.
     labels, target
         The file with the labels, and the name of their column. Either may do alone. Several
-        columns of 0 and 1 are a multi-label target.
+        columns of 0 and 1 are a multi-label target, and several of fractions are several outputs.
     groups
         The name of a column in any of the files, or a file of its own.
+    time
+        The name of a column of numbers or dates.
+    task
+        ``"classification"``, ``"multilabel"`` or ``"regression"``, where the target leaves doubt.
     **options
         What the files leave open, named like the command's flags. ``id_column``: the key's column
         or columns. ``by_position``: join keyless files by order. ``repeats``: average the rows of
@@ -92,17 +103,24 @@ def read_dataset(
         inputs.groups.append(open_sheet(groups, settled))
     reserved = [name for name in (*targets, group_column) if name is not None]
     inputs.join(settled, (), reserved)
-    truth, namesakes = decide_target(inputs, targets, settled)
-    reserved += [c for s in inputs.labels for c, role in s.roles.items() if role == "labels"]
+    inputs.claim(group_column, "groups")
+    inputs.claim(time, "time")
+    task, truth, namesakes = decide_target(inputs, targets, task, settled)
+    reserved += [
+        c for s in inputs.labels for c, role in s.roles.items() if role in ("labels", "target")
+    ]
+    reserved += [] if time is None else [time]
+    times = None if time is None else inputs.read_time(time, truth.is_known)
     found = None if groups is None else inputs.read_groups(group_column, truth.is_known)
-    blueprint = decide(inputs, truth, reserved, settled)
+    blueprint = decide(inputs, task, truth, reserved, settled)
     _refuse_unclear_order(blueprint, targets)
     X, _ = follow(blueprint, inputs, settled, {})
+    blueprint = attrs.evolve(blueprint, usual=KINDS[task].usual(X, truth))
     if not settled.trust:
         stop_on(doubts(inputs, blueprint, X, truth, namesakes))
     account = _account(inputs, blueprint)
     return Dataset(
-        X, inputs.ids, truth.y, truth.is_known, found, blueprint, account, inputs.has_ids
+        X, inputs.ids, truth.y, truth.is_known, found, blueprint, account, inputs.has_ids, times
     )
 
 
@@ -140,7 +158,8 @@ def read_new_rows(
     used = [*(view.columns for view in blueprint.scores.values()), *blueprint.features.values()]
     data = [column for columns in used for column in columns or ()]
     inputs.join(settled, blueprint.key, [*data, *blueprint.reserved, *blueprint.unused])
-    reserve(inputs, [name for name in blueprint.reserved if name not in data], settled)
+    reserved = [name for name in blueprint.reserved if name not in data]
+    reserve(inputs, reserved, KINDS[blueprint.task], settled)
     blueprint = locate(blueprint, inputs, settled, spare)
     unscaled = [n for n, v in blueprint.scores.items() if v.form == "single" and v.scale is None]
     known = {} if isinstance(like, Dataset) else {n: gave_probabilities(like, n) for n in unscaled}

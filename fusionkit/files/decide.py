@@ -6,102 +6,116 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
-import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.errors import examples
+from fusionkit.errors import examples, unknown
 from fusionkit.files import checks
 from fusionkit.files.blueprint import Blueprint, ScoreColumns
 from fusionkit.files.inputs import Inputs
+from fusionkit.files.kinds import KINDS, MOST_CLASSES, Kind, task_shown
 from fusionkit.files.matrices import categorical, find_features
 from fusionkit.files.names import loose, match_views
 from fusionkit.files.options import Options
-from fusionkit.files.roles import candidates, classes_without_labels, find_views
-from fusionkit.files.scores import read_view, scale_of
+from fusionkit.files.roles import candidates, numbers_among
+from fusionkit.files.scores import read_view
 from fusionkit.files.sheets import Sheet
-from fusionkit.files.target import ManyLabels, Target, class_called, label_column, read_target
+from fusionkit.files.target import Holders, Target, class_called, label_column
 
-Namesakes = list[tuple[Sheet, str, Target]]
-"""Other columns that have the name of a column of labels, and so should agree with it."""
+Namesakes = list[tuple[Sheet, str, str]]
+"""Other columns that have the name of a column of labels, which they should agree with."""
 
 
-def decide_target(inputs: Inputs, names: list[str], options: Options) -> tuple[Target, Namesakes]:
-    """The target in one column, or in a column of 0 and 1 for each label."""
-    if len(names) < 2:
-        return _one_column(inputs, names[0] if names else None, options)
+def decide_target(
+    inputs: Inputs, names: list[str], task: str | None, options: Options
+) -> tuple[str, Target, Namesakes]:
+    """The task, and its target in the columns ``names``."""
+    if task is not None and task not in KINDS:
+        raise ValueError(unknown("task", task, KINDS))
     if len(set(map(loose, names))) < len(names):
         raise ValueError(f"A --target is given twice among {examples(names)}.")
-    if options.classes or options.confidence or options.positive is not None:
-        raise ValueError("--classes, --positive and --confidence are for a single --target.")
-    found = {name: _one_column(inputs, name, options) for name in names}
-    target = ManyLabels.of({name: its for name, (its, _) in found.items()})
-    return target, [namesake for _, namesakes in found.values() for namesake in namesakes]
-
-
-def _one_column(inputs: Inputs, name: str | None, options: Options) -> tuple[Target, Namesakes]:
-    if inputs.labels:
-        name = label_column(inputs.labels[0], name)
-        holders = {inputs.labels[0]: name}
-    elif name is not None:
-        holders = inputs.having(name, "target column")
-        # In a submission file, the column with the target's name holds scores.
-        holders = {s: c for s, c in holders.items() if s.table.is_discrete(c)} or holders
-    elif inputs.scores:
-        classes = classes_without_labels(next(iter(inputs.scores.values())), options)
-        return Target(classes, np.full(len(inputs.ids), -1)), []
-    else:
+    holders, sheets = _holders(inputs, names, options), list(inputs.scores.values())
+    if not holders and not sheets:
         raise ValueError("No labels: give a file with --labels, or a column with --target.")
-    columns = [
-        c for s in inputs.scores.values() for c in (*s.table.numeric_columns, *s.table.arrays)
-    ]
-    columns += [c for s in inputs.scores.values() for c in s.table.axis_names.get("classes", ())]
-    target = read_target(holders, [c for c in columns if c != name], options)
-    return target, [(s, c, target) for s, c in reserve(inputs, [name], options).items()]
+    task = task or task_shown(holders, sheets, options)
+    target = KINDS[task].read_target(holders, sheets, options)
+    return task, target, reserve(inputs, list(holders), KINDS[task], options)
 
 
-def reserve(inputs: Inputs, names: list[str], options: Options) -> dict[Sheet, str]:
+def _holders(inputs: Inputs, names: list[str], options: Options) -> dict[str, Holders]:
+    for sheet in inputs.labels:
+        columns = [label_column(sheet, name) for name in names] or [label_column(sheet, None)]
+        return {name: {sheet: column} for name, column in zip(names or columns, columns)}
+    found = {}
+    for name in names:
+        having = inputs.having(name, "target column")
+        others = {s: c for s, c in having.items() if c not in _as_scores(inputs, s, names, options)}
+        found[name] = others or having
+    return found
+
+
+def _as_scores(inputs: Inputs, sheet: Sheet, names: list[str], options: Options) -> list[str]:
+    """A score file's columns that may bear the target's ``names``: it has nothing else to offer."""
+    if sheet not in inputs.scores.values() or sheet.table.arrays:
+        return []
+    columns, namesakes = candidates(sheet), set(sheet.found(names))
+    numeric = numbers_among(sheet.table, columns)
+    # Beside words, which may be votes, a few whole numbers are labels.
+    amounts = [c for c in numeric if sheet.table.columns[c].n_unique() > MOST_CLASSES]
+    if not set(columns) <= namesakes:
+        columns = amounts if set(numeric) <= namesakes else []
+    return [*columns, *sheet.found([*options.score_columns, *options.confidence])]
+
+
+def reserve(inputs: Inputs, names: list[str], kind: Kind, options: Options) -> Namesakes:
     """Keep columns of labels from being data, unless a score file has nothing else to offer."""
-    reserved = {}
+    reserved = []
     for sheet in inputs.views:
-        asked = sheet.found([*options.score_columns, *options.confidence])
-        for column in sheet.found(names) if sheet.table.has_header else ():
-            is_alone = candidates(sheet) == [column] and not sheet.table.arrays
-            is_free = column in sheet.free and column not in asked
-            if is_free and not is_alone and sheet.table.is_discrete(column):
-                sheet.set_aside([column], "labels or groups")
-                reserved[sheet] = column
+        scores = _as_scores(inputs, sheet, names, options)
+        for name in names if sheet.table.has_header else ():
+            for column in sheet.found([name]):
+                if (
+                    column in sheet.free
+                    and column not in scores
+                    and kind.can_be_target(sheet, column)
+                ):
+                    sheet.set_aside([column], "labels or groups")
+                    reserved.append((sheet, column, name))
     return reserved
 
 
 def decide_views(
-    sheets: dict[str, Sheet], target: Target, options: Options, is_lone: bool
+    sheets: dict[str, Sheet], kind: Kind, target: Target, options: Options, is_lone: bool
 ) -> dict[Any, ScoreColumns]:
     """The views in score files, named after the file, their columns, or both."""
     if options.positive is not None:
         options = attrs.evolve(options, positive=class_called(options.positive, target.classes))
-    if not target.is_exclusive:  # The labels are all known, and their scores need not sum to 1.
+    if not target.is_exclusive:  # The columns are all known, and need not sum to 1.
         options = attrs.evolve(options, classes=target.classes)
     views = {}
     for file, sheet in sheets.items():
-        found = find_views(sheet, target, options, is_lone)
+        found = kind.find_views(sheet, target, options, is_lone)
         for name, view in found.items():
             full = file if len(found) == 1 else name if is_lone else f"{file}/{name}"
             views[full] = attrs.evolve(view, file=file)
     return views
 
 
-def decide(inputs: Inputs, target: Target, reserved: list[str], options: Options) -> Blueprint:
+def decide(
+    inputs: Inputs, task: str, target: Target, reserved: list[str], options: Options
+) -> Blueprint:
     for name in (*options.score_columns, *options.ignore, *options.confidence):
         inputs.having(name, "column")
-    views = decide_views(inputs.scores, target, options, is_lone=len(inputs.scores) == 1)
+    views = decide_views(
+        inputs.scores, KINDS[task], target, options, is_lone=len(inputs.scores) == 1
+    )
     classes = sorted(
         {*target.classes, *(c for v in views.values() for c in v.classes or ())}, key=_order
     )
     is_single = bool(views)
     for name, view in views.items():
         values = read_view(inputs.scores[view.file], view, classes, options.missing_values)
-        views[name] = attrs.evolve(view, scale=scale_of(values))
-        is_single &= values.ndim == 1
+        views[name] = attrs.evolve(view, scale=KINDS[task].scale_of(values))
+        is_single &= values.ndim == 1 or len(classes) == 1
     if is_single and all(view.classes == classes[:1] for view in views.values()):
         classes.reverse()  # The scores stay as they are, however tiny.
     for part in inputs.parts[1:]:  # A matrix takes the name of the score view that it goes with.
@@ -123,6 +137,7 @@ def decide(inputs: Inputs, target: Target, reserved: list[str], options: Options
         unused,
         options.lasting(),
         target.is_exclusive,
+        task,
     )
 
 
@@ -134,17 +149,19 @@ def doubts(
     inputs: Inputs, blueprint: Blueprint, X: Views, target: Target, namesakes: Namesakes
 ) -> Iterator[str]:
     """What the labels say against the blueprint."""
+    kind = KINDS[blueprint.task]
+    yield from kind.wild_at_fit(X, target, blueprint.usual)
     if not target.is_known.any():
         return
     for namesake in namesakes:
-        yield from checks.contradicted_join(*namesake)
+        yield from checks.contradicted_join(*namesake, target)
     for file, sheet in inputs.scores.items():
         used = [c for view in blueprint.scores.values() if view.file == file for c in view.columns]
-        yield from checks.functions_of_the_label(sheet, used, target)
+        yield from kind.leaks(sheet, used, target)
         yield from checks.unnoticed_repeats(sheet, target)
         if target.is_exclusive and sheet.free and X.scores is not None and X.classes is not None:
             own = X.scores[:, [view.file == file for view in blueprint.scores.values()]]
             own = np.stack([-own, own], axis=2) if blueprint.is_single else own
             yield from checks.unnamed_labels(sheet, own, blueprint.classes, target)
     for name, sheet in inputs.features.items():
-        yield from checks.functions_of_the_label(sheet, blueprint.features[name] or [], target)
+        yield from kind.leaks(sheet, blueprint.features[name] or [], target)

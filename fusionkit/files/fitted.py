@@ -25,6 +25,7 @@ def blueprint_of(model: Any) -> Blueprint:
         features,
         options=options,
         is_exclusive=model.task_.is_exclusive,
+        task=model.task_.name,
     )
 
 

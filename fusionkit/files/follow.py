@@ -13,12 +13,14 @@ from fusionkit.files import checks
 from fusionkit.files.blueprint import Blueprint, ScoreColumns
 from fusionkit.files.decide import decide_views
 from fusionkit.files.inputs import Inputs
+from fusionkit.files.kinds import KINDS
 from fusionkit.files.matrices import categorical, read_features, read_pairs
 from fusionkit.files.names import match_views
 from fusionkit.files.options import Options
-from fusionkit.files.scores import read_view, stack
+from fusionkit.files.scores import read_view
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import Target
+from fusionkit.files.value_checks import wild_views
 
 
 def follow(
@@ -34,7 +36,7 @@ def follow(
         sheet = inputs.scores[view.file]
         values[name] = read_view(sheet, view, blueprint.classes, options.missing_values)
         doubts += checks.changed_scale(name, values[name], view.scale) if view.scale else ()
-    scores = stack(blueprint, values, is_probability) if values else None
+    scores = KINDS[blueprint.task].stack(blueprint, values, is_probability) if values else None
     features = {}
     for name, sheet in inputs.features.items():
         columns = blueprint.features.get(name)
@@ -44,15 +46,16 @@ def follow(
         )
     # Unnamed columns may outnumber the labels seen; the estimator then numbers them.
     fits = scores is not None and scores.shape[2:] in ((), (len(blueprint.classes),))
+    has_columns = len(blueprint.classes) > 1 and (fits or not blueprint.is_exclusive)
     X = Views(
         scores,
         features,
         {name: read_pairs(sheet, "distance") for name, sheet in inputs.distances.items()},
         {name: read_pairs(sheet, "kernel") for name, sheet in inputs.kernels.items()},
         list(values) or None,
-        blueprint.classes if fits or not blueprint.is_exclusive else None,
+        blueprint.classes if has_columns else None,
     )
-    return X, doubts
+    return X, [*doubts, *wild_views(X, blueprint.usual)]
 
 
 def locate(blueprint: Blueprint, inputs: Inputs, options: Options, spare: list[Any]) -> Blueprint:
@@ -73,9 +76,8 @@ def locate(blueprint: Blueprint, inputs: Inputs, options: Options, spare: list[A
         return attrs.evolve(blueprint, scores=found)
     # The columns have other names, or the model never saw a file: they must speak for themselves.
     target = Target(blueprint.classes, np.full(len(inputs.ids), -1))
-    if not blueprint.is_exclusive:
-        options = attrs.evolve(options, classes=blueprint.classes)
-    shown = decide_views(sheets, target, options, is_lone=len(sheets) == 1 < len(views))
+    is_lone = len(sheets) == 1 < len(views)
+    shown = decide_views(sheets, KINDS[blueprint.task], target, options, is_lone)
     by_column = {v: n for v in views for n in shown if {*shown[n].columns} == {*views[v].columns}}
     pairs = match(needed, [v for v in views if v in spare], list(shown), "scores", by_column)
     found = {v: _as_fitted(v, views[v], shown[n]) for v, n in pairs.items()}

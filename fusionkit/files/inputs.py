@@ -16,6 +16,7 @@ from fusionkit.files.keys import find_keys
 from fusionkit.files.names import view_names
 from fusionkit.files.options import Options, Source
 from fusionkit.files.sheets import Sheet
+from fusionkit.files.times import read_times
 
 Sources = Sequence[Source] | Mapping[str, Source]
 
@@ -84,6 +85,20 @@ class Inputs:
         leading = list(next(part for part in self.parts if part).values())
         self.ids = join(leading, self.views[len(leading) :], self.labels, self.groups, options)
 
+    def claim(self, name: str | None, role: str) -> None:
+        """Give a column this role in every file that has it. It may be of the key as well."""
+        for sheet in self.sheets:
+            for column in sheet.found([name]):
+                sheet.assign([column], f"key and {role}" if column in sheet.key else role)
+
+    def read_time(self, name: str, is_labeled: np.ndarray) -> np.ndarray:
+        """The labelled rows' times, from the first file that has them all."""
+        for sheet, column in self.having(name, "time column").items():
+            times = sheet.take(read_times(sheet.table, column))
+            if not (lacking := np.isnan(times) & is_labeled).any():
+                return times[is_labeled]
+        raise ValueError(f"{sheet.source} gives no time for {examples(self.ids.filter(lacking))}.")
+
     def read_groups(self, name: str | None, is_labeled: np.ndarray) -> np.ndarray:
         """The labelled rows' groups, from a column of any file or from a file of their own."""
         if name is None:
@@ -94,10 +109,9 @@ class Inputs:
                     f"{sheet.source} must have one column of groups; found {examples(free)}."
                 )
             holders = {sheet: free[0]}
+            sheet.assign(free, "groups")
         else:
             holders = self.having(name, "file or column of groups:")
-        for sheet, column in holders.items():
-            sheet.assign([column], "groups")
         sheet, column = next(iter(holders.items()))
         groups = sheet.text(column)
         if (lacking := groups.is_null() & pl.Series(is_labeled)).any():

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 import numpy as np
 import polars as pl
 
+from fusionkit.files.forms import form_of
 from fusionkit.files.template import Template
 from fusionkit.runtime.atomic import replacing
 
@@ -17,34 +18,29 @@ _FORMULA = r"^([=@\t\r]|[+-].*[^\w.-]|[+-].*\n)"
 
 
 def prediction_table(
-    model: Any, probabilities: np.ndarray, ids: Any, like: Template | None = None
+    model: Any, answers: np.ndarray, intervals: Any, ids: Any, like: Template | None = None
 ) -> pl.DataFrame:
     """The table of :func:`write_predictions`, or the same values in the shape of a template."""
-    names = [str(label) for label in model.classes_]
     if not isinstance(ids, pl.Series):
         ids = pl.Series("id", [str(one) for one in ids], pl.String)
-    columns = [_listed(model.decisions(probabilities), names).rename("predicted")]
-    if model.coverage is not None:
-        columns.append(_listed(model.sets(probabilities), names).rename("set"))
-    columns += [pl.Series(f"p_{name}", column) for name, column in zip(names, probabilities.T)]
+    columns = form_of(model.task_.name).columns(model, answers, intervals)
     return pl.DataFrame([ids, *columns]) if like is None else like.filled(pl.DataFrame(columns))
 
 
-def _listed(is_chosen: np.ndarray, names: list[str]) -> pl.Series:
-    """Each row's chosen classes, with a bar between them."""
-    cells = (pl.when(pl.Series(its)).then(pl.lit(name)) for name, its in zip(names, is_chosen.T))
-    return pl.select(pl.concat_str(cells, separator="|", ignore_nulls=True)).to_series()
-
-
 def write_predictions(
-    destination: str | os.PathLike[str] | TextIO, model: Any, probabilities: np.ndarray, ids: Any
+    destination: str | os.PathLike[str] | TextIO,
+    model: Any,
+    probabilities: np.ndarray,
+    ids: Any,
+    intervals: np.ndarray | None = None,
 ) -> None:
     """Write each row's id, predicted label and ``p_<class>`` for every class.
 
-    A model with ``coverage`` adds the column ``set``. A stream gets CSV. A path gets CSV, or TSV
-    or Parquet by its suffix, atomically.
+    A classifier with ``coverage`` adds the column ``set``. For a regressor, give the result of
+    ``predict`` in place of probabilities; ``intervals`` adds ``lower`` and ``upper``.
+    A stream gets CSV. A path gets CSV, or TSV or Parquet by its suffix, atomically.
     """
-    write_table(destination, prediction_table(model, probabilities, ids))
+    write_table(destination, prediction_table(model, probabilities, intervals, ids))
 
 
 def write_table(destination: str | os.PathLike[str] | TextIO, frame: pl.DataFrame) -> None:

@@ -21,7 +21,7 @@ _FOLD = re.compile(r"(cv_?|k_?)?fold", re.IGNORECASE)
 _ROWS_TO_JUDGE = 2_000
 _ROUNDING = 0.02
 """How far from 1 the sum of rounded probabilities may be."""
-_WHICH = "Name the scores with --scores, or the other columns with --ignore."
+WHICH = "Name the scores with --scores, or the other columns with --ignore."
 
 
 def find_views(
@@ -30,18 +30,18 @@ def find_views(
     """The views among a sheet's free columns. Only a lone file may hold many unasked."""
     table, classes = sheet.table, target.classes
     if table.arrays:
-        return _in_arrays(table, classes, is_lone)
+        return in_arrays(table, classes, is_lone and len(classes) == 2)
     if len(pair := sheet.found(options.confidence)) == 2:
         return {pair[1]: ScoreColumns("confidence", pair)}
     chosen = sheet.found(options.score_columns)
     columns = chosen or candidates(sheet)
-    numeric = [column for column in columns if _has_numbers(table, column)]
+    numeric = numbers_among(table, columns)
     views = _by_class(sheet, numeric, target, options)
     grouped = {column for view in views.values() for column in view.columns}
     rest = [column for column in columns if column not in grouped]
     if views and not chosen and not (is_lone and len(classes) == 2):
         if partial := [c for c in rest if is_lone and c in numeric and class_named_by(c, classes)]:
-            raise ValueError(f"{sheet.source}: {examples(partial)} lack other classes. {_WHICH}")
+            raise ValueError(f"{sheet.source}: {examples(partial)} lack other classes. {WHICH}")
         return views
     is_one_each = not table.has_header and len(numeric) == len(classes)
     if is_one_each and (not is_lone or len(classes) > 2 or _sum_to_one(table, numeric)):
@@ -53,7 +53,8 @@ def find_views(
     if (singles and len(classes) > 2) or (len(rest) > 1 and not (is_lone or chosen)):
         raise ValueError(
             f"{sheet.source}: which class is each of the columns {examples(rest)} for? Give each "
-            f"of {examples(classes)} a column that is named after it. {_WHICH}"
+            f"of {examples(classes)} a column that is named after it. {WHICH} "
+            "If the target is an amount, give --task regression."
         )
     for column in rest:
         named = class_named_by(column, classes) if options.positive is None else options.positive
@@ -65,7 +66,7 @@ def find_views(
     if not views:
         raise ValueError(
             f"{sheet.source} has no scores among {examples(table.columns, 8)}. "
-            f"Ids, labels and copies of the labels don't count. {_WHICH}"
+            f"Ids, labels and copies of the labels don't count. {WHICH}"
         )
     return views
 
@@ -95,7 +96,8 @@ def classes_without_labels(sheet: Sheet, options: Options) -> list[Any]:
         return [0, 1] if is_numbered else sorted([f"not {options.positive}", str(options.positive)])
     raise ValueError(
         f"No labels, and {sheet.source} doesn't show what the classes are. "
-        "Give --labels or --target, or list the classes with --classes."
+        "Give --labels or --target, or list the classes with --classes. "
+        "For predicted amounts, give --task regression."
     )
 
 
@@ -160,11 +162,15 @@ def _plausible(
         return fractional or votes + whole
     if whole and (fractional or votes or has_views):
         raise ValueError(
-            f"{sheet.source}: are the whole numbers in {examples(whole)} scores? {_WHICH} "
+            f"{sheet.source}: are the whole numbers in {examples(whole)} scores? {WHICH} "
             "If they are the key, give --id."
         )
     used = {*fractional, *whole, *([] if has_views else votes)}
     return [column for column in columns if column in used]
+
+
+def numbers_among(table: Table, columns: list[str]) -> list[str]:
+    return [column for column in columns if _has_numbers(table, column)]
 
 
 def _has_numbers(table: Table, column: str) -> bool:
@@ -204,13 +210,14 @@ def _sum_to_one(table: Table, columns: list[str]) -> bool:
     return any(np.allclose(one.sum(axis=1), 1, rtol=0, atol=_ROUNDING) for one in readings)
 
 
-def _in_arrays(table: Table, classes: Sequence[Any], is_lone: bool) -> dict[str, ScoreColumns]:
+def in_arrays(table: Table, classes: Sequence[Any], is_wide: bool) -> dict[str, ScoreColumns]:
+    """The views in an array file. If ``is_wide``, a lone matrix has a column for each."""
     views = {}
     known = {loose(label): label for label in classes} | {str(label): label for label in classes}
     for name, array in table.arrays.items():
         if array.ndim > 3 or array.dtype.kind not in "biuf":
             raise ValueError(f"{table.source}: {name} must be numbers in up to three dimensions.")
-        by_view = array.ndim == 3 or (is_lone and len(table.arrays) == 1 and len(classes) == 2)
+        by_view = array.ndim == 3 or (is_wide and len(table.arrays) == 1)
         given = table.axis_names.get("classes") if array.ndim - by_view == 2 else None
         names = table.axis_names.get("views") or [f"view {v}" for v in range(array.shape[1])]
         if (by_view and len(names) != array.shape[1]) or (given and len(given) != array.shape[-1]):

@@ -12,13 +12,15 @@ from fusionkit.files.blueprint import Blueprint, Scale, ScoreColumns
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import encode_said
 
+_ROLES = {"votes": "votes", "confidence": "confidence", "values": "predictions"}
+
 
 def read_view(
     sheet: Sheet, view: ScoreColumns, classes: Sequence[Any], missing: Sequence[float]
 ) -> np.ndarray:
     """(rows,) for a single score and otherwise (rows, classes), in the view's own order."""
     table, columns = sheet.table, sheet.found(view.columns) or view.columns
-    sheet.assign(columns, "scores" if view.form in ("classes", "array", "single") else view.form)
+    sheet.assign(columns, _ROLES.get(view.form, "scores"))
     if view.form in ("votes", "confidence"):
         return sheet.take(_from_predictions(sheet, columns, classes))
     if view.form == "array":

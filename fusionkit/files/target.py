@@ -21,6 +21,9 @@ NO_VALUE = {"NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "<NA>", "?"}
 """How programs write an empty cell. Any of them may also be the name of a class."""
 _USUAL_NAMES = ("label", "target")
 
+Holders = dict[Sheet, str]
+"""The files that hold one column of the target, and how each spells its name."""
+
 
 @attrs.frozen(eq=False)
 class Target:
@@ -38,6 +41,11 @@ class Target:
     def y(self) -> np.ndarray:
         return np.array(self.classes)[self.codes[self.is_known]]
 
+    def n_differing(self, sheet: Sheet, column: str, name: str) -> int:
+        """The rows in which another column contradicts the target's column ``name``."""
+        codes, _ = encode_said(sheet.text(column), self.classes)
+        return int(np.count_nonzero((codes != self.codes) & (codes >= 0) & self.is_known))
+
 
 @attrs.frozen(eq=False)
 class ManyLabels(Target):
@@ -46,6 +54,7 @@ class ManyLabels(Target):
     is_exclusive = False
 
     indicators: np.ndarray
+    columns: dict[str, Target]
 
     @classmethod
     def of(cls, columns: dict[str, Target]) -> ManyLabels:
@@ -55,7 +64,7 @@ class ManyLabels(Target):
             if not is_no_and_yes(columns[name].classes):
                 raise ValueError(
                     f"With several --target columns, each must hold 0 and 1; {name!r} has "
-                    f"{examples(columns[name].classes)}."
+                    f"{examples(columns[name].classes)}. For amounts, give --task regression."
                 )
         cells = np.column_stack([columns[name].codes for name in names])
         is_known = (cells >= 0).all(axis=1)
@@ -66,11 +75,14 @@ class ManyLabels(Target):
                 "that a row lacks, or empty all of them in a row to predict."
             )
         combinations = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
-        return cls(names, np.where(is_known, combinations, -1), cells)
+        return cls(names, np.where(is_known, combinations, -1), cells, columns)
 
     @property
     def y(self) -> np.ndarray:
         return self.indicators[self.is_known]
+
+    def n_differing(self, sheet: Sheet, column: str, name: str) -> int:
+        return self.columns[name].n_differing(sheet, column, name)
 
 
 def is_no_and_yes(classes: Sequence[Any]) -> bool:
@@ -102,15 +114,29 @@ def label_column(sheet: Sheet, name: str | None) -> str:
     )
 
 
-def read_target(holders: dict[Sheet, str], score_columns: list[str], options: Options) -> Target:
-    """The labels in the holders' columns, which must agree."""
+def read_many_labels(holders: dict[str, Holders], sheets: list[Sheet], options: Options) -> Target:
+    if len(holders) < 2:
+        raise ValueError("--task multilabel needs a --target column for each of several labels.")
+    if options.classes or options.confidence or options.positive is not None:
+        raise ValueError("--classes, --positive and --confidence are for a single --target.")
+    return ManyLabels.of({n: read_classes(its, sheets, options) for n, its in holders.items()})
+
+
+def disagreement(first: Sheet, other: Sheet, column: str, count: int) -> ValueError:
+    return ValueError(
+        f"{first.source} and {other.source} disagree on the label of {count:,} "
+        f"rows, in {column!r}. If their rows are joined wrongly, name the key with --id."
+    )
+
+
+def read_classes(holders: Holders, sheets: list[Sheet], options: Options) -> Target:
+    """The labels in the holders' columns, which must agree. ``sheets`` are the score files."""
+    holders = {s: c for s, c in holders.items() if s.table.is_discrete(c)} or holders
     first, column = next(iter(holders.items()))
     where = f"{first.source}, column {column!r}"
-    if not options.classes and not first.table.is_discrete(column):
-        raise ValueError(
-            f"{where} holds fractions, and the target must be classes. "
-            "If these numbers do name classes, list them with --classes."
-        )
+    names = [c for s in sheets for c in (*s.table.numeric_columns, *s.table.arrays)]
+    names += [c for s in sheets for c in s.table.axis_names.get("classes", ())]
+    score_columns = [name for name in names if name != column]
     texts = {sheet: sheet.text(name) for sheet, name in holders.items()}
     spellings = {plain(cell) for text in texts.values() for cell in text.drop_nulls().unique()}
     classes = _classes(spellings, score_columns, options, where)
@@ -120,10 +146,7 @@ def read_target(holders: dict[Sheet, str], score_columns: list[str], options: Op
         if strangers:
             raise ValueError(f"{sheet.source} has labels not in --classes: {examples(strangers)}.")
         if (differ := (agreed != codes) & (agreed >= 0) & (codes >= 0)).any():
-            raise ValueError(
-                f"{first.source} and {sheet.source} disagree on the label of {differ.sum():,} "
-                f"rows, in {column!r}. If their rows are joined wrongly, name the key with --id."
-            )
+            raise disagreement(first, sheet, column, differ.sum())
         agreed = np.maximum(agreed, codes)
         sheet.assign([holders[sheet]], "labels")
     return Target(classes, agreed)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import attrs
 import numpy as np
@@ -11,12 +10,11 @@ import polars as pl
 
 from fusionkit.errors import examples, unknown
 from fusionkit.files.dataset import Dataset
+from fusionkit.files.forms import form_of
 from fusionkit.files.inputs import open_sheet
 from fusionkit.files.keys import find_keys, is_row_numbers, places_in
-from fusionkit.files.names import class_groups, class_named_by
 from fusionkit.files.options import Options, Source
 from fusionkit.files.sheets import Sheet
-from fusionkit.files.target import encode, is_no_and_yes
 
 
 @attrs.frozen(eq=False)
@@ -34,30 +32,29 @@ class Template:
 
 
 def read_template(
-    source: Source, rows: Dataset, fill: Mapping[str, str], has_sets: bool, options: Options
+    source: Source, rows: Dataset, fill: Mapping[str, str], has_coverage: bool, options: Options
 ) -> Template:
     """Match a file to the ``rows`` to predict. ``fill`` says what some of its columns get."""
-    sheet, classes = open_sheet(source, options), rows.origin.classes
+    sheet, form = open_sheet(source, options), form_of(rows.origin.task)
     if sheet.table.arrays or not sheet.table.has_header:
         raise ValueError(
             f"{source} needs a header. If its first row is one, give --header {source}."
         )
-    offered = ["predicted", *["set"] * has_sets, *(f"p_{label}" for label in classes)]
+    offered = form.names(rows.origin.classes, has_coverage)
     for column, what in fill.items():
         if column not in sheet.table.columns:
             raise ValueError(f"{source}: {unknown('column', column, sheet.table.columns)}")
         if what not in (choices := [*offered, "id", "keep"]):
             raise ValueError(f"--fill {column}: {unknown('content', what, choices)}")
     key = [column for column, what in fill.items() if what == "id"]
-    data = [column for column in (*fill, *offered) if column not in key]
+    data = [column for column in (*fill, *offered, *rows.origin.classes) if column not in key]
     our_key = rows.ids.name.split("|") if rows.has_ids else []
     find_keys([sheet], attrs.evolve(options, id_column=key), our_key, data)
     places = _places(sheet, rows, options.by_position)
     sheet.assign([column for column, what in fill.items() if what == "keep"], "kept")
-    sources = _by_name(sheet, [c for c in sheet.free if c not in fill], classes, offered)
+    unfilled = [column for column in sheet.free if column not in fill]
+    sources = form.wanted(sheet, unfilled, rows.origin, options.positive, offered)
     sources |= {column: what for column, what in fill.items() if what in offered}
-    for column in [column for column in sheet.free if column not in sources]:
-        sources[column] = _by_cells(sheet, column, rows, options.positive, offered)
     if not sources:
         raise ValueError(f"{source} has no column for the predictions. Name one with --fill.")
     for column, what in sources.items():
@@ -90,43 +87,3 @@ def _places(sheet: Sheet, rows: Dataset, by_position: bool) -> np.ndarray:
             "Name the keys with --id and --fill COLUMN id, or join with --by-position."
         )
     return np.arange(len(sheet))
-
-
-def _by_name(
-    sheet: Sheet, columns: list[str], classes: list[Any], offered: list[str]
-) -> dict[str, str]:
-    """The columns that are named after a class, or ``set``. ``predicted`` proves nothing."""
-    named = {column: class_named_by(column, classes) for column in columns}
-    for group in class_groups(columns, classes).values():
-        named |= {column: label for label, column in group.items()}
-    found = {
-        column: f"p_{label}"
-        for column, label in named.items()
-        if label is not None and _may_be_probabilities(sheet.table.text(column))
-    }
-    return found | {column: column for column in columns if column in offered[1:]}
-
-
-def _by_cells(sheet: Sheet, column: str, rows: Dataset, positive: Any, offered: list[str]) -> str:
-    """What a column wants, if its sample values leave one reading."""
-    cells, classes = sheet.table.text(column), rows.origin.classes
-    is_alone = sheet.free == [column]
-    may_be_labels = not encode(cells, classes)[1]
-    may_be_probabilities = _may_be_probabilities(cells) and (len(classes) == 2 or not is_alone)
-    if positive is None and is_no_and_yes(classes):
-        positive = max(classes)
-    if rows.origin.is_exclusive:
-        if may_be_labels and not may_be_probabilities:
-            return "predicted"
-        if may_be_probabilities and not may_be_labels and is_alone and positive is not None:
-            return f"p_{positive}"
-    raise ValueError(
-        f"{sheet.source}: what goes in the column {column!r}? For the label, give --fill {column} "
-        f"predicted. For a probability, give one such as --fill {column} {offered[-1]}. "
-        f"To leave it as it is, give --fill {column} keep."
-    )
-
-
-def _may_be_probabilities(cells: pl.Series) -> bool:
-    numbers = cells.drop_nulls().str.replace(",", ".").cast(pl.Float64, strict=False)
-    return bool(numbers.is_between(0, 1).fill_null(False).all())
