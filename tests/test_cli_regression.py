@@ -42,10 +42,8 @@ def test_fuse_apply_and_the_library_agree_in_any_order(cli):
         cli(f"fuse {files} --labels y.csv --coverage 0.9 --no-summary -o out.csv --save m")
         assert list(read()) == ["predicted", "lower", "upper"]
         np.testing.assert_allclose(read(), expected, rtol=1e-4)
-    for path in (
-        "m",
-        fk.save(model.fit(pd.DataFrame(P[:150], columns=[*"abc"]), Y[:150]), "l") or "l",
-    ):
+    fk.save(model.fit(pd.DataFrame(P[:150], columns=[*"abc"]), Y[:150]), "library")
+    for path in ("m", "library"):
         cli(f"apply {path} b.csv c.csv a.csv -o out.csv")
         np.testing.assert_allclose(read(), expected, rtol=1e-4)
     assert "Intervals" in cli("show m")

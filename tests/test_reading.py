@@ -161,10 +161,11 @@ def test_labels_without_a_header_keep_their_first_row():
     assert list(read().y) == list(TRUTH)
 
 
-def test_a_fractional_target_is_refused():
+def test_a_fractional_target_means_regression():
     save("all.csv", {"size": P[:, 0], "price": P[:, 1]})
-    with pytest.raises(ValueError, match="'price' holds fractions"):
-        fk.read_dataset(features="all.csv", target="price")
+    data = fk.read_dataset(features="all.csv", target="price")
+    assert data.origin.task == "regression"
+    np.testing.assert_allclose(data.y, P[:, 1])
 
 
 def test_keys_of_several_columns_and_in_any_place():

@@ -77,7 +77,8 @@ def class_weight(words: list[str] | None, data: fk.Dataset) -> Any:
         return "balanced"
     if not data.origin.is_exclusive:
         raise ValueError(
-            "--class-weight LABEL=W needs one --target of classes. Many labels can only be balanced."
+            "--class-weight LABEL=W needs one --target of classes. "
+            "For many labels it can only be balanced."
         )
     weights = {}
     for word in words:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
+import numpy as np
 
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
