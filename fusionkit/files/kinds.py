@@ -43,7 +43,7 @@ def _read_classes(holders: dict[str, Holders], sheets: list[Sheet], options: Opt
         return Target(classes, np.full(len(sheets[0].places), -1))
     if len(holders) > 1:
         raise ValueError("--task classification takes one --target column.")
-    return read_classes(*holders.values(), sheets, options)
+    return read_classes(next(iter(holders.values())), sheets, options)
 
 
 _CLASSES = Kind(
