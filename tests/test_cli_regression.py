@@ -128,3 +128,15 @@ def test_dates_in_the_key_give_the_order(spelling):
 def test_an_ambiguous_date_is_refused(cli):
     Path("t.csv").write_text("day,a,y\n01/02/2024,1.5,1.25\n02/01/2024,2.5,2.25\n")
     assert "'01/02/2024' may be" in cli("fuse t.csv --target y --time day", status=1)
+
+
+def test_a_view_scored_on_its_training_rows_stops(cli):
+    write_views(Y[:, None] + (P - Y[:, None]) * [0.03, 2, 2])
+    assert "'a' looks scored on its own" in cli(FUSE, status=1)
+
+
+def test_time_reaches_the_fit(cli):
+    write("y", slice(150), price=Y, week=np.arange(200)[::-1])
+    cli(f"{FUSE} --target price --time week --coverage 0.9 -o out.csv")
+    model = fk.RegressionFusion("average", coverage=0.9).fit(P[:150], Y[:150], time=-np.arange(150))
+    np.testing.assert_allclose(read()[["lower", "upper"]], model.predict_interval(P[150:]))
