@@ -131,7 +131,7 @@ def test_an_ambiguous_date_is_refused(cli):
 
 
 def test_a_view_scored_on_its_training_rows_stops(cli):
-    write_views(Y[:, None] + (P - Y[:, None]) * [0.03, 2, 2])
+    write_views(Y[:, None] + (P - Y[:, None]) * [0.003, 2, 2])
     assert "'a' looks scored on its own" in cli(FUSE, status=1)
 
 

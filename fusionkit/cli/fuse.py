@@ -95,8 +95,8 @@ def _model(args: argparse.Namespace, data: fk.Dataset, strategy: Any) -> Any:
     if data.X.scores is None:
         model = profile.trainer(strategy, args.learner)
     else:
-        model = profile.fuser(strategy, missing_values=args.missing_values)
-        asked["normalizer"] = None if args.normalizer == "auto" else args.normalizer
+        normalizer = profile.normalizer(args.normalizer)
+        model = profile.fuser(strategy, normalizer=normalizer, missing_values=args.missing_values)
     asked = {name: value for name, value in asked.items() if value is not None}
     for name in asked.keys() - model.get_params(deep=False).keys():
         raise ValueError(f"--{name.replace('_', '-')} is not for {data.origin.task}.")
