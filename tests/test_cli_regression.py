@@ -125,13 +125,19 @@ def test_dates_in_the_key_give_the_order(spelling):
     assert list(np.unique(data.time, return_inverse=True)[1]) == list(days)
 
 
+def test_dates_that_never_repeat_are_the_key():
+    Path("t.csv").write_text("day,a,y\n2024-02-01,1.5,1.25\n2024-01-02,2.5,\n")
+    data = fk.read_dataset("t.csv", target="y", time="day")
+    assert list(data.unlabeled().ids) == ["2024-01-02"]
+
+
 def test_an_ambiguous_date_is_refused(cli):
     Path("t.csv").write_text("day,a,y\n01/02/2024,1.5,1.25\n02/01/2024,2.5,2.25\n")
     assert "'01/02/2024' may be" in cli("fuse t.csv --target y --time day", status=1)
 
 
 def test_a_view_scored_on_its_training_rows_stops(cli):
-    write_views(Y[:, None] + (P - Y[:, None]) * [0.003, 2, 2])
+    write_views(Y[:, None] + (P - Y[:, None]) * [0.008, 2, 2])
     assert "'a' looks scored on its own" in cli(FUSE, status=1)
 
 

@@ -79,7 +79,7 @@ def reserve(inputs: Inputs, names: list[str], kind: Kind, options: Options) -> N
                     and column not in scores
                     and kind.can_be_target(sheet, column)
                 ):
-                    sheet.set_aside([column], "labels or groups")
+                    sheet.set_aside([column], "labels, groups or time")
                     reserved.append((sheet, column, name))
     return reserved
 

@@ -11,6 +11,7 @@ import polars as pl
 from fusionkit.errors import examples, unknown
 from fusionkit.files.options import Options
 from fusionkit.files.sheets import Sheet
+from fusionkit.files.times import holds_numbers
 
 _ID = re.compile(r"(?i:(.*[\W_])?ids?)|.*[a-z](Id|ID)")
 _UNNAMED = re.compile(r"|unnamed: 0|\.\.\.1", re.IGNORECASE)
@@ -35,8 +36,8 @@ def find_keys(
     unkeyed = [] if options.by_position else [sheet for sheet in sheets if not sheet.key]
     distinct = {sheet: _distinct_columns(sheet, data) for sheet in unkeyed}
     for sheet, columns in distinct.items():
-        # Words that never repeat can be nothing else. Those that other files have come first.
-        text = [column for column in columns if not sheet.table.is_numeric(column)]
+        # Words or dates that never repeat can be nothing else. Those that other files have come first.
+        text = [column for column in columns if not holds_numbers(sheet.table, column)]
         sheet.key = sorted(text, key=lambda c: (-sum(c in s.table.columns for s in sheets), c))[:1]
     for sheet, columns in distinct.items():
         shared = (column for column in columns if _is_shared(sheet, column, sheets, distinct))

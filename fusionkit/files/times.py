@@ -13,6 +13,7 @@ _DAYS = [
     *("%Y-%m", "%m-%Y", "%b-%Y", "%Y-%b", "%b-%y"),
 ]
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H:%M:%S%.f%#z", "%H:%M%#z"]
+_IN_DATES = r"\d[-/:]\d|\.\d{1,2}\.|\d [0-9]{1,2} "
 _PARTS = r"^(?<day>.*?)(?:[T\s,]+(?<clock>\d{1,2}:\d\d.*))?$"
 _RESPELLINGS = {
     r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W+": "",
@@ -24,14 +25,17 @@ _RESPELLINGS = {
 }
 
 
+def holds_numbers(table: Table, column: str) -> bool:
+    """As ``is_numeric``, but not for dates that are written in digits."""
+    return table.is_numeric(column) and not table.text(column).str.contains(_IN_DATES).all()
+
+
 def read_times(table: Table, column: str) -> np.ndarray:
     """Numbers in the order of the times, with NaN for an empty cell."""
     cells = table.text(column)
     if table.columns[column].dtype.is_temporal():
         return table.columns[column].to_physical().cast(pl.Float64).to_numpy()
-    # No number has two marks of one kind between short groups, or a dash, slash or colon inside.
-    is_date = cells.str.contains(r"\d[-/:]\d|\.\d{1,2}\.|[A-Za-z]{3}|[Qq]\d").any()
-    if table.is_numeric(column) and not is_date:
+    if holds_numbers(table, column):
         return table.numbers(column)
     distinct = cells.drop_nulls().unique(maintain_order=True)
     moments = _moments(distinct, f"{table.source}, column {column!r}")
