@@ -36,7 +36,7 @@ def find_keys(
     unkeyed = [] if options.by_position else [sheet for sheet in sheets if not sheet.key]
     distinct = {sheet: _distinct_columns(sheet, data) for sheet in unkeyed}
     for sheet, columns in distinct.items():
-        # Words or dates that never repeat can be nothing else. Those that other files have come first.
+        # Words or dates that never repeat can be nothing else. Shared ones come first.
         text = [column for column in columns if not holds_numbers(sheet.table, column)]
         sheet.key = sorted(text, key=lambda c: (-sum(c in s.table.columns for s in sheets), c))[:1]
     for sheet, columns in distinct.items():
