@@ -32,7 +32,7 @@ def _files(cli):
 
 
 def test_fuse_and_apply_give_the_librarys_result(cli):
-    assert "Fusion with auto" in cli(f"{FUSE} -o fused.csv --save model.fusion")
+    assert "the views with auto" in cli(f"{FUSE} -o fused.csv --save model.fusion")
     model = fk.ScoreFusion().fit(fk.Views(X.scores[:80], classes=CLASSES), CLASSES[Y[:80]])
     fused = table("fused.csv")
     assert list(fused) == ["id", "predicted", "p_apple", "p_fig", "p_pear"]
