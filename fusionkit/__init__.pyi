@@ -77,4 +77,9 @@ from .tasks.log_loss import log_loss_of_logits as log_loss_of_logits
 from .tasks.log_loss import softmax as softmax
 
 __version__: str
+from .data.queries import query_starts as query_starts
+from .data.queries import ranks_within as ranks_within
+from .estimators.rank_fusion import RankFusion as RankFusion
+from .interfaces.query_metric import QueryMetric as QueryMetric
+from .interfaces.read_metric import metric_of as metric_of
 from .tasks.offsets import search_offsets as search_offsets

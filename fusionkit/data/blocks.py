@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -22,6 +23,8 @@ def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) 
     size = block_rows(width or (1 if X.scores is None else math.prod(X.scores.shape[1:])))
     if len(X) <= size:
         return function(X)
+    if X.queries is not None:
+        return _map_queries(function, X, size)
     first = function(X[:size])
     shape = (len(X), *first.shape[1:])
     require_memory(
@@ -43,3 +46,13 @@ def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) 
         ):
             unfilled[rows] = part
     return result
+
+
+def _map_queries(function: Callable[[Views], np.ndarray], X: Views, size: int) -> np.ndarray:
+    """Blocks of about ``size`` rows, which keep each query whole."""
+    starts = np.flatnonzero(np.diff(X.queries, prepend=-1, append=-1))
+    ends = np.unique(starts[np.searchsorted(starts, [*range(0, len(X), size), len(X)])])
+    blocks = [X[start:end] for start, end in itertools.pairwise(ends)]
+    if joblib.effective_n_jobs(None) == 1:
+        return np.concatenate(map_blocks(lambda one: function(*blocks[one]), len(blocks), 1))
+    return np.concatenate(list(map_jobs(function, ((block,) for block in blocks))))

@@ -18,6 +18,8 @@ from fusionkit.data.state import Record
 Split = tuple[np.ndarray, np.ndarray]
 
 _BY_ROW = ("truth", "weight", "keys", "groups", "copies", "time", "class_weight")
+_LEAST_QUERIES = 200
+"""Queries differ so much that a sample of fewer says little, however many rows it has."""
 _N_PERIODS = 30
 """Rows in time order are held out in this many runs, which outlast most autocorrelation."""
 
@@ -177,10 +179,16 @@ class Labels(Record):
     def sample(self, n_rows: int) -> tuple[np.ndarray, Labels]:
         """At most about ``n_rows`` row numbers, and their labels.
 
-        Large classes are thinned first, and weighted up so that every class keeps its share.
+        Large classes are thinned first, and weighted up so that every class keeps its share. A
+        search keeps whole queries, and never fewer than 200.
         """
         if len(self) <= n_rows:
             return np.arange(len(self)), self
+        if self.task.by_query:
+            n_queries = self.units.max() + 1
+            n_kept = max(_LEAST_QUERIES, n_queries * n_rows // len(self))
+            rows = np.flatnonzero(self.fold_numbers(n_queries) < n_kept)
+            return rows, self[rows]
         sizes = np.bincount(self.codes)
         ascending = np.sort(sizes)
         smaller = np.cumsum(ascending) - ascending

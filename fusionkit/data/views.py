@@ -59,6 +59,10 @@ class Views(Record):
     index: Any
     scored: int | None = None
     """If two class columns were made from one score a view: the column that holds that score."""
+    queries: Any = None
+    """In a search: (rows,) integers, equal within a query, whose rows stand together."""
+    ranks: Any = None
+    """In a search, as a strategy sees it: each score's rank in its query. NaN was not retrieved."""
     _n_rows: int
 
     def __init__(
@@ -126,6 +130,15 @@ class Views(Record):
         """``X`` itself if it is a ``Views``, or else ``Views(scores=X)``."""
         return X if isinstance(X, Views) else cls(X)
 
+    @classmethod
+    def by_query(cls, scores: np.ndarray, names: list[Any], queries: np.ndarray) -> Views:
+        """The (rows, runs, 1) scores of a search, unchecked."""
+        X = object.__new__(cls)
+        X.scores, X.view_names, X.queries, X._n_rows = scores, names, queries, len(scores)
+        X.features, X.distances, X.kernels, X.metrics = {}, {}, {}, {}
+        X.classes = X.index = None
+        return X
+
     @property
     def feature_views(self) -> list[str]:
         """The names of the views that place samples in a space: features, distances, kernels."""
@@ -185,6 +198,8 @@ class Views(Record):
             return None if data is None else tables.take_rows(data, rows)
 
         parts = {n: {k: take(m) for k, m in getattr(self, n).items()} for n in MATRICES}
+        if self.queries is not None:
+            parts |= {"queries": take(self.queries), "ranks": take(self.ranks)}
         return self.replace(
             scores=take(self.scores),
             index=None if self.index is None else self.index[rows],
@@ -253,7 +268,7 @@ class Views(Record):
 
     def cache_key(self) -> tuple[Any, ...]:
         matrices = self.features, self.distances, self.kernels
-        return self.scores, self.scored, matrices, self.metrics, self.names
+        return self.scores, self.scored, self.queries, matrices, self.metrics, self.names
 
     def __repr__(self) -> str:
         parts = [f"{noun}={list(getattr(self, noun))}" for noun in MATRICES if getattr(self, noun)]

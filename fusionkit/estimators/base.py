@@ -87,7 +87,7 @@ class Estimator(Composite, abc.ABC):
         self._forget()
         self.task_, self.classes_ = training.task, training.classes
         self.view_names_ = training.X.names
-        self.part("strategy").check_task(self.task_)
+        self.part("strategy").for_task(self.task_).check_task(self.task_)
         if unlabeled is not None:
             unlabeled = training.layout.conform(self._views(unlabeled), type(self).__name__)
         y = None if training.y is None else with_time_of(self.cv, training.X, training.y)
@@ -164,7 +164,7 @@ class Estimator(Composite, abc.ABC):
         return X
 
     def _new_strategy(self) -> Any:
-        return self.part("strategy")
+        return self.part("strategy").for_task(self.task_)
 
     def _forget(self) -> None:
         for name in fitted_state(self):

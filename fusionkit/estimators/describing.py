@@ -10,6 +10,7 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.sampling import spread
 from fusionkit.data.views import Views
 from fusionkit.estimators.summary import Summary, ViewSummary
+from fusionkit.interfaces.read_metric import metric_of
 from fusionkit.tasks.decision import measure
 
 _SCORED_ROWS, _WEIGHED_ROWS = 2_000, 100
@@ -48,13 +49,14 @@ def _alone(fuser: Any, X: Views, y: Labels | None, is_gap: np.ndarray) -> tuple[
     if y is None:
         return "score", [None] * len(X.names)
     rows, y = y.sample(_SCORED_ROWS)
+    metric = metric_of(y) if y.task.by_query else y.metric
     found: list[float | None] = []
     for scores, lacks in zip(y.task.bounded(X.scores[rows]).swapaxes(0, 1), is_gap[rows].T):
-        scores, labels = (scores[~lacks], y[~lacks]) if lacks.any() else (scores, y)
+        scores, labels = y.task.answered(scores, lacks, y)
         if not len(labels):
             found.append(None)
-        elif y.metric is None:
+        elif metric is None:
             found.append(y.task.error(scores, labels))
         else:
-            found.append(measure(y.metric, labels, y.task.as_predictions(scores)))
-    return y.task.error_name if y.metric is None else y.metric.title, found
+            found.append(measure(metric, labels, y.task.as_predictions(scores)))
+    return y.task.error_name if metric is None else metric.title, found

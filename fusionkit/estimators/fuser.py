@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import contextlib
 import math
 from typing import Any
@@ -43,7 +42,7 @@ class Fuser(Estimator):
     """Whether it serves only to give held-out predictions."""
 
     def _check_input(self, X: Views, y: Any) -> None:
-        self.part("strategy").check_input(X, y)
+        self.part("strategy").for_task(self._task_for(y)).check_input(X, y)
         self.part("normalizer").check_input(X, y)
 
     def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
@@ -54,15 +53,17 @@ class Fuser(Estimator):
                 X, y = X[y.weight > 0], y[y.weight > 0]
             if y is not None and (self.max_views or math.inf) < len(X.names):
                 self.used_ = sorted(rank_views(X, y, self.max_views or 0, self.normalizer))
-                X, y = X[has := self.can_answer(X)], y[has]
+                if not y.task.by_query:  # There, a document that was missed still counts.
+                    X, y = X[has := self.can_answer(X)], y[has]
             self._fit_components(X, y, unlabeled)
             if held_out is not None:
                 self._fit_on_held_out(*held_out)
 
     def _fit_components(self, given: Views, y: Labels | None, unlabeled: Views | None) -> None:
         self.strategy_, X = self._new_strategy(), self._used(given)
+        self.strategy_.task_ = self.task_
         scores = X.only([]).replace(scores=X.scores, view_names=X.names)
-        self.normalizer_ = self.fit_part("normalizer", scores, y)
+        self.normalizer_ = self._fit_normalizer(scores, y)
         X, jointly = self._normalized(given)[0], np.empty((0, len(self.classes_)))
         if unlabeled is not None and len(unlabeled):
             self.strategy_.check_input(X, y)
@@ -73,6 +74,9 @@ class Fuser(Estimator):
         self.summary_ = describe(self, given, X, y)
         if unlabeled is not None:
             self.unlabeled_scores_, self.unlabeled_proba_ = jointly, self.to_probabilities(jointly)
+
+    def _fit_normalizer(self, X: Views, y: Labels | None) -> Any:
+        return self.fit_part("normalizer", X, y)
 
     def _needs_held_out(self, y: Labels) -> bool:
         wants_decision = y.metric is not None and y.metric.sets_decision
@@ -87,7 +91,6 @@ class Fuser(Estimator):
         rows, predictions = fused_held_out(inner, X, y, splits)
         return X[rows], y[rows].without_class_weight(), predictions
 
-    @abc.abstractmethod
     def _fit_on_held_out(self, X: Views, y: Labels, predictions: np.ndarray) -> None:
         """Set the decision rule, and whatever gives the coverage."""
 

@@ -10,13 +10,17 @@ import numpy as np
 from scipy import optimize
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.queries import query_starts, ranks_within
 from fusionkit.data.robust import median_of_views
 from fusionkit.data.views import Views
+from fusionkit.interfaces.read_metric import metric_of
 from fusionkit.registry.names import create, resolve
 from fusionkit.tasks.decision import measure
 
 _ROWS = 5_000
 """Enough to tell apart any views whose difference matters."""
+_DRAWS = 200
+"""Rough weights are enough to choose among runs."""
 _RIDGE = 1e-6
 """A share of the trace, which keeps the system solvable when two views are copies."""
 
@@ -29,6 +33,8 @@ def rank_views(X: Views, y: Labels, n_views: int, normalizer: Any = "auto") -> l
     or, if the user fits for a metric, by that metric.
     """
     rows, y = y.sample(_ROWS)
+    if y.task.by_query:
+        return _forward(_judge_runs(X[rows], y), len(X.names), n_views)
     X = X.only([]).replace(scores=X.scores[rows], view_names=X.names)
     scores = resolve("normalizer", normalizer).fit(X, y).transform(X.scores)
     scores, y = y.task.bounded(scores), y.task.prepare(X, y)
@@ -41,11 +47,30 @@ def rank_views(X: Views, y: Labels, n_views: int, normalizer: Any = "auto") -> l
     )
     values = y.task.to_additive(np.where(is_gap, y.frequency, scores))
     fuse, cost = _least_squares(values, teacher, y), _judge(teacher, y)
+    return _forward(lambda views: cost(fuse(views)), len(X.names), n_views)
+
+
+def _forward(cost: Callable[[list[int]], Any], n_given: int, n_wanted: int) -> list[int]:
     chosen: list[int] = []
-    for _ in range(min(n_views, len(X.names))):
-        left = [view for view in range(len(X.names)) if view not in chosen]
-        chosen.append(min(left, key=lambda view: cost(fuse([*chosen, view]))))
+    for _ in range(min(n_wanted, n_given)):
+        left = [view for view in range(n_given) if view not in chosen]
+        chosen.append(min(left, key=lambda view: cost([*chosen, view])))
     return chosen
+
+
+def _judge_runs(X: Views, y: Labels) -> Callable[[list[int]], float]:
+    """A set of runs is judged by the metric of its reciprocal ranks, under the whole's weights."""
+    ranks, metric = ranks_within(X.scores, query_starts(X.queries)), metric_of(y)
+    by_rank = create("weighter", "listwise", rank_share=1.0, n_draws=_DRAWS)
+    by_rank.fit(X := X.replace(scores=np.zeros(ranks.shape), ranks=ranks), y)
+    by_query = metric.by_query(y)
+
+    def cost(views: list[int]) -> float:
+        kept = np.where(np.isin(np.arange(len(X.names)), views)[:, None], ranks, np.nan)
+        fused = by_rank.prior(X.replace(ranks=kept))[:, 0]
+        return -metric.sign * by_query(np.where(fused > 0, fused, -np.inf)).mean()
+
+    return cost
 
 
 def _least_squares(

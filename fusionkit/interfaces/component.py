@@ -58,7 +58,7 @@ class Composite(Stateful, BaseEstimator):
 
     def fit_part(self, name: str, X: Views, y: Labels | None = None) -> Any:
         """That component, fitted. Strategies in one comparison may share it, so don't change it."""
-        return shared(_fit, self.part(name), X, y)
+        return shared(_fit, self.part(name), X, y, None if y else getattr(self, "task_", None))
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, resolving a component's name before descending into it."""
@@ -109,9 +109,15 @@ class Component(Composite, abc.ABC):
                 f"The task is {task.name}, and {self} serves only {' and '.join(self.tasks)}."
             )
 
+    def for_task(self, task: Task) -> Any:
+        """The component that does its job in ``task``: itself, unless it hands that task on."""
+        return self
+
     def cache_key(self) -> Any:
         return id(self) if fitted_state(self) else (type(self), vars(self))
 
 
-def _fit(unfitted: Any, X: Views, y: Labels | None) -> Any:
+def _fit(unfitted: Any, X: Views, y: Labels | None, task: Task | None) -> Any:
+    if task is not None:
+        unfitted.task_ = task
     return unfitted.fit(X, y)

@@ -25,6 +25,7 @@ class Loss(Component):
     """
 
     kind = "loss"
+    tasks = ("classification", "multilabel", "ranking")
 
     @abc.abstractmethod
     def value(self, pos: np.ndarray, neg: np.ndarray) -> float:

@@ -1,9 +1,12 @@
 from __future__ import annotations
 
 import abc
+import copy
+import itertools
 
 import numpy as np
 
+from fusionkit.data.views import Views
 from fusionkit.interfaces.trainable import Trainable
 
 
@@ -24,6 +27,12 @@ class Normalizer(Trainable):
     def describe(self, view: int) -> str:
         """A word or two on the scale of the view with this number, for the model's summary."""
         return type(self).__name__
+
+    def within_queries(self, X: Views, starts: np.ndarray) -> np.ndarray:
+        """A search's scores, with a copy fitted to each query. Override this with a shortcut."""
+        queries = [X[start:end] for start, end in itertools.pairwise(starts)]
+        parts = [copy.copy(self).fit(query).transform(query.scores) for query in queries]
+        return np.concatenate([X.scores[:0], *parts])
 
     @abc.abstractmethod
     def transform(self, scores: np.ndarray) -> np.ndarray:

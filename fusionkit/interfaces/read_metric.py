@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from sklearn.metrics import get_scorer, get_scorer_names
@@ -37,7 +38,7 @@ def read_metric(choice: Any, y: Labels) -> Metric:
     """A metric for these labels, from a name, an instance, a scikit-learn scorer or a function."""
     of_function, of_scorer = _WRAPPERS[y.task.predicts_probabilities]
     if isinstance(choice, str):
-        metric = _by_name(choice, of_scorer)
+        metric = _by_name(choice, of_scorer, y.task.metric_names)
     elif isinstance(choice, Metric | type) or not callable(choice):
         metric = resolve("metric", choice)
     elif hasattr(choice, "_score_func"):  # scikit-learn has no public class for its scorers.
@@ -47,11 +48,17 @@ def read_metric(choice: Any, y: Labels) -> Metric:
     return metric.check_labels(y)
 
 
-def _by_name(text: str, of_scorer: type[ScorerMetric]) -> Metric:
+def metric_of(y: Labels) -> Any:
+    """The metric that the user fits for, or else the task's first."""
+    return read_metric(y.task.metrics(y)[0], y) if y.metric is None else y.metric
+
+
+def _by_name(text: str, of_scorer: type[ScorerMetric], of_task: Mapping[str, str]) -> Metric:
     """A registered name comes first, then an alias, then a scorer. ``name@10`` sets ``k``."""
     name, at, cutoff = text.partition("@")
     if at and not cutoff.isdecimal():
         raise ValueError(f"In the metric {text!r}, a whole number must follow the @.")
+    name = of_task.get(plain_spelling(name), name)
     plain = plain_spelling(name)
     if all(plain != plain_spelling(entry.name) for entry in registry().of_kind("metric")):
         scorer = plain.replace("-", "_")

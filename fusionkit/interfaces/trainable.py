@@ -24,7 +24,7 @@ class Trainable(Component):
     """Whether it needs at least one view given as features, distances or a kernel."""
 
     task_: Any = Classification()
-    """The :class:`Task` that it was fitted for."""
+    """The :class:`Task` that it was fitted for. Without labels, its owner sets it beforehand."""
     columns_: Columns | None = None
     """If it was fitted directly on one score a view: how those became columns."""
 
@@ -37,7 +37,7 @@ class Trainable(Component):
         self.check_input(X, y)
         if y is not None and not isinstance(y, Labels):
             y = task_of(y).read(X, y)
-        self.task_ = Classification() if y is None else y.task
+        self.task_ = self.task_ if y is None else y.task
         self.check_task(self.task_)
         if X.scores is not None and X.scores.ndim == 2:
             names = np.arange(2) if y is None or y.n_classes == 2 else y.classes

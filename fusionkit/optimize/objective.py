@@ -17,21 +17,27 @@ _ROUNDED_WIDTH = 0.1
 def objective_of(loss: Any, y: Labels) -> Objective:
     """A function from (classes, rows) fused logits to the loss and its gradient.
 
-    The loss is averaged over the classes, and counts once for each row. None stands for the
-    task's own loss.
+    The loss is averaged over the classes, and counts once for each row; in a search, for each
+    query. None stands for the task's own loss.
     """
     if loss is None:
         return y.task.loss(y)
     if not (hasattr(loss, "gradient") or hasattr(loss, "prox")):
         raise TypeError(f"To train weights, {loss} needs gradient or prox.")
     loss.check_task(y.task)
-    terms = loss_terms(loss, y.positive, y.weight)
-    share = y.weight.sum() / max(1, len(terms))
+    sets = [
+        (rows, loss_terms(loss, positive, y.weight[rows]), weight)
+        for rows, positive, weight in y.task.contrasts(y)
+    ]
 
     def evaluate(logits: np.ndarray) -> tuple[float, np.ndarray]:
         total, gradient = 0.0, np.zeros(logits.shape)
-        for column, term in terms.items():
-            total += add_smooth_term(term, logits[column], share, gradient[column])
+        for rows, terms, weight in sets:
+            values, slopes = logits[:, rows], gradient[:, rows]
+            for column, term in terms.items():
+                column %= len(logits)  # All of a query's grades are ranked by its one column.
+                total += add_smooth_term(term, values[column], weight / len(terms), slopes[column])
+            gradient[:, rows] = slopes
         return total, gradient
 
     return evaluate

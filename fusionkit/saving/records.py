@@ -13,6 +13,7 @@ from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.fusion_regressor import FusionRegressor
 from fusionkit.estimators.intervals import Intervals
 from fusionkit.estimators.per_output import PerOutput
+from fusionkit.estimators.rank_fusion import RankFusion
 from fusionkit.estimators.regression_fusion import RegressionFusion
 from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.estimators.summary import Summary, ViewSummary
@@ -27,10 +28,11 @@ from fusionkit.tasks.classification import Classification
 from fusionkit.tasks.decision import Decision
 from fusionkit.tasks.multilabel import Multilabel
 from fusionkit.tasks.regression import Regression
+from fusionkit.tasks.retrieval import Retrieval
 
 _CLASSES: list[Any] = [
     *(ScoreFusion, FusionClassifier, OneColumnNormalizer, Classification, Multilabel),
-    *(RegressionFusion, FusionRegressor, Regression, PerOutput, Intervals),
+    *(RegressionFusion, FusionRegressor, Regression, PerOutput, Intervals, RankFusion, Retrieval),
     *(Views, Square, Labels, Layout, Columns, Decision, Summary, ViewSummary, Link, Solution),
     *(Blueprint, ScoreColumns, Scale),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,14 +31,16 @@ class Task(Record, abc.ABC):
     """
 
     name: ClassVar[str]
-    error_name: ClassVar[str]
-    """What :meth:`error` measures."""
     is_multilabel: ClassVar[bool] = False
     predicts_probabilities: ClassVar[bool] = False
     averages_views: ClassVar[bool] = False
     """Whether the views' weights must sum to 1. Otherwise their evidence may add up to more."""
     is_exclusive: ClassVar[bool] = False
     """Whether the columns compete, so that only the differences within a row matter."""
+    by_query: ClassVar[bool] = False
+    """Whether rows are ranked within their group, and a missing score means not retrieved."""
+    metric_names: ClassVar[Mapping[str, str]] = {}
+    """The registered metrics that some common names stand for in this task."""
 
     def read(
         self,
@@ -115,13 +117,21 @@ class Task(Record, abc.ABC):
     def strata(self, truth: np.ndarray) -> np.ndarray:
         """A small number for each row. Folds and samples keep each number's share."""
 
-    @abc.abstractmethod
     def to_additive(self, scores: np.ndarray) -> np.ndarray:
         """(..., columns) normalised scores, on the scale where a weighted sum makes sense."""
+        return scores
 
-    @abc.abstractmethod
     def from_additive(self, values: np.ndarray) -> np.ndarray:
         """The link back from that scale."""
+        return values
+
+    def contrasts(self, y: Labels) -> list[tuple[Any, np.ndarray, float]]:
+        """What a :class:`Loss` compares: sets of rows, each with its positives and its weight."""
+        return [(slice(None), y.positive, y.weight.sum())]
+
+    def answered(self, scores: np.ndarray, lacks: np.ndarray, y: Labels) -> tuple[Any, Labels]:
+        """One view's scores and labels as it is judged on them, given the rows that it lacks."""
+        return (scores[~lacks], y[~lacks]) if lacks.any() else (scores, y)
 
     def squashed(self, scores: np.ndarray) -> np.ndarray:
         """Unbounded scores, brought within the range that :meth:`to_additive` takes."""
@@ -154,6 +164,13 @@ class Task(Record, abc.ABC):
     def with_expert(self, base: np.ndarray, expert: np.ndarray) -> np.ndarray:
         """The prediction that such an expert's output stands for."""
         return expert
+
+
+class RowTask(Task):
+    """A task whose loss is a sum over the rows, which is what the pool and the gate fit."""
+
+    error_name: ClassVar[str]
+    """What :meth:`error` measures."""
 
     @abc.abstractmethod
     def error(self, predictions: np.ndarray, y: Labels) -> float:

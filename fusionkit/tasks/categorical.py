@@ -13,7 +13,7 @@ from scipy import special
 from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
-from fusionkit.tasks.base import Objective, Task
+from fusionkit.tasks.base import Objective, RowTask
 from fusionkit.tasks.class_names import name_columns_without_labels
 from fusionkit.tasks.log_loss import log_loss_of_logits
 
@@ -22,7 +22,7 @@ _LEAST_CURVATURE = 1e-3
 
 
 @attrs.frozen(slots=False)
-class Categorical(Task):
+class Categorical(RowTask):
     """A row answers questions that each have one right outcome.
 
     With classes there is one question, and the classes are its outcomes. With many labels, each

@@ -13,7 +13,7 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.robust import median_of_views, weighted_quantile
 from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
-from fusionkit.tasks.base import Objective, Task
+from fusionkit.tasks.base import Objective, RowTask
 
 _N_STRATA = 5
 """Folds and samples keep the same share of each fifth of the target's range."""
@@ -31,7 +31,7 @@ _LEAST_SIZE = 0.01
 
 
 @attrs.frozen(eq=False, slots=False, kw_only=True)
-class Regression(Task):
+class Regression(RowTask):
     """Views are predictions in the target's own units, so they are averaged and not added.
 
     The additive scale counts in typical errors. A model is thus the same in any units, and its

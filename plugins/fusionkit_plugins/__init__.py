@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fusionkit import Registrar, hookimpl
 
-# Kind, then folder, then name: (class, summary). Each file is named after its component.
+# Kind, then folder, then name: (class, summary). A file is named after its component, unless given.
 COMPONENTS = {
     ("distance", "distances"): {
         "auto": ("Automatic", "Chosen for each view from what its features look like"),
@@ -43,9 +43,14 @@ COMPONENTS = {
         "map": ("MeanAveragePrecision", "Average precision, averaged over the classes"),
         "mape": ("MeanAbsolutePercentageError", "The mean error as a share of the true value"),
         "mcc": ("Matthews", "Matthews' correlation coefficient"),
+        "mrr": ("by_query:ReciprocalRank", "One over the rank of the first relevant document"),
+        "ndcg": ("by_query:Ndcg", "Normalised discounted cumulative gain"),
         "pinball": ("Pinball", "The loss that a quantile minimises"),
         "precision": ("Precision", "Precision at a recall, or of the decisions"),
         "quadratic-kappa": ("QuadraticKappa", "Cohen's kappa for ordered classes"),
+        "query-map": ("by_query:QueryMap", "Average precision, averaged over the queries"),
+        "query-precision": ("by_query:QueryPrecision", "The share of the top k that is relevant"),
+        "query-recall": ("by_query:QueryRecall", "The share of the relevant that is in the top k"),
         "r2": ("RSquared", "The share of the variance that is explained"),
         "rmse": ("RootMeanSquaredError", "The root mean squared error"),
         "rmsle": ("RootMeanSquaredLogError", "The root mean squared error of log(1 + y)"),
@@ -71,7 +76,10 @@ COMPONENTS = {
     ("strategy", "strategies"): {
         "auto": ("Automatic", "The default: the views under a gate, with experts that help"),
         "average": ("Average", "The mean score"),
-        "borda": ("Borda", "The mean rank of each class within a row"),
+        "borda": ("Borda", "Points by rank: of classes in a row, or documents in a query"),
+        "combmax": ("comb:CombMax", "A document's highest score in any run"),
+        "combmnz": ("comb:CombMnz", "CombSUM, times the number of runs that found the document"),
+        "combsum": ("comb:CombSum", "The sum of a document's scores, with any given weights"),
         "dempster-shafer": ("DempsterShafer", "Dempster's rule on views discounted by accuracy"),
         "fixed-weight": ("FixedWeight", "The sslf objective with one weight a view (FWLF)"),
         "kernel-sum": ("KernelSum", "An SVM on kernels combined by any weighter"),
@@ -81,7 +89,7 @@ COMPONENTS = {
         "median": ("Median", "The median score"),
         "min": ("Min", "The lowest score"),
         "product": ("Product", "Bayes' rule for independent views"),
-        "rrf": ("ReciprocalRank", "Reciprocal rank fusion of a batch"),
+        "rrf": ("ReciprocalRank", "Reciprocal rank fusion, of a query or a batch"),
         "sslf": ("SampleSpecific", "Sample-specific late fusion over a graph of the samples"),
         "stacking": ("Stacking", "A second classifier or regressor on the scores"),
         "vote": ("Vote", "Plurality voting"),
@@ -93,6 +101,7 @@ COMPONENTS = {
         "dominant-set": ("DominantSet", "By how well each kernel's clusters match the classes"),
         "gate": ("Gate", "The pool, with weights that vary with the sample"),
         "greedy": ("Greedy", "Ensemble selection with replacement"),
+        "listwise": ("Listwise", "For a search: by the metric of whole ranked lists, or any loss"),
         "local-competence": ("LocalCompetence", "For each sample, by its labelled neighbours"),
         "lp-beta": ("LpBeta", "The largest soft margin, by linear programming"),
         "pool": ("Pool", "An opinion pool, shrunk towards a mean of the views"),
@@ -105,5 +114,5 @@ COMPONENTS = {
 def fusionkit_register(registry: Registrar) -> None:
     for (kind, folder), components in COMPONENTS.items():
         for name, (cls, summary) in components.items():
-            module = f"{__name__}.{folder}.{name.replace('-', '_')}"
-            registry.add(kind, name, f"{module}:{cls}", summary)
+            path = cls if ":" in cls else f"{name.replace('-', '_')}:{cls}"
+            registry.add(kind, name, f"{__name__}.{folder}.{path}", summary)

@@ -10,7 +10,7 @@ import fusionkit as fk
 class Average(fk.Strategy):
     """The mean of the views' scores."""
 
-    tasks = ("classification", "multilabel", "regression")
+    tasks = ("classification", "multilabel", "regression", "ranking")
     gives_probabilities = True
 
     def fuse(self, X: fk.Views) -> np.ndarray:

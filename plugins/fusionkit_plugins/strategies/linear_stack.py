@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
@@ -70,5 +70,5 @@ def _ridge(by_view: np.ndarray, truth: np.ndarray, counts: np.ndarray) -> np.nda
     table = np.column_stack([*by_view, average + errors.clip(*_fences(errors))])
     table = (table - np.average(table, axis=0, weights=counts)) * np.sqrt(counts)[:, None]
     prior = np.sqrt(_RIDGE) * np.column_stack([np.eye(n_views), np.full(n_views, 1 / n_views)])
-    small = np.linalg.qr(np.vstack([table, prior]), mode="r")
+    small: Any = np.linalg.qr(np.vstack([table, prior]), mode="r")
     return optimize.nnls(small[:, :-1], small[:, -1])[0]

@@ -10,7 +10,7 @@ import fusionkit as fk
 class Max(fk.Strategy):
     """Each class's highest score in any view."""
 
-    tasks = ("classification", "multilabel", "regression")
+    tasks = ("classification", "multilabel", "regression", "ranking")
     gives_probabilities = True
     handles_missing = True
 

@@ -20,7 +20,7 @@ class Weighted(fk.Strategy):
         What decides how far to trust each view.
     """
 
-    tasks = ("classification", "multilabel", "regression")
+    tasks = ("classification", "multilabel", "regression", "ranking")
     gives_probabilities = True
 
     weighter: Any = "pool"
@@ -38,6 +38,11 @@ class Weighted(fk.Strategy):
     def check_task(self, task: fk.Task) -> None:
         super().check_task(task)
         self.part("weighter").check_task(task)
+
+    def for_task(self, task: fk.Task) -> Any:
+        weighter = self.part("weighter")
+        stand_in = weighter.for_task(task)
+        return self if stand_in is weighter else Weighted(weighter=stand_in)
 
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
         self.weighter_ = self.fit_part("weighter", X, y)

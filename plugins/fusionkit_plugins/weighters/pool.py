@@ -11,6 +11,7 @@ import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.pooling.rules import rules_for
 from fusionkit_plugins.pooling.taming import Tamer
+from fusionkit_plugins.weighters.listwise import Listwise
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 100_000_000
 """More labelled rows no longer move the few coefficients, and more scores take gigabytes."""
@@ -33,7 +34,8 @@ class Pool(fk.FixedWeighter):
     The mixing term lets one class's probability speak for another.
 
     Predicted numbers are averaged instead: the weights sum to 1, the views' median takes the
-    mixture's place, and a bias and a slope are corrected where the labels show one.
+    mixture's place, and a bias and a slope are corrected where the labels show one. In a search,
+    the weighter ``listwise`` stands in, on the scores alone.
 
     Parameters
     ----------
@@ -68,6 +70,9 @@ class Pool(fk.FixedWeighter):
 
     records: ClassVar[tuple[type[fk.Record], ...]] = (Linear, Tamer)
     state_version = 2
+
+    def for_task(self, task: fk.Task) -> Any:
+        return Listwise(loss=self.loss, rank_share=0.0) if task.by_query else self
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         rows, y = y.sample(most_rows(X))

@@ -14,7 +14,9 @@ from fusionkit_plugins.strategies.auto.gaps import GapFiller, MeanFiller
 from fusionkit_plugins.strategies.auto.predictor import Blend, Expert, Inputs, Predictor
 from fusionkit_plugins.strategies.auto.screening import screen
 from fusionkit_plugins.strategies.auto.upgrades import from_version_1
-from fusionkit_plugins.weighters.pool import most_rows
+from fusionkit_plugins.strategies.weighted import Weighted
+from fusionkit_plugins.weighters.listwise import Listwise
+from fusionkit_plugins.weighters.pool import Pool, most_rows
 
 _DEFAULT_GRAPH = "knn-gaussian"
 _LEAST_ROWS = 50
@@ -44,6 +46,8 @@ class Automatic(fk.Strategy):
        features and context, and learn what the weighter gets wrong.
     4. Those whose held-out scores improve on the weighter's result are blended with it.
 
+    A search needs none of these steps, and is left to the weighter ``listwise``.
+
     Parameters
     ----------
     weighter
@@ -52,11 +56,11 @@ class Automatic(fk.Strategy):
         The experts on all the scores, and on all the features. None leaves one out.
     vote_learner
         The experts on each view's features or else its scores, and on all together. Or None.
-    graph
-        A shorter way to set the graph of a weighter that has one, as the gate does.
+    graph, loss
+        Shorter ways to set those parts of a weighter that has them, as the gate does.
     """
 
-    tasks = ("classification", "multilabel", "regression")
+    tasks = ("classification", "multilabel", "regression", "ranking")
     needs_labels = True
     needs_probabilities = True
     gives_probabilities = True
@@ -67,12 +71,21 @@ class Automatic(fk.Strategy):
     feature_learner: Any = "kernel-ridge"
     vote_learner: Any = "neighbors"
     graph: Any = _DEFAULT_GRAPH
+    loss: Any = None
 
     predictor_: Predictor
 
     records = (Predictor, Inputs, GapFiller, MeanFiller, Expert, Blend, Linear)
     state_version = 2
     upgrade_from_1 = staticmethod(from_version_1)
+
+    def for_task(self, task: fk.Task) -> Any:
+        if not task.by_query:
+            return self
+        weighter = self._weighter()
+        return Weighted(
+            weighter=Listwise(loss=weighter.loss) if isinstance(weighter, Pool) else weighter
+        )
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         rows, y = y.sample(most_rows(X))
@@ -120,7 +133,7 @@ class Automatic(fk.Strategy):
         weighter = self.part("weighter")
         if self.graph != _DEFAULT_GRAPH and "graph" in weighter.get_params(deep=False):
             weighter.set_params(graph=self.graph)
-        return weighter
+        return weighter if self.loss is None else weighter.set_params(loss=self.loss)
 
     def _learner(self, part: str) -> fk.Learner | None:
         return None if getattr(self, part) is None else self.part(part)

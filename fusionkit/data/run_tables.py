@@ -1,0 +1,116 @@
+"""Runs and judgements, however they were given, as tables of query, document and value."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+
+from fusionkit.data import tables
+from fusionkit.errors import examples
+
+_SPELLINGS = {
+    "query": ("query", "query_id", "qid", "q_id"),
+    "doc": ("doc", "doc_id", "docid", "docno", "document", "corpus_id"),
+    "run": ("run",),
+    "score": ("score",),
+    "grade": ("grade", "relevance", "rel", "label", "score"),
+}
+"""The column names of this library, and of PyTerrier, ranx, ir_measures and BEIR."""
+
+
+def run_tables(runs: Any) -> dict[Any, pl.DataFrame]:
+    """From a dict of runs by name, or from one table with a column ``run``."""
+    if tables.is_table(runs):
+        names = _column(nw.from_native(runs), "run", "The table of runs")
+        table = _from_table(runs, "score", "The table of runs").with_columns(run=names)
+        parts = table.partition_by("run", as_dict=True, include_key=False)
+        return {name: _checked(part, f"Run {name!r}") for (name,), part in parts.items()}
+    if not isinstance(runs, Mapping) or not runs:
+        raise TypeError("runs must be a dict from each run's name to the run, or one long table.")
+    return {name: read_values(run, "score", f"Run {name!r}") for name, run in runs.items()}
+
+
+def read_values(given: Any, value: str, what: str) -> pl.DataFrame:
+    """One run, whose ``value`` is a score, or the judgements, whose ``value`` is a grade."""
+    if tables.is_table(given):
+        return _checked(_from_table(given, value, what), what)
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{what} must be a table, or a dict from query to {{document: {value}}}.")
+    lists = list(given.values())
+    values = [hit_values(hits, what, is_order=value == "score") for hits in lists]
+    sizes = np.array([len(hits) for hits in lists], int)
+    columns = {
+        "query": _ids(list(given), what).gather(np.repeat(np.arange(len(lists)), sizes)),
+        "doc": _ids(list(itertools.chain.from_iterable(lists)), what),
+        "value": np.concatenate([np.empty(0), *values]),
+    }
+    is_order = np.array([not isinstance(hits, Mapping) for hits in lists], bool)
+    return _checked(pl.DataFrame(columns | {"is_order": is_order.repeat(sizes)}), what)
+
+
+def hit_values(hits: Any, what: str, is_order: bool = True) -> np.ndarray:
+    """The values of one query's documents. A list is an order, or else the relevant documents."""
+    if isinstance(hits, Mapping):
+        try:
+            return np.fromiter(hits.values(), float, len(hits))
+        except (TypeError, ValueError):
+            raise TypeError(f"{what} gives a document something other than a number.") from None
+    if not isinstance(hits, Collection) or isinstance(hits, str | bytes) or tables.is_table(hits):
+        raise TypeError(f"{what} must give a query a dict of numbers by document, or a list.")
+    if is_order and isinstance(hits, set | frozenset):
+        raise TypeError(f"{what} gives a query a set, which has no order.")
+    return np.arange(len(hits), 0, -1.0) if is_order else np.ones(len(hits))
+
+
+def _ids(ids: Any, what: str) -> pl.Series:
+    """Text, or whole numbers; never a mixture, in which 7 and "7" would be two documents."""
+    try:
+        series = pl.Series(ids) if len(ids) else pl.Series(dtype=pl.String)
+    except (TypeError, OverflowError):
+        series = pl.Series(dtype=pl.Object)
+    if series.dtype.is_integer() and not series.has_nulls():
+        return series.cast(pl.Int64)
+    if series.dtype in (pl.String, pl.Categorical, pl.Enum) and not series.has_nulls():
+        return series.cast(pl.String)
+    raise TypeError(f"{what} has ids that are missing, or not all text, or not all whole numbers.")
+
+
+def _from_table(given: Any, value: str, what: str) -> pl.DataFrame:
+    table = nw.from_native(given)
+    columns = {role: _column(table, role, what) for role in ("query", "doc")}
+    numbers = table[_name_of(table, value, what)]
+    if not (numbers.dtype.is_numeric() or numbers.dtype == nw.Boolean):
+        raise TypeError(f"{what} has a column {numbers.name!r} that holds no numbers.")
+    values = numbers.cast(nw.Float64).to_numpy()
+    return pl.DataFrame(columns | {"value": values}).with_columns(is_order=False)
+
+
+def _column(table: Any, role: str, what: str) -> pl.Series:
+    column = table[_name_of(table, role, what)]
+    return _ids(column.to_native() if column.implementation.is_polars() else column.to_list(), what)
+
+
+def _name_of(table: Any, role: str, what: str) -> Any:
+    plain = {str(name).lower().replace("-", "_"): name for name in table.columns}
+    found = [plain[spelling] for spelling in _SPELLINGS[role] if spelling in plain]
+    # Beside an id, a column called "query" or "document" holds the text.
+    found = [name for name in found if str(name).lower().endswith(("id", "no"))] or found
+    if len(found) != 1:
+        raise ValueError(
+            f"{what} needs one column called {' or '.join(_SPELLINGS[role])}. "
+            f"Its columns are {examples(table.columns, 10)}."
+        )
+    return found[0]
+
+
+def _checked(table: pl.DataFrame, what: str) -> pl.DataFrame:
+    """Without the rows that have no value, which were not retrieved or not judged."""
+    if len(infinite := table.filter(pl.col("value").is_infinite())):
+        query, doc = infinite.row(0)[:2]
+        raise ValueError(f"{what} has an infinite value for document {doc!r} of query {query!r}.")
+    return table.filter(pl.col("value").is_not_nan())

@@ -1,0 +1,230 @@
+"""The estimator that fuses search results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+
+from fusionkit.data import tables
+from fusionkit.data.candidates import Candidates, line_up, line_up_query
+from fusionkit.data.labels import Labels
+from fusionkit.data.layout import Layout
+from fusionkit.data.queries import floor_gaps, query_starts, ranks_within
+from fusionkit.data.run_tables import run_tables
+from fusionkit.data.views import Views
+from fusionkit.errors import examples, unknown
+from fusionkit.estimators.fuser import Fuser
+from fusionkit.interfaces.read_metric import read_metric
+from fusionkit.tasks.retrieval import Retrieval
+from fusionkit.tasks.training import Training
+
+_SPLITTER = 2.0**10 + 1
+"""Veltkamp's factor for dropping a number's last ten bits, so that equal sums tie exactly."""
+
+
+class RankFusion(Fuser):
+    """Fuse several retrievers' results, query by query.
+
+    A run is ``{query: {document: score}}``, ``{query: [documents, best first]}``, or a table with
+    the columns query, doc and score. ``runs`` is a dict of runs by name, or one table with a
+    column run. A document that a run did not retrieve gets no credit from it.
+
+    Parameters
+    ----------
+    strategy
+        The fusion method, by name or as an instance.
+    normalizer
+        Brings a run's scores to a common scale, within each query. One that needs labels is
+        fitted once, on all the judged queries.
+    metric
+        What the runs' weights are fitted for. By default nDCG@10.
+    max_views
+        Keep only this many runs. Fusing then needs only ``used_views_``.
+    lower_is_better
+        The name of a run, or several names, whose scores are distances.
+    n_jobs
+        joblib workers for chunks of queries.
+
+    Attributes
+    ----------
+    view_names_, used_views_
+        The names of all the runs, and of those that fusing needs.
+    strategy_
+        The fitted strategy.
+    """
+
+    saved_as = "rank-fusion"
+    state_version = 1
+    coverage = cv = None
+
+    def __init__(
+        self,
+        strategy: Any = "auto",
+        *,
+        normalizer: Any = "min-max",
+        metric: Any = None,
+        max_views: int | None = None,
+        lower_is_better: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.strategy = strategy
+        self.normalizer = normalizer
+        self.metric = metric
+        self.max_views = max_views
+        self.lower_is_better = lower_is_better
+        self.n_jobs = n_jobs
+
+    def fit(self, runs: Any, qrels: Any = None) -> Self:  # type: ignore[override]
+        """Learn how far to trust each run from ``qrels``, ``{query: {document: grade}}``.
+
+        Without them, the runs count alike.
+        """
+        self._forget()
+        self._check_requests(qrels)
+        training = read_runs(runs, qrels, self.lower_is_better)
+        self._check_input(training.X, training.y)
+        return self.fit_training(training)
+
+    def fuse(self, runs: Any, depth: int | None = None) -> Any:
+        """``{query: {document: score}}``, best first; or a long table, if the runs were tables.
+
+        ``depth`` keeps only that many documents a query.
+        """
+        _check_depth(depth)
+        found = self._candidates(runs)
+        scores, starts = self.ranking_scores(found.X)[:, 0], query_starts(found.X.queries)
+        lists = [a + _best_first(scores[a:b])[:depth] for a, b in pairwise(starts)]
+        rows = np.concatenate([np.empty(0, np.intp), *lists])
+        given = list(runs.values()) if isinstance(runs, Mapping) else [runs]
+        if all(map(tables.is_table, given)):
+            return _as_table(found, rows, scores, like=given[0])
+        docs, values = iter(found.docs.gather(rows).to_list()), iter(scores[rows].tolist())
+        fused = {
+            query: {doc: value for _, doc, value in zip(its_rows, docs, values)}
+            for query, its_rows in zip(found.query_ids, lists)
+        }
+        # In the order given, and with the queries for which nothing was found.
+        asked = {query: {} for run in given if isinstance(run, Mapping) for query in run}
+        return asked | fused
+
+    def fuse_query(self, hits: Mapping[Any, Any], depth: int | None = None) -> dict[Any, float]:
+        """One query's ``{document: score}``, best first, from each run's hits by its name.
+
+        A run that is left out found nothing.
+        """
+        self._check_fitted()
+        _check_depth(depth)
+        self._refuse_unknown(hits)
+        docs, X = line_up_query(hits, self.view_names_, _names(self.lower_is_better))
+        scores = self._scores(X)[:, 0]
+        order = _best_first(scores)[:depth]
+        return dict(zip(map(docs.__getitem__, order.tolist()), scores[order].tolist()))
+
+    def score(self, runs: Any, qrels: Any, metric: Any = None) -> float:
+        """A metric of the fused runs, as a mean over the judged queries. By default the model's."""
+        found = self._candidates(runs, qrels)
+        y = self.task_.labels(found)
+        metric = read_metric(metric or self.metric or self.task_.metrics(y)[0], y)
+        return metric.value(y, self.ranking_scores(found.X))
+
+    def _candidates(self, runs: Any, qrels: Any = None) -> Candidates:
+        self._check_fitted()
+        self._refuse_unknown(given := run_tables(runs))
+        if absent := [name for name in self.used_views_ if name not in given]:
+            raise ValueError(f"The model was fitted with run {examples(absent)}, which is absent.")
+        needed = {name: given[name] for name in self.used_views_}
+        return line_up(needed, _names(self.lower_is_better), qrels)
+
+    def _refuse_unknown(self, runs: Mapping[Any, Any]) -> None:
+        for name in runs:
+            if name not in self.view_names_:
+                raise ValueError(unknown("run", name, map(str, self.view_names_)))
+
+    def _fit_normalizer(self, X: Views, y: Labels | None) -> Any:
+        normalizer = self.part("normalizer")
+        if not normalizer.needs_labels:
+            return normalizer
+        return normalizer.fit(X, y and self.task_.relevant_or_not(y))
+
+    def _normalized(self, X: Views) -> tuple[Views, np.ndarray | None]:
+        X = X if self.used_ is None else self._used(X)
+        starts, normalizer = query_starts(X.queries), self.normalizer_
+        if normalizer.needs_labels:
+            scores = normalizer.transform(X.scores)
+        else:
+            scores = normalizer.within_queries(X, starts)
+        if not self.strategy_.handles_missing:
+            scores = floor_gaps(scores, starts)
+        return X.replace(scores=scores, ranks=ranks_within(X.scores, starts)), None
+
+    def _scores(self, X: Views) -> np.ndarray:
+        """Minus infinity for a document that no run in use retrieved."""
+        X = self._normalized(X)[0]
+        is_lost = np.isnan(np.fmin.reduce(X.ranks, axis=1))[:, 0]
+        if is_lost.any():
+            scores = np.full((len(X), 1), -np.inf)
+            scores[~is_lost] = self._fused(X[~is_lost])
+            return scores
+        return self._fused(X)
+
+    def _fused(self, X: Views) -> np.ndarray:
+        scores = self.strategy_.fuse(X) if len(X) else np.empty((0, 1))
+        split = scores * _SPLITTER
+        return split - (split - scores)
+
+    def _fit_components(self, given: Views, y: Labels | None, unlabeled: Views | None) -> None:
+        super()._fit_components(given, y, None)
+        if unlabeled is not None:
+            self.unlabeled_scores_ = self._scores(unlabeled)
+
+    def _task_for(self, y: Any) -> Any:
+        return Retrieval()
+
+    def _notes(self) -> dict[str, str]:
+        falling = _names(self.lower_is_better)
+        return {"Lower is better": ", ".join(map(str, falling))} if falling else {}
+
+
+def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
+    """Runs and their judgements, if any, as the rows and labels that components learn from."""
+    given, falling, task = run_tables(runs), _names(lower_is_better), Retrieval()
+    for name in falling:
+        if name not in given:
+            raise ValueError(unknown("run in lower_is_better:", name, map(str, given)))
+    for name, run in given.items():
+        if run.is_empty():
+            raise ValueError(f"Run {name!r} is empty, so nothing can be learned about it.")
+    if qrels is None:
+        first = [run["query"][0] for run in given.values()]  # Without labels, a glance will do.
+        given = {name: run.filter(query=query) for (name, run), query in zip(given.items(), first)}
+    found = line_up(given, falling, qrels)
+    y = None if qrels is None else task.labels(found)
+    return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))
+
+
+def _names(names: Any) -> list[Any]:
+    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+
+
+def _check_depth(depth: int | None) -> None:
+    if depth is not None and depth < 1:
+        raise ValueError(f"depth must be at least 1; got {depth!r}.")
+
+
+def _best_first(scores: np.ndarray) -> np.ndarray:
+    order = (-scores).argsort(kind="stable")
+    return order[scores[order] > -np.inf]
+
+
+def _as_table(found: Candidates, rows: np.ndarray, scores: np.ndarray, like: Any) -> Any:
+    queries = found.query_ids.gather(found.X.queries[rows])
+    table = pl.DataFrame({"query": queries, "doc": found.docs.gather(rows), "score": scores[rows]})
+    if isinstance(like, pl.DataFrame):
+        return table
+    columns = {column.name: column.to_numpy() for column in table}
+    return nw.from_dict(columns, backend=nw.get_native_namespace(like)).to_native()

@@ -1,0 +1,54 @@
+"""The base of the metrics of search, which are means over the queries."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+
+import numpy as np
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.queries import query_starts, top_grades
+from fusionkit.data.ranking import leaving_out, ratio
+from fusionkit.interfaces.metric import Metric
+
+
+class QueryMetric(Metric):
+    """Implement :meth:`of_lists`. A document that scores minus infinity was not retrieved."""
+
+    tasks = ("ranking",)
+    reads = "scores"
+
+    k: int | None = None
+    """Only this many of a query's documents count. None is all of them."""
+
+    @abc.abstractmethod
+    def of_lists(self, grades: np.ndarray, ideal: np.ndarray, n_relevant: np.ndarray) -> np.ndarray:
+        """Each query's value, from the (queries, k) grades of its list and of the best possible.
+
+        Short lists are padded with zeros. The last two count documents that no run found.
+        """
+
+    def by_query(self, y: Labels) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from the (rows,) scores of these rows to each query's value."""
+        starts, grades = query_starts(y.groups), np.ascontiguousarray(y.truth[:, 0])
+        depth = min(self.k or len(y), int(np.diff(starts).max()))
+        ideal = top_grades(grades, grades, starts, depth)
+        n_relevant = np.add.reduceat(grades > 0, starts[:-1], dtype=float)
+        # trec_eval holds scores in single precision, which decides what it calls a tie.
+        return lambda scores: self.of_lists(
+            top_grades(scores.astype(np.float32), grades, starts, depth), ideal, n_relevant
+        )
+
+    def value(self, y: Labels, predictions: np.ndarray) -> float:
+        return float(self.replicates(y, predictions, np.zeros(len(y), int), 1)[0])
+
+    def replicates(
+        self, y: Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
+    ) -> np.ndarray:
+        firsts, values = query_starts(y.groups)[:-1], self.by_query(y)(predictions[:, 0])
+        sums, counts = (
+            leaving_out(np.bincount(blocks[firsts], y.weight[firsts] * amounts, n_blocks))
+            for amounts in (values, 1)
+        )
+        return ratio(sums, counts)

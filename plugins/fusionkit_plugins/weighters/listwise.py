@@ -1,0 +1,93 @@
+"""How far to trust each run of a search, learned from whole ranked lists."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+from fusionkit_plugins.pooling.linear import Prior, fit_linear
+
+_RANK_OFFSET = 10.0
+"""As RRF's k, but smaller: the eleventh place is worth about half of the first."""
+_SHARPNESS, _EQUAL_SHARE = 10, 0.2
+"""Weights start from each run's own metric to this power, with a share that all get alike."""
+_CONCENTRATION = 6.0
+"""Of the Dirichlet draws around there. At this, a draw mostly rests on two to five runs."""
+_TRUST = 4.0
+"""A draw counts e to this power as much for each standard error by which it leads."""
+_MOST_ROWS = 300_000
+"""More judged documents no longer move a few weights."""
+_LOGIT_RANGE = 4.0
+"""A loss sees the fused values, which span 0 to 1, stretched about this far."""
+
+
+@fk.component
+class Listwise(fk.FixedWeighter):
+    """A weighted sum of each run's scores and ranks. Without judgements the runs count alike.
+
+    On a few dozen queries, the weights with the best metric are mostly luck. So it draws many
+    weightings, and takes their mean, in which those that score better count for more.
+
+    Parameters
+    ----------
+    loss
+        A :class:`Loss` to train the weights with instead. It is applied within each query, to the
+        documents that reach each grade against the rest.
+    rank_share
+        How much of a run's say comes from ``11 / (10 + rank)``, and not from its score.
+    n_draws
+        The number of weightings to try.
+    """
+
+    tasks = ("ranking",)
+    needs_labels = False
+    needs_scores = True
+
+    loss: Any = None
+    rank_share: float = attrs.field(
+        default=0.5, validator=[attrs.validators.ge(0), attrs.validators.le(1)]
+    )
+    n_draws: int = attrs.field(default=1_000, validator=attrs.validators.ge(2))
+
+    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        self.weights_ = np.full(len(X.names), 1 / len(X.names))
+        if y is None or len(X.names) == 1:
+            return
+        rows, y = y.sample(_MOST_ROWS)
+        values, is_gap = self._values(X := X[rows]), np.isnan(X.ranks[:, :, 0])
+        by_query = fk.metric_of(y).by_query(y)
+        alone = np.array([by_query(run).mean() for run in np.where(is_gap, -np.inf, values).T])
+        centre = fk.shares(fk.ratio(alone, alone.max(), 1.0) ** _SHARPNESS)
+        centre = (1 - _EQUAL_SHARE) * centre + _EQUAL_SHARE * self.weights_
+        is_found = ~is_gap.all(axis=1)
+        if self.loss is not None:
+            self.weights_ = self._trained(values[is_found], y[is_found], centre)
+        else:
+            by_run, floor = values.T.astype(np.float32, "C"), np.where(is_found, 0, -np.inf)
+            self.weights_ = self._mean_draw(lambda w: by_query(w @ by_run + floor), centre)
+
+    def prior(self, X: fk.Views) -> np.ndarray:
+        return np.einsum("iv,v->i", self._values(X), self.weights_)[:, None]
+
+    def _values(self, X: fk.Views) -> np.ndarray:
+        by_rank = self.rank_share * (_RANK_OFFSET + 1) / (_RANK_OFFSET + X.ranks)
+        return ((1 - self.rank_share) * X.scores + np.fmax(by_rank, 0))[:, :, 0]
+
+    def _mean_draw(self, by_query: Callable[[Any], np.ndarray], centre: np.ndarray) -> np.ndarray:
+        # Each run draws by its strength, so the order in which the runs were given has no effect.
+        order, draws = np.argsort(centre), np.empty((self.n_draws, len(centre)))
+        random = np.random.default_rng(0)
+        draws[:, order] = random.dirichlet(_CONCENTRATION * centre[order], self.n_draws)
+        values = np.array([by_query(draw) for draw in draws.astype(np.float32)])
+        totals = values.sum(axis=1)
+        error = np.sqrt(np.sum(values.var(axis=0)))
+        return fk.shares(np.exp(_TRUST * fk.ratio(totals - totals.max(), error, 0.0))) @ draws
+
+    def _trained(self, values: np.ndarray, y: fk.Labels, centre: np.ndarray) -> np.ndarray:
+        prior = Prior(centre=_LOGIT_RANGE * centre, exponent_penalty=1.0, bias_penalty=1.0)
+        fit = fit_linear(values[:, :, None], y, prior, loss=self.part("loss"))
+        return fk.shares(fit.linear.exponents)
