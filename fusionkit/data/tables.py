@@ -21,7 +21,7 @@ def is_pandas(data: Any) -> bool:
 
 def is_table(data: Any) -> bool:
     """Whether it is a data frame, or one column of one."""
-    if type(data) is np.ndarray:
+    if type(data) in (np.ndarray, list, tuple, dict):  # narwhals takes long to say no.
         return False
     return nw.dependencies.is_into_dataframe(data) or nw.dependencies.is_into_series(data)
 

@@ -146,7 +146,7 @@ class RankFusion(Fuser):
                 raise ValueError(unknown("run", name, map(str, self.view_names_)))
 
     def _fit_normalizer(self, X: Views, y: Labels | None) -> Any:
-        normalizer = self.part("normalizer")
+        normalizer = self.part("normalizer").for_task(self.task_)
         if not normalizer.needs_labels:
             return normalizer
         return normalizer.fit(X, y and self.task_.relevant_or_not(y))

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.normalizers.min_max import MinMax
 from fusionkit_plugins.normalizers.scale import ROUNDING, Range, Scale, are_distributions
 from fusionkit_plugins.skill import rank_association
 
@@ -51,6 +52,9 @@ class Automatic(fk.PerViewNormalizer):
             rows, y = y.sample(_FITTING_ROWS)
             scores = scores[rows]
         return _calibrated(scale, scores, y)
+
+    def for_task(self, task: fk.Task) -> fk.Normalizer:
+        return MinMax() if task.by_query else self
 
     def describe(self, view: int) -> str:
         return "" if self.maps_[view] is None else self.maps_[view].describe()
