@@ -7,6 +7,7 @@ nav:
   - index.md
   - Worked examples:
       - forecasts.md
+      - hybrid-search.md
   - Using it:
       - input.md
       - views.md

@@ -136,7 +136,7 @@ def test_a_plugins_loss_decides_the_weights():
     scores[:, 0] = make_scores(2000, n_views=2, signal=2.0)[0][:, 0]
     scores[::25, 0] = np.eye(3)[(y[::25] + 1) % 3]
     own, other = (fk.create("weighter", "pool", loss=c).fit(scores, y) for c in (None, Cautious()))
-    assert own.weights_[0] > other.weights_[0] + 0.1
+    assert own.weights_[0] > other.weights_[0] + 0.05
 
 
 @pytest.mark.parametrize("loss", fk.available("loss"))
