@@ -19,6 +19,7 @@ COMPONENTS = {
         "mutual-knn": ("MutualKnn", "Only samples among each other's k nearest"),
     },
     ("learner", "learners"): {
+        "forest": ("Forest", "Extremely randomised trees, with held-out scores from one fit"),
         "kernel-ridge": ("KernelRidge", "Kernel ridge regression, with exact held-out scores"),
         "neighbors": ("Neighbors", "Weighted votes of the nearest labelled rows"),
         "scikit-learn": ("Estimator", "Any scikit-learn estimator, fitted already or not"),

@@ -56,6 +56,8 @@ class Automatic(fk.Strategy):
         The experts on all the scores, and on all the features. None leaves one out.
     vote_learner
         The experts on each view's features or else its scores, and on all together. Or None.
+    binary_learner
+        For two classes, it stands in for the default ``score_learner`` and the votes by scores.
     graph, loss
         Shorter ways to set those parts of a weighter that has them, as the gate does.
     """
@@ -70,6 +72,7 @@ class Automatic(fk.Strategy):
     score_learner: Any = attrs.Factory(_small_kernel_ridge)
     feature_learner: Any = "kernel-ridge"
     vote_learner: Any = "neighbors"
+    binary_learner: Any = "forest"
     graph: Any = _DEFAULT_GRAPH
     loss: Any = None
 
@@ -97,16 +100,13 @@ class Automatic(fk.Strategy):
         if len(y) < _LEAST_ROWS:
             return
         on_features = experts.on_features(self._learner, X)
-        # Rows with like forecasts share their errors, which flatters an expert on them.
-        on_scores = [] if y.task.averages_views else experts.on_scores(self._learner, X, strength)
         if not _pass_trial(on_features, _FEATURE_TRIAL_ROWS, X, y, base):
             on_features = []
-        if not _pass_trial(on_scores, _SCORE_TRIAL_ROWS, X, y, base):
-            on_scores = []
+        on_scores, n_rows = self._score_experts(X, y, base, strength)
         trained = experts.train(on_features, X, y, base)
-        rows, y = y.sample(_BLEND_ROWS if trained else _SCORE_EXPERT_ROWS)
+        rows, y = y.sample(_BLEND_ROWS if trained else n_rows)
         trained = [one[rows] for one in trained]
-        trained += experts.train(on_scores, X[rows], y, base[rows], _SCORE_EXPERT_ROWS)
+        trained += experts.train(on_scores, X[rows], y, base[rows], n_rows)
         if kept := blending.helpful(base := base[rows], trained, y):
             blend = blending.fit_blend(base, kept, y)
             self.predictor_ = Predictor(inputs, weighter, [one.expert for one in kept], blend)
@@ -129,6 +129,23 @@ class Automatic(fk.Strategy):
         experts = "; ".join(expert.describe(kept) for expert in predictor.experts) or "none"
         return (predictor.weighter.describe() if predictor.weighter else {}) | {"Experts": experts}
 
+    def _score_experts(
+        self, X: fk.Views, y: fk.Labels, base: np.ndarray, strength: np.ndarray
+    ) -> tuple[list[Expert], int]:
+        """The experts on the scores that are worth training, and on how many rows."""
+        if (
+            y.task.averages_views
+        ):  # Rows with like forecasts share errors, which flatters an expert.
+            return [], _BLEND_ROWS
+        is_binary = y.task.is_exclusive and y.n_classes == 2
+        is_default = _is_like(self.score_learner, _small_kernel_ridge())
+        if is_binary and is_default and self.binary_learner is not None:
+            views = {"scores": list(range(len(X.names)))}
+            return [Expert(self.part("binary_learner"), spaces=views)], _BLEND_ROWS
+        planned = experts.on_scores(self._learner, X, strength)
+        is_worth_it = _pass_trial(planned, _SCORE_TRIAL_ROWS, X, y, base)
+        return planned if is_worth_it else [], _SCORE_EXPERT_ROWS
+
     def _weighter(self) -> fk.Weighter:
         weighter = self.part("weighter")
         if self.graph != _DEFAULT_GRAPH and "graph" in weighter.get_params(deep=False):
@@ -137,6 +154,10 @@ class Automatic(fk.Strategy):
 
     def _learner(self, part: str) -> fk.Learner | None:
         return None if getattr(self, part) is None else self.part(part)
+
+
+def _is_like(given: Any, learner: fk.Learner) -> bool:
+    return type(given) is type(learner) and vars(given) == vars(learner)
 
 
 def _pass_trial(
