@@ -13,6 +13,7 @@ from benchmarks import tables
 
 CASES = {
     "auto": "peers:auto_from_scores",
+    "ensembles": "tasks:ensembles",
     "sslf": "peers:sslf_on_fashion",
     "classifier": "peers:fusion_classifier",
     "compare": "peers:compare_ten",

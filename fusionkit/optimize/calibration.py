@@ -8,6 +8,7 @@ from scipy import optimize, special
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.state import Record
+from fusionkit.runtime.threads import single_threaded_blas
 from fusionkit.tasks.log_loss import log_loss_of_logits, softmax
 
 _LEAST_SLOPE = 1e-3
@@ -82,5 +83,6 @@ def _fit_line(z: np.ndarray, y: Labels, per_class: bool, least: float | None) ->
         return loss / y.weight.sum(), np.array(slopes) / y.weight.sum()
 
     bounds = [(least, None), (None, None)]
-    found = optimize.minimize(cost, [1.0, 0.0], jac=True, bounds=bounds, tol=1e-11)
+    with single_threaded_blas():
+        found = optimize.minimize(cost, [1.0, 0.0], jac=True, bounds=bounds, tol=1e-11)
     return [float(found.fun), *found.x.tolist()]
