@@ -164,7 +164,9 @@ class Estimator(Composite, abc.ABC):
         return X
 
     def _new_strategy(self) -> Any:
-        return self.part("strategy").for_task(self.task_)
+        strategy = self.part("strategy").for_task(self.task_)
+        strategy.task_ = self.task_
+        return strategy
 
     def _forget(self) -> None:
         for name in fitted_state(self):

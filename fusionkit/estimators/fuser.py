@@ -61,7 +61,6 @@ class Fuser(Estimator):
 
     def _fit_components(self, given: Views, y: Labels | None, unlabeled: Views | None) -> None:
         self.strategy_, X = self._new_strategy(), self._used(given)
-        self.strategy_.task_ = self.task_
         scores = X.only([]).replace(scores=X.scores, view_names=X.names)
         self.normalizer_ = self._fit_normalizer(scores, y)
         X, jointly = self._normalized(given)[0], np.empty((0, len(self.classes_)))

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, validate_data
 
 from fusionkit.data import tables
-from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.estimators.regression_fusion import RegressionFusion
 from fusionkit.estimators.regressor import Regressor
@@ -46,8 +44,6 @@ class FusionRegressor(Regressor, ViewLearners):
     saved_as = "fusion-regressor"
     state_version = 1
 
-    n_features_in_: int
-
     def __init__(
         self,
         strategy: Any = "auto",
@@ -73,15 +69,17 @@ class FusionRegressor(Regressor, ViewLearners):
         """A bare array gets scikit-learn's own checks and messages."""
         is_bare = sparse.issparse(X) or not (isinstance(X, Views | Mapping) or tables.is_table(X))
         if is_bare and self.views is None:
-            is_new = not self.__sklearn_is_fitted__()
             options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
-            X = validate_data(self, X, reset=is_new, ensure_min_samples=2 * is_new, **options)
+            if self.__sklearn_is_fitted__():
+                X = validate_data(self, X, reset=False, ensure_min_samples=0, **options)
+            else:
+                X = check_array(X, ensure_min_samples=2, **options)
         return super()._views(X)
 
-    def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
-        super()._learn(X, y, unlabeled)
-        if self.views is None and len(X.names) == len(X.features) == 1:
-            self.n_features_in_ = int(np.prod(tables.shape_of(*X.features.values())[1:]))
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns, in all the views of features that the model needs."""
+        return sum(self.layout_.widths.values())
 
     def _new_fuser(self) -> RegressionFusion:
         return RegressionFusion(self.strategy, max_views=self.max_views, coverage=self.coverage)

@@ -47,7 +47,7 @@ class Regressor(RegressorMixin, Estimator):
             self.intervals_ = Intervals.fit(scores[has], predictions[has], y[has], self.coverage)
 
     def _new_strategy(self) -> Any:
-        strategy, n_outputs = self.part("strategy"), len(self.classes_)
+        strategy, n_outputs = super()._new_strategy(), len(self.classes_)
         return strategy if n_outputs == 1 else PerOutput.of(strategy, n_outputs)
 
     def _notes(self) -> dict[str, str]:

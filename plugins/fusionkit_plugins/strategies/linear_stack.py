@@ -9,6 +9,8 @@ import numpy as np
 from scipy import optimize
 
 import fusionkit as fk
+from fusionkit_plugins.pooling.averaging import fit_tamer
+from fusionkit_plugins.pooling.taming import Tamer
 
 _ROWS = 50_000
 """Plenty for one weight a view."""
@@ -24,8 +26,7 @@ class LinearStack(fk.Record):
 
     saved_as = "linear-stack"
 
-    least: Annotated[np.ndarray, "views", "outputs"]
-    most: Annotated[np.ndarray, "views", "outputs"]
+    tamer: Tamer | None
     weights: Annotated[np.ndarray, "views", "outputs"]
     biases: Annotated[np.ndarray, "outputs"]
 
@@ -33,35 +34,24 @@ class LinearStack(fk.Record):
     def fit(cls, scores: np.ndarray, y: fk.Labels) -> LinearStack:
         rows, y = y.sample(_ROWS)
         values, truth = y.task.to_additive(scores[rows]), y.task.to_additive(y.truth)
-        least, most = _fences(values - _middle(values))
-        values, counts = _tamed(values, least, most), y.task.error_weights(y)
+        tamer = fit_tamer(values, y)
+        values, counts = values if tamer is None else tamer(values), y.task.error_weights(y)
         weights = np.column_stack([_ridge(*one) for one in zip(values.T, truth.T, counts.T)])
         residuals = truth - np.einsum("ivc,vc->ic", values, weights)
         residuals = residuals.clip(*_fences(residuals))
         biases = np.array([y.task.location(*one) for one in zip(residuals.T, counts.T)])
-        return cls(least, most, weights, biases)
+        return cls(tamer, weights, biases)
 
     def __call__(self, scores: np.ndarray, task: fk.Task) -> np.ndarray:
-        values = _tamed(task.to_additive(scores), self.least, self.most)
+        values = task.to_additive(scores)
+        values = values if self.tamer is None else self.tamer(values)
         return task.from_additive(np.einsum("ivc,vc->ic", values, self.weights) + self.biases)
-
-
-def _middle(values: np.ndarray) -> np.ndarray:
-    """Each row's median. Of two middle views, it is the one nearer to the target's mean."""
-    if values.shape[1] % 2 == 0:
-        values = np.concatenate([values, np.zeros_like(values[:, :1])], axis=1)
-    return fk.median_of_views(values)
 
 
 def _fences(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low, high = np.quantile(values, [0.05, 0.95], axis=0)
     reach = _FAR * np.maximum(high - low, 1.0)  # No narrower than a typical error.
     return low - reach, high + reach
-
-
-def _tamed(values: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
-    middle = _middle(values)
-    return values.clip(middle + least, middle + most)
 
 
 def _ridge(by_view: np.ndarray, truth: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fusionkit as fk
 from fusionkit_plugins.estimators import Outputs, class_scores, fit_copies
+from fusionkit_plugins.pooling.taming import Tamer
 from fusionkit_plugins.strategies.held_out import held_out_scores
 from fusionkit_plugins.strategies.linear_stack import LinearStack
 from fusionkit_plugins.upgrades import add_outputs, drop_multilabel_flag
@@ -27,7 +28,7 @@ class Stacking(fk.Strategy):
     """
 
     tasks = ("classification", "multilabel", "regression")
-    records = (LinearStack,)
+    records = (LinearStack, Tamer)
     needs_labels = True
 
     estimator: Any = None
