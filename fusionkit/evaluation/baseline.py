@@ -37,6 +37,9 @@ def named_baseline(study: Study, name: str) -> Baseline:
 def best_single_view(study: Study) -> Baseline:
     """The most that one view can do: as it is, recalibrated, or given to the best strategy."""
     trials, views, best = study.trials, study.views, study.best
+    if trials.profile.recalibrated is None:
+        name = study.best_of(views)
+        return Baseline(name, _only(study, name), _n_tests(study, name), None)
     recalibrated = {f"{view} recalibrated": number for number, view in enumerate(views)}
     calibrator = trials.profile.recalibrated()
     study.run({n: trials.on_views(calibrator, [v]) for n, v in recalibrated.items()}, "Calibrating")
@@ -51,13 +54,20 @@ def best_single_view(study: Study) -> Baseline:
     )
     numbers |= alone
     name = study.best_of(numbers)
-    # Having been picked as the winner, the baseline has in effect met all its rivals.
-    n_tests = len(study.strategies) + math.comb(len({*views, name}), 2)
-    shared = None
+    n_tests, shared = _n_tests(study, name), None
     if has_gaps:
         rivals = [_row_by_row(study, list(names)) for names in (views, recalibrated, alone)]
         shared = _on_shared_rows(study, rivals, n_tests)
-    return Baseline(name, f"using only the best view, {views[numbers[name]]}", n_tests, shared)
+    return Baseline(name, _only(study, views[numbers[name]]), n_tests, shared)
+
+
+def _only(study: Study, view: str) -> str:
+    return f"using only the best {study.trials.profile.view_noun}, {view}"
+
+
+def _n_tests(study: Study, winner: str) -> int:
+    """Having been picked as the winner, the baseline has in effect met all its rivals."""
+    return len(study.strategies) + math.comb(len({*study.views, winner}), 2)
 
 
 def _row_by_row(study: Study, names: list[str]) -> Predictions:

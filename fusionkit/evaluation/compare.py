@@ -8,17 +8,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.data import tables
 from fusionkit.data.folds import with_time_of
 from fusionkit.data.labels import Labels
 from fusionkit.data.ranking import defined_mean
-from fusionkit.data.views import Views
-from fusionkit.data.wide import split_columns
 from fusionkit.errors import PluginError, unknown
 from fusionkit.estimators.base import check_max_views
 from fusionkit.evaluation.baseline import Baseline, best_single_view, named_baseline
 from fusionkit.evaluation.comparison import Comparison
-from fusionkit.evaluation.per_task import profile_of, read_task
+from fusionkit.evaluation.per_task import profile_of
 from fusionkit.evaluation.scoring import Interval, interval
 from fusionkit.evaluation.study import Study
 from fusionkit.evaluation.trials import Trials, make_splits
@@ -28,14 +25,14 @@ from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.registry.names import registry, resolve
 from fusionkit.runtime.workers import using_jobs
+from fusionkit.tasks.choosing import task_of
 from fusionkit.tasks.conformal import check_coverage
-from fusionkit.tasks.training import read_training
 
 
 def compare(
     X: Any,
     y: Any,
-    strategies: Iterable[Any] | Mapping[str, Any] = ("auto", "average"),
+    strategies: Iterable[Any] | Mapping[str, Any] | None = None,
     *,
     task: str | None = None,
     cv: Any = 5,
@@ -56,6 +53,7 @@ def compare(
     learner: Any = None,
     normalizer: Any = "auto",
     missing_values: Any = None,
+    lower_is_better: Any = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Comparison:
@@ -64,13 +62,17 @@ def compare(
     Parameters
     ----------
     X, y
-        A :class:`Views`, a score array or a wide table of features, and the labels.
+        A :class:`Views`, a score array or a wide table of features, and the labels. Or runs and
+        qrels, as in :class:`RankFusion`.
     strategies
-        Names or instances, or a dict from the name to show to either.
+        Names or instances, or a dict from the name to show to either. By default auto and average;
+        for runs auto, rrf and combsum.
     task
-        ``"regression"`` or ``"classification"``. By default, a fractional ``y`` is a regression.
+        ``"classification"``, ``"regression"`` or ``"ranking"``. By default, a fractional ``y`` is a
+        regression, and a dict of dicts is the qrels of a ranking.
     cv
-        A number of stratified folds, a scikit-learn splitter, or (train, test) pairs.
+        A number of stratified folds, a scikit-learn splitter, or (train, test) pairs. Runs take
+        only a number.
     groups
         Rows of one group stay together, in the splits and in the tests.
     time
@@ -82,7 +84,7 @@ def compare(
         after each has had the chance to be recalibrated.
     metric
         What the methods are fitted for and tested on: a name, a :class:`Metric` or a function.
-        By default RMSE for a regression, AP for two classes, and otherwise mAP.
+        By default nDCG@10 for runs, RMSE for a regression, AP for two classes, and otherwise mAP.
     pos_label
         Which of two classes AP is for. By default 1 or True, and for other labels the rarer.
     class_weight, max_views
@@ -103,6 +105,8 @@ def compare(
         As in :class:`FusionClassifier`. Either one says that a table holds features, not scores.
     normalizer, missing_values
         As in :class:`ScoreFusion`.
+    lower_is_better
+        As in :class:`RankFusion`.
     n_jobs
         joblib workers for the splits and methods.
     progress
@@ -112,13 +116,28 @@ def compare(
         raise ValueError("compare needs labels, and an alpha between 0 and 1.")
     if margin is not None and not margin > 0:
         raise ValueError(f"margin must be above 0; got {margin!r}.")
-    X, named = _read_views(X, views, learner), _name(strategies)
-    options = {"missing_values": missing_values, "time": time, "pos_label": pos_label}
     check_coverage(coverage)
     check_max_views(max_views)
-    posed = read_task(X, y, task)
-    normalizer = profile_of(posed).normalizer(normalizer)
-    training = read_training(posed, X, y, sample_weight, class_weight, groups, **options)
+    posed = task_of(y, task)
+    profile = profile_of(posed)
+    reading = _given(
+        groups=groups,
+        time=time,
+        sample_weight=sample_weight,
+        pos_label=pos_label,
+        class_weight=class_weight,
+        views=views,
+        learner=learner,
+        missing_values=missing_values,
+        lower_is_better=lower_is_better,
+    )
+    for option in reading | _given(coverage=coverage, joint=joint or None):
+        if option in profile.refused:
+            raise ValueError(f"{option} has no meaning when the task is {posed.name}.")
+    profile.check_cv(cv)
+    named = _name(profile.strategies if strategies is None else strategies)
+    normalizer = profile.normalizer(normalizer)
+    training = profile.read(X, y, task, **reading)
     assert training.y is not None
     X, labels = training.X, with_time_of(cv, training.X, training.y)
     if metric is not None:
@@ -138,18 +157,8 @@ def compare(
     return _result(study, metrics, rival, usefulness)
 
 
-def _read_views(X: Any, views: Mapping[str, Any] | None, learner: Any) -> Views:
-    if views is not None and isinstance(X, Views | Mapping):
-        raise ValueError("views= divides one wide table, and X is already divided into views.")
-    has_features = views is not None or learner is not None or _has_unlike_columns(X)
-    return split_columns(X, views) if has_features else Views.of(X)
-
-
-def _has_unlike_columns(X: Any) -> bool:
-    """Under two levels of names, scores have the same lower names in every view."""
-    if not (tables.is_pandas(X) and X.ndim == 2 and X.columns.nlevels == 2):
-        return False
-    return len({frozenset(X[view].columns) for view in X.columns.unique(0)}) > 1
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _metrics(y: Labels) -> tuple[dict[str, Metric], Metric]:

@@ -115,7 +115,7 @@ class Comparison:
             self._figure(self.metrics[n][self.metric]) for n in (self.best, self.baseline)
         )
         return printable(
-            f"Combining the views with {self.best} {finding} {self.baseline_in_words}: "
+            f"Combining the {self._noun}s with {self.best} {finding} {self.baseline_in_words}: "
             f"{self._measure} {ours} against {theirs} ({self._in_words(change)})."
             f"{self._on_shared_rows()}"
         )
@@ -127,12 +127,13 @@ class Comparison:
             return ""
         unit = " points" * self.definitions[self.metric].is_share
         margin, n_views = f"{self._figure(short.margin)}{unit} of {self.metric}", len(self.coverage)
+        views = f"{n_views} {self._noun}s"
         if len(short.views) == n_views:
             return printable(
-                f"Keep all {n_views} views: no smaller set was shown to lose less than {margin}."
+                f"Keep all {views}: no smaller set was shown to lose less than {margin}."
             )
         return printable(
-            f"Keep {len(short.views)} of the {n_views} views ({', '.join(short.views)}): with that "
+            f"Keep {len(short.views)} of the {views} ({', '.join(short.views)}): with that "
             f"many, {self.best} loses less than {margin}, at {self._confidence} confidence."
         )
 
@@ -140,7 +141,8 @@ class Comparison:
     def method(self) -> str:
         """How the figures were obtained."""
         splits = f"{self.n_splits} split{'s' * (self.n_splits > 1)}"
-        sentences = [f"{self.n_rows:,} held-out rows in {splits}."]
+        rows = profile_of(self.labels.task).describe_rows(self.n_rows, self.labels)
+        sentences = [f"{rows} in {splits}."]
         if self.n_untested:
             which = "other" if self.labels.time is None else "early"
             sentences += [
@@ -156,9 +158,9 @@ class Comparison:
         sentences += ["* marks a significant difference, allowing for the number of comparisons."]
         if self.shortlist is not None and self.shortlist.strategy != self.best:
             sentences += [
-                f"For speed, views were left out of the strategy {self.shortlist.strategy}; "
-                f"{self.best} was refitted to check the set to keep, and any view that it alone "
-                "seemed to need."
+                f"For speed, {self._noun}s were left out of the strategy "
+                f"{self.shortlist.strategy}; {self.best} was refitted to check the set to keep, "
+                f"and any {self._noun} that it alone seemed to need."
             ]
         return printable(" ".join(sentences))
 
@@ -186,7 +188,13 @@ class Comparison:
     def contribution_table(self) -> Grid:
         """A row for each view, with what it adds to the others."""
         rows = [
-            ["view", "left out of", f"{self.metric} added to the rest", self._interval_title, "p"]
+            [
+                self._noun,
+                "left out of",
+                f"{self.metric} added to the rest",
+                self._interval_title,
+                "p",
+            ]
         ]
         for view, change in self.contributions.items():
             rows.append([view, self.measured_with[view], *self._cells(change)])
@@ -194,7 +202,16 @@ class Comparison:
 
     def shortlist_table(self) -> Grid:
         """A row for each number of views that was tried, with its score against that of all."""
-        rows = [["views", "strategy", self.metric, "against all", self._interval_title, "enough"]]
+        rows = [
+            [
+                f"{self._noun}s",
+                "strategy",
+                self.metric,
+                "against all",
+                self._interval_title,
+                "enough",
+            ]
+        ]
         for size in self.shortlist.sizes if self.shortlist else []:
             estimate, interval, _ = self._cells(size.change)
             if size.n_views == len(self.coverage):
@@ -265,6 +282,10 @@ class Comparison:
         estimate, interval, p_value = self._cells(change)
         p_value = p_value if "<" in p_value else f"= {p_value}"
         return f"{estimate.rstrip(' *')}, {self._interval_title} {interval}, p {p_value}"
+
+    @property
+    def _noun(self) -> str:
+        return profile_of(self.labels.task).view_noun
 
     @property
     def _measure(self) -> str:

@@ -150,7 +150,7 @@ class ManyComparison:
 
 
 def compare_many(
-    data_sets: Mapping[str, Sequence[Any]], strategies: Any = ("auto", "average"), **options: Any
+    data_sets: Mapping[str, Sequence[Any]], strategies: Any = None, **options: Any
 ) -> ManyComparison:
     """Run :func:`compare` on each data set, rank the strategies, and test the ranks.
 
@@ -163,9 +163,12 @@ def compare_many(
         Two or more, as in :func:`compare`.
     **options
         Those of :func:`compare`. One ``metric`` serves all the sets: by default R² for regression,
-        which has no units; AP if each has two classes; and otherwise mAP.
+        which has no units; nDCG@10 for runs; AP if each has two classes; and otherwise mAP.
     """
     sets = _unpack(data_sets)
+    if strategies is None:
+        _, y, own = next(iter(sets.values()))
+        strategies = profile_of(task_of(y, (options | own).get("task"))).strategies
     strategies = list(strategies) if isinstance(strategies, Iterator) else strategies
     if isinstance(strategies, str) or not isinstance(strategies, Collection) or len(strategies) < 2:
         raise ValueError("compare_many needs at least two strategies to rank.")
@@ -198,6 +201,10 @@ def _common_metric(sets: dict[str, tuple[Any, Any, dict[str, Any]]], task: str |
     }
     if names == {"AP", "mAP"}:
         return "mAP"
+    if len(names) > 1 and any(
+        task_of(y, own.get("task", task)).by_query for _, y, own in sets.values()
+    ):
+        raise ValueError("Only some of the data sets are runs, and no metric serves them all.")
     if len(names) > 1:
         raise ValueError(
             "Some data sets have classes and some have values, and no metric serves both. "

@@ -13,18 +13,30 @@ from fusionkit.data.views import Views
 from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.fusion_regressor import FusionRegressor
 from fusionkit.estimators.score_fusion import ScoreFusion
-from fusionkit.evaluation import classes, value_leaks, values
+from fusionkit.evaluation import classes, runs, value_leaks, values
+from fusionkit.evaluation.coverage import presence
 from fusionkit.evaluation.leaks import in_sample_views
+from fusionkit.evaluation.reading import read_views
 from fusionkit.interfaces.metric import Metric
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.tasks.base import Task
-from fusionkit.tasks.choosing import task_of
+from fusionkit.tasks.choosing import MANY_VALUES, task_of
 from fusionkit.tasks.classification import Classification
 from fusionkit.tasks.multilabel import Multilabel
 from fusionkit.tasks.regression import Regression
+from fusionkit.tasks.retrieval import Retrieval
+from fusionkit.tasks.training import Training, read_training
 
-_MANY_VALUES = 20
-"""More different whole numbers than this are more often amounts than classes."""
+
+def _read_rows(
+    X: Any, y: Any, task: str | None, views: Any = None, learner: Any = None, **options: Any
+) -> Training:
+    X = read_views(X, views, learner)
+    return read_training(read_task(X, y, task), X, y, **options)
+
+
+def _refused(*arguments: Any, **options: Any) -> Any:
+    raise NotImplementedError("The task refuses the option that needs this.")
 
 
 @attrs.frozen(kw_only=True)
@@ -33,7 +45,7 @@ class TaskProfile:
 
     fuser: Callable[..., Any]
     """The estimator that is given scores."""
-    trainer: Callable[..., Any]
+    trainer: Callable[..., Any] = _refused
     """The estimator that trains a learner on each view."""
     answers: Callable[[Any, np.ndarray], dict[str, np.ndarray]]
     """From a fitted fuser and its ranking scores, each form that a metric may read."""
@@ -41,19 +53,19 @@ class TaskProfile:
     """The same forms for one row that has no view, from the training labels."""
     common_scale: str
     """The form that means the same whichever model gave it."""
-    recalibrated: Callable[[], Strategy]
-    """The strategy that makes the most of one view."""
+    recalibrated: Callable[[], Strategy] | None
+    """The strategy that makes the most of one view. None if only a view's order counts."""
     stand_in: str
     """A quick strategy that learns, to refit when there are many views to leave out."""
     in_sample_views: Callable[..., dict[str, str]]
     """The views that look scored on their own training rows, each with the reason."""
-    regions: Callable[[Any, Views, dict[str, np.ndarray]], np.ndarray]
+    regions: Callable[[Any, Views, dict[str, np.ndarray]], np.ndarray] = _refused
     """From a fuser with ``coverage``, some rows and their answers: the sets or the intervals."""
-    no_region: Any
+    no_region: Any = None
     """What fills the region of a row that has no view, so that it holds nothing."""
-    share_held: Callable[[np.ndarray, Labels], np.ndarray]
+    share_held: Callable[[np.ndarray, Labels], np.ndarray] = _refused
     """How much of each row's truth its region holds."""
-    region_name: str
+    region_name: str = ""
     common_metric: Callable[[Any], str]
     """From a target, the metric that can be compared across data sets."""
     plots: Mapping[str, str]
@@ -72,6 +84,19 @@ class TaskProfile:
     """The titles that tables leave out unless they are tested."""
     describe_metric: Callable[[str, Any], str] = lambda title, pos_label: title
     """A metric's name in the verdict."""
+    strategies: tuple[str, ...] = ("auto", "average")
+    """Those that are compared by default."""
+    read: Callable[..., Training] = _read_rows
+    """From the user's X, y, name of the task, and options about the data."""
+    refused: tuple[str, ...] = ("lower_is_better",)
+    """The options of ``compare`` that have no meaning here."""
+    check_cv: Callable[[Any], None] = lambda cv: None
+    presence: Callable[[Views], np.ndarray] = presence
+    """(rows, views), True where the view has an answer for the row."""
+    view_normalizer: str | None = None
+    """The normalizer of a single view, if it is not that of the strategies."""
+    view_noun: str = "view"
+    describe_rows: Callable[[int, Labels], str] = lambda n_rows, y: f"{n_rows:,} held-out rows"
 
 
 _CLASSES = TaskProfile(
@@ -118,7 +143,37 @@ _VALUES = TaskProfile(
     metric_unit=values.metric_unit,
     figure=values.figure,
 )
-_PROFILES = {Classification.name: _CLASSES, Multilabel.name: _CLASSES, Regression.name: _VALUES}
+_RUNS = TaskProfile(
+    fuser=runs.fuser,
+    answers=lambda model, scores: {"scores": scores},
+    fallback=runs.not_retrieved,
+    common_scale="scores",
+    recalibrated=None,
+    stand_in="auto",
+    in_sample_views=lambda X, y, new=None: {},
+    common_metric=lambda y: "ndcg@10",
+    plots={"QueryGainDisplay": "Gain over the baseline on each query"},
+    normalizer=runs.normalizer,
+    strategies=("auto", "rrf", "combsum"),
+    read=runs.read,
+    refused=(
+        *("groups", "time", "sample_weight", "pos_label", "class_weight"),
+        *("views", "learner", "missing_values", "coverage", "joint"),
+    ),
+    check_cv=runs.check_cv,
+    # To leave a document out is a run's answer, and is scored like any other.
+    presence=lambda X: np.ones((len(X), len(X.names)), bool),
+    # Rescaling would change which scores tie in single precision.
+    view_normalizer="identity",
+    view_noun="run",
+    describe_rows=lambda n_rows, y: f"{runs.count_queries(y):,} held-out queries",
+)
+_PROFILES = {
+    Classification.name: _CLASSES,
+    Multilabel.name: _CLASSES,
+    Regression.name: _VALUES,
+    Retrieval.name: _RUNS,
+}
 
 
 def read_task(X: Views, y: Any, name: str | None) -> Task:
@@ -127,7 +182,7 @@ def read_task(X: Views, y: Any, name: str | None) -> Task:
     if name is None and task.is_exclusive and X.scores is not None and X.scores.ndim == 2:
         target = np.asarray(y)
         n_distinct = len(np.unique(target)) if target.dtype.kind in "iuf" else 0
-        if n_distinct > max(_MANY_VALUES, len(X.names)):
+        if n_distinct > max(MANY_VALUES, len(X.names)):
             raise ValueError(
                 f"y holds {n_distinct:,} different whole numbers, and each view gives one number "
                 "a row. If they are amounts, pass task='regression'. If they are classes, pass "

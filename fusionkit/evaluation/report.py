@@ -44,20 +44,22 @@ class Reportable(ComparisonLike, Protocol):
 
 
 def write_report(result: Reportable, path: str | os.PathLike[str], command: str) -> None:
+    profile = profile_of(result.labels.task)
     contributions = shortlist = "<p>Not measured.</p>"
     if result.contributions:
         contributions = result.contribution_table().html()
+        counts = f"Score against the number of {profile.view_noun}s"
         shortlist = (
             f'<p>{html.escape(result.advice)}</p><div class="pair">'
             f'<div class="scroll">{result.shortlist_table().html()}</div>'
-            f"{_image(plots.ViewCountDisplay, result, 'Score against the number of views')}</div>"
+            f"{_image(plots.ViewCountDisplay, result, counts)}</div>"
         )
-    profile = profile_of(result.labels.task)
     displays = {**profile.plots, **(profile.region_plots if result.regions else {})}
     page = string.Template(
         importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     )
     text = page.substitute(
+        view=profile.view_noun,
         tone="gain" if result.is_gain else "no-gain",
         verdict=html.escape(result.verdict),
         method=html.escape(result.method),

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit.evaluation.coverage import presence
 from fusionkit.evaluation.scoring import Predictions, Scorer
 from fusionkit.evaluation.trials import Method, Trials
 from fusionkit.interfaces.metric import Metric
@@ -23,10 +22,11 @@ class Study:
         y = trials.y.without_class_weight()  # It shapes the fit, and not the world.
         tests, unit = [test for _, test in trials.splits], trials.profile.metric_unit(metric, y)
         self.scorer = Scorer(y, tests, metric, unit)
-        self.present = presence(trials.X)[self.scorer.rows]
-        self.views = [f"{v} (view)" if str(v) in strategies else str(v) for v in trials.X.names]
+        self.present = trials.profile.presence(trials.X)[self.scorer.rows]
+        noun = trials.profile.view_noun
+        self.views = [f"{v} ({noun})" if str(v) in strategies else str(v) for v in trials.X.names]
         self.methods = {name: Method(one, keeps_models=True) for name, one in strategies.items()}
-        self.methods |= {view: trials.on_views("average", [n]) for n, view in enumerate(self.views)}
+        self.methods |= {view: trials.alone(n) for n, view in enumerate(self.views)}
         self.predictions: dict[str, Predictions] = {}
         self.replicates: dict[str, np.ndarray] = {}
 

@@ -16,12 +16,12 @@ from fusionkit.data.ranking import defined_mean
 from fusionkit.data.views import Views
 from fusionkit.estimators.selection import rank_views
 from fusionkit.estimators.view_learners import with_scores
-from fusionkit.evaluation.coverage import presence
 from fusionkit.evaluation.per_task import TaskProfile, profile_of
 from fusionkit.evaluation.scoring import Predictions
 from fusionkit.registry.names import resolve
 from fusionkit.runtime import sharing
 from fusionkit.runtime.workers import map_jobs
+from fusionkit.tasks.base import Task
 from fusionkit.tasks.training import Training
 
 _Outcome = tuple[dict[str, np.ndarray], float, Any]
@@ -36,6 +36,8 @@ class Method:
     views: Sequence[Sequence[int]] | None = None
     """The views' numbers in each split."""
     keeps_models: bool = False
+    normalizer: str | None = None
+    """In place of the comparison's own."""
 
 
 def make_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
@@ -66,6 +68,12 @@ class Trials:
     def on_views(self, strategy: Any, views: Sequence[int]) -> Method:
         """A strategy on the same views in every split."""
         return Method(strategy, [views] * len(self.splits))
+
+    def alone(self, view: int) -> Method:
+        """One view as it is."""
+        return attrs.evolve(
+            self.on_views("average", [view]), normalizer=self.profile.view_normalizer
+        )
 
     def train_views(self, learner: Any) -> None:
         """Give each split scores: held out for its training rows, predicted for its test rows."""
@@ -119,7 +127,7 @@ class Trials:
                 coverage = self.coverage if method.keeps_models else None
                 model = self.profile.fuser(
                     method.strategy,
-                    normalizer=self.normalizer,
+                    normalizer=method.normalizer or self.normalizer,
                     max_views=self.max_views,
                     coverage=coverage,
                 )
@@ -154,8 +162,8 @@ def _try(
     answered = np.ones(len(test), bool)
     if views is not None:
         # Methods on the same views get the same arrays, and so can share a fitted normalizer.
-        train, usable = cache.call(_choose, train, views)
-        test, answered = cache.call(_choose, test, views)
+        train, usable = cache.call(_choose, train, views, y.task)
+        test, answered = cache.call(_choose, test, views, y.task)
         y, answered = y if usable.all() else y[usable], answered.copy()
     if len(train) and len(test):
         with sharing.sharing(cache):
@@ -174,14 +182,15 @@ def _try(
 
 
 def _hide(model: Any, test: Views, view: int) -> _Outcome:
-    scores = test.scores.astype(float)
+    scores, profile = test.scores.astype(float), profile_of(model.task_)
     others = [v for v in model.used_ or range(len(test.names)) if v != view]
-    scores[presence(test)[:, others].any(axis=1), view] = np.nan
+    present = profile.presence(test)
+    scores[present[:, others].any(axis=1), view] = np.nan
     # A row with none of the model's views can't be fused, so it gets the mean of those it has.
-    if model.used_ is not None and not (has := model.can_answer(test)).all():
+    if model.used_ is not None and not (has := present[:, model.used_].any(axis=1)).all():
         scores[~has] = defined_mean(scores[~has], axis=1)[:, None]
     fused = model.ranking_scores(test.replace(scores=scores))
-    return profile_of(model.task_).answers(model, fused), 0.0, None
+    return profile.answers(model, fused), 0.0, None
 
 
 def _joined(outcomes: list[_Outcome]) -> Predictions:
@@ -190,10 +199,10 @@ def _joined(outcomes: list[_Outcome]) -> Predictions:
     return Predictions(joined, sum(seconds), tuple(one for one in models if one is not None))
 
 
-def _choose(X: Views, views: tuple[int, ...]) -> tuple[Views, np.ndarray]:
+def _choose(X: Views, views: tuple[int, ...], task: Task) -> tuple[Views, np.ndarray]:
     """Some score views, less the others' features, for the rows that have one; and which do."""
     names = [X.names[view] for view in views]
     features = [name for name in X.feature_views if name in names or name not in X.names]
     X = X.only(features).replace(scores=X.scores[:, views], view_names=names)
-    has_one = np.asarray(presence(X).any(axis=1))
+    has_one = np.asarray(profile_of(task).presence(X).any(axis=1))
     return (X if has_one.all() else X[has_one]), has_one

@@ -8,6 +8,7 @@ from fusionkit.plots.models import (
     DominantSetDisplay,
     WeightsDisplay,
 )
+from fusionkit.plots.queries import QueryGainDisplay
 from fusionkit.plots.ranks import CriticalDifferenceDisplay
 from fusionkit.plots.values import IntervalDisplay, ResidualDisplay
 from fusionkit.plots.view_counts import ViewCountDisplay
@@ -22,6 +23,7 @@ __all__ = [
     "DominantSetDisplay",
     "IntervalDisplay",
     "PrecisionRecallDisplay",
+    "QueryGainDisplay",
     "ResidualDisplay",
     "RocCurveDisplay",
     "ViewCountDisplay",

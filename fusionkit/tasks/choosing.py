@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,31 @@ from fusionkit.tasks.base import Task
 from fusionkit.tasks.classification import Classification, task_of_classes
 from fusionkit.tasks.multilabel import Multilabel
 from fusionkit.tasks.regression import Regression
+from fusionkit.tasks.retrieval import Retrieval
+
+MANY_VALUES = 20
+"""More different whole numbers than this are more often amounts than classes."""
 
 
 def task_of(y: Any, name: str | None = None) -> Task:
-    """The task called ``name``. By default, fractions are a regression and all else is classes."""
+    """The task called ``name``.
+
+    By default, qrels are a search, fractions are a regression, and all else is classes.
+    """
+    if name == Retrieval.name or (name is None and _are_qrels(y)):
+        return Retrieval()
     if name is None:
         name = Regression.name if _has_fractions(y) else Classification.name
     if name == Regression.name:
         return Regression(is_flat=y is None or np.asarray(y).ndim < 2)
     if name in (Classification.name, Multilabel.name):
         return task_of_classes(y)
-    raise ValueError(unknown("task", name, [Classification.name, Multilabel.name, Regression.name]))
+    known = [task.name for task in (Classification, Multilabel, Regression, Retrieval)]
+    raise ValueError(unknown("task", name, known))
+
+
+def _are_qrels(y: Any) -> bool:
+    return isinstance(y, Mapping) and all(isinstance(one, Mapping) for one in y.values())
 
 
 def _has_fractions(y: Any) -> bool:

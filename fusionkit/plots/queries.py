@@ -1,0 +1,51 @@
+"""What fusion gains on each query of a search."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from fusionkit.plots.comparisons import chosen_methods
+from fusionkit.plots.display import Display, literal
+from fusionkit.plots.protocols import ComparisonLike
+
+
+@attrs.define(slots=False, eq=False)
+class QueryGainDisplay(Display):
+    """Each query's metric less the baseline's. It shows whether a few queries carry the mean."""
+
+    gains: np.ndarray
+    """Positive where the method does better."""
+    metric: str
+    method: str
+    baseline: str
+
+    @classmethod
+    def from_comparison(
+        cls, result: ComparisonLike, method: str | None = None, ax: Any = None
+    ) -> Self:
+        """By default, of the best strategy."""
+        metric = result.definitions[result.metric]
+        if not hasattr(metric, "by_query"):
+            raise ValueError("This plot needs a comparison of runs.")
+        (name,), by_query = chosen_methods(result, [method or result.best]), metric.by_query
+        ours, theirs = (
+            by_query(result.labels)(result.scores[one][:, 0]) for one in (name, result.baseline)
+        )
+        scale, unit = (100, " (points)") if metric.is_share else (1, "")
+        gains = scale * metric.sign * (ours - theirs)
+        return cls(gains, result.metric + unit, name, result.baseline).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        gains = np.sort(self.gains)[::-1]
+        for shown, colour, word in (
+            (gains.clip(0), "C0", "Better"),
+            (gains.clip(max=0), "C3", "Worse"),
+        ):
+            ax.stairs(shown, fill=True, color=colour, label=f"{word} on {np.count_nonzero(shown)}")
+        ax.axhline(0, color="black", linewidth=0.8)
+        ax.set(xlabel="Queries, from the largest gain to the largest loss")
+        ax.set(ylabel=f"Gain in {literal(self.metric)}")
+        ax.legend(frameon=False, title=f"{literal(self.method)} against {literal(self.baseline)}")
