@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from sklearn import metrics
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 
 import fusionkit as fk
 from benchmarks.false_alarms import false_alarms
+from fusionkit.evaluation.value_leaks import in_sample_views
+from fusionkit.tasks.choosing import task_of
 
 
 def forecasts(n_rows=300):
@@ -106,3 +109,19 @@ def test_functions_and_scorers(metric, sign):
 @pytest.mark.parametrize("strategy", ["auto", "stacking"])
 def test_autocorrelation_raises_no_false_alarm(strategy):
     assert false_alarms(strategy, n_rows=300, memory=0.95, in_order=True, n_runs=6) == 0
+
+
+@pytest.mark.parametrize("is_in_sample", [True, False])
+def test_new_rows_expose_a_forest_scored_on_its_own_rows(is_in_sample):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(800, 3))
+    y = features.sum(axis=1) + random.normal(size=800)
+    scores = features.sum(axis=1)[:, None] + random.normal(0, 0.3, (800, 3))
+    if is_in_sample:
+        forest = RandomForestRegressor(20, random_state=0).fit(features[:400], y[:400])
+        scores[:, 0] = forest.predict(features)
+    else:  # As far ahead, but honestly.
+        scores[:, 0] = y + random.normal(0, 0.4, 800)
+    X = fk.Views(scores[:, :, None], view_names=["forest", "a", "b"])
+    found = in_sample_views(X[:400], task_of(y).read(X[:400], y[:400]), X[400:])
+    assert list(found) == ["forest"] * is_in_sample

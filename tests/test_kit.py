@@ -12,6 +12,8 @@ import fusionkit as fk
 from fusionkit.cli import check as check_command
 from fusionkit.registry.names import KINDS
 from fusionkit.testing import Skipped, checks_for, run_checks
+from fusionkit.testing import graph as graph_checks
+from fusionkit.testing.trainable import puts_relevant_documents_first
 
 
 def wrong(kind, name, **changes):
@@ -238,3 +240,22 @@ def test_a_plugin_for_regression_alone_skips_the_checks_of_classes():
 def test_a_shared_check_runs_for_every_declared_task():
     centred = wrong("strategy", "average", fuse=for_values(lambda v: v - v.mean()))
     assert dict(run_checks("strategy", centred))["ignores_the_batch"].startswith("for regression")
+
+
+def test_a_graph_for_regression_alone_passes():
+    class ForValues(type(fk.create("graph", "knn"))):
+        tasks = ("regression",)
+
+    for check in graph_checks.CHECKS:
+        check(ForValues())
+
+
+def test_a_strategy_for_search_that_ranks_backwards_is_caught():
+    class Backwards(fk.Strategy):
+        tasks = ("ranking",)
+
+        def fuse(self, X):
+            return -X.scores.sum(axis=1)
+
+    with pytest.raises(AssertionError, match="for ranking, it does badly"):
+        puts_relevant_documents_first(Backwards())

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.queries import floor_gaps, query_starts, ranks_within
 from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Component
 from fusionkit.optimize.calibration import softmax
@@ -20,12 +21,17 @@ from fusionkit.tasks.classification import Classification
 from fusionkit.tasks.decision import measure
 from fusionkit.tasks.multilabel import Multilabel
 from fusionkit.tasks.regression import Regression
+from fusionkit.tasks.retrieval import Retrieval
 
 N_TRAIN, N_NEW = 60, 30  # Enough for five folds of each class, and quick to fit.
 N_ROWS = N_TRAIN + N_NEW
 N_CLASSES = 3  # The fewest that get no special treatment as two classes.
+N_DOCS = 10  # A query's rows. It divides both counts, so no query is cut.
+_LEAST_RETRIEVED = 0.25  # Runs miss most other documents, and few relevant ones.
 ROUNDING = 1e-12  # The tolerance where the same arithmetic is only repeated.
-_TASKS: dict[str, Any] = {task.name: task for task in (Classification, Multilabel, Regression)}
+_TASKS: dict[str, Any] = {
+    task.name: task for task in (Classification, Multilabel, Regression, Retrieval)
+}
 
 
 def skip_unless(applies: Any, reason: str) -> None:
@@ -55,6 +61,21 @@ def samples(n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray]:
     return Views(scores, features), y
 
 
+def search() -> tuple[Views, np.ndarray]:
+    """Three runs as a strategy gets them, gaps and ranks included, and each row's grade."""
+    X, y = samples(2)
+    queries = np.arange(N_ROWS) // N_DOCS
+    scores = X.scores[:, :, 1:].copy()
+    scores[:, 1:][scores[:, 1:] < _LEAST_RETRIEVED] = np.nan  # The first run has every row.
+    X = Views.by_query(scores, X.names, queries)
+    return X.replace(ranks=ranks_within(scores, query_starts(queries))), y * (1.0 + queries % 2)
+
+
+def units(X: Views) -> np.ndarray:
+    """(units, rows of each): the row numbers that stay together, which are queries or lone rows."""
+    return np.arange(len(X)).reshape(-1, 1 if X.queries is None else N_DOCS)
+
+
 def sides(seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The fused scores of a few positives and negatives, some of them below zero."""
     random = np.random.default_rng(seed)
@@ -71,8 +92,11 @@ def small_problem(loss: Any, loss_weight: float = 5.0) -> Problem:
 
 
 def served_tasks(component: Any) -> list[str]:
-    """The tasks to check. A component that declares none is checked on classes alone."""
-    if component.tasks is Component.tasks:
+    """The tasks to check. A component that declares none is checked on classes alone.
+
+    So is a loss, which gets the same input in every task.
+    """
+    if component.tasks is Component.tasks or component.kind == "loss":
         return [Classification.name]
     return [name for name in component.tasks if name in _TASKS and _accepts(component, name)]
 
@@ -80,10 +104,22 @@ def served_tasks(component: Any) -> list[str]:
 def _accepts(component: Any, task: str) -> bool:
     """A part that it was given may rule out a task that its class serves."""
     try:
-        component.check_task(_TASKS[task]())
+        _doer(component, task).check_task(_TASKS[task]())
     except ValueError:
         return False
     return True
+
+
+def _doer(component: Any, task: str) -> Any:
+    return component.for_task(_TASKS[task]())
+
+
+def with_task(component: Any) -> Any:
+    """It is told a task that it serves, as by an owner who fits it without labels."""
+    tasks = served_tasks(component)
+    skip_unless(tasks, "it serves no task that is checked")
+    component.task_ = _TASKS[tasks[0]]()
+    return component
 
 
 def for_tasks(*names: str) -> Callable[[Callable[[Any, str], None]], Callable[[Any], None]]:
@@ -96,7 +132,7 @@ def for_tasks(*names: str) -> Callable[[Callable[[Any, str], None]], Callable[[A
             skip_unless(tasks, f"it is not checked for {' or '.join(names or _TASKS)}")
             for task in tasks:
                 try:
-                    check(component, task)
+                    check(_doer(component, task), task)
                 except AssertionError as error:
                     raise AssertionError(f"for {task}, {error}") from error
 
@@ -107,6 +143,8 @@ def for_tasks(*names: str) -> Callable[[Callable[[Any, str], None]], Callable[[A
 
 def samples_of(task: str, n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray]:
     """:func:`samples` with the target of this task. Values are far from 0, and from [0, 1]."""
+    if task == Retrieval.name:
+        return search()
     X, y = samples(n_classes)
     if task != Regression.name:
         return X, y if task == Classification.name else np.eye(n_classes, dtype=int)[y]
@@ -116,6 +154,9 @@ def samples_of(task: str, n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray
 
 
 def labels_of(task: str, X: Views, y: np.ndarray, **options: Any) -> Labels:
+    if task == Retrieval.name:
+        keys = X.queries.astype(np.uint64)
+        return Labels(y[:, None], np.ones(len(y)), keys, np.arange(1), Retrieval(), X.queries)
     return _TASKS[task]().read(X, y, **options)
 
 
@@ -123,12 +164,14 @@ def predicted(task: str) -> tuple[Labels, np.ndarray]:
     """Labels and one view's predictions. Classes are two, which nearly every metric measures."""
     X, y = samples_of(task, 2)
     assert X.scores is not None
-    return labels_of(task, X, y), X.scores[:, 0]
+    # The last run of a search has gaps, which a metric gets as minus infinity.
+    scores = X.scores[:, 0 if X.queries is None else -1]
+    return labels_of(task, X, y), np.where(np.isnan(scores), -np.inf, scores)
 
 
 def inputs(component: Any, task: str) -> Any:
     """Fresh input for :func:`fit` and :func:`output`."""
-    X, y = samples_of(task)
+    X, y = samples_of(Classification.name if component.kind == "distance" else task)
     match component.kind:
         case "loss":
             return sides(7)
@@ -141,13 +184,21 @@ def inputs(component: Any, task: str) -> Any:
             return X.features["a"], X.features["b"]
         case "learner":
             X = X.only(["a"])
+    if X.queries is not None and not getattr(component, "handles_missing", False):
+        X = X.replace(scores=floor_gaps(X.scores, query_starts(X.queries)))
     return X[:N_TRAIN], y[:N_TRAIN], X[N_TRAIN:]
 
 
 def fit(component: Any, given: Any) -> Any:
     if component.kind == "distance":
         return component.fit(given[0])
-    return component.fit(*given[:2]) if hasattr(component, "fit") else component
+    if not hasattr(component, "fit"):
+        return component
+    X, y = given[:2]
+    if X.queries is not None:
+        component.task_ = Retrieval()
+        y = None if y is None else labels_of(Retrieval.name, X, y)
+    return component.fit(X, y)
 
 
 def output(component: Any, given: Any) -> np.ndarray:

@@ -9,7 +9,15 @@ import numpy as np
 
 from fusionkit.interfaces.metric import Metric
 from fusionkit.tasks.decision import decide, measure
-from fusionkit.testing.fixtures import expect, expect_close, for_tasks, predicted, skip_unless
+from fusionkit.testing.fixtures import (
+    expect,
+    expect_close,
+    for_tasks,
+    predicted,
+    samples_of,
+    skip_unless,
+    units,
+)
 
 _N_BLOCKS = 7  # Prime, so that every block has rows of every class.
 _NOISE = 0.03  # What a rule may lose on the rows that set it, by not following their noise.
@@ -26,11 +34,15 @@ def prefers_better_predictions(metric: Any, task: str) -> None:
 @for_tasks()
 def weights_count_as_rows(metric: Any, task: str) -> None:
     y, predictions = predicted(task)
-    counts = np.random.default_rng(0).integers(0, 4, len(y))
-    rows = np.arange(len(y)).repeat(counts)
-    weighted = measure(metric, attrs.evolve(y, weight=counts.astype(float)), predictions)
+    members = units(samples_of(task)[0])
+    counts = np.random.default_rng(0).integers(0, 4, len(members))
+    weighted = measure(metric, attrs.evolve(y, weight=counts[y.units].astype(float)), predictions)
+    rows = members.repeat(counts, axis=0).ravel()
+    repeated = y[rows]
+    if y.groups is not None:  # Each copy of a query is a query of its own.
+        repeated = attrs.evolve(repeated, groups=np.arange(len(rows)) // members.shape[1])
     expect_close(
-        weighted, measure(metric, y[rows], predictions[rows]), "weights differ from repeats"
+        weighted, measure(metric, repeated, predictions[rows]), "weights differ from repeats"
     )
 
 
@@ -39,7 +51,7 @@ def replicates_leave_out_each_block(metric: Any, task: str) -> None:
     y, predictions = predicted(task)
     if metric.reads == "decisions":
         predictions = decide(predictions, y.task)
-    given = y, predictions, np.arange(len(y)) % _N_BLOCKS, _N_BLOCKS
+    given = y, predictions, y.units % _N_BLOCKS, _N_BLOCKS
     expect_close(metric.replicates(*given), Metric.replicates(metric, *given), "replicates differ")
 
 

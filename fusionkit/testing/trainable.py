@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fusionkit.data.views import Views
+from fusionkit.estimators.rank_fusion import RankFusion
 from fusionkit.estimators.regression_fusion import RegressionFusion
 from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.tasks.classification import Classification
 from fusionkit.tasks.multilabel import Multilabel
 from fusionkit.tasks.regression import Regression
+from fusionkit.tasks.retrieval import Retrieval
 from fusionkit.testing.fixtures import (
     N_CLASSES,
     N_NEW,
@@ -26,11 +28,14 @@ from fusionkit.testing.fixtures import (
     samples,
     samples_of,
     skip_unless,
+    units,
 )
 
 # Guessing gets a third of the rows right. Both limits are beyond its luck.
 _LEAST_ACCURACY = 0.55
 _MOST_ACCURACY_ON_NOISE = 0.6
+# Guessing puts half of the pairs in order.
+_LEAST_IN_ORDER = 0.7
 # Guessing the mean errs by one deviation of the target.
 _MOST_ERROR, _LEAST_ERROR_ON_NOISE = 0.8, 0.7
 
@@ -39,7 +44,7 @@ _MOST_ERROR, _LEAST_ERROR_ON_NOISE = 0.8, 0.7
 def ignores_row_order(component: Any, task: str) -> None:
     X, y, new = given = inputs(component, task)
     wanted = output(fit(component, given), given)
-    train, test = (np.random.default_rng(0).permutation(len(rows)) for rows in (X, new))
+    train, test = (np.random.default_rng(0).permutation(units(rows)).ravel() for rows in (X, new))
     given = X[train], y[train], new[test]
     expect_close(output(fit(component, given), given), wanted[test], "shuffling matters", 1e-4)
 
@@ -49,8 +54,8 @@ def ignores_the_batch(component: Any, task: str) -> None:
     skip_unless(not getattr(component, "batch_only", False), "it is batch_only")
     X, y, new = given = inputs(component, task)
     whole = output(fit(component, given), given)
-    alone = [output(component, (X, y, new[[row]]))[0] for row in range(4)]
-    expect_close(alone, whole[:4], "a row's result depends on its batch")
+    alone = [output(component, (X, y, new[rows])) for rows in units(new)[:4]]
+    expect_close(alone, whole[units(new)[:4]], "a row's result depends on its batch")
 
 
 @for_tasks(Classification.name)
@@ -67,7 +72,8 @@ def needs_only_what_it_declares(component: Any, task: str) -> None:
     X, y, new = inputs(component, task)
     if not component.needs_features:
         X, new = X.replace(features={}), new.replace(features={})
-    given = X, y if component.needs_labels or task != Classification.name else None, new
+    is_told = task in (Classification.name, Retrieval.name)  # Elsewhere the labels tell the task.
+    given = X, None if is_told and not component.needs_labels else y, new
     expect(np.isfinite(output(fit(component, given), given)).all(), "a score is not finite")
 
 
@@ -186,9 +192,41 @@ def works_in_the_regressor(strategy: Any, task: str) -> None:
     expect(np.isfinite(values).all(), "a value is not finite")
 
 
+@for_tasks(Retrieval.name)
+def puts_relevant_documents_first(component: Any, task: str) -> None:
+    given, grades = inputs(component, task), samples_of(task)[1][N_TRAIN:]
+    scores = output(fit(component, given), given)
+    expect(scores.shape == (N_NEW, 1), f"the scores have shape {scores.shape}")
+    in_order = [
+        np.mean(scores[rows[grades[rows] > 0]] > scores[rows[grades[rows] == 0], 0])
+        for rows in units(given[2])
+    ]
+    expect(np.mean(in_order) > _LEAST_IN_ORDER, "it does badly on easy data")
+
+
+@for_tasks(Retrieval.name)
+def works_in_rank_fusion(strategy: Any, task: str) -> None:
+    X, grades = samples_of(task)
+
+    def by_query(values: np.ndarray) -> dict[int, dict[int, float]]:
+        return {q: dict(zip(rows.tolist(), values[rows])) for q, rows in enumerate(units(X))}
+
+    runs = {name: by_query(X.scores[:, view, 0]) for view, name in enumerate(X.names)}
+    del runs[X.names[-1]][0]  # A run may lack a query.
+    fused = RankFusion(strategy).fit(runs, by_query(grades)).fuse(runs)
+    expect(sum(map(len, fused.values())) == len(X), "a retrieved document got no score")
+
+
 _SHARED = [ignores_row_order, ignores_the_batch, copes_with_an_absent_class]
-_FUSING = [*_SHARED, beats_chance, beats_the_mean, ignores_the_units, needs_only_what_it_declares]
-STRATEGY_CHECKS = [*_FUSING, works_in_the_estimator, works_in_the_regressor]
+_FUSING = [
+    *_SHARED,
+    beats_chance,
+    beats_the_mean,
+    ignores_the_units,
+    puts_relevant_documents_first,
+    needs_only_what_it_declares,
+]
+STRATEGY_CHECKS = [*_FUSING, works_in_the_estimator, works_in_the_regressor, works_in_rank_fusion]
 WEIGHTER_CHECKS = [*_FUSING, weights_are_shares]
 NORMALIZER_CHECKS = [*_SHARED, keeps_shape_gaps_and_bounds, keeps_higher_better]
 LEARNER_CHECKS = [

@@ -24,6 +24,9 @@ class Identity(fk.Normalizer):
     def bounded(self) -> bool:  # type: ignore[override]
         return self.bounded_
 
+    def within_queries(self, X: fk.Views, starts: np.ndarray) -> np.ndarray:
+        return self.transform(X.scores)
+
     def transform(self, scores: np.ndarray) -> np.ndarray:
         if self.scored_ is None:
             return scores
