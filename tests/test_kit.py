@@ -243,7 +243,7 @@ def test_a_shared_check_runs_for_every_declared_task():
 
 
 def test_a_graph_for_regression_alone_passes():
-    class ForValues(type(fk.create("graph", "knn"))):
+    class ForValues(type(fk.create("graph", "knn-gaussian"))):
         tasks = ("regression",)
 
     for check in graph_checks.CHECKS:

@@ -169,7 +169,7 @@ def _try(
         with sharing.sharing(cache):
             model.fit_training(Training.of(train, y), test if joint else None)
             scores = model.unlabeled_scores_ if joint else None
-            if model.used_ is not None and not (has := model.can_answer(test)).all():
+            if not joint and model.used_ is not None and not (has := model.can_answer(test)).all():
                 test, answered[answered] = test[has], has
             scores = model.ranking_scores(test) if scores is None else scores
             found = profile.answers(model, scores)

@@ -41,10 +41,11 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
         reason = (
             "it is far ahead on the labelled rows, yet far closer to the other views on new rows"
         )
+        old = X.scores[counts]
         found = {
             str(name): reason
             for view, name in enumerate(X.names)
-            if _falls_into_line(view, errors, X.scores[counts], new.scores)
+            if _falls_into_line(view, errors, old, new.scores)
         }
     rivals = errors[errors > _NEARLY_EXACT]
     if not len(rivals) or rivals.min() <= _HARD:
