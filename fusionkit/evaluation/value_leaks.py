@@ -16,7 +16,7 @@ _HARD = 0.1
 """If another view errs by less than this share, the problem may just be easy."""
 _AHEAD = 0.6
 """A forest's error on its own rows is about 0.4 of that on new ones, so of its rivals' too."""
-_CLOSER = 1.5
+_CLOSER = 1.2
 """New rows often differ a little from old ones, so a distance must fall by this factor to count."""
 _CHANCE = 1e-6
 """A program stops on a finding, so luck must all but never cause one."""
