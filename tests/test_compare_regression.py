@@ -115,14 +115,14 @@ def test_autocorrelation_raises_no_false_alarm(strategy):
 @pytest.mark.parametrize("is_in_sample", [True, False])
 def test_new_rows_expose_a_forest_scored_on_its_own_rows(is_in_sample):
     random = np.random.default_rng(0)
-    features = random.normal(size=(2000, 3))
-    y = features.sum(axis=1) + random.normal(size=2000)
-    scores = features.sum(axis=1)[:, None] + random.normal(0, 0.3, (2000, 3))
+    features = random.normal(size=(4000, 3))
+    y = features.sum(axis=1) + random.normal(size=4000)
+    scores = features.sum(axis=1)[:, None] + random.normal(0, 0.1, (4000, 3))
     if is_in_sample:
-        forest = RandomForestRegressor(20, random_state=0).fit(features[:1000], y[:1000])
+        forest = RandomForestRegressor(20, random_state=0).fit(features[:2000], y[:2000])
         scores[:, 0] = forest.predict(features)
     else:  # As far ahead, but honestly.
-        scores[:, 0] = y + random.normal(0, 0.4, 2000)
+        scores[:, 0] = y + random.normal(0, 0.4, 4000)
     rows = read_training(task_of(y), fk.Views(scores, view_names=["forest", "a", "b"]), y)
-    found = in_sample_views(rows.X[:1000], rows.y[:1000], rows.X[1000:])
+    found = in_sample_views(rows.X[:2000], rows.y[:2000], rows.X[2000:])
     assert list(found) == ["forest"] * is_in_sample

@@ -13,7 +13,6 @@ from fusionkit.cli import check as check_command
 from fusionkit.registry.names import KINDS
 from fusionkit.testing import Skipped, checks_for, run_checks
 from fusionkit.testing import graph as graph_checks
-from fusionkit.testing.trainable import puts_relevant_documents_first
 
 
 def wrong(kind, name, **changes):
@@ -85,6 +84,12 @@ def for_values(change):
 
 
 FAULTS = {
+    "strategy puts_relevant_documents_first": wrong(
+        "strategy", "combsum", fuse=lambda f, _, X: -f(X)
+    ),
+    "strategy works_in_rank_fusion": wrong(
+        "strategy", "combsum", fuse=lambda f, _, X: f(X) + X.ranks[:, -1]
+    ),
     "strategy beats_the_mean": wrong(
         "strategy", "average", fuse=for_values(lambda v: v.clip(0, 1))
     ),
@@ -248,14 +253,3 @@ def test_a_graph_for_regression_alone_passes():
 
     for check in graph_checks.CHECKS:
         check(ForValues())
-
-
-def test_a_strategy_for_search_that_ranks_backwards_is_caught():
-    class Backwards(fk.Strategy):
-        tasks = ("ranking",)
-
-        def fuse(self, X):
-            return -X.scores.sum(axis=1)
-
-    with pytest.raises(AssertionError, match="for ranking, it does badly"):
-        puts_relevant_documents_first(Backwards())

@@ -25,7 +25,7 @@ _MOST_ROWS = 20_000
 
 
 def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, str]:
-    """The views that repeat the target where all the others err, each with the reason.
+    """The views that look scored on their own training rows, each with the reason.
 
     ``new`` holds unlabelled rows in the same layout, which can expose a view that is less exact.
     """
@@ -55,13 +55,13 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
 
 
 def _falls_into_line(view: int, errors: np.ndarray, old: np.ndarray, new: np.ndarray) -> bool:
-    """Whether a view that is far ahead of most others stops differing from them on new rows.
+    """Whether a view that is far ahead of all the others stops differing from them on new rows.
 
     What it remembered of the target set it apart. But all views draw closer on easier rows, so the
     fall is measured against the others' own spread as well, which takes two of them.
     """
     weaker = np.flatnonzero(errors[view] < _AHEAD * errors)
-    if len(weaker) < max(2, len(errors) / 2):
+    if len(weaker) < max(2, len(errors) - 1):
         return False
     (before, spread_before), (after, spread_after) = (
         _distances(scores[:: 1 + len(scores) // _MOST_ROWS], view, weaker) for scores in (old, new)
