@@ -12,6 +12,7 @@ import fusionkit as fk
 from fusionkit.cli import check as check_command
 from fusionkit.registry.names import KINDS
 from fusionkit.testing import Skipped, checks_for, run_checks
+from fusionkit.testing import graph as graph_checks
 
 
 def wrong(kind, name, **changes):
@@ -83,6 +84,12 @@ def for_values(change):
 
 
 FAULTS = {
+    "strategy puts_relevant_documents_first": wrong(
+        "strategy", "combsum", fuse=lambda f, _, X: -f(X)
+    ),
+    "strategy works_in_rank_fusion": wrong(
+        "strategy", "combsum", fuse=lambda f, _, X: f(X) + X.ranks[:, -1]
+    ),
     "strategy beats_the_mean": wrong(
         "strategy", "average", fuse=for_values(lambda v: v.clip(0, 1))
     ),
@@ -238,3 +245,11 @@ def test_a_plugin_for_regression_alone_skips_the_checks_of_classes():
 def test_a_shared_check_runs_for_every_declared_task():
     centred = wrong("strategy", "average", fuse=for_values(lambda v: v - v.mean()))
     assert dict(run_checks("strategy", centred))["ignores_the_batch"].startswith("for regression")
+
+
+def test_a_graph_for_regression_alone_passes():
+    class ForValues(type(fk.create("graph", "knn-gaussian"))):
+        tasks = ("regression",)
+
+    for check in graph_checks.CHECKS:
+        check(ForValues())
