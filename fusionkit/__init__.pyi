@@ -28,6 +28,9 @@ from .files.dataset import read_dataset as read_dataset
 from .files.dataset import read_new_rows as read_new_rows
 from .files.formats import read_table as read_table
 from .files.output import write_predictions as write_predictions
+from .files.run_output import write_run as write_run
+from .files.runs import read_qrels as read_qrels
+from .files.runs import read_run as read_run
 from .files.table import Table as Table
 from .geometry import Neighbors as Neighbors
 from .geometry import Points as Points

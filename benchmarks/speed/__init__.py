@@ -17,6 +17,7 @@ CASES = {
     "classifier": "peers:fusion_classifier",
     "compare": "peers:compare_ten",
     "regression": "tasks:regression",
+    "search": "search:run_files",
     "solvers": "parts:solvers",
     "losses": "parts:gradient_losses",
     "distances": "parts:distances",

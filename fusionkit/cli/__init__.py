@@ -38,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         name = module.__name__.rpartition(".")[2].replace("_", "-")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run, command_line=shlex.join(["fusionkit", *argv]))
+        command.set_defaults(parser=command)
         module.add_arguments(command)
     args = parser.parse_args(argv or ["--help"])
     try:

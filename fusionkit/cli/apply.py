@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
-import fusionkit as fk
-from fusionkit.cli import options, outputs, reading
+from fusionkit.cli import options, outputs, progress, rankings, reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,13 +15,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    model = reading.load_model(args.model)
+    (rankings.apply if rankings.are_given(args, model) else _apply_to_tables)(args, model)
+
+
+def _apply_to_tables(args: argparse.Namespace, model: Any) -> None:
     from fusionkit.files.forms import form_of
     from fusionkit.files.output import prediction_table
 
-    outputs.check_outputs(args, args.output)
-    model = reading.load_model(args.model)
-    data = reading.accounted(fk.read_new_rows(model, **reading.inputs(args)))
+    outputs.check_table_outputs(args, args.output)
+    data = reading.read_new_rows(model, reading.inputs(args))
     pos_label = getattr(model, "pos_label", None)
     like = outputs.template(args, data, pos_label, model.coverage is not None)
-    answers = form_of(model.task_.name).predict(model.set_params(n_jobs=args.jobs), data.X)
+    with progress.step("Fusing"):
+        answers = form_of(model.task_.name).predict(model.set_params(n_jobs=args.jobs), data.X)
     outputs.write(prediction_table(model, *answers, data.ids, like), args.output)

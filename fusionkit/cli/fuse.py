@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import fusionkit as fk
-from fusionkit.cli import learning, options, outputs, reading
+from fusionkit.cli import learning, options, outputs, progress, rankings, reading
 from fusionkit.errors import examples
 
 
@@ -36,10 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    (rankings.fuse if rankings.are_given(args) else _fuse_tables)(args)
+
+
+def _fuse_tables(args: argparse.Namespace) -> None:
     from fusionkit.files.forms import form_of
     from fusionkit.files.output import prediction_table
 
-    outputs.check_outputs(args, args.output, args.save)
+    outputs.check_table_outputs(args, args.output, args.save)
     chosen = learning.strategies(args, args.strategy)
     ((name, strategy),) = chosen.items()
     if strategy.batch_only and args.save:
@@ -56,15 +60,17 @@ def run(args: argparse.Namespace) -> None:
         (data.X[data.is_labeled], data.y, data.groups) if has_labels else (data.X, None, None)
     )
     is_joint = args.joint or strategy.batch_only
-    model.fit(
-        X,
-        y,
-        groups=groups,
-        time=data.time if has_labels else None,
-        unlabeled=new.X if is_joint else None,
-    )
+    with progress.step("Fitting"):
+        model.fit(
+            X,
+            y,
+            groups=groups,
+            time=data.time if has_labels else None,
+            unlabeled=new.X if is_joint else None,
+        )
     model.origin_ = data.origin
-    answers = form_of(data.origin.task).predict(model, new.X, is_joint)
+    with progress.step("Fusing"):
+        answers = form_of(data.origin.task).predict(model, new.X, is_joint)
     predictions = prediction_table(model, *answers, new.ids, like)
     if has_labels:
         summary = _summary(args, data, chosen, model, len(new.X))
@@ -128,7 +134,7 @@ def _rows_to_predict(args: argparse.Namespace, data: fk.Dataset) -> fk.Dataset:
     sources: dict[str, Any] = reading.inputs(args) | {"scores": reading.files(args.test)}
     if args.test_features:
         sources["features"] = reading.files(args.test_features)
-    test = reading.accounted(fk.read_new_rows(data, **sources))
+    test = reading.read_new_rows(data, sources)
     shares_files = args.distances or args.kernels or (args.features and not args.test_features)
     if shares_files and len(repeated := test.ids.filter(test.ids.is_in(data.ids.implode()))):
         raise ValueError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 MATRICES = ("features", "distances", "kernels")
@@ -14,7 +13,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         "scores",
         nargs="*",
         metavar="[VIEW=]FILE",
-        help="a score file for each model, or one for all",
+        help="a score file for each model, or one for all; or TREC runs",
     )
     for noun in MATRICES:
         add_files_option(parser, f"--{noun}", f"each view's {noun}")
@@ -53,10 +52,22 @@ def add_files_option(parser: argparse.ArgumentParser, flag: str, description: st
 def add_learning_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--labels", metavar="FILE", help="a file of ids and labels")
+    add("--qrels", metavar="FILE", help="relevance judgements, for run files")
+    add(
+        "--lower-is-better",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a run of distances; repeat for many",
+    )
     add("--target", action="append", metavar="COLUMN", help="the labels' column; repeat for many")
     add("--groups", metavar="COLUMN|FILE", help="rows to keep on one side of every split")
     add("--time", metavar="COLUMN", help="numbers or dates; validation then only looks forwards")
-    add("--task", metavar="TASK", help="classification, multilabel or regression, if in doubt")
+    add(
+        "--task",
+        metavar="TASK",
+        help="classification, multilabel, regression or ranking, if in doubt",
+    )
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="such as graph.k=10")
     add("--normalizer", default="auto", metavar="NAME", help="for raw scores (default: auto)")
     add("--learner", default="kernel-ridge", metavar="NAME", help="trains views that lack scores")
@@ -67,19 +78,20 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_output_options(parser: argparse.ArgumentParser) -> None:
-    def table(path: str) -> str:
-        if Path(path).suffix.lower() in (".npy", ".npz", ".mat", ".xlsx", ".gz", ".json"):
-            raise argparse.ArgumentTypeError("predictions are written as .csv, .tsv or .parquet")
-        return path
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"takes a whole number from 1 up; got {text!r}")
+    return int(text)
 
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=table,
         metavar="FILE",
-        help="CSV, TSV or Parquet (default: print CSV)",
+        help="CSV, TSV or Parquet; for rankings, a TREC run (default: print it)",
     )
+    parser.add_argument("--depth", type=_count, metavar="N", help="documents to write a query")
     parser.add_argument("--like", metavar="FILE", help="write this file's columns and rows")
     parser.add_argument(
         "--fill",

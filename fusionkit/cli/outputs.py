@@ -6,15 +6,19 @@ import argparse
 import contextlib
 import importlib
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import fusionkit as fk
+from fusionkit.cli import progress
 from fusionkit.cli.options import MATRICES
 from fusionkit.cli.reading import files
 
 if TYPE_CHECKING:
     from fusionkit.files.template import Template
+
+_NEVER_WRITTEN = (".npy", ".npz", ".mat", ".xlsx", ".json")
 
 
 def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
@@ -23,7 +27,9 @@ def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
 
     nouns = ("scores", *MATRICES, "test", "test_features")
     read = [path for noun in nouns for path in files(getattr(args, noun, [])).values()]
-    read += [getattr(args, name, None) or "" for name in ("labels", "groups", "model", "like")]
+    read += [
+        getattr(args, name, None) or "" for name in ("labels", "qrels", "groups", "model", "like")
+    ]
     read += [choice for choice in getattr(args, "strategy", []) if choice.lower().endswith(".toml")]
     taken = [Path(split_key(path)[0]) for path in read if path]
     for output in map(Path, filter(None, outputs)):
@@ -34,6 +40,22 @@ def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
             if output.samefile(other) if both_exist else output.resolve() == other.resolve():
                 raise ValueError(f"Won't write {output}: it is also an input or another output.")
         taken.append(output)
+
+
+def check_table_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
+    _refuse_suffixes(args, (".gz",), "predictions are written as .csv, .tsv or .parquet")
+    check_outputs(args, *outputs)
+
+
+def check_run_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
+    tables = (".csv", ".tsv", ".parquet", ".pq", ".jsonl")
+    _refuse_suffixes(args, tables, "rankings are written as a TREC run, such as fused.run")
+    check_outputs(args, *outputs)
+
+
+def _refuse_suffixes(args: argparse.Namespace, suffixes: tuple[str, ...], reason: str) -> None:
+    if Path(args.output or "").suffix.lower() in (*_NEVER_WRITTEN, *suffixes):
+        args.parser.error(f"argument -o/--output: {reason}")
 
 
 def check_report(args: argparse.Namespace) -> None:
@@ -61,19 +83,47 @@ def template(
 
 
 def write(predictions: Any, output: str | None, model: Any = None, save: str | None = None) -> None:
-    """Write the predictions and the model. Neither replaces its file until both are written."""
     from fusionkit.files.output import write_table
+
+    def show() -> None:
+        if len(predictions):
+            write_table(sys.stdout, predictions)
+
+    _write(lambda path: write_table(path, predictions), show, output, model, save)
+
+
+def write_run(fused: Any, output: str | None, model: Any = None, save: str | None = None) -> None:
+    from fusionkit.files.run_output import as_text, run_lines, write_lines
+
+    _write(
+        lambda path: write_lines(run_lines(fused), path),
+        lambda: sys.stdout.writelines(as_text(run_lines(fused))),
+        output,
+        model,
+        save,
+    )
+
+
+def _write(
+    store: Callable[[Path], None],
+    show: Callable[[], None],
+    output: str | None,
+    model: Any,
+    save: str | None,
+) -> None:
+    """Write the result and the model. Neither replaces its file until both are written."""
     from fusionkit.runtime.atomic import replacing
 
     with contextlib.ExitStack() as drafts:
         if save:
             fk.save(model, drafts.enter_context(replacing(save)))
         if output:
-            write_table(drafts.enter_context(replacing(output)), predictions)
-        elif len(predictions):
-            try:
-                write_table(sys.stdout, predictions)
-                sys.stdout.flush()
-            except BrokenPipeError:  # A reader such as head has had enough: keep the model.
-                drafts.close()
-                raise
+            with progress.step("Writing"):
+                store(drafts.enter_context(replacing(output)))
+            return
+        try:
+            show()
+            sys.stdout.flush()
+        except BrokenPipeError:  # A reader such as head has had enough: keep the model.
+            drafts.close()
+            raise

@@ -10,16 +10,17 @@ from typing import Any
 import attrs
 
 import fusionkit as fk
+from fusionkit.cli import progress
 from fusionkit.cli.options import MATRICES
 
 
-def files(arguments: list[str]) -> dict[str, str]:
+def files(arguments: list[str], dropping: str = "") -> dict[str, str]:
     """Paths by view name. An argument that is itself a file is never split at its ``=``."""
     from fusionkit.files.names import view_names
 
     pairs = [a.split("=", 1) if "=" in a and not os.path.exists(a) else ["", a] for a in arguments]
     unnamed = [path for name, path in pairs if not name]
-    default = dict(zip(unnamed, view_names(unnamed))) if unnamed else {}
+    default = dict(zip(unnamed, view_names(unnamed, dropping))) if unnamed else {}
     named = {name or default[path]: path for name, path in pairs}
     if len(named) < len(pairs):
         raise ValueError(f"Two files have the same view name among {' '.join(arguments)}.")
@@ -34,8 +35,9 @@ def inputs(args: argparse.Namespace) -> dict[str, Any]:
     return sources | {name: getattr(args, name) for name in attrs.fields_dict(Options)}
 
 
-def read_dataset(args: argparse.Namespace) -> fk.Dataset:
-    data = fk.read_dataset(
+@progress.step("Reading")
+def _dataset(args: argparse.Namespace) -> fk.Dataset:
+    return fk.read_dataset(
         labels=args.labels,
         target=args.target,
         groups=args.groups,
@@ -43,6 +45,15 @@ def read_dataset(args: argparse.Namespace) -> fk.Dataset:
         task=args.task,
         **inputs(args),
     )
+
+
+def read_dataset(args: argparse.Namespace) -> fk.Dataset:
+    return accounted(_dataset(args))
+
+
+def read_new_rows(earlier: Any, sources: dict[str, Any]) -> fk.Dataset:
+    with progress.step("Reading"):
+        data = fk.read_new_rows(earlier, **sources)
     return accounted(data)
 
 

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
-import contextlib
 import functools
-import gzip
 import io
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import fastexcel
@@ -23,6 +19,7 @@ from fusionkit.files.delimited import read_delimited
 from fusionkit.files.extract import find_table
 from fusionkit.files.grid import Grid
 from fusionkit.files.table import Table
+from fusionkit.files.text import plain_lines, read_bytes, reading
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _ARRAYS = {
@@ -54,13 +51,10 @@ def read_table(source: str | os.PathLike[str], header: bool | None = None) -> Ta
             f"{path}: fusionkit reads CSV and other delimited text, Excel, JSON lines (.jsonl), "
             "Parquet, .npy, .npz and .mat files."
         )
-    data = Path(path).read_bytes()
-    if path.lower().endswith(".gz"):
-        with _reading(path, "gzip"):
-            data = gzip.decompress(data)
+    data = read_bytes(path)
     if suffix in _ARRAYS:
         load, as_table = _ARRAYS[suffix]
-        with _reading(path, suffix):
+        with reading(path, suffix):
             arrays = load(io.BytesIO(data))
         if key is not None and key not in arrays:
             raise ValueError(f"{path}: {unknown('array', key, arrays)}")
@@ -68,40 +62,15 @@ def read_table(source: str | os.PathLike[str], header: bool | None = None) -> Ta
     if suffix in _WORKBOOKS:
         return find_table(_worksheet(source, data, key), header)
     if suffix in (".parquet", ".pq", ".jsonl", ".ndjson"):
-        with _reading(path, suffix):
+        with reading(path, suffix):
             columns = _parquet(data) if suffix in (".parquet", ".pq") else _json_lines(data)
         return _typed_table(source, columns)
-    with _reading(path, "a table", pl.exceptions.PolarsError):
-        return find_table(read_delimited(source, _plain_lines(path, data)), header)
-
-
-@contextlib.contextmanager
-def _reading(path: str, kind: str, errors: type[Exception] = Exception) -> Iterator[None]:
-    """Each library has its own errors for a damaged file."""
-    try:
-        yield
-    except MemoryError:
-        raise
-    except errors as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise ValueError(f"{path} can't be read as {kind}: {cause}") from None
-
-
-def _plain_lines(path: str, data: bytes) -> bytes:
-    """UTF-8 with no byte-order mark and one kind of line ending."""
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not UTF-8 text (byte {error.start + 1}). Save it as CSV UTF-8."
-        ) from None
-    data = data.removeprefix(codecs.BOM_UTF8)
-    # Python's csv module doubles the return on Windows, and that is no blank line.
-    return re.sub(rb"\r\r\n|\r\n?", b"\n", data) if b"\r" in data else data
+    with reading(path, "a table", pl.exceptions.PolarsError):
+        return find_table(read_delimited(source, plain_lines(path, data)), header)
 
 
 def _worksheet(source: str, data: bytes, name: str | None) -> Grid:
-    with _reading(source, "a workbook"):
+    with reading(source, "a workbook"):
         book = fastexcel.read_excel(data)
         load = functools.partial(book.load_sheet, header_row=None, skip_rows=0)
         sheets = {one: load(one, dtypes="string").to_polars() for one in book.sheet_names}

@@ -73,10 +73,10 @@ def class_named_by(column: str, classes: Sequence[Any]) -> Any:
     return named[0] if len(named) == 1 else None
 
 
-def view_names(sources: Sequence[str]) -> list[str]:
-    """A name for each file: its stem, or with its folder where the stems repeat."""
+def view_names(sources: Sequence[str], dropping: str = "") -> list[str]:
+    """A name for each file: its stem after ``dropping`` a suffix; with its folder if need be."""
     paths, keys = zip(*((Path(path), key) for path, key in map(split_key, sources)))
-    stems = [key or path.stem for path, key in zip(paths, keys)]
+    stems = [key or Path(path.name.removesuffix(dropping)).stem for path, key in zip(paths, keys)]
     in_folders = [f"{path.resolve().parent.name}/{stem}" for path, stem in zip(paths, stems)]
     for names in (stems, in_folders, list(sources)):
         if len(set(names)) == len(names):

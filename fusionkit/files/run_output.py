@@ -1,0 +1,97 @@
+"""Write a run in TREC's format."""
+
+from __future__ import annotations
+
+import gzip
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fusionkit.data.run_tables import read_values
+from fusionkit.files.options import Source
+from fusionkit.files.text import is_gzipped
+from fusionkit.runtime.atomic import replacing
+
+TAG = "fusionkit"
+_CHUNK_ROWS = 200_000
+"""The text of a large run is never all in memory."""
+_GZIP_LEVEL = 4
+"""Several times quicker than the default, for a file that is a little larger."""
+_SINGLE_SPAN = 2**33
+"""More than the distance between any two single-precision numbers, counted in steps."""
+
+
+def write_run(run: Any, path: Source, tag: str = TAG) -> None:
+    """Write a dict or a table as a TREC run, atomically; gzipped if the name ends in ``.gz``.
+
+    Documents stand best first, and ties by falling id, as in trec_eval. That program reads scores
+    in single precision, so a score that it would take for a tie is lowered just enough.
+    """
+    table = run_lines(run, tag)
+    for query, doc in table.filter(~pl.struct("query", "doc").is_first_distinct())[
+        :1, (0, 2)
+    ].rows():
+        raise ValueError(f"The run lists document {doc!r} twice for query {query!r}.")
+    write_lines(table, path)
+
+
+def write_lines(table: pl.DataFrame, path: Source) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        for text in as_text(table):
+            data = text.encode()
+            is_packed = is_gzipped(os.fspath(path))
+            file.write(gzip.compress(data, _GZIP_LEVEL, mtime=0) if is_packed else data)
+
+
+def as_text(table: pl.DataFrame) -> Iterator[str]:
+    for chunk in table.iter_slices(_CHUNK_ROWS):
+        yield chunk.write_csv(include_header=False, separator=" ", quote_style="never")
+
+
+def run_lines(run: Any, tag: str = TAG) -> pl.DataFrame:
+    """The six columns of a TREC run."""
+    table = read_values(run, "score", "The run").select(
+        pl.col("query", "doc").cast(pl.String), score="value"
+    )
+    for words in (
+        pl.Series("tag", [tag]),
+        table["query"].rle().struct[1].alias("query"),
+        table["doc"],
+    ):
+        for word in words.filter(words.str.contains(r"[ \t\r\n]") | (words == ""))[:1]:
+            raise ValueError(f"In a TREC run, a {words.name} must be one word; got {word!r}.")
+    table = _best_first(table)
+    queries = table["query"].rle_id().to_numpy().astype(np.int64)
+    sizes = np.bincount(queries)
+    ranks = np.arange(1, len(table) + 1) - (sizes.cumsum() - sizes)[queries]
+    scores = _apart_in_single_precision(table["score"].to_numpy(), queries)
+    return table.with_columns(Q0=pl.lit("Q0"), rank=ranks, score=scores, tag=pl.lit(tag)).select(
+        "query", "Q0", "doc", "rank", "score", "tag"
+    )
+
+
+def _best_first(table: pl.DataFrame) -> pl.DataFrame:
+    """Queries stay in the order given. A fused run is in order already, and sorting is slow."""
+    query, doc, score = pl.col("query"), pl.col("doc"), pl.col("score")
+    is_better = (score > score.shift()) | ((score == score.shift()) & (doc > doc.shift()))
+    is_scattered = table["query"].rle().struct[1].is_duplicated().any()
+    if not is_scattered and not table.select(((query == query.shift()) & is_better).any()).item():
+        return table
+    placed = table.with_row_index("place").with_columns(pl.col("place").min().over("query"))
+    return placed.sort("place", "score", "doc", descending=[False, True, True]).drop("place")
+
+
+def _apart_in_single_precision(scores: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """Falling scores, each at least one single-precision step below a greater one before it."""
+    largest = np.finfo(np.float32).max
+    bits = scores.clip(-largest, largest).astype(np.float32).view(np.int32)
+    steps = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # Whole numbers in the same order.
+    slack = np.cumsum(np.diff(scores, prepend=0) != 0) - queries * _SINGLE_SPAN
+    lowered = np.minimum.accumulate(steps + slack) - slack
+    moved, scores = np.flatnonzero(lowered != steps), scores.copy()
+    sizes = np.abs(lowered[moved]).astype(np.int32).view(np.float32)
+    scores[moved] = np.sign(lowered[moved]) * sizes
+    return scores
