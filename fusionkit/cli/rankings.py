@@ -42,13 +42,15 @@ def are_given(args: argparse.Namespace, model: Any = None) -> bool:
 
 
 def fuse(args: argparse.Namespace) -> None:
+    from fusionkit.tasks.retrieval import Retrieval
+
     outputs.check_run_outputs(args, args.output, args.save)
     chosen = learning.strategies(args, args.strategy)
     ((name, strategy),) = chosen.items()
     for option in ("metric", "max_views") if args.qrels is None else ():
         if getattr(args, option) is not None:
             raise ValueError(f"--{option.replace('_', '-')} needs judgements. Give --qrels.")
-    if args.qrels is None and strategy.needs_labels:
+    if args.qrels is None and strategy.for_task(Retrieval()).needs_labels:
         raise ValueError(f"{name} needs judgements. Give --qrels, or use -s auto.")
     runs, qrels, settings = _training(args)
     model = fk.RankFusion(strategy, max_views=args.max_views, **settings)

@@ -1,0 +1,167 @@
+import gzip
+
+import numpy as np
+import polars as pl
+import pytest
+
+import fusionkit as fk
+from fusionkit.cli import main
+
+RUN = {"007": {"NA": 3.0, '"x': 2.0, "#1": -1.5}, "7": {"é": 1.0}}
+LINES = '007 Q0 NA 1 3 t\n007 Q0 "x 2 2 t\n007 Q0 #1 3 -1.5 t\n7 Q0 é 1 1 t\n'
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def written(text, name="a.run"):
+    with (gzip.open if name.endswith(".gz") else open)(name, "wb") as file:
+        file.write(text.encode())
+    return name
+
+
+@pytest.mark.parametrize("name", ["a.run", "a.run.gz"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        LINES,
+        LINES.strip().replace(" ", "\t"),
+        "\ufeff" + LINES.replace("\n", "\r\n"),
+        "\n" + LINES.replace(" ", " \t ").replace("\n", " \n\n "),
+    ],
+)
+def test_ids_stay_text_in_any_layout(text, name):
+    assert fk.read_run(written(text, name)) == RUN
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        ("7 Q0 d 2 0", "expected 6 fields"),
+        ("7 Q0 d 2 0 t more", "expected 6 fields"),
+        ("7 Q0  2 0 t", "expected 6 fields"),
+        ("7 Q0 d 2 nan t", "the score 'nan'"),
+        ("7 Q0 d 2 -inf t", "the score '-inf'"),
+        ("7 Q0 d x 0 t", "the rank 'x'"),
+        ("007 Q0 NA 4 -2 t", "document 'NA' is listed twice"),
+    ],
+)
+def test_a_fault_names_its_line(line, fault, gap):
+    with pytest.raises(ValueError, match=f"a.run, line {5 + len(gap)}: {fault}"):
+        fk.read_run(written(LINES + gap + line))
+
+
+def test_a_field_too_many_on_every_line_is_refused():
+    with pytest.raises(ValueError, match="line 1: expected 6"):
+        fk.read_run(written(LINES.replace("\n", " more\n")))
+
+
+def test_qrels():
+    for text in ("01 0 a 2\n01 0 b -1\n", "query-id\tcorpus-id\tscore\n01\ta\t2\n01\tb\t-1\n"):
+        assert fk.read_qrels(written(text)) == {"01": {"a": 2, "b": -1}}
+    with pytest.raises(ValueError, match="line 3: the grade"):
+        fk.read_qrels(written("query-id\tcorpus-id\tscore\n1\ta\t1\n1\tb\t0.5\n"))
+
+
+def test_ranks_stand_in_for_scores():
+    for text in ("1 Q0 b 2 0 t\n1 Q0 a 1 0 t\n", "1\ta\t1\n1\tb\t2\n"):
+        assert fk.read_run(written(text)) == {"1": {"a": -1, "b": -2}}
+    with pytest.raises(ValueError, match="could be a score"):
+        fk.read_run(written("1 a 2\n1 b 1\n"))
+
+
+def test_distances_are_not_taken_for_scores():
+    path = written("1 Q0 b 2 0.5 t\n1 Q0 a 1 0.25 t\n")
+    with pytest.raises(ValueError, match="rise with the rank"):
+        fk.read_run(path)
+    assert fk.read_run(path, distances="negate") == {"1": {"a": -0.25, "b": -0.5}}
+    assert fk.read_run(path, distances="keep") == {"1": {"a": 0.25, "b": 0.5}}
+
+
+@pytest.mark.parametrize("name", ["b.run", "b.run.gz"])
+def test_a_written_run_reads_back(name):
+    fk.write_run(RUN, name)
+    assert fk.read_run(name) == RUN
+    fk.write_run(pl.DataFrame({"query": [1, 2, 1], "doc": [5, 6, 7], "score": [0.1, 2, 3]}), name)
+    with pytest.raises(ValueError, match="one word"):
+        fk.write_run({"1": {"a b": 1.0}}, name)
+    with pytest.raises(ValueError, match="twice"):
+        fk.write_run({"1": ["a", "a"]}, name)
+    assert fk.read_run(name) == {"1": {"7": 3, "5": 0.1}, "2": {"6": 2}}
+
+
+def test_the_order_survives_single_precision():
+    random = np.random.default_rng(0)
+    run = {
+        str(centre): {f"d{n}": centre + 1e-12 * random.integers(-9, 9) for n in range(50)}
+        for centre in (1.0, 0.0, -3.0)
+    }
+    fk.write_run(run, "b.run")
+    for query, read in fk.read_run("b.run").items():
+        wanted = sorted(read, key=lambda doc: (run[query][doc], doc), reverse=True)
+        assert list(read) == wanted
+        assert sorted(read, key=lambda doc: (np.float32(read[doc]), doc), reverse=True) == wanted
+        assert read == pytest.approx(run[query], abs=1e-4)
+
+
+@pytest.fixture
+def judged():
+    random = np.random.default_rng(0)
+    merit = random.normal(size=(25, 20))
+    for name, noise in (("a.run", 0.5), ("b.txt.gz", 2)):
+        scores = merit + noise * random.normal(size=merit.shape)
+        fk.write_run({q: dict(enumerate(row)) for q, row in enumerate(scores)}, name)
+    written("".join(f"{q} 0 {d} 1\n" for q, d in np.argwhere(merit > 1)), "q.txt")
+    written("0 Q0 1 1 0.1 t\n0 Q0 2 2 0.7 t\n", "far.run")
+    return {"a": fk.read_run("a.run"), "b": fk.read_run("b.txt.gz")}, fk.read_qrels("q.txt")
+
+
+def command(line):
+    return main(["--traceback", *line.split()])
+
+
+def test_fuse_apply_and_show_agree_with_the_library(judged, capsys):
+    command("fuse a.run b.txt.gz --qrels q.txt --depth 5 -o f.run --save m")
+    command("apply m b.txt.gz a.run --depth 5 -o g.run.gz")
+    wanted = fk.RankFusion().fit(*judged).fuse(judged[0], 5)
+    assert fk.read_run("f.run") == fk.read_run("g.run.gz") == wanted
+    assert "nDCG@10" in capsys.readouterr().out
+    command("show m")
+    assert capsys.readouterr().out.strip() == str(fk.load("m").summary()).strip()
+    with pytest.raises(ValueError, match="no run 'a_new'"):
+        command("apply m a_new=a.run b.txt.gz")
+
+
+def test_a_model_remembers_its_distances(judged, capsys):
+    command("fuse far.run --lower-is-better far -s rrf --save m")
+    first = capsys.readouterr().out
+    command("apply m far.run")
+    assert capsys.readouterr().out == first
+    assert first.startswith("0 Q0 1 1 ")
+
+
+def test_compare(judged, capsys):
+    command("compare a.run b.txt.gz --qrels q.txt -s rrf --no-contributions")
+    wanted = fk.compare(*judged, ["rrf"], task="ranking", leave_out=False)
+    assert wanted.verdict in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        ("a.run far.run", "with --lower-is-better far"),
+        ("a.run --lower-is-better a", "without --lower-is-better a"),
+        ("a.run --coverage 0.9", "--coverage is not for rankings"),
+        ("q.txt --depth 3", "--depth is only for rankings"),
+        ("a.run --max-views 1", "--max-views needs judgements"),
+        ("a.run --qrels other.txt", "other.txt, line 1: no run has query 'x'"),
+        ("a.run --qrels q.txt -o q.txt", "also an input"),
+    ],
+)
+def test_refusals(judged, line, fault):
+    written("x 0 1 1\n", "other.txt")
+    with pytest.raises(ValueError, match=fault):
+        command(f"fuse {line}")
