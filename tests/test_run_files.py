@@ -165,3 +165,18 @@ def test_refusals(judged, line, fault):
     written("x 0 1 1\n", "other.txt")
     with pytest.raises(ValueError, match=fault):
         command(f"fuse {line}")
+
+
+def test_scattered_lines_of_many_queries_line_up():
+    random = np.random.default_rng(0)
+    runs, given = {}, {}
+    for name in "ab":
+        pairs = [(str(n // 6), str(n % 6)) for n in random.permutation(1200)[:700]]
+        scores = random.integers(1, 99, len(pairs))
+        runs[name] = pl.DataFrame(pairs, ["query", "doc"], orient="row").with_columns(score=scores)
+        for query, doc, score in runs[name].rows():
+            given.setdefault(query, {}).setdefault(doc, {})[name] = score
+    model = fk.RankFusion().fit(runs)
+    for (query,), fused in model.fuse(runs).group_by("query"):
+        hits = {n: {d: s[n] for d, s in given[query].items() if n in s} for n in "ab"}
+        assert dict(fused["doc", "score"].rows()) == pytest.approx(model.fuse_query(hits))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -15,6 +15,8 @@ from fusionkit.data.views import Views
 from fusionkit.errors import examples
 
 _QRELS = "The qrels"
+_BLOCK_QUERIES = 64
+"""Queries lined up at once: few enough that the working copies stay small."""
 
 
 @attrs.frozen(eq=False)
@@ -41,31 +43,56 @@ def line_up(
     if qrels is not None:
         parts[_QRELS] = read_values(qrels, "grade", _QRELS)
     parts = _with_like_ids(parts)
-    query_ids = pl.concat([part["query"].unique() for part in list(parts.values())[: len(runs)]])
+    stretches = [part["query"].rle().struct.unnest() for part in parts.values()]
+    query_ids = pl.concat([stretch["value"] for stretch in stretches[: len(runs)]])
     if qrels is not None:
         query_ids = _judged(query_ids, parts[_QRELS]["query"])
     query_ids = query_ids.unique().sort()
-    numbers = query_ids.to_frame("query").with_row_index("number")
-    hits = pl.concat(
-        part.join(numbers, on="query").select("number", "doc", "value", part=pl.lit(n, pl.UInt16))
-        for n, part in enumerate(parts.values())
+    in_blocks = [_by_block(*pair, query_ids) for pair in zip(parts.values(), stretches)]
+    its_queries, its_docs, its_values = zip(*map(_line_up_block, zip(*in_blocks)))
+    queries, docs, values = np.concat(its_queries), pl.concat(its_docs), np.concat(its_values)
+    del its_queries, its_values
+    n_hits = sum(
+        one.filter(pl.col("value").is_in(query_ids.implode()))["len"].sum() for one in stretches
     )
-    place = pl.col("doc").cast(pl.String).rank("dense", descending=True).over("number") - 1
-    number, place = hits["number"].to_numpy(), hits.select(place).to_series().to_numpy()
-    sizes = np.zeros(len(query_ids), np.int64)
-    np.maximum.at(sizes, number, place.astype(np.int64) + 1)
-    row = (np.cumsum(sizes) - sizes)[number] + place
-    values, source = np.full((sizes.sum(), len(parts)), np.nan), np.empty(sizes.sum(), np.uint32)
-    values[row, hits["part"].to_numpy()], source[row] = hits["value"], np.arange(len(hits))
-    if np.count_nonzero(~np.isnan(values)) < len(hits):
+    if np.count_nonzero(~np.isnan(values)) < n_hits:
         _refuse_repeats(parts)
-    queries, docs = np.arange(len(sizes)).repeat(sizes), hits["doc"].gather(source)
     X = Views.by_query(values[:, : len(runs), None], list(runs), queries)
     if qrels is None:
         return Candidates(X, query_ids, docs)
     grades = np.nan_to_num(values[:, -1]).clip(0)
     matters = (grades > 0) | ~np.isnan(values[:, :-1]).all(axis=1)
     return Candidates(X[matters], query_ids, docs.filter(matters), grades[matters])
+
+
+def _by_block(
+    part: pl.DataFrame, stretches: pl.DataFrame, query_ids: pl.Series
+) -> Iterator[pl.DataFrame]:
+    """A part's rows for each block of queries. Ids are looked up once a stretch of equal ones."""
+    numbered = stretches.with_columns(start=pl.col("len").cum_sum() - pl.col("len")).join(
+        query_ids.to_frame("value").with_row_index("number"), on="value"
+    )
+    numbered = numbered.sort("number")
+    numbers, starts, sizes = numbered["number", "start", "len"].cast(pl.Int64).to_numpy().T
+    edges = numbers.searchsorted(np.arange(0, len(query_ids) or 1, _BLOCK_QUERIES))
+    for first, end in itertools.pairwise([*edges, len(numbers)]):
+        size = sizes[first:end]
+        rows = (starts[first:end] - size.cumsum() + size).repeat(size) + np.arange(size.sum())
+        yield part["doc", "value"][rows].with_columns(number=numbers[first:end].repeat(size))
+
+
+def _line_up_block(parts: tuple[pl.DataFrame, ...]) -> tuple[np.ndarray, pl.Series, np.ndarray]:
+    """Each pair's query number, its document, and its value in every part."""
+    hits = pl.concat(parts, rechunk=True)
+    place = pl.col("doc").cast(pl.String).rank("dense", descending=True).over("number") - 1
+    number, place = hits["number"].to_numpy(), hits.select(place).to_series().to_numpy()
+    in_block, sizes = number % _BLOCK_QUERIES, np.zeros(_BLOCK_QUERIES, np.int64)
+    np.maximum.at(sizes, in_block, place.astype(np.int64) + 1)
+    row = (np.cumsum(sizes) - sizes)[in_block] + place
+    column = np.arange(len(parts)).repeat([len(part) for part in parts])
+    values, source = np.full((sizes.sum(), len(parts)), np.nan), np.empty(sizes.sum(), np.uint32)
+    values[row, column], source[row] = hits["value"], np.arange(len(hits))
+    return number[source], hits["doc"].gather(source), values
 
 
 def line_up_query(
