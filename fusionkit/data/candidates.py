@@ -84,8 +84,8 @@ def _by_block(
 def _line_up_block(parts: tuple[pl.DataFrame, ...]) -> tuple[np.ndarray, pl.Series, np.ndarray]:
     """Each pair's query number, its document, and its value in every part."""
     hits = pl.concat(parts, rechunk=True)
-    place = pl.col("doc").cast(pl.String).rank("dense", descending=True).over("number") - 1
-    number, place = hits["number"].to_numpy(), hits.select(place).to_series().to_numpy()
+    by_id = pl.col("doc").cast(pl.String).rank("dense", descending=True).over("number") - 1
+    number, place = hits["number"].to_numpy(), hits.select(by_id).to_series().to_numpy()
     in_block, sizes = number % _BLOCK_QUERIES, np.zeros(_BLOCK_QUERIES, np.int64)
     np.maximum.at(sizes, in_block, place.astype(np.int64) + 1)
     row = (np.cumsum(sizes) - sizes)[in_block] + place
