@@ -16,6 +16,7 @@ from fusionkit.files.text import is_gzipped
 from fusionkit.runtime.atomic import replacing
 
 TAG = "fusionkit"
+_LAYOUT: dict[str, Any] = {"include_header": False, "separator": " ", "quote_style": "never"}
 _CHUNK_ROWS = 200_000
 """The text of a large run is never all in memory."""
 _GZIP_LEVEL = 4
@@ -40,15 +41,15 @@ def write_run(run: Any, path: Source, tag: str = TAG) -> None:
 
 def write_lines(table: pl.DataFrame, path: Source) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
-        for text in as_text(table):
-            data = text.encode()
-            is_packed = is_gzipped(os.fspath(path))
-            file.write(gzip.compress(data, _GZIP_LEVEL, mtime=0) if is_packed else data)
+        if is_gzipped(os.fspath(path)):
+            file.writelines(gzip.compress(t.encode(), _GZIP_LEVEL, mtime=0) for t in as_text(table))
+        else:
+            table.write_csv(file, **_LAYOUT)
 
 
 def as_text(table: pl.DataFrame) -> Iterator[str]:
     for chunk in table.iter_slices(_CHUNK_ROWS):
-        yield chunk.write_csv(include_header=False, separator=" ", quote_style="never")
+        yield chunk.write_csv(**_LAYOUT)
 
 
 def run_lines(run: Any, tag: str = TAG) -> pl.DataFrame:
