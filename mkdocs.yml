@@ -6,15 +6,17 @@ theme:
 nav:
   - index.md
   - Worked examples:
+      - competition.md
+      - missing-modalities.md
       - forecasts.md
       - hybrid-search.md
+      - many-data-sets.md
   - Using it:
       - input.md
       - views.md
       - decisions.md
       - metrics.md
       - comparing.md
-      - many-data-sets.md
       - command-line.md
       - files.md
       - formats.md

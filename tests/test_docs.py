@@ -1,7 +1,8 @@
-"""The docs' examples run. Blocks marked ``shell`` or ``text`` are the only ones that don't."""
+"""The docs' examples run, except ``shell`` blocks, and print the words of their "Output" blocks."""
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -13,26 +14,40 @@ import fusionkit as fk
 ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs/plugin-tutorial.md"
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {TUTORIAL})]
+WORKED = {"competition", "missing-modalities", "forecasts", "hybrid-search", "many-data-sets"}
+# The other pages continue from the quick start.
+SELF_CONTAINED = {"README", "index", *WORKED}
 
 
-def blocks(page):
-    pattern = r'^```(python|sh|toml)(?: title="(.*?)")?\n(.*?)^```'
+def blocks(page, languages="python|sh|toml"):
+    pattern = rf'^```({languages})(?: title="(.*?)")?\n(.*?)^```'
     return re.findall(pattern, page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def words(output):
+    """Numbers and their order are left out, as they change with the libraries' versions."""
+    return set(re.findall(r"[A-Za-z]{2,}", output))
 
 
 @pytest.mark.usefixtures("fresh_registry")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_examples(page, cli):
-    quick_start = blocks(ROOT / "docs/index.md")[0][2].partition("model =")[0]
-    exec(quick_start, names := {"__name__": "__main__"})
-    for language, file, code in blocks(page):
-        if file:
-            Path(file).write_text(code)
+def test_examples(page, cli, capsys):
+    names, printed = {"__name__": "__main__"}, ""
+    if page.stem not in SELF_CONTAINED:
+        exec(blocks(ROOT / "docs/index.md")[0][2].partition("model =")[0], names)
+    for language, title, code in blocks(page, "python|sh|toml|text"):
+        if language == "text":
+            if title == "Output":
+                assert words(code) <= words(printed), f"The example now prints:\n{printed}"
+        elif title:
+            Path(title).write_text(code)
         elif language == "python":
             exec(code, names)
+            printed = capsys.readouterr().out
         else:
-            for line in code.splitlines():
-                cli(line.removeprefix("fusionkit "))
+            commands = [shlex.split(line) for line in code.replace("\\\n", "").splitlines()]
+            assert all(command[0] == "fusionkit" for command in commands)
+            printed = "".join(cli("", *command[1:]) for command in commands)
 
 
 def test_the_plugin_tutorial(tmp_path):
