@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import fusionkit as fk
@@ -42,17 +44,17 @@ def are_given(args: argparse.Namespace, model: Any = None) -> bool:
 
 
 def fuse(args: argparse.Namespace) -> None:
-    from fusionkit.tasks.retrieval import Retrieval
-
     outputs.check_run_outputs(args, args.output, args.save)
-    chosen = learning.strategies(args, args.strategy)
-    ((name, strategy),) = chosen.items()
     for option in ("metric", "max_views") if args.qrels is None else ():
         if getattr(args, option) is not None:
             raise ValueError(f"--{option.replace('_', '-')} needs judgements. Give --qrels.")
+    runs, qrels, settings = _training(args)
+    from fusionkit.tasks.retrieval import Retrieval
+
+    chosen = learning.strategies(args, args.strategy)
+    ((name, strategy),) = chosen.items()
     if args.qrels is None and strategy.for_task(Retrieval()).needs_labels:
         raise ValueError(f"{name} needs judgements. Give --qrels, or use -s auto.")
-    runs, qrels, settings = _training(args)
     model = fk.RankFusion(strategy, max_views=args.max_views, **settings)
     with progress.step("Fitting"):
         model.fit(runs, qrels)
@@ -100,7 +102,10 @@ def _training(args: argparse.Namespace) -> tuple[dict[str, Any], Any, dict[str, 
     for name in args.lower_is_better:
         if name not in paths:
             raise ValueError(f"--lower-is-better: {unknown('run', name, paths)}")
-    runs = _read(paths, args.lower_is_better, args.trust)
+    with ThreadPoolExecutor(1) as background:  # Reading large runs takes as long as the imports.
+        pending = background.submit(_read, paths, args.lower_is_better, args.trust)
+        importlib.import_module("fusionkit.estimators.rank_fusion")
+        runs = pending.result()
     qrels = None if args.qrels is None else read_qrels_file(args.qrels, runs.values())
     settings = {"metric": learning.metric(args), "n_jobs": args.jobs}
     settings["lower_is_better"] = args.lower_is_better or None

@@ -14,6 +14,9 @@ from fusionkit.runtime.memory import require_memory
 from fusionkit.runtime.threads import block_rows, map_blocks
 from fusionkit.runtime.workers import map_jobs
 
+_QUERY_BLOCK_SCORES = 100_000
+"""A row of a search is so little work that the usual blocks would be mostly overhead."""
+
 
 def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) -> np.ndarray:
     """``function(X)``, worked out a block of rows at a time, on all cores or on joblib's workers.
@@ -21,6 +24,8 @@ def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) 
     ``width`` is how many numbers a row takes along the way; by default, as many as it has scores.
     """
     size = block_rows(width or (1 if X.scores is None else math.prod(X.scores.shape[1:])))
+    if X.queries is not None:
+        size = max(size, _QUERY_BLOCK_SCORES // X.scores.shape[1])
     if len(X) <= size:
         return function(X)
     if X.queries is not None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -13,6 +14,7 @@ import polars as pl
 from fusionkit.data.run_tables import hit_values, read_values
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
+from fusionkit.runtime.threads import map_blocks
 
 _QRELS = "The qrels"
 _BLOCK_QUERIES = 64
@@ -49,7 +51,10 @@ def line_up(
         query_ids = _judged(query_ids, parts[_QRELS]["query"])
     query_ids = query_ids.unique().sort()
     in_blocks = [_by_block(*pair, query_ids) for pair in zip(parts.values(), stretches)]
-    its_queries, its_docs, its_values = zip(*map(_line_up_block, zip(*in_blocks)))
+    blocks = list(zip(*in_blocks))
+    its_queries, its_docs, its_values = zip(
+        *map_blocks(lambda one: _line_up_block(*blocks[one]), len(blocks), 1)
+    )
     queries, docs, values = np.concat(its_queries), pl.concat(its_docs), np.concat(its_values)
     del its_queries, its_values
     n_hits = sum(
@@ -67,22 +72,27 @@ def line_up(
 
 def _by_block(
     part: pl.DataFrame, stretches: pl.DataFrame, query_ids: pl.Series
-) -> Iterator[pl.DataFrame]:
-    """A part's rows for each block of queries. Ids are looked up once a stretch of equal ones."""
+) -> Iterator[Callable[[], pl.DataFrame]]:
+    """What gets a part's rows for each block of queries. Equal ids in a row are looked up once."""
     numbered = stretches.with_columns(start=pl.col("len").cum_sum() - pl.col("len")).join(
         query_ids.to_frame("value").with_row_index("number"), on="value"
     )
     numbered = numbered.sort("number")
     numbers, starts, sizes = numbered["number", "start", "len"].cast(pl.Int64).to_numpy().T
     edges = numbers.searchsorted(np.arange(0, len(query_ids) or 1, _BLOCK_QUERIES))
-    for first, end in itertools.pairwise([*edges, len(numbers)]):
+
+    def block(first: int, end: int) -> pl.DataFrame:
         size = sizes[first:end]
         rows = (starts[first:end] - size.cumsum() + size).repeat(size) + np.arange(size.sum())
-        yield part["doc", "value"][rows].with_columns(number=numbers[first:end].repeat(size))
+        return part["doc", "value"][rows].with_columns(number=numbers[first:end].repeat(size))
+
+    for span in itertools.pairwise([*edges, len(numbers)]):
+        yield functools.partial(block, *span)
 
 
-def _line_up_block(parts: tuple[pl.DataFrame, ...]) -> tuple[np.ndarray, pl.Series, np.ndarray]:
+def _line_up_block(getters: tuple[Any, ...]) -> tuple[np.ndarray, pl.Series, np.ndarray]:
     """Each pair's query number, its document, and its value in every part."""
+    parts = [get() for get in getters]
     hits = pl.concat(parts, rechunk=True)
     by_id = pl.col("doc").cast(pl.String).rank("dense", descending=True).over("number") - 1
     number, place = hits["number"].to_numpy(), hits.select(by_id).to_series().to_numpy()

@@ -86,7 +86,8 @@ def _from_table(given: Any, value: str, what: str) -> pl.DataFrame:
     numbers = table[_name_of(table, value, what)]
     if not (numbers.dtype.is_numeric() or numbers.dtype == nw.Boolean):
         raise TypeError(f"{what} has a column {numbers.name!r} that holds no numbers.")
-    values = numbers.cast(nw.Float64).to_numpy()
+    values = numbers.cast(nw.Float64)
+    values = values.to_native() if values.implementation.is_polars() else values.to_numpy()
     return pl.DataFrame(columns | {"value": values}).with_columns(is_order=False)
 
 
@@ -110,6 +111,8 @@ def _name_of(table: Any, role: str, what: str) -> Any:
 
 def _checked(table: pl.DataFrame, what: str) -> pl.DataFrame:
     """Without the rows that have no value, which were not retrieved or not judged."""
+    if table["value"].is_finite().all(ignore_nulls=False):
+        return table
     if len(infinite := table.filter(pl.col("value").is_infinite())):
         query, doc = infinite.row(0)[:2]
         raise ValueError(f"{what} has an infinite value for document {doc!r} of query {query!r}.")

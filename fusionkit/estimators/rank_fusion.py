@@ -23,6 +23,8 @@ from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.tasks.retrieval import Retrieval
 from fusionkit.tasks.training import Training
 
+_UNJUDGED_QUERIES = 20
+"""Without judgements there is little to learn, so fitting reads only this many of each run."""
 _SPLITTER = 2.0**10 + 1
 """Veltkamp's factor for dropping a number's last ten bits, so that equal sums tie exactly."""
 
@@ -109,7 +111,9 @@ class RankFusion(Fuser):
             for query, its_rows in zip(found.query_ids, lists)
         }
         # In the order given, and with the queries for which nothing was found.
-        asked = {query: {} for run in given if isinstance(run, Mapping) for query in run}
+        asked: dict[Any, Any] = {
+            query: {} for run in given if isinstance(run, Mapping) for query in run
+        }
         return asked | fused
 
     def fuse_query(self, hits: Mapping[Any, Any], depth: int | None = None) -> dict[Any, float]:
@@ -182,6 +186,11 @@ class RankFusion(Fuser):
         if unlabeled is not None:
             self.unlabeled_scores_ = self._scores(unlabeled)
 
+    def _views(self, X: Any) -> Views:
+        if not isinstance(X, Views) or X.queries is None:
+            raise TypeError("Give runs to fuse or fuse_query. summary() shows each run's weight.")
+        return X
+
     def _task_for(self, y: Any) -> Any:
         return Retrieval()
 
@@ -200,8 +209,10 @@ def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
         if run.is_empty():
             raise ValueError(f"Run {name!r} is empty, so nothing can be learned about it.")
     if qrels is None:
-        first = [run["query"][0] for run in given.values()]  # Without labels, a glance will do.
-        given = {name: run.filter(query=query) for (name, run), query in zip(given.items(), first)}
+        firsts = (run["query"].rle().struct[1][:_UNJUDGED_QUERIES] for run in given.values())
+        some = {str(query) for queries in firsts for query in queries}
+        is_kept = pl.col("query").cast(pl.String).is_in(some)
+        given = {name: run.filter(is_kept) for name, run in given.items()}
     found = line_up(given, falling, qrels)
     y = None if qrels is None else task.labels(found)
     return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))

@@ -13,7 +13,7 @@ from fusionkit.errors import examples, unknown
 from fusionkit.files import checks
 from fusionkit.files.blueprint import Blueprint, ScoreColumns
 from fusionkit.files.inputs import Inputs
-from fusionkit.files.kinds import KINDS, MOST_CLASSES, Kind, task_shown
+from fusionkit.files.kinds import KINDS, Kind, task_shown
 from fusionkit.files.matrices import categorical, find_features
 from fusionkit.files.names import loose, match_views
 from fusionkit.files.options import Options
@@ -21,6 +21,7 @@ from fusionkit.files.roles import candidates, numbers_among
 from fusionkit.files.scores import read_view
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import Holders, Target, class_called, label_column
+from fusionkit.tasks.choosing import MANY_VALUES
 
 Namesakes = list[tuple[Sheet, str, str]]
 """Other columns that have the name of a column of labels, which they should agree with."""
@@ -61,7 +62,7 @@ def _as_scores(inputs: Inputs, sheet: Sheet, names: list[str], options: Options)
     columns, namesakes = candidates(sheet), set(sheet.found(names))
     numeric = numbers_among(sheet.table, columns)
     # Beside words, which may be votes, a few whole numbers are labels.
-    amounts = [c for c in numeric if sheet.table.columns[c].n_unique() > MOST_CLASSES]
+    amounts = [c for c in numeric if sheet.table.columns[c].n_unique() > MANY_VALUES]
     if not set(columns) <= namesakes:
         columns = amounts if set(numeric) <= namesakes else []
     return [*columns, *sheet.found([*options.score_columns, *options.confidence])]

@@ -15,9 +15,7 @@ from fusionkit.files.options import Options
 from fusionkit.files.scores import scale_of, stack
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import Holders, Target, read_classes, read_many_labels
-
-MOST_CLASSES = 20
-"""More distinct whole numbers may as well be counts or prices."""
+from fusionkit.tasks.choosing import MANY_VALUES
 
 
 @attrs.frozen(kw_only=True)
@@ -86,7 +84,7 @@ def task_shown(holders: dict[str, Holders], sheets: list[Sheet], options: Option
     widths += [array.shape[-1] for sheet in sheets for array in sheet.table.arrays.values()]
     for (sheet, column), *_ in whole:
         count = sheet.table.text(column).drop_nulls().n_unique()
-        if sheet.table.is_numeric(column) and count > max([MOST_CLASSES, *(w + 1 for w in widths)]):
+        if sheet.table.is_numeric(column) and count > max([MANY_VALUES, *(w + 1 for w in widths)]):
             raise ValueError(
                 f"{sheet.source}, column {column!r} holds {count:,} different whole numbers. Give "
                 "--task regression if they are amounts, or --task classification if classes."

@@ -43,5 +43,3 @@ class CombMnz(CombSum):
 
 class CombMax(Max):
     """The max rule, under its name in search."""
-
-    tasks = ("ranking",)
