@@ -1,5 +1,7 @@
 """Comparisons of regressors."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -8,7 +10,6 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 
 import fusionkit as fk
-from benchmarks.false_alarms import false_alarms
 from fusionkit.evaluation.value_leaks import in_sample_views
 from fusionkit.tasks.choosing import task_of
 from fusionkit.tasks.training import read_training
@@ -108,7 +109,10 @@ def test_functions_and_scorers(metric, sign):
 
 
 @pytest.mark.parametrize("strategy", ["auto", "stacking"])
-def test_autocorrelation_raises_no_false_alarm(strategy):
+def test_autocorrelation_raises_no_false_alarm(strategy, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    from benchmarks.false_alarms import false_alarms
+
     assert false_alarms(strategy, n_rows=300, memory=0.95, in_order=True, n_runs=6) == 0
 
 
