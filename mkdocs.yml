@@ -40,15 +40,3 @@ markdown_extensions:
 validation:
   anchors: warn
   omitted_files: warn
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            docstring_style: numpy
-            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false
-            heading_level: 3

@@ -1,4 +1,8 @@
-"""Accuracy on the suite: of the defaults against the peers, and of every method."""
+"""Accuracy on the suite: of the defaults against the peers, and of every method.
+
+``reference.csv`` has the peers' ``dataset``, ``input``, ``method``, ``map`` and ``accuracy``.
+``bssr1.npz`` holds ``labeled_scores``, ``labeled_y``, ``test_scores`` and ``test_y``.
+"""
 
 from __future__ import annotations
 
@@ -88,14 +92,18 @@ def defaults(data: Path) -> None:
 
 def methods(data: Path) -> None:
     """Each method with its defaults, on the scores and features, with the test rows unlabelled."""
-    strategies = {name: name for name in fk.available("strategy") if name != "weighted"}
-    for weighter in fk.available("weighter"):
+    strategies = {name: name for name in _for_classes("strategy") if name != "weighted"}
+    for weighter in _for_classes("weighter"):
         strategies[f"weighted, {weighter}"] = fk.create("strategy", "weighted", weighter=weighter)
     tables.header("method", "mean mAP", "seconds")
     for title, strategy in strategies.items():
         start = time.perf_counter()
         results = [measure(data, n, "scores and features", strategy)[0] for n in suite_names(data)]
         tables.row(title, np.mean(results), round(time.perf_counter() - start))
+
+
+def _for_classes(kind: str) -> list[str]:
+    return [name for name in fk.available(kind) if "classification" in fk.create(kind, name).tasks]
 
 
 def _with_noise(split: Split) -> Split:

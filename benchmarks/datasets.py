@@ -1,4 +1,9 @@
-"""The benchmarks' inputs: a folder of multi-view data sets, Fashion-MNIST, and generated rows."""
+"""The benchmarks' inputs: a folder of multi-view data sets, Fashion-MNIST, and generated rows.
+
+``suite/NAME.npz`` holds the names ``views``, each ``view_<name>``, and ``y``. ``rows`` has three
+orders of the samples, and ``sizes`` cuts each into train (50%), labelled (25%) and test rows.
+``scores`` covers the last two parts, from SVMs fitted on the first.
+"""
 
 from __future__ import annotations
 

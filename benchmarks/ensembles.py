@@ -1,4 +1,10 @@
-"""Accuracy on other people's ensembles, and on views that fail in a part of the data."""
+"""Accuracy on other people's ensembles, and on views that fail in a part of the data.
+
+``classes/``, ``values/`` and ``local/`` have one ``.npz`` a set, with ``scores``, ``y`` and the
+(splits, rows) ``roles``. Some add ``groups``, ``time``, each ``view_<name>``, or ``spoiled``.
+``reference-real.csv`` has the peers' ``kind``, ``dataset``, ``labels``, ``method``, ``measure``
+and ``value``.
+"""
 
 from __future__ import annotations
 

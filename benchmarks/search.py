@@ -1,4 +1,8 @@
-"""nDCG@10 on real runs, measured by trec_eval's own code."""
+"""nDCG@10 on real runs, measured by trec_eval's own code.
+
+``runs/`` has a folder for each collection, with ``*.run.gz``, ``qrels.txt.gz`` and ``halves.txt``.
+Each line of the last lists the training queries of one split.
+"""
 
 from __future__ import annotations
 

@@ -46,6 +46,7 @@ class Labels(Record):
     groups: np.ndarray | None = None
     """(rows,) integers. Rows of one group must never stand on both sides of a split."""
     n_folds: int = 5
+    """How many folds a component gets when it asks for held-out rows."""
     copies: np.ndarray | None = None
     """(rows,) integers, equal for rows that are copies of each other. They stay together too."""
     time: np.ndarray | None = None

@@ -8,7 +8,7 @@ from fusionkit.data.labels import Labels
 
 
 def leaving_out(by_block: np.ndarray) -> np.ndarray:
-    """From sums by block along the first axis: their total, then the total without each block."""
+    """The total of ``by_block`` along its first axis, then the total without each block."""
     if len(by_block) == 1:
         return by_block
     total = by_block.sum(axis=0, keepdims=True)
@@ -21,7 +21,7 @@ def ratio(above: np.ndarray, below: np.ndarray, otherwise: float = np.nan) -> np
 
 
 def defined_mean(values: np.ndarray, axis: int) -> np.ndarray:
-    """``nanmean`` without its warning."""
+    """The ``nanmean`` of ``values`` along ``axis``, without its warning."""
     return ratio(np.nansum(values, axis=axis), np.sum(~np.isnan(values), axis=axis))
 
 
@@ -30,6 +30,9 @@ class Ranking:
 
     Each measure has one entry for all the rows and then, if ``blocks`` numbers them, one without
     each block. It is NaN where undefined. Tied rows share their place.
+
+    ``scores``, ``positive`` and ``weight`` have an entry for each row. There are ``n_blocks``
+    blocks.
     """
 
     def __init__(
@@ -75,6 +78,6 @@ class Ranking:
 
 
 def mean_average_precision(y: Labels, scores: np.ndarray) -> float:
-    """scikit-learn's average precision, over the classes that have rows, at a tenth of the cost."""
+    """scikit-learn's average precision of ``scores``, over the classes that have rows in ``y``."""
     classes = [(s, p) for s, p in zip(scores.T, y.positive.T) if p.any()]
     return float(np.mean([Ranking(*c, y.weight).average_precision()[0] for c in classes] or 0))

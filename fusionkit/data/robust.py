@@ -6,7 +6,7 @@ import numpy as np
 
 
 def median_of_views(values: np.ndarray) -> np.ndarray:
-    """(rows, 1, columns) from (rows, views, columns), passing over NaN.
+    """(rows, 1, columns) from (rows, views, columns) ``values``, passing over NaN.
 
     A sort of a few values is several times as fast as ``np.median``.
     """

@@ -57,7 +57,7 @@ def spread(order: np.ndarray, count: int) -> np.ndarray:
 
 
 def sample_rows(matrix: Any, count: int) -> np.ndarray:
-    """The numbers of at most ``count`` rows of a matrix."""
+    """The numbers of at most ``count`` rows of ``matrix``."""
     if matrix.shape[0] <= count:
         return np.arange(matrix.shape[0])
     return spread(np.argsort(row_keys(matrix)), count)

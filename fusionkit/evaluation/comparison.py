@@ -50,19 +50,25 @@ class Comparison:
     pos_label: Any
     """Of two classes, the one that AP is for. Otherwise None."""
     strategies: dict[str, Any]
+    """The strategies that were compared, by name."""
     best: str
     """The name of the best strategy."""
     baseline: str
+    """The name of what the others are tested against."""
     baseline_in_words: str
+    """The baseline as the verdict names it."""
     metric: str
     """The title of the metric that was tested."""
     definitions: dict[str, Metric]
     """Every metric, by its title."""
     alpha: float
+    """The significance level."""
     n_rows: int
+    """How many rows were tested."""
     n_untested: int
     """How many rows no split tests, such as the earliest of rows in time order."""
     n_splits: int
+    """The number of splits into training and test rows."""
     labels: Labels
     """The test rows' labels, one split after another."""
     scores: dict[str, np.ndarray]

@@ -31,8 +31,11 @@ class ManyComparison:
     scores: dict[str, dict[str, float]]
     """For each data set, each strategy's ``metric``."""
     metric: str
+    """The metric's title."""
     greater_is_better: bool = True
+    """False for a loss or an error."""
     alpha: float = 0.05
+    """The significance level."""
     in_sample: Sequence[str] = ()
     """The data sets with a view that looks scored on its own training rows."""
 

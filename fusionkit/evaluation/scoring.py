@@ -44,7 +44,11 @@ class Interval:
 
 @attrs.frozen
 class Difference:
-    """A method's metric less another's. The interval and p-value allow for the other tests made."""
+    """A method's metric less another's. The interval and p-value allow for the other tests made.
+
+    ``estimate`` is the difference, ``low`` and ``high`` end its confidence interval, and
+    ``p_value`` tests it against zero.
+    """
 
     estimate: float
     low: float

@@ -30,11 +30,13 @@ class Dataset:
     """The rows of some files, joined."""
 
     X: Views
+    """The views."""
     ids: pl.Series
     """Each row's id as text, or its number if no file has ids; named as the column was."""
     y: np.ndarray
     """The labels of the rows ``X[is_labeled]``."""
     is_labeled: np.ndarray
+    """True for each row that has a label."""
     groups: np.ndarray | None
     """The groups of those same rows."""
     origin: Blueprint
@@ -135,7 +137,8 @@ def read_new_rows(
 ) -> Dataset:
     """Read rows with the views of ``like``, a fitted model or a dataset. Files match by name.
 
-    Only the model's ``used_views_`` are required. The options are those of :func:`read_dataset`.
+    Only the model's ``used_views_`` are required. ``scores``, ``features``, ``distances``,
+    ``kernels`` and the other ``options`` are those of :func:`read_dataset`.
     """
     if isinstance(like, Dataset):
         layout, blueprint, spare = Layout.of(like.X), like.origin, []

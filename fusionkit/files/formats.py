@@ -38,7 +38,7 @@ def split_key(source: str | os.PathLike[str]) -> tuple[str, str | None]:
 
 
 def read_table(source: str | os.PathLike[str], header: bool | None = None) -> Table:
-    """Read Parquet, Excel, JSON lines, NumPy or MATLAB by the suffix; anything else as text.
+    """Read ``source`` as Parquet, Excel, JSON lines, NumPy or MATLAB by its suffix, or as text.
 
     ``FILE:NAME`` takes one array or sheet. ``header`` says whether text or a sheet starts with the
     columns' names; by default its first row must show that.

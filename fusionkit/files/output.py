@@ -38,7 +38,8 @@ def write_predictions(
 
     A classifier with ``coverage`` adds the column ``set``. For a regressor, give the result of
     ``predict`` in place of probabilities; ``intervals`` adds ``lower`` and ``upper``.
-    A stream gets CSV. A path gets CSV, or TSV or Parquet by its suffix, atomically.
+    ``model`` made the predictions, and ``ids`` names their rows. A stream as ``destination`` gets
+    CSV. A path gets CSV, or TSV or Parquet by its suffix, atomically.
     """
     write_table(destination, prediction_table(model, probabilities, intervals, ids))
 

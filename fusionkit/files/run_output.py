@@ -26,7 +26,9 @@ _SINGLE_SPAN = 2**33
 
 
 def write_run(run: Any, path: Source, tag: str = TAG) -> None:
-    """Write a dict or a table as a TREC run, atomically; gzipped if the name ends in ``.gz``.
+    """Write ``run``, a dict or a table, to ``path`` as a TREC run, atomically.
+
+    A name that ends in ``.gz`` is gzipped. ``tag`` is the run's name in the last column.
 
     Documents stand best first, and ties by falling id, as in trec_eval. That program reads scores
     in single precision, so a score that it would take for a tie is lowered just enough.

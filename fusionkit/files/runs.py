@@ -56,7 +56,7 @@ def is_run_file(path: str) -> bool:
 def read_run(
     path: Source, *, distances: Literal["refuse", "negate", "keep"] = "refuse"
 ) -> dict[str, dict[str, float]]:
-    """``{query: {document: score}}`` from a TREC or MS MARCO run, gzipped or not.
+    """``{query: {document: score}}`` from a TREC or MS MARCO run at ``path``, gzipped or not.
 
     Parameters
     ----------
@@ -77,7 +77,7 @@ def read_run(
 
 
 def read_qrels(path: Source) -> dict[str, dict[str, int]]:
-    """``{query: {document: grade}}`` from TREC's or BEIR's qrels, gzipped or not."""
+    """``{query: {document: grade}}`` from TREC's or BEIR's qrels at ``path``, gzipped or not."""
     return _nested(read_qrels_file(os.fspath(path)), pl.col("grade"))
 
 

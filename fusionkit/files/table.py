@@ -16,7 +16,9 @@ class Table:
     """The content of a file. A text file's cells are all kept as text, so ``007`` stays ``007``."""
 
     source: str
+    """The file's name, for messages."""
     columns: dict[str, pl.Series]
+    """Each column, by its name."""
     arrays: dict[str, np.ndarray] = attrs.field(factory=dict)
     """From an array file, whatever has more than one dimension."""
     axis_names: dict[str, list[str]] = attrs.field(factory=dict)

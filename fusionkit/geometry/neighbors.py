@@ -28,7 +28,11 @@ _INT32_ENTRIES = 2**30  # The matrix can still be added to its transpose with 32
 
 @attrs.frozen(eq=False, slots=False)
 class Neighbors(Record):
-    """Each point's nearest, in order. Where there are too few, the distance is infinite."""
+    """Each point's nearest, in order. Where there are too few, the distance is infinite.
+
+    ``indices`` numbers them among the ``n_reference`` rows that were searched, and ``distances``
+    says how far they are. Both are (points, neighbours).
+    """
 
     saved_as = "neighbors"
 

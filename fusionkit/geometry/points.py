@@ -33,6 +33,7 @@ class Points(Record):
     saved_as = "points"
 
     spaces: dict[str, Any]
+    """For each view, its rows and their distance."""
 
     def validate(self) -> None:
         if not all(isinstance(space, FeatureSpace | TableSpace) for space in self.spaces.values()):

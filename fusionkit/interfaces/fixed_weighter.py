@@ -22,7 +22,7 @@ class FixedWeighter(Weighter):
 
 
 def shares(amounts: np.ndarray, axis: int = 0) -> np.ndarray:
-    """Non-negative amounts scaled to sum to 1; equal shares where they are all zero."""
+    """Non-negative ``amounts`` scaled to sum to 1 along ``axis``; equal shares if all are zero."""
     totals = amounts.sum(axis=axis, keepdims=True)
     equal = np.full(amounts.shape, 1 / amounts.shape[axis])
     return np.divide(amounts, totals, out=equal, where=totals > 0)

@@ -49,7 +49,7 @@ def read_metric(choice: Any, y: Labels) -> Metric:
 
 
 def metric_of(y: Labels) -> Any:
-    """The metric that the user fits for, or else the task's first."""
+    """The metric that the user fits ``y`` for, or else the task's first."""
     return read_metric(y.task.metrics(y)[0], y) if y.metric is None else y.metric
 
 

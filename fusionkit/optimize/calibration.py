@@ -26,6 +26,7 @@ class Link(Record):
     slope: float
     offset: float = 0.0
     per_class: bool = False
+    """Whether each class gets a sigmoid of its own."""
     logarithmic: bool = False
     """Whether the scores' logarithms are taken first."""
 

@@ -15,7 +15,7 @@ _ROUNDED_WIDTH = 0.1
 
 
 def objective_of(loss: Any, y: Labels) -> Objective:
-    """A function from (classes, rows) fused logits to the loss and its gradient.
+    """A function from (classes, rows) fused logits to their ``loss`` on ``y``, and its gradient.
 
     The loss is averaged over the classes, and counts once for each row; in a search, for each
     query. None stands for the task's own loss.

@@ -28,7 +28,9 @@ class Solution(Record):
     scores: Annotated[np.ndarray, "samples", "classes"]
     """Non-negative."""
     converged: bool
+    """Whether it reached its tolerance."""
     n_iter: int
+    """How many iterations it took."""
     residuals: dict[str, np.ndarray] = attrs.field(factory=dict)
     """Each measure that the solver drives to zero, by name, with one value an iteration."""
 

@@ -23,6 +23,8 @@ class ProximalOperator:
     """Applies the prox to every class. It keeps warm starts, so each solve needs its own.
 
     ``sides`` maps a column to its :class:`LossTerm`, or to its positives' and negatives' rows.
+
+    The prox is that of ``loss``, multiplied by ``loss_weight``.
     """
 
     def __init__(
@@ -104,6 +106,8 @@ def nonnegative_prox(
     """Constrain a prox to x ≥ 0, by Douglas–Rachford splitting between it and the orthant.
 
     Returns the minimiser, a ``start`` for the next call, and the remaining residual.
+
+    ``prox(target, step)`` is the unconstrained minimiser.
     """
     x = prox(target, step)
     if x.min() >= 0:

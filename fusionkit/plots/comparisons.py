@@ -39,7 +39,10 @@ def chosen_classes(
 
 @attrs.define(slots=False, eq=False)
 class PrecisionRecallDisplay(Display):
-    """A precision-recall curve for each method."""
+    """A precision-recall curve for each method.
+
+    ``precision`` holds each method's values at the levels in ``recall``. ``title`` heads the plot.
+    """
 
     recall: np.ndarray
     precision: dict[str, np.ndarray]
@@ -78,7 +81,10 @@ class PrecisionRecallDisplay(Display):
 
 @attrs.define(slots=False, eq=False)
 class ClassAPDisplay(Display):
-    """Bars of each class's average precision. Of more than 30 classes, the hardest are shown."""
+    """Bars of each class's average precision. Of more than 30 classes, the hardest are shown.
+
+    For each method, ``average_precision`` has an entry for each of ``classes``.
+    """
 
     classes: np.ndarray
     average_precision: dict[str, np.ndarray]
@@ -105,7 +111,11 @@ class ClassAPDisplay(Display):
 
 @attrs.define(slots=False, eq=False)
 class DifferenceDisplay(Display):
-    """Each method's difference from the baseline, with its interval; filled where significant."""
+    """Each method's difference from the baseline, with its interval; filled where significant.
+
+    ``differences`` are in ``metric``, against the method named ``baseline``. ``is_share`` shows
+    them in per cent.
+    """
 
     differences: Mapping[str, DifferenceLike]
     metric: str

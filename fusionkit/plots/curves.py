@@ -18,7 +18,11 @@ _N_POINTS = 501  # About one for each pixel.
 
 @attrs.define(slots=False, eq=False)
 class RocCurveDisplay(Display):
-    """A ROC curve for each method."""
+    """A ROC curve for each method.
+
+    ``true_positive_rate`` holds each method's values at the levels in ``false_positive_rate``.
+    ``title`` heads the plot.
+    """
 
     false_positive_rate: np.ndarray
     true_positive_rate: dict[str, np.ndarray]
@@ -58,7 +62,11 @@ class RocCurveDisplay(Display):
 
 @attrs.define(slots=False, eq=False)
 class CalibrationDisplay(Display):
-    """How often a class was true, against the probability that each method gave it."""
+    """How often a class was true, against the probability that each method gave it.
+
+    For each method, ``predicted`` and ``observed`` hold those two for each bin. ``title`` heads the
+    plot.
+    """
 
     predicted: dict[str, np.ndarray]
     observed: dict[str, np.ndarray]

@@ -21,7 +21,10 @@ _MOST_CATEGORIES = 20  # More groups of bars can't be read, so the most frequent
 
 @attrs.define(slots=False, eq=False)
 class WeightsDisplay(Display):
-    """A heat map of each view's weight in each sample's predicted class."""
+    """A heat map of each view's weight in each sample's predicted class.
+
+    ``weights`` is (samples, views), and ``view_names`` names its columns.
+    """
 
     weights: np.ndarray
     view_names: list[Any]
@@ -45,6 +48,8 @@ class ContextWeightsDisplay(Display):
     """Each view's mean weight against a context variable: curves for numbers, bars for categories.
 
     ``weights`` is (samples, views). Samples whose context is missing are left out.
+
+    ``context`` has each sample's value. ``view_names`` and ``context_name`` label the plot.
     """
 
     weights: np.ndarray
@@ -122,7 +127,7 @@ def _feature_column(X: Views, column: Any, view: str | None) -> tuple[str, Any]:
 
 @attrs.define(slots=False, eq=False)
 class ConvergenceDisplay(Display):
-    """A solver's residuals at each iteration."""
+    """The residuals of a solver's ``solution`` at each iteration."""
 
     solution: Solution
 
@@ -143,7 +148,10 @@ class ConvergenceDisplay(Display):
 
 @attrs.define(slots=False, eq=False)
 class DominantSetDisplay(Display):
-    """A kernel with its rows in the order of their dominant sets, each set outlined."""
+    """A kernel with its rows in the order of their dominant sets, each set outlined.
+
+    ``sets`` numbers the set of each row of ``kernel``. ``title`` heads the plot.
+    """
 
     kernel: np.ndarray
     sets: np.ndarray

@@ -14,7 +14,10 @@ from fusionkit.plots.protocols import ComparisonLike
 
 @attrs.define(slots=False, eq=False)
 class QueryGainDisplay(Display):
-    """Each query's metric less the baseline's. It shows whether a few queries carry the mean."""
+    """Each query's metric less the baseline's. It shows whether a few queries carry the mean.
+
+    ``metric``, ``method`` and ``baseline`` are the names that label the plot.
+    """
 
     gains: np.ndarray
     """Positive where the method does better."""

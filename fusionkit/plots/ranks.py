@@ -24,7 +24,10 @@ class RanksLike(Protocol):
 
 @attrs.define(slots=False, eq=False)
 class CriticalDifferenceDisplay(Display):
-    """The strategies on an axis of mean rank. A bar joins those that no test tells apart."""
+    """The strategies on an axis of mean rank. A bar joins those that no test tells apart.
+
+    ``mean_ranks`` ranks them by ``metric``, and ``significant_pairs`` lists those that differ.
+    """
 
     mean_ranks: dict[str, float]
     significant_pairs: Sequence[tuple[str, str]]

@@ -18,7 +18,10 @@ _MOST_POINTS, _MOST_INTERVALS = 1_500, 150  # More would hide each other.
 
 @attrs.define(slots=False, eq=False)
 class ResidualDisplay(Display):
-    """Each row's error against its prediction. A slope or a bend shows a bias."""
+    """Each row's error against its prediction. A slope or a bend shows a bias.
+
+    ``predicted`` holds each method's predictions of ``truth``.
+    """
 
     truth: np.ndarray
     predicted: dict[str, np.ndarray]
@@ -54,7 +57,10 @@ class ResidualDisplay(Display):
 
 @attrs.define(slots=False, eq=False)
 class IntervalDisplay(Display):
-    """Some rows' intervals around their predictions, and where the true values fell."""
+    """Some rows' intervals around their predictions, and where the true values fell.
+
+    ``truth``, ``predicted`` and any ``weight`` have an entry for each row.
+    """
 
     truth: np.ndarray
     predicted: np.ndarray

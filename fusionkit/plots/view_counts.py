@@ -13,7 +13,10 @@ from fusionkit.plots.protocols import ComparisonLike
 
 @attrs.define(slots=False, eq=False)
 class ViewCountDisplay(Display):
-    """The score with the most useful views, with its interval. A line marks how many to keep."""
+    """The score with the most useful views, with its interval. A line marks how many to keep.
+
+    That number is ``n_kept``, and ``metric`` names the score.
+    """
 
     scores: dict[str, np.ndarray]
     """For each strategy, rows of the number of views, the score, and its interval's two ends."""

@@ -214,12 +214,15 @@ def registry() -> Registry:
 
 
 def available(kind: str) -> list[str]:
-    """The sorted names of the components of one kind."""
+    """The sorted names of the components of one ``kind``, such as ``"strategy"`` or ``"loss"``."""
     return sorted({entry.name for entry in registry().of_kind(kind) if not entry.fault})
 
 
 def create(kind: str, name: str, /, **params: Any) -> Any:
-    """Build a component by name. Nested parameters work too, as in ``graph__k=10``."""
+    """Build the component of this ``kind`` and ``name``, with the parameters ``params``.
+
+    Nested parameters work too, as in ``graph__k=10``.
+    """
     return registry().find(kind, name).load()().set_params(**params)
 
 
@@ -234,7 +237,10 @@ def resolve(kind: str, choice: Any) -> Any:
 
 
 def register(kind: str, name: str, component: type) -> None:
-    """Register a class with no packaging, as in a notebook. Registering again replaces it."""
+    """Register the class ``component`` under this ``kind`` and ``name``, as in a notebook.
+
+    It needs no package. Registering again replaces it.
+    """
     registrar = Registrar(LOCAL, "")
     registrar.add(kind, name, component)
     registrar.entries[0].load()

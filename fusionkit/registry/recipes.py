@@ -18,7 +18,7 @@ _NONE = "none"
 
 
 def read_recipe(path: str | os.PathLike[str], kind: str = "strategy") -> Any:
-    """Build the component that a TOML file describes."""
+    """Build the component of this ``kind`` that the TOML file at ``path`` describes."""
     try:
         return parse_recipe(Path(path).read_text("utf-8-sig"), kind)
     except ValueError as error:
@@ -26,7 +26,7 @@ def read_recipe(path: str | os.PathLike[str], kind: str = "strategy") -> Any:
 
 
 def parse_recipe(text: str, kind: str = "strategy") -> Any:
-    """Build the component that some TOML describes."""
+    """Build the component of this ``kind`` that the TOML in ``text`` describes."""
     try:
         return _build(tomllib.loads(text), kind)
     except RecursionError:

@@ -10,7 +10,7 @@ import numba
 
 
 def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """A decorator like ``numba.njit``, with or without options, that releases the GIL.
+    """Compile ``function`` as ``numba.njit`` does, with any ``options``, and release the GIL.
 
     The machine code is kept on disk if some folder can be written to. Otherwise, as in a read-only
     install, each process compiles it on first use.

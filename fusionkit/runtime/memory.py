@@ -13,7 +13,10 @@ _ALWAYS_FITS = 100e6  # For fewer bytes, asking the system is not worth its time
 
 
 def require_memory(n_bytes: float, job: str, advice: str) -> None:
-    """Raise :class:`TooLargeError` unless ``n_bytes`` more can be had."""
+    """Raise :class:`TooLargeError` unless ``n_bytes`` more can be had.
+
+    The message names the ``job``, and ends with the ``advice``.
+    """
     if n_bytes > _ALWAYS_FITS and n_bytes > (free := free_memory()):
         raise TooLargeError(
             f"{job} needs about {n_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {advice}"

@@ -51,7 +51,10 @@ def block_rows(scores_in_a_row: int) -> int:
 
 
 def map_blocks(function: Callable[[slice], T], n_rows: int, block_rows: int) -> list[T]:
-    """Call ``function`` on consecutive slices of the rows, on all cores if it releases the GIL."""
+    """Call ``function`` on consecutive slices of the rows, on all cores if it releases the GIL.
+
+    The slices cover ``n_rows`` rows, ``block_rows`` at a time.
+    """
     size = max(1, block_rows)
     if n_rows <= size:
         return [function(slice(0, n_rows))]

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def map_jobs(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-    """Yield ``function(*job)`` in order, on the backend and ``n_jobs`` that joblib is set to."""
+    """Yield ``function(*job)`` for all ``jobs`` in order, on joblib's backend and ``n_jobs``."""
     if joblib.effective_n_jobs(None) == 1:
         yield from (function(*job) for job in jobs)
         return

@@ -18,7 +18,7 @@ FORMAT = 2
 
 
 def save(model: Any, path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> None:
-    """Write an estimator or a component, atomically.
+    """Write ``model``, an estimator or a component, to ``path``, atomically.
 
     Components are stored by their registered names, and scikit-learn estimators through skops.
     ``trusted`` names further types for skops to accept; :func:`load` then needs the same list.
@@ -32,7 +32,10 @@ def save(model: Any, path: str | os.PathLike[str], *, trusted: Sequence[str] = (
 
 
 def load(path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> Any:
-    """Read what :func:`save` wrote. No code from the file is ever run."""
+    """Read what :func:`save` wrote to ``path``. No code from the file is ever run.
+
+    ``trusted`` is the list of further types that :func:`save` was given.
+    """
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:

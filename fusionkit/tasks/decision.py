@@ -33,7 +33,10 @@ class Decision(Record):
 
 
 def decide(probabilities: np.ndarray, task: Any, decision: Decision | None = None) -> np.ndarray:
-    """(rows, classes), True for what is predicted: by the decision, or else the likeliest."""
+    """(rows, classes), True for what ``probabilities`` predict in ``task``.
+
+    That is the choice of ``decision``, or without one the likeliest outcome.
+    """
     if decision is not None:
         return decision(probabilities, task)
     outcomes = task.to_outcomes(probabilities)
@@ -43,6 +46,9 @@ def decide(probabilities: np.ndarray, task: Any, decision: Decision | None = Non
 def measure(
     metric: Any, y: Any, predictions: np.ndarray, decision: Decision | None = None
 ) -> float:
-    """A metric's value, deciding first if it reads decisions."""
+    """The ``metric`` of ``predictions`` against ``y``.
+
+    If the metric reads decisions, :func:`decide` first makes them with ``decision``.
+    """
     is_decided = metric.reads == "decisions"
     return metric.value(y, decide(predictions, y.task, decision) if is_decided else predictions)

@@ -14,14 +14,19 @@ _LEAST_LOGIT = -60
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    """Over the last axis. scipy's has ten times the overhead, which a single row would feel."""
+    """The softmax of ``logits`` over their last axis.
+
+    scipy's has ten times the overhead, which a single row would feel.
+    """
     result = np.exp(logits - np.maximum.reduce(logits, -1, keepdims=True))
     result /= np.add.reduce(result, -1, keepdims=True)
     return result
 
 
 def log_loss_of_logits(y: Labels, per_class: bool, smoothing: float = 0.0) -> Objective:
-    """A function from (classes, rows) logits to the summed, weighted log loss and its gradient.
+    """A function from (classes, rows) logits to their log loss against ``y``, and its gradient.
+
+    The loss is summed over the weighted rows.
 
     ``per_class`` takes a sigmoid for each class in place of a softmax. ``smoothing`` is the share
     of each target that is spread evenly.

@@ -21,7 +21,10 @@ _ROUNDING = 1e-12
 
 
 def search_offsets(y: Labels, merits: Merits, moves: Sequence[np.ndarray]) -> Decision:
-    """Coordinate ascent from zero, with each ascending array of ``moves`` in turn."""
+    """Coordinate ascent from zero, with each ascending array of ``moves`` in turn.
+
+    It finds the offsets on the classes of ``y`` that ``merits`` rates highest.
+    """
     offsets = np.zeros(y.task.to_outcomes(y.positive[0]).shape)
     first = int(offsets.shape[1] == 2)  # Of two offsets, only the difference matters.
     for steps in moves:

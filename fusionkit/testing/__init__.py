@@ -31,13 +31,14 @@ class Skipped:
     """The outcome of a check that does not apply. It is false, since it is no failure."""
 
     reason: str
+    """Why it does not apply."""
 
     def __bool__(self) -> bool:
         return False
 
 
 def checks_for(kind: str) -> list[Check]:
-    """The checks of one kind. Each takes a component, and raises if it fails.
+    """The checks of one ``kind``. Each takes a component, and raises if it fails.
 
     One that does not apply raises ``unittest.SkipTest``, which pytest reports as a skip.
     """
@@ -46,7 +47,10 @@ def checks_for(kind: str) -> list[Check]:
 
 
 def run_checks(kind: str, component: Any) -> Iterator[tuple[str, str | Skipped | None]]:
-    """Yield each check's name, with why it failed, None if it passed, or :class:`Skipped`."""
+    """Yield each check's name, with why it failed, None if it passed, or :class:`Skipped`.
+
+    ``component`` is the name or an instance of a component of this ``kind``.
+    """
     component = resolve(kind, component)
     for check in checks_for(kind):
         try:
@@ -64,7 +68,7 @@ def run_checks(kind: str, component: Any) -> Iterator[tuple[str, str | Skipped |
 def parametrize_with_checks(kind: str, *components: Any) -> Any:
     """A pytest decorator that gives a test each ``component`` with each ``check``.
 
-    Components are names or instances. With none, it takes every registered one of the kind.
+    ``components`` are names or instances. With none, it takes all those of that ``kind``.
     """
     import pytest
 

@@ -53,7 +53,8 @@ class Automatic(fk.Strategy):
     weighter
         Fuses the views.
     score_learner, feature_learner
-        The experts on all the scores, and on all the features. None leaves one out.
+        The experts on all the scores, and on all the features. None leaves one out. The first
+        is by default ``kernel-ridge`` with ``exact_rows=2500`` and ``n_landmarks=256``.
     vote_learner
         The experts on each view's features or else its scores, and on all together. Or None.
     binary_learner

@@ -1,0 +1,36 @@
+"""The reference page is current, and describes every public name and parameter."""
+
+import inspect
+import re
+
+import fusionkit as fk
+import reference
+
+ENTRIES = [*reference.public_names(), *(e for some in reference.built_ins().values() for e in some)]
+
+
+def test_the_page_is_current():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "Run python tools/reference.py."
+
+
+def test_every_public_name_is_there():
+    page = reference.PAGE.read_text("utf-8")
+    assert not [name for name in fk.__all__ if not re.search(rf"(?m)^### {name}\b", page)]
+    assert not [entry.title for entry in ENTRIES if not entry.prose]
+
+
+def test_every_parameter_is_described():
+    """It has a description of its own, or the prose names it."""
+    assert not [
+        f"{entry.title}: {name}"
+        for entry in ENTRIES
+        for name, description in entry.parameters.items()
+        if not description and not re.search(rf"``[^`]*\b{name}\b[^`]*``", entry.prose)
+    ]
+
+
+def test_the_parameters_are_those_that_python_sees():
+    for entry in ENTRIES:
+        if inspect.isfunction(entry.target) or inspect.isfunction(entry.target.__init__):
+            seen = set(inspect.signature(entry.target).parameters) - {"cls"}
+            assert set(entry.parameters) == seen, entry.title

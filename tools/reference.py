@@ -1,0 +1,272 @@
+"""Write docs/reference.md from the docstrings: ``python tools/reference.py``.
+
+Signatures and defaults come from the source text, so every version of Python gives the same page.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import itertools
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+import fusionkit as fk
+from fusionkit_plugins import COMPONENTS
+
+PAGE = Path(__file__).parents[1] / "docs/reference.md"
+WIDTH = 100
+INTRODUCTION = """\
+# Reference
+
+<!-- Written by tools/reference.py. Edit the docstrings, and run it again. -->
+
+This page lists every public name and built-in component, with its parameters. Names are reached
+through `import fusionkit as fk`. A component is built by its kind and name, as in
+`fk.create("graph", "mutual-knn", k=10)`."""
+SECTIONS = {
+    "Estimators": ["estimators"],
+    "Data": ["data"],
+    "Comparing": ["evaluation"],
+    "Plots": ["plots"],
+    "Files": ["files", "saving"],
+    "Registry": ["registry"],
+    "Errors": ["errors"],
+    "Interfaces": ["interfaces"],
+    "Conformance checks": ["testing"],
+    "Tools for plugins": ["tasks", "geometry", "optimize", "runtime"],
+}
+"""Each heading, with the packages whose public names go under it."""
+
+
+@attrs.frozen
+class Entry:
+    """A public class or function, or a built-in component."""
+
+    title: str
+    target: Any
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """Each parameter, with its description from the nearest class that has one, or ``""``."""
+        described: dict[str, str] = {}
+        for node in reversed(_definitions(self.target)):
+            described |= _attribute_docs(node) | _sections(node).get("Parameters", {})
+        return {name: described.get(name, "") for name in _defaults(self.target)}
+
+    @property
+    def prose(self) -> str:
+        return _split(_definition(self.target))[0]
+
+
+def public_names() -> list[Entry]:
+    found = {name: getattr(fk, name) for name in fk.__all__}
+    found |= {f"plots.{name}": getattr(fk.plots, name) for name in fk.plots.__all__}
+    found |= {
+        f"testing.{name}": value
+        for name, value in vars(fk.testing).items()
+        if getattr(value, "__module__", None) == fk.testing.__name__ and name[0] != "_"
+    }
+    return [Entry(name, found[name]) for name in sorted(found) if _is_ours(found[name])]
+
+
+def built_ins() -> dict[str, list[Entry]]:
+    return {
+        folder: [Entry(f"{kind} {name}", type(fk.create(kind, name))) for name in components]
+        for (kind, folder), components in COMPONENTS.items()
+    }
+
+
+def page() -> str:
+    headings = {package: title for title, packages in SECTIONS.items() for package in packages}
+    sections: dict[str, list[str]] = {title: [] for title in SECTIONS}
+    for entry in public_names():
+        sections[headings[entry.target.__module__.split(".")[1]]] += _public_name(entry)
+    # The one public name that is an object of another library.
+    sections["Registry"] += ["### hookimpl", "Marks a plugin's `fusionkit_register(registry)`."]
+    for folder, entries in built_ins().items():
+        sections[f"Built-in {folder}"] = [part for one in entries for part in _built_in(one)]
+    contents = ", ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in sections)
+    parts = [INTRODUCTION, contents]
+    for title, paragraphs in sections.items():
+        parts += [f"## {title}", *paragraphs]
+    return "\n\n".join(_markdown(part) for part in parts if part) + "\n"
+
+
+def _public_name(entry: Entry) -> Iterator[str]:
+    yield f"### {entry.title}"
+    node = _definition(entry.target)
+    if isinstance(node, ast.FunctionDef):
+        yield _code(f"fk.{entry.title}{_signature(node)}")
+    yield from _description(entry)
+    if isinstance(node, ast.ClassDef):
+        public = {one.target for one in public_names()}
+        bases = [base for base in entry.target.__mro__[1:] if base in public]
+        if bases:
+            yield f"It extends `{bases[0].__name__}`."
+        yield from _members(entry, shown_elsewhere={c for base in bases for c in base.__mro__})
+
+
+def _built_in(entry: Entry) -> Iterator[str]:
+    yield f"### {entry.title}"
+    yield from _description(entry)
+
+
+def _description(entry: Entry) -> Iterator[str]:
+    yield entry.prose
+    defaults = _defaults(entry.target)
+    if parameters := {f"{name}{defaults[name]}": text for name, text in entry.parameters.items()}:
+        is_function = not inspect.isclass(entry.target)  # Its signature shows the rest.
+        yield _bullets({name: text for name, text in parameters.items() if text or not is_function})
+    for title, items in _sections(_definition(entry.target)).items():
+        if title != "Parameters":
+            yield from (f"{title}:", _bullets(items))
+
+
+def _members(entry: Entry, shown_elsewhere: set[type]) -> Iterator[str]:
+    """The documented attributes and methods, with those of bases that have no entry."""
+    if entry.target is not fk.Component:
+        shown_elsewhere = shown_elsewhere | set(fk.Component.__mro__)
+    attributes: dict[str, str] = {}
+    methods: dict[str, ast.FunctionDef] = {}
+    for cls in entry.target.__mro__:
+        if _is_ours(cls) and (cls is entry.target or cls not in shown_elsewhere):
+            attributes = _attribute_docs(node := _definition(cls)) | attributes
+            for item in node.body:
+                if isinstance(item, ast.FunctionDef) and ast.get_docstring(item):
+                    methods.setdefault(item.name, item)
+    parameters = entry.parameters
+    if shown := {n: text for n, text in attributes.items() if n not in parameters and n[0] != "_"}:
+        yield from ("Attributes:", _bullets(shown))
+    for name, method in methods.items():
+        if not name.startswith("_"):
+            is_property = any("property" in ast.unparse(one) for one in method.decorator_list)
+            call = "" if is_property else _signature(method)
+            yield f"**`{entry.target.__name__}.{name}{call}`**"
+            yield _split(method)[0]
+            yield from map(_bullets, _sections(method).values())
+
+
+def _is_ours(target: Any) -> bool:
+    is_defined = inspect.isclass(target) or inspect.isfunction(target)
+    return is_defined and target.__module__.startswith("fusionkit")
+
+
+@functools.cache
+def _definition(target: Any) -> Any:
+    body = ast.parse(inspect.getsource(sys.modules[target.__module__])).body
+    return [node for node in body if getattr(node, "name", None) == target.__name__][-1]
+
+
+def _definitions(target: Any) -> list[Any]:
+    """Its own definition, and then those of its bases."""
+    return [_definition(one) for one in getattr(target, "__mro__", [target]) if _is_ours(one)]
+
+
+def _defaults(target: Any) -> dict[str, str]:
+    """Each parameter, with ``=default`` if it has one."""
+    if not inspect.isclass(target):
+        return _arguments(_definition(target))
+    written: dict[str, str] = {}
+    for node in reversed(_definitions(target)):
+        for item in node.body:
+            if isinstance(item, ast.FunctionDef) and item.name == "__init__":
+                written = _arguments(item)
+            elif attrs.has(target) and isinstance(item, ast.AnnAssign):
+                written[ast.unparse(item.target).lstrip("_")] = _field_default(item.value)
+    if not written:
+        return {}
+    return {n: written[n] for n in inspect.signature(target).parameters if n in written}
+
+
+def _field_default(value: ast.expr | None) -> str:
+    if isinstance(value, ast.Call) and ast.unparse(value.func) == "attrs.field":
+        value = next((word.value for word in value.keywords if word.arg == "default"), None)
+    return "" if value is None or isinstance(value, ast.Call) else f"={ast.unparse(value)}"
+
+
+def _arguments(function: ast.FunctionDef) -> dict[str, str]:
+    args = function.args
+    positional = [*args.posonlyargs, *args.args]
+    defaults = [*[None] * (len(positional) - len(args.defaults)), *args.defaults]
+    pairs = zip(
+        [*positional, args.vararg, *args.kwonlyargs, args.kwarg],
+        [*defaults, None, *args.kw_defaults, None],
+    )
+    return {
+        arg.arg: "" if default is None else f"={ast.unparse(default)}"
+        for arg, default in pairs
+        if arg and arg.arg not in ("self", "cls")
+    }
+
+
+def _signature(function: ast.FunctionDef) -> str:
+    args = function.args
+    stars = {one.arg: star for one, star in ((args.vararg, "*"), (args.kwarg, "**")) if one}
+    if args.kwonlyargs and not args.vararg:
+        stars[args.kwonlyargs[0].arg] = "*, "
+    words = (f"{stars.get(n, '')}{n}{default}" for n, default in _arguments(function).items())
+    return f"({', '.join(words)})"
+
+
+def _split(node: Any) -> list[str]:
+    """A NumPy-style docstring as its prose, and then each section's title and text."""
+    return [p.strip("\n") for p in re.split(r"(?m)^(\w+)\n-{3,}$", ast.get_docstring(node) or "")]
+
+
+def _sections(node: Any) -> dict[str, dict[str, str]]:
+    parts, item = _split(node), r"(?m)^(\S.*)((?:\n(?: .*)?$)*)"
+    return {
+        title: {
+            name.lstrip("*"): description
+            for names, description in re.findall(item, text)
+            for name in names.partition(" :")[0].split(", ")
+        }
+        for title, text in zip(parts[1::2], parts[2::2])
+    }
+
+
+def _attribute_docs(node: Any) -> dict[str, str]:
+    return {
+        ast.unparse(field.target): str(after.value.value)
+        for field, after in itertools.pairwise(node.body)
+        if isinstance(field, ast.AnnAssign)
+        and isinstance(after, ast.Expr)
+        and isinstance(after.value, ast.Constant)
+    }
+
+
+def _bullets(items: dict[str, str]) -> str:
+    """Neighbours that share a description share a line."""
+    lines = []
+    for text, group in itertools.groupby(items, items.__getitem__):
+        names = ", ".join(f"`{name}`" for name in group)
+        lines.append(_wrapped(f"- {names}: {text}" if text else f"- {names}"))
+    return "\n".join(lines)
+
+
+def _code(text: str) -> str:
+    return f"```text\n{_wrapped(text)}\n```"
+
+
+def _wrapped(text: str) -> str:
+    words = " ".join(text.split())
+    lines = textwrap.wrap(words, WIDTH, break_long_words=False, break_on_hyphens=False)
+    return "\n    ".join(lines)
+
+
+def _markdown(text: str) -> str:
+    """Without reStructuredText's roles and double backticks."""
+    text = re.sub(r":(?:class|func|meth|attr|mod):`(?:~[\w.]*\.)?", "`", text)
+    return re.sub(r"(?<!`)``(?!`)", "`", text)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
