@@ -6,6 +6,7 @@ Signatures and defaults come from the source text, so every version of Python gi
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -67,7 +68,8 @@ class Entry:
 
 
 def public_names() -> list[Entry]:
-    found = {name: getattr(fk, name) for name in fk.__all__}
+    # Unwrapping finds the Python function behind a compiled one.
+    found = {name: inspect.unwrap(getattr(fk, name)) for name in vars(fk)["__all__"]}
     found |= {f"plots.{name}": getattr(fk.plots, name) for name in fk.plots.__all__}
     found |= {
         f"testing.{name}": value
@@ -93,7 +95,7 @@ def page() -> str:
     sections["Registry"] += ["### hookimpl", "Marks a plugin's `fusionkit_register(registry)`."]
     for folder, entries in built_ins().items():
         sections[f"Built-in {folder}"] = [part for one in entries for part in _built_in(one)]
-    contents = ", ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in sections)
+    contents = "\n".join(f"- [{title}](#{title.lower().replace(' ', '-')})" for title in sections)
     parts = [INTRODUCTION, contents]
     for title, paragraphs in sections.items():
         parts += [f"## {title}", *paragraphs]
@@ -117,6 +119,8 @@ def _public_name(entry: Entry) -> Iterator[str]:
 def _built_in(entry: Entry) -> Iterator[str]:
     yield f"### {entry.title}"
     yield from _description(entry)
+    if attributes := _sections(_definition(entry.target)).get("Attributes"):
+        yield from ("Attributes:", _bullets(attributes))
 
 
 def _description(entry: Entry) -> Iterator[str]:
@@ -126,7 +130,7 @@ def _description(entry: Entry) -> Iterator[str]:
         is_function = not inspect.isclass(entry.target)  # Its signature shows the rest.
         yield _bullets({name: text for name, text in parameters.items() if text or not is_function})
     for title, items in _sections(_definition(entry.target)).items():
-        if title != "Parameters":
+        if title not in ("Parameters", "Attributes"):
             yield from (f"{title}:", _bullets(items))
 
 
@@ -134,11 +138,12 @@ def _members(entry: Entry, shown_elsewhere: set[type]) -> Iterator[str]:
     """The documented attributes and methods, with those of bases that have no entry."""
     if entry.target is not fk.Component:
         shown_elsewhere = shown_elsewhere | set(fk.Component.__mro__)
-    attributes: dict[str, str] = {}
+    attributes = _sections(_definition(entry.target)).get("Attributes", {})
     methods: dict[str, ast.FunctionDef] = {}
     for cls in entry.target.__mro__:
         if _is_ours(cls) and (cls is entry.target or cls not in shown_elsewhere):
-            attributes = _attribute_docs(node := _definition(cls)) | attributes
+            for name, text in _attribute_docs(node := _definition(cls)).items():
+                attributes.setdefault(name, text)
             for item in node.body:
                 if isinstance(item, ast.FunctionDef) and ast.get_docstring(item):
                     methods.setdefault(item.name, item)
@@ -161,8 +166,22 @@ def _is_ours(target: Any) -> bool:
 
 @functools.cache
 def _definition(target: Any) -> Any:
-    body = ast.parse(inspect.getsource(sys.modules[target.__module__])).body
-    return [node for node in body if getattr(node, "name", None) == target.__name__][-1]
+    module = sys.modules[target.__module__]
+    body = ast.parse(inspect.getsource(module)).body
+    node = [node for node in body if getattr(node, "name", None) == target.__name__][-1]
+    return _ConstantValues(vars(module)).visit(node)
+
+
+@attrs.frozen
+class _ConstantValues(ast.NodeTransformer):
+    """Shows a default such as ``TAG`` as its value, since the reader can't see the module."""
+
+    names: dict[str, Any]
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        value = self.names.get(node.id)
+        is_constant = node.id.isupper() and isinstance(value, str | int | float)
+        return ast.Constant(self.names[node.id]) if is_constant else node
 
 
 def _definitions(target: Any) -> list[Any]:
@@ -175,11 +194,12 @@ def _defaults(target: Any) -> dict[str, str]:
     if not inspect.isclass(target):
         return _arguments(_definition(target))
     written: dict[str, str] = {}
+    has_fields = attrs.has(target) or dataclasses.is_dataclass(target)
     for node in reversed(_definitions(target)):
         for item in node.body:
             if isinstance(item, ast.FunctionDef) and item.name == "__init__":
                 written = _arguments(item)
-            elif attrs.has(target) and isinstance(item, ast.AnnAssign):
+            elif has_fields and isinstance(item, ast.AnnAssign):
                 written[ast.unparse(item.target).lstrip("_")] = _field_default(item.value)
     if not written:
         return {}

@@ -12,7 +12,7 @@ _SHORT_LIST = 32
 
 @compiled
 def query_starts(queries: np.ndarray) -> np.ndarray:
-    """Each query's first row, and then the number of rows."""
+    """From each row's number in ``queries``: each query's first row, then the number of rows."""
     changes = [row for row in range(len(queries)) if row == 0 or queries[row] != queries[row - 1]]
     changes.append(len(queries))
     return np.array(changes)
@@ -20,7 +20,10 @@ def query_starts(queries: np.ndarray) -> np.ndarray:
 
 @compiled
 def ranks_within(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """(rows, views, columns) ranks from 1, highest first. Ties share their mean; NaN stays NaN."""
+    """(rows, views, columns) ranks from 1, highest first. Ties share their mean; NaN stays NaN.
+
+    ``scores`` are ranked within each query. ``starts`` comes from :func:`query_starts`.
+    """
     ranks = np.full(scores.shape, np.nan)
     for query, view, column in np.ndindex(len(starts) - 1, scores.shape[1], scores.shape[2]):
         values = scores[starts[query] : starts[query + 1], view, column]

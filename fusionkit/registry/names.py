@@ -105,8 +105,11 @@ class Registrar:
     """What a plugin's ``fusionkit_register`` hook receives."""
 
     provider: str
+    """The name of the plugin."""
     version: str
+    """The plugin's version."""
     entries: list[Entry] = field(default_factory=list)
+    """What it has added so far."""
 
     def add(self, kind: str, name: str, component: type | str, summary: str = "") -> None:
         """Register a class, or a ``"module:Class"`` string to import on first use.
