@@ -114,7 +114,7 @@ def test_copies_with_gaps_gain_only_coverage(tmp_path):
         result = fk.compare(scores, y, "average", baseline=baseline, leave_out=False)
         assert (result.is_gain, result.is_coverage_gain) == (False, True)
         assert "covers gaps" in result.verdict
-        assert "On the 400 rows that views share, it shows no significant gain" in result.verdict
+        assert "On the 400 rows with several views, it shows no significant gain" in result.verdict
     assert result.coverage == {"view 0": 0.75, "view 1": 0.75}
     result.write_report(tmp_path / "report.html")
     assert "<td>view 0</td><td>75.00</td>" in (tmp_path / "report.html").read_text()

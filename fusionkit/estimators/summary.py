@@ -40,7 +40,7 @@ class Summary(Record):
     notes: dict[str, str] = attrs.Factory(dict)
 
     def table(self) -> Grid:
-        rows = [["view", "scale", "coverage", f"{self.measure} alone", "weight", "left out"]]
+        rows = [["view", "scale", "present", f"{self.measure} alone", "weight", "left out"]]
         for view in self.views:
             figures = zip((view.coverage, view.alone, view.weight), (".0%", ".4g", ".2f"))
             cells = ["" if value is None else format(value, form) for value, form in figures]

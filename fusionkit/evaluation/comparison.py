@@ -40,7 +40,7 @@ class Comparison:
     coverage: dict[str, float]
     """For each view, the share of the test rows that have it."""
     shared: SharedRows | None
-    """If gaps could flatter fusion, its test on the rows that views share."""
+    """If gaps could flatter fusion, its test on the rows with several views."""
     wanted_coverage: float | None
     """The ``coverage`` that was asked for."""
     regions: dict[str, np.ndarray]
@@ -93,7 +93,7 @@ class Comparison:
 
     @property
     def is_coverage_gain(self) -> bool:
-        """Whether fusion wins on all rows, but not on those that views share."""
+        """Whether fusion wins on all rows, but not on those with several views."""
         is_ahead = self._is_better(self.differences.get(self.best))
         return is_ahead and not self.is_gain and not self.in_sample
 
@@ -280,7 +280,7 @@ class Comparison:
             return " The views share too few rows to tell whether combining them helps."
         finding = "it also beats" if self.is_gain else "it shows no significant gain over"
         return (
-            f" On the {self.shared.n_rows:,} rows that views share, {finding} a single view "
+            f" On the {self.shared.n_rows:,} rows with several views, {finding} a single view "
             f"({self._in_words(self.shared.difference)})."
         )
 
