@@ -222,3 +222,43 @@ def test_runs_are_matched_by_name():
         model.fuse_query({"z": ["a"]})
     with pytest.raises(ValueError, match="lists document 'a' twice"):
         model.fuse_query({"x": ["a", "a"]})
+
+
+@pytest.mark.parametrize(
+    ("padded", "plain"),
+    [
+        ({5: 0.9, 3: 0.5, 4: 0.4, -1: np.finfo("f4").min}, {5: 0.9, 3: 0.5, 4: 0.4}),
+        ({5: 0.9, 3: 0.5, 4: 0.4, 99: np.finfo("f4").min}, {5: 0.9, 3: 0.5, 4: 0.4}),
+        (np.array([5, 3, 4, -1, -1]), [5, 3, 4]),
+    ],
+)
+def test_the_padding_of_faiss_is_no_result(padded, plain):
+    runs = {"bm25": {"q": {3: 8.0, 7: 2.0}}, "dense": {"q": plain}}
+    model = fk.RankFusion().fit(runs)
+    expected = pytest.approx(model.fuse(runs)["q"])
+    assert model.fuse(runs | {"dense": {"q": padded}})["q"] == expected
+    assert model.fuse_query({"bm25": runs["bm25"]["q"], "dense": padded}) == expected
+
+
+def test_a_query_for_which_nothing_was_found_scores_zero():
+    runs, qrels = search()
+    runs = {name: run | {"0": {}, "1": {}} for name, run in runs.items()}
+    model = fk.RankFusion().fit(runs, qrels)
+    by_query = pytrec_eval.RelevanceEvaluator(qrels, {"ndcg_cut.10"}).evaluate(model.fuse(runs))
+    expected = sum(one["ndcg_cut_10"] for one in by_query.values()) / len(qrels)
+    assert model.score(runs, qrels) == pytest.approx(expected)
+    assert "40 held-out queries" in str(fk.compare(runs, qrels, ["auto"]))
+
+
+def test_dropping_a_run_does_not_drop_the_queries_that_only_it_answers():
+    runs, qrels = search()
+    model = fk.RankFusion(max_views=1).fit(runs, qrels)
+    runs["run0"] = halves(runs["run0"])[0]
+    answered = model.score(runs, halves(qrels)[0])
+    tables = {name: long_table({name: run}) for name, run in runs.items()}
+    assert model.score(tables, qrels) == pytest.approx(answered / 2)
+
+
+def test_pyterrier_results_are_known_by_docno():
+    table = long_table({"x": RUNS["x"]}).assign(docid=[7, 8, 9], rank=[0, 1, 2], query="text")
+    assert list(fk.RankFusion().fit(table).fuse(table)["doc"]) == ["a", "b", "c"]

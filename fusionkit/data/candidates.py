@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 import polars as pl
 
-from fusionkit.data.run_tables import hit_values, read_values
+from fusionkit.data.run_tables import NO_DOCUMENT, NO_SCORE, hit_values, read_values
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.runtime.threads import map_blocks
@@ -34,12 +34,15 @@ class Candidates:
 
 
 def line_up(
-    runs: dict[Any, pl.DataFrame], falling: Collection[Any], qrels: Any = None
+    runs: dict[Any, pl.DataFrame],
+    falling: Collection[Any],
+    qrels: Any = None,
+    asked: Collection[str] = (),
 ) -> Candidates:
     """``falling`` names the runs in which lower is better.
 
     With ``qrels``, only the judged queries stay, and each relevant document that no run found gets
-    a row without scores.
+    a row without scores. A query in ``asked`` stays even if no run found anything for it.
     """
     parts = {f"Run {name!r}": _rising(run, name in falling) for name, run in runs.items()}
     if qrels is not None:
@@ -48,7 +51,8 @@ def line_up(
     stretches = [part["query"].rle().struct.unnest() for part in parts.values()]
     query_ids = pl.concat([stretch["value"] for stretch in stretches[: len(runs)]])
     if qrels is not None:
-        query_ids = _judged(query_ids, parts[_QRELS]["query"])
+        query_ids = _judged(query_ids, judged := parts[_QRELS]["query"])
+        query_ids.append(judged.filter(judged.cast(pl.String).is_in(list(asked))))
     query_ids = query_ids.unique().sort()
     in_blocks = [_by_block(*pair, query_ids) for pair in zip(parts.values(), stretches)]
     blocks = list(zip(*in_blocks))
@@ -111,22 +115,24 @@ def line_up_query(
     """The same for one request, without the cost of tables. A run may be absent."""
     lists = [hits.get(name, ()) for name in names]
     values = [hit_values(found, f"Run {name!r}") for name, found in zip(names, lists)]
-    docs = _by_falling_id({*itertools.chain(*lists)})
+    docs = _by_falling_id(listed := {*itertools.chain(*lists)})
     row_of = dict(zip(docs, range(len(docs)))).__getitem__
     scores = np.empty((len(names), len(docs)))
     scores.fill(np.nan)
     for name, found, its_values, column in zip(names, lists, values, scores):
         if not isinstance(found, Mapping):
-            if len(set(found)) < len(found):
-                twice = next(doc for doc in found if list(found).count(doc) > 1)
-                raise ValueError(f"Run {name!r} lists document {twice!r} twice.")
+            for doc in found if len(set(found)) < len(found) else ():
+                if doc != NO_DOCUMENT and list(found).count(doc) > 1:
+                    raise ValueError(f"Run {name!r} lists document {doc!r} twice.")
         elif name in falling:
             its_values = -its_values
         column[np.fromiter(map(row_of, found), np.intp, len(found))] = its_values
-    if np.isinf(scores).any():
-        raise ValueError(
-            f"Run {names[np.isinf(scores).any(axis=1).argmax()]!r} has an infinite score."
-        )
+    if (is_padding := np.abs(scores) > NO_SCORE).any():
+        for run in np.flatnonzero(np.isinf(scores).any(axis=1)):
+            raise ValueError(f"Run {names[run]!r} has an infinite score.")
+        scores[is_padding] = np.nan
+    if NO_DOCUMENT in listed:
+        scores[:, row_of(NO_DOCUMENT)] = np.nan
     return docs, Views.by_query(scores.T[:, :, None].copy(), names, np.zeros(len(docs), np.int64))
 
 

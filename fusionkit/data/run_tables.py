@@ -21,6 +21,11 @@ _SPELLINGS = {
     "grade": ("grade", "relevance", "rel", "label", "score"),
 }
 """The column names of this library, and of PyTerrier, ranx, ir_measures and BEIR."""
+NO_DOCUMENT, NO_SCORE = -1, 3.4e38
+"""faiss pads a short list with this id, and with the largest float32 of either sign as its score.
+
+Either marks no result. The score is what remains once the ids have been looked up in a list.
+"""
 
 
 def run_tables(runs: Any) -> dict[Any, pl.DataFrame]:
@@ -33,6 +38,12 @@ def run_tables(runs: Any) -> dict[Any, pl.DataFrame]:
     if not isinstance(runs, Mapping) or not runs:
         raise TypeError("runs must be a dict from each run's name to the run, or one long table.")
     return {name: read_values(run, "score", f"Run {name!r}") for name, run in runs.items()}
+
+
+def asked_queries(runs: Any) -> set[str]:
+    """As text, the queries that dicts name. No row shows those for which nothing was found."""
+    given = runs.values() if isinstance(runs, Mapping) else ()
+    return {str(query) for run in given if isinstance(run, Mapping) for query in run}
 
 
 def read_values(given: Any, value: str, what: str) -> pl.DataFrame:
@@ -101,6 +112,8 @@ def _name_of(table: Any, role: str, what: str) -> Any:
     found = [plain[spelling] for spelling in _SPELLINGS[role] if spelling in plain]
     # Beside an id, a column called "query" or "document" holds the text.
     found = [name for name in found if str(name).lower().endswith(("id", "no"))] or found
+    if {"docid", "docno"} <= plain.keys() and role == "doc":
+        found = [plain["docno"]]  # PyTerrier's docid is only a place in one index.
     if len(found) != 1:
         raise ValueError(
             f"{what} needs one column called {' or '.join(_SPELLINGS[role])}. "
@@ -111,9 +124,12 @@ def _name_of(table: Any, role: str, what: str) -> Any:
 
 def _checked(table: pl.DataFrame, what: str) -> pl.DataFrame:
     """Without the rows that have no value, which were not retrieved or not judged."""
-    if table["value"].is_finite().all(ignore_nulls=False):
+    is_real = table["value"].is_between(-NO_SCORE, NO_SCORE)
+    if table["doc"].dtype.is_integer():
+        is_real &= table["doc"] != NO_DOCUMENT
+    if is_real.all(ignore_nulls=False):
         return table
     if len(infinite := table.filter(pl.col("value").is_infinite())):
         query, doc = infinite.row(0)[:2]
         raise ValueError(f"{what} has an infinite value for document {doc!r} of query {query!r}.")
-    return table.filter(pl.col("value").is_not_nan())
+    return table.filter(is_real)

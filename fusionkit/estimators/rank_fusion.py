@@ -15,7 +15,7 @@ from fusionkit.data.candidates import Candidates, line_up, line_up_query
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.queries import floor_gaps, query_starts, ranks_within
-from fusionkit.data.run_tables import run_tables
+from fusionkit.data.run_tables import asked_queries, run_tables
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
 from fusionkit.estimators.fuser import Fuser
@@ -142,7 +142,10 @@ class RankFusion(Fuser):
         if absent := [name for name in self.used_views_ if name not in given]:
             raise ValueError(f"The model was fitted with run {examples(absent)}, which is absent.")
         needed = {name: given[name] for name in self.used_views_}
-        return line_up(needed, _names(self.lower_is_better), qrels)
+        asked = set() if qrels is None else asked_queries(runs)
+        for name in given.keys() - needed.keys() if qrels is not None else ():
+            asked.update(given[name]["query"].unique().cast(pl.String))
+        return line_up(needed, _names(self.lower_is_better), qrels, asked)
 
     def _refuse_unknown(self, runs: Mapping[Any, Any]) -> None:
         for name in runs:
@@ -213,7 +216,7 @@ def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
         some = {str(query) for queries in firsts for query in queries}
         is_kept = pl.col("query").cast(pl.String).is_in(some)
         given = {name: run.filter(is_kept) for name, run in given.items()}
-    found = line_up(given, falling, qrels)
+    found = line_up(given, falling, qrels, asked_queries(runs))
     y = None if qrels is None else task.labels(found)
     return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))
 
