@@ -151,3 +151,49 @@ def test_training_a_learner_on_each_view(learner):
 def test_a_component_for_classes_says_so():
     with pytest.raises((TypeError, ValueError), match="regression"):
         fk.RegressionFusion("product").fit(*forecasts())
+
+
+@pytest.mark.parametrize("share_missing", [0, 0.3])
+def test_intervals_hold_in_the_rows_that_lack_the_best_view(share_missing):
+    X, y = forecasts(2000, (0.2, 3.0, 3.0))
+    X[: int(1000 * share_missing), 0] = X[1500:, 0] = np.nan
+    model = fk.RegressionFusion(coverage=0.9).fit(X[:1000], y[:1000])
+    low, high = model.predict_interval(X).T
+    holds = (low <= y) & (y <= high)
+    assert 0.85 < holds[1000:1500].mean() < 0.97
+    assert 0.85 < holds[1500:].mean() < 0.97
+
+
+@pytest.mark.parametrize("strategy", ["auto", "stacking", "weighted"])
+def test_a_missing_view_leaves_no_bias_behind(strategy):
+    X, y = forecasts(errors=(1.0, 1.0, 1.0))
+    X += [50, 0, -20]
+    X[300:, 2] = np.nan
+    fused = fk.RegressionFusion(strategy).fit(X[:300], y[:300]).predict(X[300:])
+    assert rmse(fused, y[300:]) < 0.85  # Two unbiased views give 0.71.
+
+
+def test_two_views_that_differ_on_a_large_value_are_not_cut_to_the_smaller():
+    rng = np.random.default_rng(0)
+    y = rng.lognormal(3, 1, 1000) * (rng.random(1000) < 0.07)
+    model = fk.RegressionFusion().fit(y[:, None] * rng.normal(1, 0.1, (1000, 2)), y)
+    assert model.predict([[170.0, 230.0]]) == pytest.approx(200, abs=15)
+    assert model.predict([[20.0, 1e6]]) < 40
+
+
+def test_a_masked_prediction_is_missing_and_a_masked_target_is_refused():
+    X, y = forecasts(errors=(1.0, 1.0))
+    model = fk.RegressionFusion("average").fit(X, y)
+    assert model.predict(np.ma.masked_equal([[-999, 4], [2, 4]], -999)).tolist() == [4, 3]
+    with pytest.raises(ValueError, match="y has masked entries"):
+        model.fit(X, np.ma.masked_greater(y, 60))
+
+
+def test_named_outputs_are_never_swapped():
+    X, y = forecasts()
+    target = pd.DataFrame({"u": y, "v": -y})
+    views = {view: pd.DataFrame({"u": X[:, view], "v": -X[:, view]}) for view in range(2)}
+    model = fk.RegressionFusion().fit(views, target)
+    assert model.score(views, target[["v", "u"]]) == pytest.approx(model.score(views, target))
+    with pytest.raises(ValueError, match="Put them in one order"):
+        model.fit(views, target[["v", "u"]])

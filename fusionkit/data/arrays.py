@@ -93,6 +93,8 @@ def numbers(data: Any, what: str) -> np.ndarray:
     if sparse.issparse(data):
         raise TypeError(f"{what} must be dense, not sparse.")
     try:
+        if isinstance(data, np.ma.MaskedArray):
+            return np.ma.filled(data.astype(np.result_type(data, np.float32)), np.nan)
         array = tables.to_numbers(data) if tables.is_table(data) else np.asarray(data)
         if array.dtype.kind == "c":
             raise ValueError("Complex data not supported")

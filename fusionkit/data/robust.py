@@ -17,6 +17,11 @@ def median_of_views(values: np.ndarray) -> np.ndarray:
     return sum(np.take_along_axis(ordered, at, 1) for at in ((counts - 1) // 2, counts // 2)) / 2  # type: ignore[return-value]
 
 
+def median_of_rows(values: np.ndarray) -> np.ndarray:
+    """(views, columns), passing over NaN; 0 for a view that has nothing else."""
+    return np.nan_to_num(median_of_views(values.swapaxes(0, 1))[:, 0])
+
+
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:
     """The least value at or below which lies that share of the weight."""
     return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))

@@ -129,8 +129,12 @@ class Fuser(Estimator):
             gaps = np.isnan(scores)
             _refuse_empty_rows(gaps.all(axis=1).any(axis=1), X)
             if not self.strategy_.handles_missing:
-                scores = np.where(gaps, np.nanmean(scores, axis=1, keepdims=True), scores)
+                scores = np.where(gaps, self._stand_ins(scores), scores)
         return X.replace(scores=scores), gaps
+
+    def _stand_ins(self, scores: np.ndarray) -> np.ndarray:
+        """What fills a gap for a strategy that allows none."""
+        return np.nanmean(scores, axis=1, keepdims=True)
 
     def to_probabilities(self, scores: np.ndarray) -> np.ndarray:
         """The probabilities that (samples, classes) ranking scores stand for."""

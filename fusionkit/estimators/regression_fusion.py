@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
+import numpy as np
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.robust import median_of_rows
+from fusionkit.data.views import Views
 from fusionkit.estimators.fuser import Fuser
 from fusionkit.estimators.regressor import Regressor
+
+_OFFSET_ROWS = 5_000
+"""Enough for each view's median error."""
 
 
 class RegressionFusion(Regressor, Fuser):
@@ -44,6 +52,9 @@ class RegressionFusion(Regressor, Fuser):
     state_version = 1
     normalizer = "identity"
 
+    offsets_: Annotated[np.ndarray, "used views", "outputs"] | None = None
+    """Each view's median error, which a strategy that learns expects of it in a gap too."""
+
     def __init__(
         self,
         strategy: Any = "auto",
@@ -62,6 +73,18 @@ class RegressionFusion(Regressor, Fuser):
         self.cv = cv
         self.missing_values = missing_values
         self.n_jobs = n_jobs
+
+    def _fit_components(self, given: Views, y: Labels | None, unlabeled: Views | None) -> None:
+        strategy = self.part("strategy").for_task(self.task_)
+        if y is not None and strategy.needs_labels and not strategy.handles_missing:
+            rows, some = y.sample(_OFFSET_ROWS)
+            errors = self._used(given).scores[rows] - some.truth[:, None]
+            self.offsets_ = median_of_rows(errors)
+        super()._fit_components(given, y, unlabeled)
+
+    def _stand_ins(self, scores: np.ndarray) -> np.ndarray:
+        offsets = 0.0 if self.offsets_ is None else self.offsets_
+        return super()._stand_ins(scores - offsets) + offsets
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from fusionkit.data import arrays, tables
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.errors import examples
 from fusionkit.estimators.base import Estimator
 from fusionkit.estimators.intervals import Intervals
 from fusionkit.estimators.per_output import PerOutput
@@ -37,6 +39,15 @@ class Regressor(RegressorMixin, Estimator):
         fuser, X = self._fuser, self._for_fuser(X)
         return fuser.intervals_(fuser._used(X).scores, fuser._scores(X))
 
+    def _check_input(self, X: Views, y: Any) -> None:
+        super()._check_input(X, y)  # type: ignore[safe-super]
+        names, outputs = tables.column_names(y) or [], [] if X.classes is None else list(X.classes)
+        if list(names) != outputs and set(names) == set(outputs):
+            raise ValueError(
+                f"The columns of y are {examples(names)}, but the views predict "
+                f"{examples(outputs)}. Put them in one order, which predictions will then have."
+            )
+
     def _shaped(self, result: np.ndarray) -> np.ndarray:
         return self.task_.to_target(result)
 
@@ -60,5 +71,13 @@ class Regressor(RegressorMixin, Estimator):
         return task_of(y, Regression.name)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R². As in ``fit``, pandas targets are matched to the rows by their index."""
-        return super().score(*self._aligned(X, y, sample_weight))
+        """R². As in ``fit``, pandas targets are matched to the rows by their index.
+
+        Named outputs are matched by name.
+        """
+        self._check_fitted()
+        names, outputs = tables.column_names(y) or [], self.classes_.tolist()
+        X, y, sample_weight = self._aligned(X, y, sample_weight)
+        if len(names) > 1 and set(names) == set(outputs):
+            y = y[:, arrays.positions(names, outputs, "The columns of y and the outputs")]
+        return super().score(X, y, sample_weight)

@@ -11,7 +11,7 @@ from fusionkit.data.square import Square
 from fusionkit.data.views import Views
 from fusionkit.estimators.fusion_classifier import FusionClassifier
 from fusionkit.estimators.fusion_regressor import FusionRegressor
-from fusionkit.estimators.intervals import Intervals
+from fusionkit.estimators.intervals import GapCost, Intervals
 from fusionkit.estimators.per_output import PerOutput
 from fusionkit.estimators.rank_fusion import RankFusion
 from fusionkit.estimators.regression_fusion import RegressionFusion
@@ -32,7 +32,8 @@ from fusionkit.tasks.retrieval import Retrieval
 
 _CLASSES: list[Any] = [
     *(ScoreFusion, FusionClassifier, OneColumnNormalizer, Classification, Multilabel),
-    *(RegressionFusion, FusionRegressor, Regression, PerOutput, Intervals, RankFusion, Retrieval),
+    *(RegressionFusion, FusionRegressor, Regression, PerOutput, Intervals, GapCost),
+    *(RankFusion, Retrieval),
     *(Views, Square, Labels, Layout, Columns, Decision, Summary, ViewSummary, Link, Solution),
     *(Blueprint, ScoreColumns, Scale),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),

@@ -42,7 +42,9 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     offsets = np.median(some - fk.median_of_views(some), axis=0)
     # With two views, neither can tell that the other is wrong, so only the plainly wild is cut.
     reach = _REACH * usual_distances(some - offsets) * (1 if n_views > 2 else _REACH)
-    tamer = Tamer(offsets, np.ones((n_views, 1)), reach, _REACH * _MAD_TO_DEVIATION * (n_views > 2))
+    # Errors grow with a skewed target. More views show that in each row; for two, its size must.
+    by_row = {"row_reach": _REACH * _MAD_TO_DEVIATION} if n_views > 2 else {"size_reach": 1.0}
+    tamer = Tamer(offsets, np.ones((n_views, 1)), reach, **by_row)
     rows, y = y.sample(_SAMPLE_ROWS)
     errors = _errors(tamer(values[rows]), y)
     bias = np.average(errors, axis=0, weights=y.weight)

@@ -28,6 +28,8 @@ class Tamer(fk.Record):
     """The reach is at least this many times the median distance among the row's own views."""
     bias: np.ndarray | float = 0.0
     """Taken off each view afterwards."""
+    size_reach: float = 0.0
+    """The reach is at least this share of the median's own distance from the training mean."""
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         standard = (values - self.mean) / self.deviation
@@ -35,6 +37,8 @@ class Tamer(fk.Record):
         reach = self.reach
         if self.row_reach:
             reach = np.maximum(reach, self.row_reach * fk.median_of_views(np.abs(standard)))
+        if self.size_reach:
+            reach = np.maximum(reach, self.size_reach * np.abs(middle))
         np.minimum(standard, reach, out=standard)
         np.maximum(standard, -reach, out=standard)
         standard += middle
