@@ -197,3 +197,12 @@ def test_named_outputs_are_never_swapped():
     assert model.score(views, target[["v", "u"]]) == pytest.approx(model.score(views, target))
     with pytest.raises(ValueError, match="Put them in one order"):
         model.fit(views, target[["v", "u"]])
+
+
+def test_outliers_are_kept_where_the_labels_side_with_them():
+    """Demand is mostly zero, and each view misses three spikes in ten."""
+    rng = np.random.default_rng(0)
+    y = (rng.random(6000) < 0.07) * rng.lognormal(3, 0.6, 6000)
+    X = y[:, None] * (rng.random((6000, 3)) < 0.7) / 0.7
+    fused = fk.RegressionFusion().fit(X[:3000], y[:3000]).predict(X[3000:])
+    assert rmse(fused, y[3000:]) < 1.02 * rmse(X[3000:].mean(axis=1), y[3000:])

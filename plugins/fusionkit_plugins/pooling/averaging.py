@@ -30,6 +30,8 @@ _FIRMNESS, _DRIFT_ROWS = 3.0, 3_000
 
 Errors come in runs and clusters, so more rows say less than their number suggests.
 """
+_CLEAR_GAIN = 0.05
+"""The share of the squared error that clipping must cost before it is loosened."""
 _PINNED = 1e12
 """A penalty that holds the bias at zero."""
 
@@ -46,10 +48,23 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     by_row = {"row_reach": _REACH * _MAD_TO_DEVIATION} if n_views > 2 else {"size_reach": 1.0}
     tamer = Tamer(offsets, np.ones((n_views, 1)), reach, **by_row)
     rows, y = y.sample(_SAMPLE_ROWS)
+    tamer = _widened(tamer, values[rows], y)
     errors = _errors(tamer(values[rows]), y)
     bias = np.average(errors, axis=0, weights=y.weight)
     noise = (_CLEAR_BIAS + _CHANCE / len(y)) * errors.var(axis=0)
     return attrs.evolve(tamer, bias=_shrunk(bias, noise))
+
+
+def _widened(tamer: Tamer, values: np.ndarray, y: fk.Labels) -> Tamer:
+    """With a longer reach if the labels side with the outliers, as they do for a sparse target."""
+    truth = y.task.to_additive(y.truth)
+
+    def error(tried: Tamer) -> float:
+        return float(np.sum(y.weight @ np.square(tried(values).mean(axis=1) - truth)))
+
+    widest = np.abs(truth).max()
+    wide = attrs.evolve(tamer, reach=np.maximum(tamer.reach, widest))
+    return wide if error(wide) < (1 - _CLEAR_GAIN) * error(tamer) else tamer
 
 
 def mixture_weights(scores: np.ndarray, values: np.ndarray, y: fk.Labels) -> np.ndarray:
@@ -80,6 +95,9 @@ def fit(pool: Any, scores: np.ndarray, members: np.ndarray, y: fk.Labels) -> Lin
     """Weights that sum to 1, and then a bias and a slope where the labels show one."""
     n_views = scores.shape[1]
     penalty = pool.exponent_penalty * _FIRMNESS * (1 + y.weight.sum() / _DRIFT_ROWS)
+    # Only rows on which the views differ say anything about weights, and they may be few.
+    spread = np.abs(evidence(members[y.sample(_SAMPLE_ROWS)[0]])).mean(axis=(1, 2))
+    penalty *= fk.ratio(np.mean(spread**2), np.mean(spread) ** 2, 1.0)
     prior = Prior(
         centre=np.append((1 - _MEDIAN_SHARE) * pool.mixture_, _MEDIAN_SHARE),
         exponent_penalty=penalty * np.append(np.full(n_views, n_views), 1),
