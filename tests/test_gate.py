@@ -148,3 +148,16 @@ def test_the_objective_has_its_gradient_and_counts_each_row(loss):
     np.testing.assert_allclose(objective(logits)[1].ravel(), slopes, atol=1e-4)
     exact = 12 * np.mean([loss.value(z[y == c], z[y != c]) for c, z in enumerate(logits)])
     assert 0.7 * exact < objective(logits)[0] <= exact + 1e-9  # The envelope lies just below.
+
+
+@pytest.mark.parametrize("site", ["new", None])
+def test_an_unknown_site_does_not_inherit_the_trust_of_a_known_one(site):
+    sites = SITES % 3
+    scores, y = spoiled(np.c_[sites == 0, sites == 1])
+    known = fk.Views(scores, features={"site": pd.DataFrame({"site": [f"s{n}" for n in sites]})})
+    unknown = known.replace(features={"site": pd.DataFrame({"site": [site] * N_ROWS})})
+    gate = fk.ScoreFusion(strategy("weighted", weighter="gate")).fit(known[:800], y[:800])
+    pool = fk.ScoreFusion(strategy("weighted", weighter="pool")).fit(scores[:800], y[:800])
+    plain = log_loss(y[800:], pool.predict_proba(scores[800:]))
+    assert log_loss(y[800:], gate.predict_proba(known[800:])) < 0.9 * plain
+    assert log_loss(y[800:], gate.predict_proba(unknown[800:])) < 1.05 * plain

@@ -40,6 +40,10 @@ class Categories(Record):
         missing, new = np.full(self.codes.shape[1], np.nan), np.zeros(self.codes.shape[1])
         return np.vstack([self.codes, missing, new])[places]
 
+    def unknown(self, column: np.ndarray) -> np.ndarray:
+        levels = set(self.levels)
+        return np.array([tables.as_text(value) not in levels for value in column.tolist()], bool)
+
 
 @attrs.frozen(eq=False, slots=False)
 class Measurements(Record):
@@ -61,6 +65,9 @@ class Measurements(Record):
         except ValueError as error:
             raise ValueError(f"a column that held numbers now holds text: {error}") from None
         return (numbers[:, None] - self.mean) / self.deviation
+
+    def unknown(self, column: np.ndarray) -> np.ndarray:
+        return tables.is_missing(column)
 
 
 Encoding = list[Categories | Measurements]

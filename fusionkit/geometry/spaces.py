@@ -69,6 +69,14 @@ class FeatureSpace(Record):
             raise _named(self.name, error) from None
         return self._with(rows, absent)
 
+    def unknown(self, data: Any) -> np.ndarray:
+        """(rows, columns), True at gaps and new categories. Sparse data has no such columns."""
+        if self.encoding is not None:
+            columns = zip(self.encoding, tables.to_columns(data), strict=True)
+            return np.column_stack([encoder.unknown(column) for encoder, column in columns])
+        data = _matrix(self.name, data, None)
+        return np.zeros((data.shape[0], 0), bool) if sparse.issparse(data) else np.isnan(data)
+
     def _with(self, rows: Any, absent: np.ndarray | None) -> FeatureSpace:
         fitted = self.name, self.distance, self.fill, self.scale
         return FeatureSpace(*fitted, rows, absent, self.encoding)

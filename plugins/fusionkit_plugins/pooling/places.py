@@ -25,6 +25,8 @@ _N_NEAREST, _NEAR = 3, 0.1
 """Remoteness is the log distance to this many landmarks, and is level under this distance."""
 _TREND_RIDGE = 1.0
 """Against distances with mean 1."""
+_LEAST_UNKNOWN = 10
+"""It takes this many labelled rows with a gap or no known category to learn what that means."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -39,12 +41,20 @@ class Place(fk.Record):
     landmarks: fk.Points
     mean_distances: Annotated[np.ndarray, "landmarks"]
     trend: Annotated[np.ndarray, "landmarks", "views"]
+    needed: np.ndarray
+    """The columns of features in which the labelled rows were hardly ever unknown."""
 
     def cues(self, X: fk.Views) -> np.ndarray:
-        """(rows, views, ``N_CUES``) for rows that it was not fitted on."""
+        """(rows, views, ``N_CUES``) for rows that it was not fitted on.
+
+        They are NaN for a row that can't be placed, as with a new category. It would lie nearest
+        to some known one, and inherit a skill that says nothing about it.
+        """
         nearby = _spread(_transitions(self.graph.attach(X)), self.fields)
         distances = self.landmarks.locate(X).distances(self.landmarks)
-        return _cues(nearby, (distances - self.mean_distances) @ self.trend, distances)
+        cues = _cues(nearby, (distances - self.mean_distances) @ self.trend, distances)
+        cues[_unknown(self.landmarks, X)[:, self.needed].any(axis=1)] = np.nan
+        return cues
 
 
 def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple[Place, np.ndarray]:
@@ -71,9 +81,16 @@ def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple
     ridge = _TREND_RIDGE * np.eye(design.shape[1])
     trends = np.linalg.solve(weighted @ design + ridge, weighted @ skill)
 
-    place = Place(graph, fields[:, -1].copy(), landmarks, distances.mean(axis=0), trends[-1])
+    needed = np.flatnonzero(_unknown(points, X).sum(axis=0) < _LEAST_UNKNOWN)
+    centre = distances.mean(axis=0)
+    place = Place(graph, fields[:, -1].copy(), landmarks, centre, trends[-1], needed)
     rows = np.arange(len(y))
     return place, _cues(nearby[rows, fold], (design @ trends)[fold, rows], distances)
+
+
+def _unknown(points: fk.Points, X: fk.Views) -> np.ndarray:
+    found = (points.spaces[name].unknown(data) for name, data in X.features.items())
+    return np.hstack([np.zeros((len(X), 0), bool), *found])
 
 
 def _cues(nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.ndarray:

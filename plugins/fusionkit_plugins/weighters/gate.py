@@ -9,7 +9,7 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues, Space, skill_cues
-from fusionkit_plugins.pooling.linear import Prior, fit_linear, gates
+from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear, gates
 from fusionkit_plugins.pooling.places import N_CUES, Place
 from fusionkit_plugins.pooling.rules import rules_for
 from fusionkit_plugins.weighters.pool import Pool
@@ -40,10 +40,17 @@ class Gating(fk.Record):
     mean: Annotated[np.ndarray, "views", "cues"]
     deviation: Annotated[np.ndarray, "cues"]
     coefficients: Annotated[np.ndarray, "cues"]
+    plain: Linear
+    """The pool without gates. The gated one counts on them to mute a view, and is bolder."""
 
-    def __call__(self, X: fk.Views, evidence: np.ndarray) -> np.ndarray:
+    def __call__(self, X: fk.Views, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (rows, views) factors, and the (rows, 1) share of the cues' say that is unknown."""
         cues = np.concatenate([source.cues(X, evidence) for source in self.sources], axis=2)
-        return gates(_standard(cues, self.mean, self.deviation), self.coefficients)
+        cues = _standard(cues, self.mean, self.deviation)
+        if not (is_unknown := np.isnan(cues)).any():
+            return gates(cues, self.coefficients), np.zeros((len(cues), 1))
+        lost = is_unknown @ fk.shares(np.square(self.coefficients), axis=0)
+        return gates(np.nan_to_num(cues), self.coefficients), lost.mean(axis=1, keepdims=True)
 
 
 @fk.component
@@ -54,7 +61,8 @@ class Gate(Pool):
     near in the view's own features, in any context, or without either, in the scores. Further cues
     are how remote the sample is, and how strong a view's scores are and how well they agree with
     the others. All views share the few coefficients. Cues that don't clearly help are dropped, and
-    with none left this is the plain pool. The other parameters are the pool's.
+    with none left this is the plain pool, as it nearly is for a sample of a new category. The other
+    parameters are the pool's.
 
     Parameters
     ----------
@@ -88,16 +96,22 @@ class Gate(Pool):
     def prior(self, X: fk.Views) -> np.ndarray:
         X = self.arranged(X)
         values = self._values(X.scores)
-        factors = None if self.gating_ is None else self._gates(X, values)
-        return self.task_.from_additive(self._logits(X.scores, values, factors))
+        if self.gating_ is None:
+            return self.task_.from_additive(self._logits(X.scores, values, None))
+        factors, lost = self._gates(X, values)
+        logits = self._logits(X.scores, values, factors)
+        if lost.any():
+            plain = self.gating_.plain(self._members(X.scores, values, None), X.scores)
+            logits = logits + lost * (plain - logits)
+        return self.task_.from_additive(logits)
 
     def weights(self, X: fk.Views) -> np.ndarray:
         X = self.arranged(X)
         if self.gating_ is None:
             return np.tile(self.weights_, (len(X), 1))
-        return fk.shares(self.weights_ * self._gates(X, self._values(X.scores)), axis=1)
+        return fk.shares(self.weights_ * self._gates(X, self._values(X.scores))[0], axis=1)
 
-    def _gates(self, X: fk.Views, values: np.ndarray) -> np.ndarray:
+    def _gates(self, X: fk.Views, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.gating_ is not None
         return self.gating_(X, rules_for(self.task_).evidence(values))
 
@@ -130,7 +144,9 @@ class Gate(Pool):
         factors = np.empty(X.scores.shape[:2])
         factors[rows] = of_sample
         if len(rest := np.setdiff1d(np.arange(len(X)), rows)):
-            factors[rest] = fk.map_rows(lambda Z: self._gates(Z, self._values(Z.scores)), X[rest])
+            factors[rest] = fk.map_rows(
+                lambda Z: self._gates(Z, self._values(Z.scores))[0], X[rest]
+            )
         self._fit_pool(X.scores, self._values(X.scores), factors, y)
         return factors
 
@@ -177,7 +193,8 @@ class Gate(Pool):
         if self.loss is not None:
             gated = fit_linear(values, y, prior, loss=self.part("loss"), cues=cues)
         found = gated.cue_coefficients
-        return Gating([source for source, _ in sources], mean, deviation, found), gates(cues, found)
+        gating = Gating([one for one, _ in sources], mean, deviation, found, self.linear_)
+        return gating, gates(cues, found)
 
 
 def _moments(cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
