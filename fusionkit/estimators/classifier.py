@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from fusionkit.data.blocks import map_rows
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.estimators.base import Estimator
@@ -14,6 +15,11 @@ from fusionkit.tasks.classification import task_of_classes
 from fusionkit.tasks.conformal import conformal_quantile
 from fusionkit.tasks.decision import Decision, decide
 from fusionkit.tasks.training import Training
+
+_LEAST_TIED = 10
+"""Among this many equal rows, no single label has much say in their prediction."""
+_ROUNDING = 1e-9
+"""A row that ties with the sets' threshold must pass it, in whichever batch it comes."""
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -71,11 +77,27 @@ class Classifier(ClassifierMixin, Estimator):
         return self.task_.predictions(self.decisions(probabilities), self.classes_)
 
     def _fit_on_held_out(self, X: Views, y: Labels, predictions: np.ndarray) -> None:
+        predictions = self._with_ties_as_served(X, y, predictions)
         if y.metric is not None and y.metric.sets_decision:
             self.decision_ = y.metric.decide(y, predictions)
         if self.coverage is not None:
             misfits = y.task.misfits(predictions, self.decisions(predictions), y)
-            self.least_in_set_ = -conformal_quantile(misfits, y.weight, self.coverage)
+            least = -conformal_quantile(misfits, y.weight, self.coverage)
+            self.least_in_set_ = least * (1 - _ROUNDING)
+
+    def _with_ties_as_served(self, X: Views, y: Labels, predictions: np.ndarray) -> np.ndarray:
+        """Give each large set of equal rows, as hard votes make, this model's own prediction.
+
+        The folds' models scatter such a set. A threshold would split it, and new rows, which all
+        get one value, would fall on either side together.
+        """
+        fuser = self._fuser
+        cells = np.unique(fuser._used(X).row_keys(), return_inverse=True)[1]
+        n_units = np.bincount(np.unique(cells * len(y) + y.units) // len(y))
+        is_tied = (n_units[cells] >= _LEAST_TIED) & fuser.can_answer(X)
+        if is_tied.any() and not fuser.strategy_.batch_only:
+            predictions[is_tied] = map_rows(self._calibrated, X[is_tied])
+        return predictions
 
     def _notes(self) -> dict[str, str]:
         decision, least = self._fuser.decision_, self._fuser.least_in_set_
