@@ -42,12 +42,7 @@ def _checked_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     groups, time = labels.groups, labels.time
     if time is not None and any(time[a].max() > time[b].min() for a, b in splits):
         raise ValueError("The rows have times, and cv trains on rows later than those it tests.")
-    if (
-        groups is not None
-        and time is None
-        and not _are_forward(splits)
-        and any(np.isin(groups[a], groups[b]).any() for a, b in splits)
-    ):
+    if groups is not None and any(np.isin(groups[a], groups[b]).any() for a, b in splits):
         raise ValueError(
             "cv puts rows of one group on both sides of a split. "
             "Use a number of folds, or a splitter such as GroupKFold."

@@ -125,9 +125,12 @@ class Labels(Record):
         """Each row's number among the units to hold out: groups and copies, or single rows.
 
         Rows in time order are held out in periods, since neighbours in time resemble each other.
+        A period ends only where no group goes on.
         """
         if self.time is not None:
             earlier = np.searchsorted(np.sort(self.time), self.time)
+            if self.groups is not None:
+                earlier = _last_cuts(earlier, self.groups)
             return np.unique(earlier * _N_PERIODS // len(self), return_inverse=True)[1]
         ties = [
             np.unique(ids, return_index=True, return_inverse=True)[1:]
@@ -207,3 +210,14 @@ class Labels(Record):
 
     def cache_key(self) -> tuple[Any, ...]:
         return self._digest, self.classes.tolist(), repr(self.task), self.n_folds, self.metric
+
+
+def _last_cuts(ranks: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row's rank in time, the last rank up to it that no earlier group reaches."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    ends, reach = np.zeros((2, len(ranks)), np.intp)
+    np.maximum.at(ends, groups, ranks)
+    np.maximum.at(reach, ranks, ends[groups])
+    is_cut = np.append(True, np.maximum.accumulate(reach)[:-1] < np.arange(1, len(ranks)))
+    cuts = np.flatnonzero(is_cut)
+    return cuts[np.searchsorted(cuts, ranks, "right") - 1]

@@ -6,6 +6,7 @@ import abc
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+import attrs
 import numpy as np
 
 from fusionkit.data.columns import Columns
@@ -70,6 +71,7 @@ class Task(Record, abc.ABC):
             class_weight=by_class,
             positive_column=self.positive_column(truth, names, pos_label),
         )
+        _refuse_groups_across_time(labels)
         self.check(labels)
         return labels
 
@@ -187,3 +189,14 @@ class RowTask(Task):
     @abc.abstractmethod
     def loss(self, y: Labels) -> Objective:
         """The task's own loss on the additive scale, summed over the weighted rows."""
+
+
+def _refuse_groups_across_time(y: Labels) -> None:
+    if y.time is None or y.groups is None:
+        return
+    if y.units.max() < min(y.n_folds, attrs.evolve(y, groups=None).units.max()):
+        raise ValueError(
+            "The groups overlap in time, so too few splits both look forwards and keep each group "
+            "whole. Give only the times to predict later rows of these groups, or only the groups "
+            "to predict new ones."
+        )
