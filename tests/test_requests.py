@@ -9,6 +9,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from sklearn.neighbors import KNeighborsClassifier
 
 import fusionkit as fk
+from fusionkit.tasks.classification import Classification
 from fusionkit.tasks.conformal import conformal_quantile
 from helpers import make_features, make_scores, make_views, strategy
 
@@ -174,3 +175,35 @@ def test_one_row_from_a_dict():
     weighted = fk.ScoreFusion(strategy("weighted")).fit(scores, y)
     with pytest.raises(ValueError, match="missing 'view 2'"):
         weighted.predict({"view 0": 0.1, "view 1": 0.2, "other": 0.3})
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_promises_hold_on_hard_votes(seed):
+    random = np.random.default_rng(seed)
+    y = random.random(600) < 0.3
+    votes = (random.random((600, 2)) < np.where(y[:, None], 0.6, 0.15)).astype(float)
+    metric = fk.create("metric", "specificity", sensitivity=0.9)
+    model = fk.ScoreFusion(metric=metric, coverage=0.95).fit(votes, y)
+    assert metrics.recall_score(y, model.predict(votes)) >= 0.9
+    assert model.predict_set(votes)[np.arange(600), y.astype(int)].mean() >= 0.95
+
+
+def test_groups_stay_whole_in_time_order_or_are_refused():
+    scores, y = rare(600)
+    time, weeks = np.arange(600), np.arange(600) // 7
+    labels = Classification().read(fk.Views(scores), y, groups=weeks, time=time)
+    assert len(labels.splits()) == 5
+    for train, test in labels.splits():
+        assert weeks[train].max() < weeks[test].min()
+    with pytest.raises(ValueError, match="groups overlap in time"):
+        fk.compare(scores, y, groups=time % 50, time=time)
+    with pytest.raises(ValueError, match="both sides"):
+        fk.compare(scores, y, groups=time % 50, cv=TimeSeriesSplit())
+
+
+def test_the_verdict_names_the_class_that_the_metric_measured():
+    scores, y = rare(300)
+    metric = fk.create("metric", "ap", pos_label=False)
+    result = fk.compare(scores, y, ["average"], metric=metric, leave_out=False)
+    assert "AP (class False)" in result.verdict
+    assert result.metrics["average"]["AP"] > 0.9

@@ -22,7 +22,7 @@ from fusionkit.data.state import fitted_state
 from fusionkit.data.views import Views
 from fusionkit.estimators.summary import Summary, size_in_words
 from fusionkit.interfaces.component import Composite
-from fusionkit.interfaces.read_metric import read_metric
+from fusionkit.interfaces.read_metric import with_metric
 from fusionkit.registry.local import pack_local, unpack_local
 from fusionkit.runtime.footprint import footprint
 from fusionkit.runtime.sharing import sharing
@@ -92,7 +92,7 @@ class Estimator(Composite, abc.ABC):
             unlabeled = training.layout.conform(self._views(unlabeled), type(self).__name__)
         y = None if training.y is None else with_time_of(self.cv, training.X, training.y)
         if y is not None and self.metric is not None:
-            y = attrs.evolve(y, metric=read_metric(self.metric, y))
+            y = with_metric(y, self.metric)
         with using_jobs(self.n_jobs):
             self._learn(training.X, y, unlabeled)
         self.layout_ = training.layout.needing(self.view_names_, self._fuser.used_)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 
 from fusionkit.data.folds import with_time_of
@@ -21,7 +20,7 @@ from fusionkit.evaluation.study import Study
 from fusionkit.evaluation.trials import Trials, make_splits
 from fusionkit.evaluation.usefulness import Usefulness, measure_views
 from fusionkit.interfaces.metric import Metric
-from fusionkit.interfaces.read_metric import read_metric
+from fusionkit.interfaces.read_metric import read_metric, with_metric
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.registry.names import registry, resolve
 from fusionkit.runtime.workers import using_jobs
@@ -141,7 +140,7 @@ def compare(
     assert training.y is not None
     X, labels = training.X, with_time_of(cv, training.X, training.y)
     if metric is not None:
-        labels = attrs.evolve(labels, metric=read_metric(metric, labels))
+        labels = with_metric(labels, metric)
     metrics, tested = _metrics(labels)
     splits = make_splits(cv, X, labels)
     trials = Trials(X, labels, splits, normalizer, joint, progress, max_views, coverage)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from fusionkit.data.labels import Labels
@@ -46,6 +47,14 @@ def read_metric(choice: Any, y: Labels) -> Metric:
     else:
         metric = of_function(choice)
     return metric.check_labels(y)
+
+
+def with_metric(y: Labels, choice: Any) -> Labels:
+    """The labels, to be fitted for a metric. One that names a positive class names it for all."""
+    metric = read_metric(choice, y)
+    if (pos_label := getattr(metric, "pos_label", None)) is not None:
+        y = attrs.evolve(y, positive_column=y.task.positive_column(y.truth, y.classes, pos_label))
+    return attrs.evolve(y, metric=metric)
 
 
 def metric_of(y: Labels) -> Any:
