@@ -6,15 +6,17 @@ theme:
 nav:
   - index.md
   - Worked examples:
+      - competition.md
+      - missing-modalities.md
       - forecasts.md
       - hybrid-search.md
+      - many-data-sets.md
   - Using it:
       - input.md
       - views.md
       - decisions.md
       - metrics.md
       - comparing.md
-      - many-data-sets.md
       - command-line.md
       - files.md
       - formats.md
@@ -40,15 +42,3 @@ markdown_extensions:
 validation:
   anchors: warn
   omitted_files: warn
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            docstring_style: numpy
-            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false
-            heading_level: 3

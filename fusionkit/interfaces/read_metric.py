@@ -58,7 +58,7 @@ def with_metric(y: Labels, choice: Any) -> Labels:
 
 
 def metric_of(y: Labels) -> Any:
-    """The metric that the user fits for, or else the task's first."""
+    """The metric that the user fits ``y`` for, or else the task's first."""
     return read_metric(y.task.metrics(y)[0], y) if y.metric is None else y.metric
 
 
