@@ -45,6 +45,11 @@ SECTIONS = {
     "Tools for plugins": ["tasks", "geometry", "optimize", "runtime"],
 }
 """Each heading, with the packages whose public names go under it."""
+INTERNAL = {
+    "all": ["fit_training", "can_answer", "to_probabilities", "calibrated_margin_", "used_"],
+    "RankFusion": ["fusion_weights", "ranking_scores"],
+}
+"""What estimators offer to the rest of the core, and not to users."""
 
 
 @attrs.frozen
@@ -147,11 +152,13 @@ def _members(entry: Entry, shown_elsewhere: set[type]) -> Iterator[str]:
             for item in node.body:
                 if isinstance(item, ast.FunctionDef) and ast.get_docstring(item):
                     methods.setdefault(item.name, item)
-    parameters = entry.parameters
-    if shown := {n: text for n, text in attributes.items() if n not in parameters and n[0] != "_"}:
+    is_estimator = entry.target.__module__.startswith("fusionkit.estimators")
+    hidden = {*INTERNAL["all"], *INTERNAL.get(entry.title, ())} if is_estimator else set()
+    hidden |= {*entry.parameters, *(name for name in [*attributes, *methods] if name[0] == "_")}
+    if shown := {name: text for name, text in attributes.items() if name not in hidden}:
         yield from ("Attributes:", _bullets(shown))
-    for name, method in methods.items():
-        if not name.startswith("_"):
+    for name, method in sorted(methods.items(), key=lambda item: item[0] != "fit"):
+        if name not in hidden and name not in attributes:
             is_property = any("property" in ast.unparse(one) for one in method.decorator_list)
             call = "" if is_property else _signature(method)
             yield f"**`{entry.target.__name__}.{name}{call}`**"

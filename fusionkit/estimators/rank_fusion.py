@@ -18,6 +18,7 @@ from fusionkit.data.queries import floor_gaps, query_starts, ranks_within
 from fusionkit.data.run_tables import asked_queries, run_tables
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
+from fusionkit.estimators.base import Step
 from fusionkit.estimators.fuser import Fuser
 from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.tasks.retrieval import Retrieval
@@ -189,10 +190,10 @@ class RankFusion(Fuser):
         if unlabeled is not None:
             self.unlabeled_scores_ = self._scores(unlabeled)
 
-    def _views(self, X: Any) -> Views:
+    def _map(self, step: Step, X: Any, row_shape: Any = None, finish: Any = None) -> Any:
         if not isinstance(X, Views) or X.queries is None:
             raise TypeError("Give runs to fuse or fuse_query. summary() shows each run's weight.")
-        return X
+        return super()._map(step, X, row_shape, finish)
 
     def _task_for(self, y: Any) -> Any:
         return Retrieval()

@@ -187,7 +187,7 @@ class Comparison:
             rows.append([name, *(self._value(name, m, intervals) for m in metrics), *test])
         if min(self.coverage.values()) < 1:
             cells = {view: f"{100 * share:.2f}" for view, share in self.coverage.items()}
-            for row, cell in zip(rows, ["coverage", *(cells.get(n, "") for n in self.metrics)]):
+            for row, cell in zip(rows, ["present", *(cells.get(n, "") for n in self.metrics)]):
                 row.insert(1, cell)
         return Grid(rows if tested else [row[:-3] for row in rows])
 
@@ -224,7 +224,7 @@ class Comparison:
                 estimate = interval = ""
             score, enough = (
                 self._figure(size.score.estimate),
-                "yes" if size.is_enough else "not shown",
+                "yes" if size.is_enough else "unproven",
             )
             rows.append(
                 [str(size.n_views), size.strategy, score, estimate.rstrip(" *"), interval, enough]
