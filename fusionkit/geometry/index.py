@@ -6,6 +6,7 @@ An index is a function of its points alone, so it is rebuilt when needed and nev
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import math
 import weakref
@@ -17,7 +18,6 @@ from scipy import sparse
 from sklearn.decomposition import PCA
 
 from fusionkit.data.sampling import row_keys, spread
-from fusionkit.geometry.lists import DEPTH, Lists
 from fusionkit.geometry.protocols import PointSet
 from fusionkit.runtime.threads import map_blocks, n_threads
 
@@ -30,18 +30,23 @@ _PROJECTION_ROWS = 3_000  # Over ten for each component that the PCA may keep.
 _KEPT_VARIANCE = 0.9  # Candidates are ranked again by true distance, so the rest can go.
 _SPARE_WIDTH = 1.25  # A margin over the components that hold that variance.
 _MOST_WIDTH = 256  # Bounds the memory and the scan's time for each row.
+_WIDTH_STEP = 16  # Columns that fill a vector register.
 _LEAST_VARIANCE = 1e-30  # Keeps the gain of a constant view finite.
 _LARGEST_COORDINATE = 1e12  # Sums of squares must stay finite in single precision.
 
-_CELL_ROWS = 200  # Smaller cells would be largely padding.
+_CELL_ROWS = 200  # A smaller cell costs more to choose than to scan.
 _CELLS_PER_ROOT = 1.5  # About √rows cells balance choosing cells against scanning them.
 _KMEANS_ITERATIONS, _KMEANS_ROWS_PER_CELL = 5, 16  # Rough cells do: tuning makes up for them.
+_CODE_BITS = 4  # For each column; the only size that faiss's fast scan takes.
 
 _FIRST_CELLS, _FIRST_CANDIDATES_PER_NEIGHBOR = 3, 2  # The least from which the effort can grow.
 _MOST_CANDIDATES_PER_NEIGHBOR = 100  # An embedding that needs more is no guide to the distance.
 
 Effort = tuple[int, int]
 """How many cells to visit, and how many candidates to take from them."""
+Finder = Callable[[PointSet], np.ndarray]
+"""Gives the row numbers of some points' candidates, (points, candidates), padded with -1."""
+Recall = Callable[[Finder], float]
 
 _indexes: weakref.WeakKeyDictionary[PointSet, Index] = weakref.WeakKeyDictionary()
 
@@ -58,10 +63,7 @@ def index_of(points: PointSet) -> Index | None:
 
 
 class Index:
-    """An inverted file over the views' embeddings, side by side and reduced by PCA.
-
-    faiss draws the cells and finds those nearest to a query.
-    """
+    """The views' embeddings, side by side, reduced by PCA and divided into cells."""
 
     def __init__(self, points: PointSet) -> None:
         import faiss
@@ -71,9 +73,8 @@ class Index:
 
         shuffled = np.argsort(for_all(lambda rows: row_keys(np.hstack(_embed(points[rows])))))
         self.sample = spread(shuffled, _TRIAL_ROWS)
-        self.efforts: dict[Any, Effort | None] = {}
         self._fit_projection(_embed(points[spread(shuffled, _PROJECTION_ROWS)]))
-        vectors = for_all(lambda rows: self._vectors(points[rows]))
+        vectors = for_all(lambda rows: _vectors(points[rows], self.centre, self.projection))
         self.n_cells = min(
             len(points) // _CELL_ROWS, int(_CELLS_PER_ROOT * math.isqrt(len(points)))
         )
@@ -82,28 +83,49 @@ class Index:
         )
         with _faiss_threads(n_threads()):
             kmeans.train(vectors[spread(shuffled, _KMEANS_ROWS_PER_CELL * self.n_cells)])
-        self.centroids = kmeans.index
-        # For short vectors, faiss finds the two nearest faster than the one.
-        cells = for_all(lambda rows: self._nearest_cells(vectors[rows], 2)[:, 0])
-        self.lists = Lists.of(vectors, cells, self.n_cells)
-        self.order = self.lists.members[self.lists.members >= 0]
+        self.centroids, self.vectors, self.shuffled = kmeans.index, vectors, shuffled
+        cells = for_all(lambda rows: self._nearest_cells(vectors[rows]))
+        self.order = np.argsort(cells, kind="stable")
+        self._files: dict[bool, Any] = {}
+        self._finders: dict[Any, Finder | None] = {}
 
-    def candidates(self, points: PointSet, effort: Effort) -> np.ndarray:
-        """Row numbers, (len(points), candidates), padded with -1."""
-        vectors = self._vectors(points)
-        return self.lists.nearest(vectors, self._nearest_cells(vectors, effort[0]), effort[1])
+    def finder(
+        self, k: int, skip_duplicates: bool, quantized: bool, trial: Callable[[Index], Recall]
+    ) -> Finder | None:
+        """A quick search that finds enough of the ``k`` nearest; None if there is none.
 
-    def _nearest_cells(self, vectors: np.ndarray, count: int) -> np.ndarray:
-        with _faiss_threads(1):
-            return self.centroids.search(vectors, count)[1]
+        A ``quantized`` one is about twice as fast, but rounds the vectors to a few bits.
+        """
+        task = k, skip_duplicates, quantized
+        if task not in self._finders:
+            recall, file = trial(self), self._file(quantized)
+            search = functools.partial(_candidates, file, self.centre, self.projection)
+            effort = self._tune(k + 1, lambda effort: recall(functools.partial(search, effort)))
+            self._finders[task] = functools.partial(search, effort) if effort else None
+        return self._finders[task]
 
-    def effort(
-        self, task: tuple[int, bool], trial: Callable[[Index], Callable[[Effort], float]]
-    ) -> Effort | None:
-        """A small effort that finds enough of the true neighbours; None if there is none."""
-        if task not in self.efforts:
-            self.efforts[task] = self._tune(task[0] + 1, trial(self))
-        return self.efforts[task]
+    def _file(self, quantized: bool) -> Any:
+        """faiss's inverted file over these cells."""
+        import faiss
+
+        if quantized not in self._files:
+            width = self.vectors.shape[1]
+            cells = self.centroids, width, self.n_cells
+            with _faiss_threads(n_threads()):
+                if quantized:
+                    file = faiss.IndexIVFPQFastScan(*cells, width, _CODE_BITS)
+                    file.pq.cp.niter = _KMEANS_ITERATIONS
+                    file.train(self.vectors[spread(self.shuffled, _PROJECTION_ROWS)])
+                else:
+                    file = faiss.IndexIVFFlat(*cells)
+                # Ties go to the earlier row, which must not depend on the order of the input.
+                file.add_with_ids(self.vectors[self.shuffled], self.shuffled)
+            self._files[quantized] = file
+        return self._files[quantized]
+
+    def _nearest_cells(self, vectors: np.ndarray) -> np.ndarray:
+        with _faiss_threads(1):  # For short vectors, faiss finds two faster than one.
+            return self.centroids.search(vectors, 2)[1][:, 0]
 
     def _tune(self, k: int, recall: Callable[[Effort], float]) -> Effort | None:
         """Raise whichever of the two gains more, until the recall is reached."""
@@ -129,14 +151,26 @@ class Index:
         with np.errstate(invalid="ignore"):  # Constant rows have no variance to share out.
             pca = PCA(min(_MOST_WIDTH, len(gain)), random_state=0).fit(joined * gain)
         enough = np.searchsorted(np.cumsum(pca.explained_variance_ratio_), _KEPT_VARIANCE)
-        width = DEPTH * (int(enough * _SPARE_WIDTH) // DEPTH + 1)  # The scan takes whole runs.
+        width = _WIDTH_STEP * (int(enough * _SPARE_WIDTH) // _WIDTH_STEP + 1)
         self.projection = np.zeros((len(gain), width), np.float32)
         axes = pca.components_[:width]
         self.projection[:, : len(axes)] = (axes * gain).T
 
-    def _vectors(self, points: PointSet) -> np.ndarray:
-        centred = (np.hstack(_embed(points)) - self.centre).astype(np.float32, copy=False)
-        return np.clip(centred @ self.projection, -_LARGEST_COORDINATE, _LARGEST_COORDINATE)
+
+def _vectors(points: PointSet, centre: np.ndarray, projection: np.ndarray) -> np.ndarray:
+    centred = (np.hstack(_embed(points)) - centre).astype(np.float32, copy=False)
+    return np.clip(centred @ projection, -_LARGEST_COORDINATE, _LARGEST_COORDINATE)
+
+
+def _candidates(
+    file: Any, centre: np.ndarray, projection: np.ndarray, effort: Effort, points: PointSet
+) -> np.ndarray:
+    import faiss
+
+    vectors, options = _vectors(points, centre, projection), faiss.SearchParametersIVF()
+    options.nprobe, count = effort
+    with _faiss_threads(1):
+        return file.search(vectors, count, params=options)[1]
 
 
 def _raised(count: int) -> int:

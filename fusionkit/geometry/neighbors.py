@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import attrs
@@ -10,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fusionkit.data.state import Record
-from fusionkit.geometry.index import Effort, Index, index_of
+from fusionkit.geometry.index import Finder, Index, Recall, index_of
 from fusionkit.geometry.protocols import PointSet
 from fusionkit.runtime.compiling import compiled
 from fusionkit.runtime.sharing import sharing
@@ -50,7 +49,8 @@ class Neighbors(Record):
         ends = np.arange(n_points + 1, dtype=index_type) * k
         parts = (values, self.indices.ravel().astype(index_type), ends)
         matrix = sparse.csr_array(parts, shape=(n_points, self.n_reference))
-        matrix.eliminate_zeros()
+        if not values.all():
+            matrix.eliminate_zeros()
         return matrix
 
 
@@ -71,14 +71,13 @@ def find_neighbors(
     search = _Search(points, reference, k, mine, theirs, _DUPLICATE if skip_duplicates else -np.inf)
     has_groups = groups is not None and groups.max() + 1 < len(groups)
     index = None if has_groups else index_of(reference)
-    if index and (effort := index.effort((k, skip_duplicates), search.trial)):
-        found = search.through(index, effort)
-        if len(
-            unmatched := np.flatnonzero(np.isinf(found.distances[:, 0]))
-        ):  # Their cells were empty.
-            again = attrs.evolve(search, points=points[unmatched], tags=mine[unmatched]).exactly()
-            found.indices[unmatched], found.distances[unmatched] = again.indices, again.distances
-        return found
+    if index is None:
+        return search.exactly()
+    # Only a graph among the fitted rows, which is saved, may come from rounded vectors. New rows
+    # must find the same neighbours after every loading.
+    for quantized in (True, False) if points is reference else (False,):
+        if finder := index.finder(k, skip_duplicates, quantized, search.trial):
+            return search.completed(search.through(index, finder))
     return search.exactly()
 
 
@@ -114,7 +113,7 @@ class _Search:
         map_blocks(search_tiles, len(self.points), min(_TILE_ROWS, len(self.points) // 2 + 1))
         return found
 
-    def through(self, index: Index, effort: Effort) -> Neighbors:
+    def through(self, index: Index, finder: Finder) -> Neighbors:
         """Rank the index's candidates by their true distances."""
         found = self._blank()
         # Rows of one cell visit the same part of the index, which then stays in the cache.
@@ -122,20 +121,27 @@ class _Search:
 
         def search_block(span: slice) -> None:
             block = self.points[rows := order[span]]
-            candidates = index.candidates(block, effort)
+            candidates = finder(block)
             distances = block.among(self.reference, np.maximum(candidates, 0))
             self._merge(found, rows, np.where(candidates < 0, np.inf, distances), candidates)
 
         map_blocks(search_block, len(order), _QUERY_ROWS)
         return found
 
-    def trial(self, index: Index) -> Callable[[Effort], float]:
-        """A function that measures an effort's recall, on a sample of the reference."""
+    def completed(self, found: Neighbors) -> Neighbors:
+        """With an exact search for the points whose cells were empty."""
+        if len(rows := np.flatnonzero(np.isinf(found.distances[:, 0]))):
+            again = attrs.evolve(self, points=self.points[rows], tags=self.tags[rows]).exactly()
+            found.indices[rows], found.distances[rows] = again.indices, again.distances
+        return found
+
+    def trial(self, index: Index) -> Recall:
+        """A function that measures a finder's recall, on a sample of the reference."""
         rows, all_rows = index.sample, np.arange(len(self.reference))
         search = _Search(self.reference[rows], self.reference, self.k, rows, all_rows, self.floor)
         with sharing(None):
             radius = search.exactly().distances[:, -1:] * (1 + _RECALL_MARGIN)
-        return lambda effort: float(np.mean(search.through(index, effort).distances <= radius))
+        return lambda finder: float(np.mean(search.through(index, finder).distances <= radius))
 
     def _blank(self) -> Neighbors:
         shape = len(self.points), self.k

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
@@ -54,7 +55,8 @@ class Points(Record):
     def locate(self, X: Views) -> Points:
         """New rows, as points in these same spaces."""
         given = X.features | X.distances | X.kernels
-        return Points({k: shared(type(s).locate, s, given[k]) for k, s in self.spaces.items()})
+        call = _sharer(len(X))
+        return Points({k: call(type(s).locate, s, given[k]) for k, s in self.spaces.items()})
 
     def kept(self) -> Points:
         """These points without any precomputed matrix, to store in a model as a reference."""
@@ -116,7 +118,7 @@ class Points(Record):
         Among the other points, those with the same entry in ``groups`` are passed over.
         ``skip_duplicates`` also passes over any at distance zero.
         """
-        return shared(find_neighbors, self, k, reference, groups, skip_duplicates)
+        return _sharer(len(self))(find_neighbors, self, k, reference, groups, skip_duplicates)
 
     def _pairs(self, other: Points) -> list[tuple[Any, Any]]:
         return [(space, other.spaces[name]) for name, space in self.spaces.items()]
@@ -134,7 +136,7 @@ class Points(Record):
             or (cache is not None and cache.has_room(_CELL_BYTES * cells * len(pairs)))
             or self.is_measured(other)
         )
-        wholes = [shared(_between, *pair) for pair in pairs] if is_whole else []
+        wholes = [_sharer(shape[0])(_between, *pair) for pair in pairs] if is_whole else []
         out = np.empty(shape)
 
         def fill(rows: slice) -> None:
@@ -177,6 +179,11 @@ class Points(Record):
 
     def cache_key(self) -> Any:
         return self.spaces
+
+
+def _sharer(n_rows: int) -> Callable[..., Any]:
+    """For a single row, to remember a result takes longer than to compute it again."""
+    return shared if n_rows > 1 else operator.call
 
 
 def _between(first: Any, second: Any) -> np.ndarray:
