@@ -17,10 +17,19 @@ def _term(a: Any, b: Any) -> Any:
     return (a - b) * (a - b) / max(a + b, _TINY)
 
 
+@register_jitable(error_model="numpy")
+def _pair(a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Two terms over one denominator, since division takes most of the time."""
+    if isinstance(a, np.float32):  # The product of the denominators would underflow.
+        return _term(a, b) + _term(c, d)
+    first, second = max(a + b, _TINY), max(c + d, _TINY)
+    return ((a - b) * (a - b) * second + (c - d) * (c - d) * first) / (first * second)
+
+
 class ChiSquared(Termwise):
     """The sum of (a - b)² / (a + b), for histograms."""
 
-    loops = Loops(_term)
+    loops = Loops(_term, _pair)
 
     def prepare(self, A: Any) -> Any:
         if A.size and (least := A.min()) < 0:

@@ -39,6 +39,8 @@ class Euclidean(Prepared):
     def between(self, A: Any, B: Any) -> np.ndarray:
         if sparse.issparse(A) or sparse.issparse(B):
             return self._rooted(_sparse_squares(sparse.csr_array(A), sparse.csr_array(B)))
+        if len(A) == 1 and A.shape[1] == B.shape[1]:  # Saves converting B and finding its lengths.
+            return self._rooted(_squares_from(np.asarray(A[0], float), B))
         A, B = np.ascontiguousarray(A, float), np.ascontiguousarray(B, float)
         out = np.empty((len(A), len(B)))
 
@@ -57,6 +59,17 @@ class Euclidean(Prepared):
 
     def _rooted(self, squares: np.ndarray) -> np.ndarray:
         return squares if self.squared else np.sqrt(squares, out=squares)
+
+
+@fk.compiled(fastmath={"reassoc", "nsz"})
+def _squares_from(row: np.ndarray, B: np.ndarray) -> np.ndarray:
+    out = np.empty((1, len(B)))
+    for j in range(len(B)):
+        total = 0.0
+        for k in range(len(row)):
+            total += _term(row[k], B[j, k])
+        out[0, j] = total
+    return out
 
 
 def _sparse_squares(A: sparse.csr_array, B: sparse.csr_array) -> np.ndarray:

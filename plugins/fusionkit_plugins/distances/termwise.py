@@ -14,6 +14,7 @@ import fusionkit as fk
 
 ROUNDING = 1e-13  # A difference of sums that is this small beside them is rounding, so zero.
 _TILE, _DEPTH = 256, 16  # Rows and columns of B taken at once: 32 kB, a first-level cache.
+_HALF = _DEPTH // 2
 _BLOCK_ROWS = 128  # Repays transposing a tile, and leaves blocks for all cores.
 _NARROW_BLOCK_ROWS = 2048  # Against one tile of B, it takes more rows to repay a thread.
 _SPARSE_BLOCK_COST = 20_000_000  # Keeps a block's dense copy within 20 MB.
@@ -23,6 +24,15 @@ def _check_widths(A: Any, B: Any) -> None:
     """The compiled loops check no bounds."""
     if A.shape[1] != B.shape[1]:
         raise ValueError(f"A has {A.shape[1]} columns, and B has {B.shape[1]}.")
+
+
+@fk.compiled
+def _mirror(square: np.ndarray, start: int, stop: int) -> None:
+    """Copy these rows' entries from above the diagonal to below it."""
+    for j in range(start, len(square)):
+        source, target = square[start : min(stop, j), j], square[j][start:]
+        for i in range(len(source)):
+            target[i] = source[i]
 
 
 class Prepared(fk.Distance):
@@ -44,28 +54,38 @@ class Prepared(fk.Distance):
 
 
 class Loops:
-    """The loops for one ``term(a, b)``, which must be zero at (0, 0). They compile on first use."""
+    """The loops for one ``term(a, b)``, which must be zero at (0, 0). They compile on first use.
 
-    def __init__(self, term: Callable[[float, float], float]) -> None:
+    ``pair(a, b, c, d)`` may give ``term(a, b) + term(c, d)`` by a quicker way.
+    """
+
+    def __init__(self, term: Callable[..., float], pair: Callable[..., Any] | None = None) -> None:
         jit = fk.compiled(error_model="numpy", fastmath={"reassoc", "nsz"})
 
         @jit
-        def dense(A: np.ndarray, B: np.ndarray, out: np.ndarray) -> None:
+        def dense(A: np.ndarray, B: np.ndarray, out: np.ndarray, start: int) -> None:
             # A tile of B is transposed into the first-level cache, for every row of A to use.
-            transposed, row = np.zeros((_DEPTH, _TILE), out.dtype), np.zeros(_DEPTH, out.dtype)
+            tile, row = np.zeros((_DEPTH, _TILE), out.dtype), np.zeros(_DEPTH, out.dtype)
+            for i in range(len(A)):
+                out[i][start : start + len(B)] = 0
             for first in range(0, A.shape[1], _DEPTH):
                 depth = A.shape[1] - first
                 for k in range(_DEPTH):
                     for j in range(len(B)):
-                        transposed[k, j] = B[j, first + k] if k < depth else 0
+                        tile[k, j] = B[j, first + k] if k < depth else 0
                 for i in range(len(A)):
                     for k in range(_DEPTH):
                         row[k] = A[i, first + k] if k < depth else 0
-                    totals = out[i]
+                    totals = out[i][start:]
                     for j in range(len(B)):
                         total = totals[j]
-                        for k in range(_DEPTH):
-                            total += term(row[k], transposed[k, j])
+                        if pair is None:
+                            for k in range(_DEPTH):
+                                total += term(row[k], tile[k, j])
+                        else:
+                            for k in range(_HALF):
+                                m = k + _HALF
+                                total += pair(row[k], tile[k, j], row[m], tile[m, j])
                         totals[j] = total
 
         @jit
@@ -105,12 +125,9 @@ class Loops:
 
         def fill(rows: slice) -> None:
             for start in range(rows.start if is_symmetric else 0, len(B), _TILE):
-                columns = slice(start, start + _TILE)
-                tile = np.zeros(out[rows, columns].shape, dtype)
-                self.dense(A[rows], B[columns], tile)
-                out[rows, columns] = tile
-                if is_symmetric:
-                    out[columns, rows] = tile.T
+                self.dense(A[rows], B[start : start + _TILE], out[rows], start)
+            if is_symmetric:
+                _mirror(out, rows.start, rows.stop)
 
         fk.map_blocks(fill, len(A), _BLOCK_ROWS if len(B) > _TILE else _NARROW_BLOCK_ROWS)
         return out

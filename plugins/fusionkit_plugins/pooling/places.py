@@ -42,7 +42,7 @@ class Place(fk.Record):
 
     def cues(self, X: fk.Views) -> np.ndarray:
         """(rows, views, ``N_CUES``) for rows that it was not fitted on."""
-        nearby = _spread(_transitions(self.graph.attach(X)), self.fields)
+        nearby = _neighbors_mean(self.graph.attach(X), self.fields)
         distances = self.landmarks.locate(X).distances(self.landmarks)
         return _cues(nearby, (distances - self.mean_distances) @ self.trend, distances)
 
@@ -89,6 +89,12 @@ def _cues(nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.nd
 def _spread(matrix: Any, values: np.ndarray) -> np.ndarray:
     """``matrix @ values`` along the first axis."""
     return (matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+
+def _neighbors_mean(affinity: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    """As spreading by :func:`_transitions`, without the cost of building a second matrix."""
+    totals = np.add.reduceat(affinity.data, affinity.indptr[:-1])  # No attached row is empty.
+    return _spread(affinity, values) / np.where(totals > 0, totals, 1)[:, None, None]
 
 
 def _transitions(affinity: Any) -> sparse.csr_array:
