@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -57,12 +58,13 @@ def gradient_losses(data: Path) -> None:
 
 def distances(data: Path) -> None:
     peers = {"chi2": pairwise.additive_chi2_kernel, "l1": pairwise.manhattan_distances}
-    rows = max(datasets.suite_views(data, "flower17")[0].values(), key=np.size)
-    for dtype in (np.float32, np.float64):
+    wide = max(datasets.suite_views(data, "flower17")[0].values(), key=np.size)
+    narrow = np.random.default_rng(0).random((2_000, 30))
+    for (rows, rounds), dtype in product(((narrow, 5), (wide, 1)), (np.float32, np.float64)):
         for name, peer in peers.items():
             A = rows.astype(dtype)
             pair = race(
-                partial(fk.create("distance", name).pairwise, A), partial(peer, A), rounds=1
+                partial(fk.create("distance", name).pairwise, A), partial(peer, A), rounds=rounds
             )
             report(f"`{name}`, {len(A):,} × {A.shape[1]} {A.dtype}, against scikit-learn", *pair)
 

@@ -78,6 +78,13 @@ def auto_from_scores(data: Path) -> None:
     _against_deskit("Fashion-MNIST scores", "auto", scores, y[10_000:], latency=True)
 
 
+def one_row(data: Path) -> None:
+    """With features, both strategies search a graph for each view, and `auto` adds kernels."""
+    for strategy in ("sslf", "auto"):
+        X, y = datasets.generated(4_000, 3, 10, 16)
+        _against_deskit("3 views with features", strategy, X, y, latency=True)
+
+
 def sslf_on_fashion(data: Path) -> None:
     views, y = datasets.fashion_views()
     X = datasets.fashion_scores(views, y)
@@ -128,3 +135,12 @@ def compare_ten(data: Path) -> None:
         run = partial(fk.compare, X.join(test), np.r_[y, truth], leave_out=False)
         pair = race(partial(run, TEN), lambda run=run: [run(one) for one in TEN], rounds=1)  # type: ignore[misc]
         report(f"`compare`, ten strategies, flower17, {task}", *pair)
+
+
+def contributions(data: Path) -> None:
+    run = partial(fk.compare, *datasets.generated(2_400, 16))
+    ours, without = race(run, partial(run, leave_out=False), rounds=2)
+    note = f"{ours.seconds / without.seconds:.1f} times as long"
+    report(
+        "`compare`, 16 views, 2,400 rows; the peer skips contributions", ours, without, note=note
+    )

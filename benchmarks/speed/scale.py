@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import fusionkit as fk
 from benchmarks import datasets
 from benchmarks.speed.harness import race, report
+from benchmarks.speed.tasks import forecasts
 
 
 def _fuse(strategy: Any, X: fk.Views, y: np.ndarray) -> float:
@@ -20,19 +22,63 @@ def _fuse(strategy: Any, X: fk.Views, y: np.ndarray) -> float:
     return float(np.mean(model.unlabeled_proba_.argmax(axis=1) == y[half:]))
 
 
-def _growth(strategy: str, shape: tuple[int, int, int], data: Path) -> None:
-    seconds = []
-    for n_rows, rounds in ((100_000, 5), (1_000_000, 1)):
-        X, y = datasets.generated(n_rows, *shape)
-        (ours,) = race(partial(_fuse, strategy, X, y), rounds=rounds)
-        seconds.append(ours.seconds)
-        size = (X.scores.nbytes + sum(M.nbytes for M in X.features.values())) / 1e9
-        note = f"{seconds[-1] / seconds[0]:.1f} times as long; input {size:.2f} GB"
-        report(f"`{strategy}`, {n_rows:,} rows", ours, note=note * (len(seconds) > 1))
+def _growth(title: str, job: Callable[[int], Callable[[], Any]], data: Path) -> None:
+    """``job`` makes the input for a number of rows, and returns the work to time."""
+    (small,) = race(job(100_000), rounds=3)
+    report(f"{title}, 100,000 rows", small)
+    (large,) = race(job(1_000_000), rounds=1)
+    note = f"{large.seconds / small.seconds:.1f} times as long"
+    report(f"{title}, 1,000,000 rows", large, note=note)
 
 
-auto_growth = partial(_growth, "auto", (6, 10, 0))
-sslf_growth = partial(_growth, "sslf", (3, 10, 16))
+def _classes(strategy: str, shape: tuple[int, int, int], n_rows: int) -> Callable[[], Any]:
+    return partial(_fuse, strategy, *datasets.generated(n_rows, *shape))
+
+
+def _gate(n_rows: int) -> Callable[[], Any]:
+    """The context tells which of three views has been replaced by noise."""
+    (X, y), random = datasets.generated(n_rows, 3), np.random.default_rng(0)
+    context, scores = random.normal(size=(n_rows, 3)), X.scores.copy()
+    scores[np.arange(n_rows), context.argmax(axis=1)] = random.dirichlet(np.ones(10), n_rows)
+    strategy = fk.create("strategy", "weighted", weighter="gate")
+    return partial(_fuse, strategy, fk.Views(scores, features={"context": context}), y)
+
+
+def _regression(n_rows: int) -> Callable[[], Any]:
+    (X, y), half = forecasts(n_rows), n_rows // 2
+    return lambda: fk.RegressionFusion().fit(X[:half], y[:half]).predict(X[half:])
+
+
+def _search(n_rows: int) -> Callable[[], Any]:
+    """A row is one of a query's 100 documents. Each of three runs lists its best 70."""
+    random, docs = np.random.default_rng(0), np.array([f"d{number}" for number in range(100)])
+    is_relevant = random.random((n_rows // len(docs), len(docs))) < 0.1
+    qrels = {f"q{q}": dict.fromkeys(docs[row].tolist(), 1) for q, row in enumerate(is_relevant)}
+    runs: dict[str, Any] = {}
+    for noise in (0.5, 1, 2):
+        scores = is_relevant + noise * random.normal(size=is_relevant.shape)
+        runs[f"noise {noise}"] = {
+            query: dict(zip(docs[best].tolist(), row[best].tolist()))
+            for query, row, best in zip(qrels, scores, np.argsort(-scores)[:, :70])
+        }
+    return lambda: fk.RankFusion().fit(runs, qrels).fuse(runs)
+
+
+auto_growth = partial(_growth, "`auto`", partial(_classes, "auto", (6, 10, 0)))
+sslf_growth = partial(_growth, "`sslf`", partial(_classes, "sslf", (3, 10, 16)))
+gate_growth = partial(_growth, "The gate with context", _gate)
+regression_growth = partial(_growth, "`RegressionFusion`", _regression)
+search_growth = partial(_growth, "`RankFusion`", _search)
+
+
+def graph(data: Path) -> None:
+    """The six nearest of every row, with the building and tuning of the index."""
+    X, checked = datasets.generated(1_000_000, 3, 10, 16)[0], np.arange(0, 1_000_000, 5_000)
+    (ours,) = race(lambda: fk.Points.of(X).neighbors(6), rounds=1)
+    points = fk.Points.of(X)
+    exact = [np.argpartition(points[[row]].distances(points)[0], 6)[:7] for row in checked]
+    recall = np.mean([np.isin(a, b) for a, b in zip(ours.result.indices[checked], exact)])
+    report("The neighbours of 1,000,000 rows", ours, note=f"recall {recall:.1%}")
 
 
 def all_of_fashion(data: Path) -> None:

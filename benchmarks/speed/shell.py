@@ -16,6 +16,7 @@ import polars as pl
 import fusionkit as fk
 from benchmarks import datasets
 from benchmarks.speed.harness import duration, race, report
+from benchmarks.speed.tasks import forecasts
 
 
 def _python(*arguments: object, **environment: str) -> None:
@@ -83,3 +84,18 @@ def _time_commands(folder: Path, n_rows: int) -> None:
     for command in (["apply", model, "-o", output], ["compare", "--labels", labels]):
         (ours,) = race(partial(_fusionkit, *command[:-2], *files, *command[-2:]), rounds=1)
         report(f"`fusionkit {command[0]}`, the same files", ours)
+
+
+def regression_commands(data: Path) -> None:
+    """One file with six columns of forecasts. Half the rows have a true value."""
+    for n_rows in (100_000, 1_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            names = "forecasts.csv", "labels.csv", "fused.csv", "model.fusion"
+            scores, labels, output, model = (Path(folder) / name for name in names)
+            (X, y), ids = forecasts(n_rows, 6), np.arange(n_rows)
+            pl.DataFrame({"id": ids} | dict(zip("abcdef", X.T))).write_csv(scores)
+            pl.DataFrame({"id": ids, "value": y})[::2].write_csv(labels)
+            fuse = "fuse", scores, "--labels", labels, "--save", model
+            for command in (fuse, ("apply", model, scores)):
+                (ours,) = race(partial(_fusionkit, *command, "-o", output), rounds=1)
+                report(f"`fusionkit {command[0]}`, {n_rows:,} rows of six forecasts", ours)
