@@ -20,6 +20,7 @@ CASES = {
     "contributions": "peers:contributions",
     "one-row": "peers:one_row",
     "regression": "tasks:regression",
+    "search": "search:run_files",
     "solvers": "parts:solvers",
     "losses": "parts:gradient_losses",
     "distances": "parts:distances",
