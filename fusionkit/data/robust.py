@@ -6,7 +6,7 @@ import numpy as np
 
 
 def median_of_views(values: np.ndarray) -> np.ndarray:
-    """(rows, 1, columns) from (rows, views, columns), passing over NaN.
+    """(rows, 1, columns) from (rows, views, columns) ``values``, passing over NaN.
 
     A sort of a few values is several times as fast as ``np.median``.
     """
@@ -15,6 +15,11 @@ def median_of_views(values: np.ndarray) -> np.ndarray:
         return (ordered[:, (n_views - 1) // 2, None] + ordered[:, n_views // 2, None]) / 2
     counts = np.maximum(np.sum(~np.isnan(values), axis=1, keepdims=True), 1)
     return sum(np.take_along_axis(ordered, at, 1) for at in ((counts - 1) // 2, counts // 2)) / 2  # type: ignore[return-value]
+
+
+def median_of_rows(values: np.ndarray) -> np.ndarray:
+    """(views, columns), passing over NaN; 0 for a view that has nothing else."""
+    return np.nan_to_num(median_of_views(values.swapaxes(0, 1))[:, 0])
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:

@@ -40,7 +40,7 @@ class Comparison:
     coverage: dict[str, float]
     """For each view, the share of the test rows that have it."""
     shared: SharedRows | None
-    """If gaps could flatter fusion, its test on the rows that views share."""
+    """If gaps could flatter fusion, its test on the rows with several views."""
     wanted_coverage: float | None
     """The ``coverage`` that was asked for."""
     regions: dict[str, np.ndarray]
@@ -50,19 +50,25 @@ class Comparison:
     pos_label: Any
     """Of two classes, the one that AP is for. Otherwise None."""
     strategies: dict[str, Any]
+    """The strategies that were compared, by name."""
     best: str
     """The name of the best strategy."""
     baseline: str
+    """The name of what the others are tested against."""
     baseline_in_words: str
+    """The baseline as the verdict names it."""
     metric: str
     """The title of the metric that was tested."""
     definitions: dict[str, Metric]
     """Every metric, by its title."""
     alpha: float
+    """The significance level."""
     n_rows: int
+    """How many rows were tested."""
     n_untested: int
     """How many rows no split tests, such as the earliest of rows in time order."""
     n_splits: int
+    """The number of splits into training and test rows."""
     labels: Labels
     """The test rows' labels, one split after another."""
     scores: dict[str, np.ndarray]
@@ -87,7 +93,7 @@ class Comparison:
 
     @property
     def is_coverage_gain(self) -> bool:
-        """Whether fusion wins on all rows, but not on those that views share."""
+        """Whether fusion wins on all rows, but not on those with several views."""
         is_ahead = self._is_better(self.differences.get(self.best))
         return is_ahead and not self.is_gain and not self.in_sample
 
@@ -274,7 +280,7 @@ class Comparison:
             return " The views share too few rows to tell whether combining them helps."
         finding = "it also beats" if self.is_gain else "it shows no significant gain over"
         return (
-            f" On the {self.shared.n_rows:,} rows that views share, {finding} a single view "
+            f" On the {self.shared.n_rows:,} rows with several views, {finding} a single view "
             f"({self._in_words(self.shared.difference)})."
         )
 
