@@ -113,7 +113,7 @@ class Index:
             cells = self.centroids, width, self.n_cells
             with _faiss_threads(n_threads()):
                 if quantized:
-                    file = faiss.IndexIVFPQFastScan(*cells, width, _CODE_BITS)
+                    file: Any = faiss.IndexIVFPQFastScan(*cells, width, _CODE_BITS)
                     file.pq.cp.niter = _KMEANS_ITERATIONS
                     file.train(self.vectors[spread(self.shuffled, _PROJECTION_ROWS)])
                 else:
