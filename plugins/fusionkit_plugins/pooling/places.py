@@ -50,7 +50,7 @@ class Place(fk.Record):
         They are NaN for a row that can't be placed, as with a new category. It would lie nearest
         to some known one, and inherit a skill that says nothing about it.
         """
-        nearby = _spread(_transitions(self.graph.attach(X)), self.fields)
+        nearby = _neighbors_mean(self.graph.attach(X), self.fields)
         distances = self.landmarks.locate(X).distances(self.landmarks)
         cues = _cues(nearby, (distances - self.mean_distances) @ self.trend, distances)
         cues[_unknown(self.landmarks, X)[:, self.needed].any(axis=1)] = np.nan
@@ -106,6 +106,12 @@ def _cues(nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.nd
 def _spread(matrix: Any, values: np.ndarray) -> np.ndarray:
     """``matrix @ values`` along the first axis."""
     return (matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+
+def _neighbors_mean(affinity: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    """As spreading by :func:`_transitions`, without the cost of building a second matrix."""
+    totals = np.add.reduceat(affinity.data, affinity.indptr[:-1])  # No attached row is empty.
+    return _spread(affinity, values) / np.where(totals > 0, totals, 1)[:, None, None]
 
 
 def _transitions(affinity: Any) -> sparse.csr_array:
