@@ -19,8 +19,10 @@ _CONCENTRATION = 6.0
 """Of the Dirichlet draws around there. At this, a draw mostly rests on two to five runs."""
 _TRUST = 4.0
 """A draw counts e to this power as much for each standard error by which it leads."""
-_MOST_ROWS = 300_000
+_MOST_ROWS = 50_000
 """More judged documents no longer move a few weights."""
+_DEEPEST = 100
+"""A document below this rank in every run does not reach the top under any weights."""
 _LOGIT_RANGE = 4.0
 """A loss sees the fused values, which span 0 to 1, stretched about this far."""
 
@@ -58,8 +60,11 @@ class Listwise(fk.FixedWeighter):
         if y is None or len(X.names) == 1:
             return
         rows, y = y.sample(_MOST_ROWS)
-        values, is_gap = self._values(X := X[rows]), np.isnan(X.ranks[:, :, 0])
-        by_query = fk.metric_of(y).by_query(y)
+        X, metric = X[rows], fk.metric_of(y)
+        if metric.k is not None:
+            matters = (X.ranks <= max(_DEEPEST, metric.k)).any(axis=(1, 2)) | y.positive[:, 0]
+            X, y = X[matters], y[matters]
+        values, is_gap, by_query = self._values(X), np.isnan(X.ranks[:, :, 0]), metric.by_query(y)
         alone = np.array([by_query(run).mean() for run in np.where(is_gap, -np.inf, values).T])
         centre = fk.shares(fk.ratio(alone, alone.max(), 1.0) ** _SHARPNESS)
         centre = (1 - _EQUAL_SHARE) * centre + _EQUAL_SHARE * self.weights_
