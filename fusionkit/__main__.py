@@ -1,4 +1,4 @@
-from fusionkit.cli import main
+from fusionkit.cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(program())

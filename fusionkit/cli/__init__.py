@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import io
 import os
 import shlex
@@ -18,12 +19,22 @@ import fusionkit
 from fusionkit.cli import apply, check, compare, demo, fuse, new_plugin, plugins, show
 
 _COMMANDS = (fuse, apply, show, compare, demo, plugins, new_plugin, check)
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _STOP_SIGNALS = ("SIGTERM", "SIGHUP")  # By name, since Windows lacks the second.
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}\nSee {self.prog} --help.\n")
+
+
+def program() -> int:
+    """:func:`main`, for a process that ends with it."""
+    # Looking for cycles among the libraries' objects, on import and at exit, takes 0.4 s.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -21,11 +21,14 @@ from fusionkit.errors import examples, unknown
 from fusionkit.estimators.base import Step
 from fusionkit.estimators.fuser import Fuser
 from fusionkit.interfaces.read_metric import read_metric
+from fusionkit.runtime.threads import map_blocks
 from fusionkit.tasks.retrieval import Retrieval
 from fusionkit.tasks.training import Training
 
 _UNJUDGED_QUERIES = 20
 """Without judgements there is little to learn, so fitting reads only this many of each run."""
+_BLOCK_QUERIES = 256
+"""Sorted by one thread at a time."""
 _SPLITTER = 2.0**10 + 1
 """Veltkamp's factor for dropping a number's last ten bits, so that equal sums tie exactly."""
 
@@ -101,7 +104,12 @@ class RankFusion(Fuser):
         _check_depth(depth)
         found = self._candidates(runs)
         scores, starts = self.ranking_scores(found.X)[:, 0], query_starts(found.X.queries)
-        lists = [a + _best_first(scores[a:b])[:depth] for a, b in pairwise(starts)]
+        spans = list(pairwise(starts))
+
+        def order(some: slice) -> list[np.ndarray]:
+            return [start + _best_first(scores[start:end])[:depth] for start, end in spans[some]]
+
+        lists = list(chain(*map_blocks(order, len(spans), _BLOCK_QUERIES)))
         rows = np.concatenate([np.empty(0, np.intp), *lists])
         given = list(runs.values()) if isinstance(runs, Mapping) else [runs]
         if all(map(tables.is_table, given)):
