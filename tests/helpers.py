@@ -36,3 +36,7 @@ def strategy(name, **params):
 def held_out_accuracy(model, X, y):
     """Fit on the even rows, and score the odd ones."""
     return np.mean(model.fit(X[::2], y[::2]).predict(X[1::2]) == y[1::2])
+
+
+def for_classes(kind):
+    return [name for name in fk.available(kind) if "classification" in fk.create(kind, name).tasks]

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 import fusionkit as fk
 from fusionkit_plugins.strategies.sslf import nearest_weights
-from helpers import held_out_accuracy, make_views, strategy
+from helpers import for_classes, held_out_accuracy, make_views, strategy
 
 
 def test_the_published_objective_ignores_the_scores_and_the_default_does_not():
@@ -85,7 +85,7 @@ def test_awkward_input(name, case):
     [
         {kind: name}
         for kind in ("weighter", "graph", "loss", "solver")
-        for name in fk.available(kind)
+        for name in for_classes(kind)
     ],
     ids=str,
 )

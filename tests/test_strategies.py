@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 
 import fusionkit as fk
 from fusionkit_plugins.strategies.low_rank import consensus
-from helpers import held_out_accuracy, make_scores, make_views, strategy
+from helpers import for_classes, held_out_accuracy, make_scores, make_views, strategy
 
 ROW = np.array([[[0.6, 0.3, 0.1], [0.2, 0.5, 0.3], [0.5, 0.1, 0.4]]])
 
@@ -141,7 +141,7 @@ def test_low_rank_overrules_a_corrupt_view_and_states_its_limit():
         model.fit(scores, unlabeled=np.ones((10_001, 4)))
 
 
-@pytest.mark.parametrize("name", fk.available("strategy"))
+@pytest.mark.parametrize("name", for_classes("strategy"))
 def test_every_strategy_with_gaps_weights_and_multiple_labels(name):
     X, y = make_views(90)
     X.scores[::7, 1] = np.nan
