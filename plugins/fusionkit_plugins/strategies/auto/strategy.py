@@ -144,7 +144,8 @@ class Automatic(fk.Strategy):
             views = {"scores": list(range(len(X.names)))}
             return [Expert(self.part("binary_learner"), spaces=views)], _BLEND_ROWS
         planned = experts.on_scores(self._learner, X, strength)
-        is_worth_it = _pass_trial(planned, _SCORE_TRIAL_ROWS, X, y, base)
+        is_whole = _TRIAL_SHARE * len(y) >= _SCORE_EXPERT_ROWS  # A trial would be the training.
+        is_worth_it = is_whole or _pass_trial(planned, _SCORE_TRIAL_ROWS, X, y, base)
         return planned if is_worth_it else [], _SCORE_EXPERT_ROWS
 
     def _weighter(self) -> fk.Weighter:
