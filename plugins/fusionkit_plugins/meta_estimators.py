@@ -94,7 +94,7 @@ def fit_weighted(estimator: Any, data: Any, target: np.ndarray, weight: np.ndarr
 def _request_weights(part: Any, predicts: bool) -> None:
     if _takes_weights(part):
         part.set_fit_request(sample_weight=predicts)
-    if hasattr(part, "set_score_request") and not isinstance(part, Pipeline):
+    if hasattr(part, "set_score_request"):
         part.set_score_request(sample_weight=True)
     if isinstance(scoring := getattr(part, "scoring", None), str):
         part.scoring = get_scorer(scoring)

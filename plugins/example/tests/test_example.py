@@ -24,8 +24,8 @@ def test_from_the_library():
 
 
 def test_from_the_command_line(tmp_path):
-    y = np.arange(100) % 2
-    scores = y[:, None] + np.random.default_rng(0).normal(0, 0.7, (100, 4))
+    y = np.arange(400) % 2
+    scores = y[:, None] + np.random.default_rng(0).normal(0, 0.7, (400, 4))
     np.savez(path := tmp_path / "scores.npz", scores=scores, y=y)
     options = ["--target", "y", "-s", "trimmed-mean", "sslf", "--set", "loss=hinge"]
     command = [sys.executable, "-m", "fusionkit", "compare", path, *options]
