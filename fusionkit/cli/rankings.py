@@ -116,6 +116,8 @@ def _training(args: argparse.Namespace) -> tuple[dict[str, Any], Any, dict[str, 
 
 def _runs_for(model: Any, arguments: list[str], args: argparse.Namespace) -> dict[Any, Any]:
     """Only the very name will do, since bm25 and bm25_rm3 are different runs."""
+    from fusionkit.data.run_tables import run_names
+
     paths, known = _paths(arguments), {str(name): name for name in model.view_names_}
     advice = "Say which run a file is with NAME=FILE."
     for name in paths:
@@ -126,9 +128,7 @@ def _runs_for(model: Any, arguments: list[str], args: argparse.Namespace) -> dic
     if absent := [name for name in model.used_views_ if str(name) not in paths]:
         raise ValueError(f"The model also needs run {examples(absent)}.")
     needed = {name: paths[str(name)] for name in model.used_views_}
-    falling = model.lower_is_better
-    falling = [falling] if isinstance(falling, str | int) else falling or []
-    return _read(needed, falling, args.trust, is_fitted=True)
+    return _read(needed, run_names(model.lower_is_better), args.trust, is_fitted=True)
 
 
 def _paths(arguments: list[str]) -> dict[str, str]:

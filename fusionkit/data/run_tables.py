@@ -40,6 +40,11 @@ def run_tables(runs: Any) -> dict[Any, pl.DataFrame]:
     return {name: read_values(run, "score", f"Run {name!r}") for name, run in runs.items()}
 
 
+def run_names(names: Any) -> list[Any]:
+    """From None, one run's name, or several."""
+    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+
+
 def asked_queries(runs: Any) -> set[str]:
     """As text, the queries that dicts name. No row shows those for which nothing was found."""
     given = runs.values() if isinstance(runs, Mapping) else ()

@@ -15,7 +15,7 @@ from fusionkit.data.candidates import Candidates, line_up, line_up_query
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.queries import floor_gaps, query_starts, ranks_within
-from fusionkit.data.run_tables import asked_queries, run_tables
+from fusionkit.data.run_tables import asked_queries, run_names, run_tables
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
 from fusionkit.estimators.base import Step
@@ -133,7 +133,7 @@ class RankFusion(Fuser):
         self._check_fitted()
         _check_depth(depth)
         self._refuse_unknown(hits)
-        docs, X = line_up_query(hits, self.view_names_, _names(self.lower_is_better))
+        docs, X = line_up_query(hits, self.view_names_, run_names(self.lower_is_better))
         scores = self._scores(X)[:, 0]
         order = _best_first(scores)[:depth]
         return dict(zip(map(docs.__getitem__, order.tolist()), scores[order].tolist()))
@@ -154,7 +154,7 @@ class RankFusion(Fuser):
         asked = set() if qrels is None else asked_queries(runs)
         for name in given.keys() - needed.keys() if qrels is not None else ():
             asked.update(given[name]["query"].unique().cast(pl.String))
-        return line_up(needed, _names(self.lower_is_better), qrels, asked)
+        return line_up(needed, run_names(self.lower_is_better), qrels, asked)
 
     def _refuse_unknown(self, runs: Mapping[Any, Any]) -> None:
         for name in runs:
@@ -207,13 +207,13 @@ class RankFusion(Fuser):
         return Retrieval()
 
     def _notes(self) -> dict[str, str]:
-        falling = _names(self.lower_is_better)
+        falling = run_names(self.lower_is_better)
         return {"Lower is better": ", ".join(map(str, falling))} if falling else {}
 
 
 def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
     """Runs and their judgements, if any, as the rows and labels that components learn from."""
-    given, falling, task = run_tables(runs), _names(lower_is_better), Retrieval()
+    given, falling, task = run_tables(runs), run_names(lower_is_better), Retrieval()
     for name in falling:
         if name not in given:
             raise ValueError(unknown("run in lower_is_better:", name, map(str, given)))
@@ -228,10 +228,6 @@ def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
     found = line_up(given, falling, qrels, asked_queries(runs))
     y = None if qrels is None else task.labels(found)
     return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))
-
-
-def _names(names: Any) -> list[Any]:
-    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
 
 
 def _check_depth(depth: int | None) -> None:

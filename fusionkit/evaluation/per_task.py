@@ -153,7 +153,6 @@ _RUNS = TaskProfile(
     in_sample_views=lambda X, y, new=None: {},
     common_metric=lambda y: "ndcg@10",
     plots={"QueryGainDisplay": "Gain over the baseline on each query"},
-    normalizer=runs.normalizer,
     strategies=("auto", "rrf", "combsum"),
     read=runs.read,
     refused=(

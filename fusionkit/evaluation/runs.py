@@ -39,9 +39,5 @@ def fuser(strategy: Any, coverage: None, **options: Any) -> RankFusion:
     return RankFusion(strategy, **options)
 
 
-def normalizer(choice: Any) -> Any:
-    return RankFusion().normalizer if choice == "auto" else choice
-
-
 def not_retrieved(y: Labels) -> dict[str, np.ndarray]:
     return {"scores": np.full((1, 1), -np.inf)}

@@ -48,8 +48,9 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     by_row = {"row_reach": _REACH * _MAD_TO_DEVIATION} if n_views > 2 else {"size_reach": 1.0}
     tamer = Tamer(offsets, np.ones((n_views, 1)), reach, **by_row)
     rows, y = y.sample(_SAMPLE_ROWS)
-    tamer = _widened(tamer, values[rows], y)
-    errors = _errors(tamer(values[rows]), y)
+    values = values[rows]
+    tamer = _widened(tamer, values, y)
+    errors = _errors(tamer(values), y)
     bias = np.average(errors, axis=0, weights=y.weight)
     noise = (_CLEAR_BIAS + _CHANCE / len(y)) * errors.var(axis=0)
     return attrs.evolve(tamer, bias=_shrunk(bias, noise))

@@ -134,9 +134,8 @@ class Automatic(fk.Strategy):
         self, X: fk.Views, y: fk.Labels, base: np.ndarray, strength: np.ndarray
     ) -> tuple[list[Expert], int]:
         """The experts on the scores that are worth training, and on how many rows."""
-        if (
-            y.task.averages_views
-        ):  # Rows with like forecasts share errors, which flatters an expert.
+        # Rows with like forecasts share errors, which flatters an expert.
+        if y.task.averages_views:
             return [], _BLEND_ROWS
         is_binary = y.task.is_exclusive and y.n_classes == 2
         is_default = _is_like(self.score_learner, _small_kernel_ridge())
