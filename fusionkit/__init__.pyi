@@ -1,5 +1,6 @@
 from . import plots as plots
 from . import testing as testing
+from .data.arrays import has_gaps as has_gaps
 from .data.blocks import map_rows as map_rows
 from .data.labels import Labels as Labels
 from .data.ranking import Ranking as Ranking
@@ -32,6 +33,7 @@ from .files.run_output import write_run as write_run
 from .files.runs import read_qrels as read_qrels
 from .files.runs import read_run as read_run
 from .files.table import Table as Table
+from .geometry import Edges as Edges
 from .geometry import Neighbors as Neighbors
 from .geometry import Points as Points
 from .interfaces.component import Component as Component

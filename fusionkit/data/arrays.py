@@ -103,6 +103,11 @@ def numbers(data: Any, what: str) -> np.ndarray:
         raise type(error)(f"{what} must be an array of numbers: {error}") from None
 
 
+def has_gaps(array: np.ndarray) -> bool:
+    """Whether any number is NaN. One pass finds out, with no array in between."""
+    return bool(array.size) and math.isnan(array.flat[array.argmax()])
+
+
 def first_infinity(array: np.ndarray) -> tuple[int, ...] | None:
     """The position of an infinite value, found in bounded memory."""
     step = 1 + _SCAN_CELLS // max(1, math.prod(array.shape[1:]))

@@ -208,7 +208,7 @@ class Estimator(Composite, abc.ABC):
 
     def _chunk(self, step: Step, X: Views) -> np.ndarray:
         X = self.layout_.conform(X, type(self).__name__)
-        if not self.layout_.matrices:
+        if len(X) == 1 or not self.layout_.matrices:  # One row is quicker to measure again.
             return step(X)
         with sharing():  # Learners, experts and graphs measure the same distances.
             return step(X)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fusionkit.data.arrays import has_gaps
 from fusionkit.data.folds import read_splits
 from fusionkit.data.labels import Labels
 from fusionkit.data.sampling import sample_rows
@@ -125,7 +126,7 @@ class Fuser(Estimator):
         scores, gaps = shared(self.normalizer_.transform, X.scores), None
         if self.strategy_.needs_probabilities and not self.normalizer_.bounded:
             scores = self.task_.squashed(scores)
-        if math.isnan(scores.max()):
+        if has_gaps(scores):
             gaps = np.isnan(scores)
             _refuse_empty_rows(gaps.all(axis=1).any(axis=1), X)
             if not self.strategy_.handles_missing:

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.decomposition import PCA
 
 from fusionkit.data.sampling import row_keys, spread
@@ -184,9 +183,7 @@ def _can_embed(space: Any) -> bool:
 
 
 def _embed(points: PointSet) -> list[np.ndarray]:
-    """New rows may come sparse, though the indexed ones were dense."""
-    rows = [(space.distance, space.rows) for space in points.spaces.values()]
-    return [distance.embed(M.toarray() if sparse.issparse(M) else M) for distance, M in rows]
+    return [space.distance.embed(space.dense_rows) for space in points.spaces.values()]
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
+from fusionkit.geometry.edges import Edges
 from fusionkit.geometry.points import Points
 from fusionkit.runtime.sharing import sharing
 
@@ -17,7 +18,7 @@ _EQUAL = 1e-6  # Distances have mean 1, and a root of rounding errors stays belo
 
 def connect_each(
     connect: Callable[[Points], sparse.sparray], points: Points, fitted: Points, k: int
-) -> sparse.csr_array:
+) -> Edges:
     """Apply ``connect`` to each point together with the fitted points nearest to it."""
     count = _FEW_ROWS if len(fitted) <= _FEW_ROWS else max(_LEAST_AROUND, _AROUND_PER_NEIGHBOR * k)
     found = points.neighbors(count, fitted)
@@ -37,4 +38,4 @@ def connect_each(
     lacks_equal = is_equal[:, 0] & ~(is_equal & (weights > 0)).any(axis=1)
     weights = np.where(is_equal & lacks_equal[:, None], strongest[:, None], weights)
     weights[strongest < np.finfo(float).tiny, 0] = 1
-    return found.matrix(weights)
+    return found.edges(weights)

@@ -9,20 +9,21 @@ import numpy as np
 from scipy import sparse
 
 from fusionkit.data.state import Record
+from fusionkit.geometry.edges import Edges
 from fusionkit.geometry.index import Finder, Index, Recall, index_of
 from fusionkit.geometry.protocols import PointSet
-from fusionkit.runtime.compiling import compiled
+from fusionkit.geometry.selection import keep_nearest, scan
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.threads import map_blocks
 
+_NO_TAGS = np.empty(0, np.intp)
 _DUPLICATE = 1e-9  # Distances have mean 1, so less than this is rounding.
-_TIE_MARGIN = 1e-10  # Ties stay ties, whichever way the batch's arithmetic rounded them.
 _RECALL_MARGIN = 1e-5  # The index and the exact search may round in single precision.
 _WHOLE_CELLS = 3_000_000  # Up to 24 MB, one matrix is quicker than tiles, and can be shared.
 _TILE_ROWS, _TILE_COLUMNS = 128, 1024  # 1 MB of distances, which stay in a core's cache.
 _SELECTION_ROWS = 512  # Selecting from known distances is cheap, so a thread takes more rows.
 _QUERY_ROWS = 1024  # Enough to hide the cost of a call to the index.
-_INT32_ENTRIES = 2**30  # The matrix can still be added to its transpose with 32-bit indices.
+_SCAN_ROWS = 512  # A millisecond or so, which repays a thread.
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -47,15 +48,12 @@ class Neighbors(Record):
 
     def matrix(self, weights: np.ndarray) -> sparse.csr_array:
         """The (points, reference) matrix with ``weights`` at the neighbours' places."""
-        n_points, k = self.indices.shape
-        values = np.where(np.isfinite(self.distances), weights, 0.0).ravel()
-        index_type = np.int32 if values.size < _INT32_ENTRIES else np.int64
-        ends = np.arange(n_points + 1, dtype=index_type) * k
-        parts = (values, self.indices.ravel().astype(index_type), ends)
-        matrix = sparse.csr_array(parts, shape=(n_points, self.n_reference))
-        if not values.all():
-            matrix.eliminate_zeros()
-        return matrix
+        return self.edges(weights).matrix()
+
+    def edges(self, weights: np.ndarray) -> Edges:
+        """Edges to the neighbours, with (points, neighbours) ``weights``."""
+        weights = np.where(np.isfinite(self.distances), weights, 0.0)
+        return Edges(self.indices, weights, self.n_reference)
 
 
 def find_neighbors(
@@ -71,7 +69,7 @@ def find_neighbors(
         mine = theirs = np.arange(len(points)) if groups is None else groups.astype(np.intp)
     else:
         k = min(k, len(reference))
-        mine, theirs = np.full(len(points), -1), np.zeros(len(reference), np.intp)
+        mine = theirs = _NO_TAGS
     search = _Search(points, reference, k, mine, theirs, _DUPLICATE if skip_duplicates else -np.inf)
     has_groups = groups is not None and groups.max() + 1 < len(groups)
     index = None if has_groups else index_of(reference)
@@ -85,9 +83,9 @@ def find_neighbors(
     return search.exactly()
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class _Search:
-    """A point passes over reference rows whose tag is its own, and any within ``floor``."""
+    """A point passes over reference rows within ``floor``, and any that share its tag."""
 
     points: PointSet
     reference: PointSet
@@ -97,6 +95,8 @@ class _Search:
     floor: float
 
     def exactly(self) -> Neighbors:
+        if (scanned := self._by_scan()) is not None:
+            return scanned
         found, all_rows = self._blank(), np.arange(len(self.reference))[None]
         cells = len(self.points) * len(self.reference)
         if cells <= _WHOLE_CELLS or self.points.is_measured(self.reference):
@@ -117,6 +117,24 @@ class _Search:
         map_blocks(search_tiles, len(self.points), min(_TILE_ROWS, len(self.points) // 2 + 1))
         return found
 
+    def _by_scan(self) -> Neighbors | None:
+        """The quickest exact search, if the points lie in one narrow Euclidean space."""
+        (name, space), *others = self.reference.spaces.items()
+        mine = self.points.spaces[name]
+        if others or space.tiles is None or mine.absent is not None:
+            return None
+        rows, power, found = mine.dense_rows, space.distance.euclidean_power, self._blank()
+        floor = (self.floor * space.scale) ** (2 / power) if self.floor > 0 else self.floor
+
+        def search_block(some: slice) -> None:
+            tags, best = self._tags(some), (found.indices[some], found.distances[some])
+            scan(rows[some], space.tiles, tags, self.reference_tags, floor, *best)
+
+        map_blocks(search_block, len(rows), _SCAN_ROWS)
+        distances = np.sqrt(found.distances) if power == 1 else found.distances
+        np.divide(distances, space.scale, out=found.distances)
+        return found
+
     def through(self, index: Index, finder: Finder) -> Neighbors:
         """Rank the index's candidates by their true distances."""
         found = self._blank()
@@ -135,7 +153,7 @@ class _Search:
     def completed(self, found: Neighbors) -> Neighbors:
         """With an exact search for the points whose cells were empty."""
         if len(rows := np.flatnonzero(np.isinf(found.distances[:, 0]))):
-            again = attrs.evolve(self, points=self.points[rows], tags=self.tags[rows]).exactly()
+            again = attrs.evolve(self, points=self.points[rows], tags=self._tags(rows)).exactly()
             found.indices[rows], found.distances[rows] = again.indices, again.distances
         return found
 
@@ -147,42 +165,15 @@ class _Search:
             radius = search.exactly().distances[:, -1:] * (1 + _RECALL_MARGIN)
         return lambda finder: float(np.mean(search.through(index, finder).distances <= radius))
 
+    def _tags(self, rows: Any) -> np.ndarray:
+        return self.tags[rows] if len(self.tags) else self.tags
+
     def _blank(self) -> Neighbors:
         shape = len(self.points), self.k
         return Neighbors(np.zeros(shape, np.intp), np.full(shape, np.inf), len(self.reference))
 
     def _merge(self, found: Neighbors, rows: Any, tile: np.ndarray, candidates: np.ndarray) -> None:
         best = found.indices[rows], found.distances[rows]
-        tags = self.tags[rows], self.reference_tags
-        _keep_nearest(np.ascontiguousarray(tile), candidates, *tags, self.floor, *best)
+        tags = self._tags(rows), self.reference_tags
+        keep_nearest(np.ascontiguousarray(tile), candidates, *tags, self.floor, *best)
         found.indices[rows], found.distances[rows] = best
-
-
-@compiled
-def _keep_nearest(
-    tile: np.ndarray,
-    candidates: np.ndarray,
-    mine: np.ndarray,
-    theirs: np.ndarray,
-    floor: float,
-    indices: np.ndarray,
-    distances: np.ndarray,
-) -> None:
-    """Merge a tile into each row's sorted best. ``candidates`` may have one row for all."""
-    last = indices.shape[1] - 1
-    for i in range(tile.shape[0]):
-        threshold = distances[i, last] * (1 - _TIE_MARGIN)
-        for column in range(tile.shape[1]):
-            d = tile[i, column]
-            if d >= threshold or d <= floor:
-                continue
-            j = candidates[i % candidates.shape[0], column]
-            if mine[i] == theirs[j]:
-                continue
-            place = last
-            while place > 0 and d < distances[i, place - 1] * (1 - _TIE_MARGIN):
-                indices[i, place] = indices[i, place - 1]
-                distances[i, place] = distances[i, place - 1]
-                place -= 1
-            indices[i, place], distances[i, place] = j, d
-            threshold = distances[i, last] * (1 - _TIE_MARGIN)

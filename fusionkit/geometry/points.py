@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -18,6 +17,7 @@ from fusionkit.runtime.memory import require_memory
 from fusionkit.runtime.sharing import current_cache, shared
 from fusionkit.runtime.threads import map_blocks
 
+_ALL = slice(None)
 _BLOCK_CELLS = 250_000  # 2 MB of distances, which stay in a core's cache while views are added.
 _LEAST_BLOCK_ROWS = 128  # Matrix products are slow on fewer rows.
 _CELL_BYTES = 8  # A float64.
@@ -56,8 +56,7 @@ class Points(Record):
     def locate(self, X: Views) -> Points:
         """New rows, as points in these same spaces."""
         given = X.features | X.distances | X.kernels
-        call = _sharer(len(X))
-        return Points({k: call(type(s).locate, s, given[k]) for k, s in self.spaces.items()})
+        return Points({k: shared(type(s).locate, s, given[k]) for k, s in self.spaces.items()})
 
     def kept(self) -> Points:
         """These points without any precomputed matrix, to store in a model as a reference."""
@@ -93,8 +92,8 @@ class Points(Record):
 
     def among(self, other: Points, candidates: np.ndarray) -> np.ndarray:
         """The distances from each point i to the points ``other[candidates[i]]``."""
-        views = [mine.among(theirs, candidates) for mine, theirs in self._pairs(other)]
-        return self._mean(views, other, slice(None), candidates, np.empty(candidates.shape))
+        pairs = self._pairs(other)
+        return _mean([a.among(b, candidates) for a, b in pairs], pairs, _ALL, candidates)
 
     def is_measured(self, other: Points) -> bool:
         """Whether every view's distances to ``other`` have been computed for sharing."""
@@ -119,7 +118,7 @@ class Points(Record):
         Among the other points, those with the same entry in ``groups`` are passed over.
         ``skip_duplicates`` also passes over any at distance zero.
         """
-        return _sharer(len(self))(find_neighbors, self, k, reference, groups, skip_duplicates)
+        return shared(find_neighbors, self, k, reference, groups, skip_duplicates)
 
     def _pairs(self, other: Points) -> list[tuple[Any, Any]]:
         return [(space, other.spaces[name]) for name, space in self.spaces.items()]
@@ -127,17 +126,16 @@ class Points(Record):
     def _matrix(self, other: Points, as_kernel: bool) -> np.ndarray:
         shape, pairs = (len(self), len(other)), self._pairs(other)
         cells = shape[0] * shape[1]
-        if cells > _BLOCK_CELLS:
-            job = f"A {shape[0]:,} × {shape[1]:,} matrix of distances"
-            advice = "Use fewer rows, or a method that needs no full matrix, such as auto or sslf."
-            require_memory(_PEAK_MATRICES * _CELL_BYTES * cells, job, advice)
+        if cells <= _BLOCK_CELLS:
+            views = [shared(_between, *pair) for pair in pairs]
+            return _mean(views, pairs, _ALL, _ALL, as_kernel)
+        job = f"A {shape[0]:,} × {shape[1]:,} matrix of distances"
+        advice = "Use fewer rows, or a method that needs no full matrix, such as auto or sslf."
+        require_memory(_PEAK_MATRICES * _CELL_BYTES * cells, job, advice)
         cache = current_cache()
-        is_whole = (
-            cells <= _BLOCK_CELLS
-            or (cache is not None and cache.has_room(_CELL_BYTES * cells * len(pairs)))
-            or self.is_measured(other)
-        )
-        wholes = [_sharer(shape[0])(_between, *pair) for pair in pairs] if is_whole else []
+        has_room = cache is not None and cache.has_room(_CELL_BYTES * cells * len(pairs))
+        is_whole = has_room or self.is_measured(other)
+        wholes = [shared(_between, *pair) for pair in pairs] if is_whole else []
         out = np.empty(shape)
 
         def fill(rows: slice) -> None:
@@ -146,45 +144,39 @@ class Points(Record):
                 if wholes
                 else (a[rows].between(b) for a, b in pairs)
             )
-            block = self._mean(views, other, rows, slice(None), out[rows], -1 if as_kernel else 1)
-            if as_kernel:
-                np.exp(block, out=block)
+            _mean(views, pairs, rows, _ALL, as_kernel, out[rows])
 
         map_blocks(fill, shape[0], max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(1, shape[1])))
-        return out
-
-    def _mean(
-        self,
-        views: Iterable[Any],
-        other: Points,
-        rows: slice,
-        columns: Any,
-        out: Any,
-        sign: int = 1,
-    ) -> np.ndarray:
-        """Each view's distances for some rows and columns, scaled and averaged into ``out``."""
-        n_lacking: Any = 0
-        for number, (view, (mine, theirs)) in enumerate(zip(views, self._pairs(other))):
-            share = sign / (mine.scale * len(self.spaces))
-            term = np.multiply(view, share, out=None if number else out, dtype=float)
-            if mine.absent is not None or theirs.absent is not None:
-                lacking = absent_rows(mine)[rows, None] | absent_rows(theirs)[columns]
-                term[lacking] = 0
-                n_lacking = n_lacking + lacking
-            if number:
-                out += term
-        if not isinstance(n_lacking, int):
-            coverage = 1 - n_lacking / len(self.spaces)
-            out[:] = np.divide(out, coverage, out=np.full_like(out, sign), where=coverage > 0)
         return out
 
     def cache_key(self) -> Any:
         return self.spaces
 
 
-def _sharer(n_rows: int) -> Callable[..., Any]:
-    """For a single row, to remember a result takes longer than to compute it again."""
-    return shared if n_rows > 1 else operator.call
+def _mean(
+    views: Iterable[np.ndarray],
+    pairs: list[tuple[Any, Any]],
+    rows: slice,
+    columns: Any,
+    as_kernel: bool = False,
+    out: Any = None,
+) -> np.ndarray:
+    """Each view's distances for some rows and columns, scaled and averaged."""
+    sign = -1 if as_kernel else 1
+    n_lacking: Any = 0
+    for number, (view, (mine, theirs)) in enumerate(zip(views, pairs)):
+        term = np.multiply(
+            view, sign / (mine.scale * len(pairs)), None if number else out, dtype=float
+        )
+        if mine.absent is not None or theirs.absent is not None:
+            lacking = absent_rows(mine)[rows, None] | absent_rows(theirs)[columns]
+            term[lacking] = 0
+            n_lacking = n_lacking + lacking
+        out = np.add(out, term, out=out) if number else term
+    if not isinstance(n_lacking, int):
+        coverage = 1 - n_lacking / len(pairs)
+        out[:] = np.divide(out, coverage, out=np.full_like(out, sign), where=coverage > 0)
+    return np.exp(out, out=out) if as_kernel else out
 
 
 def _between(first: Any, second: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Annotated, Any
 
 import attrs
@@ -14,6 +15,7 @@ from fusionkit.data.square import Square
 from fusionkit.data.state import Record
 from fusionkit.geometry.encoding import Encoding, encode, fit_encoding
 from fusionkit.geometry.protocols import RowDistance
+from fusionkit.geometry.selection import MOST_SCANNED_COLUMNS, to_tiles
 
 _SCALE_ROWS = 400
 """The mean distance is exact up to this many rows, and estimated from as many above."""
@@ -69,13 +71,13 @@ class FeatureSpace(Record):
             raise _named(self.name, error) from None
         return self._with(rows, absent)
 
-    def unknown(self, data: Any) -> np.ndarray:
-        """(rows, columns), True at gaps and new categories. Sparse data has no such columns."""
+    def unknown(self, data: Any) -> np.ndarray | None:
+        """(rows, columns), True at gaps and new categories. None if there can be none."""
         if self.encoding is not None:
             columns = zip(self.encoding, tables.to_columns(data), strict=True)
             return np.column_stack([encoder.unknown(column) for encoder, column in columns])
         data = _matrix(self.name, data, None)
-        return np.zeros((data.shape[0], 0), bool) if sparse.issparse(data) else np.isnan(data)
+        return None if _is_sparse(data) or not arrays.has_gaps(data) else np.isnan(data)
 
     def _with(self, rows: Any, absent: np.ndarray | None) -> FeatureSpace:
         fitted = self.name, self.distance, self.fill, self.scale
@@ -104,8 +106,24 @@ class FeatureSpace(Record):
         return self.distance.between(self.rows, other.rows)
 
     def among(self, other: FeatureSpace, candidates: np.ndarray) -> np.ndarray:
-        rows = self.rows.toarray() if sparse.issparse(self.rows) else self.rows
-        return self.distance.among(rows, other.rows, candidates)
+        return self.distance.among(self.dense_rows, other.rows, candidates)
+
+    @property
+    def dense_rows(self) -> np.ndarray:
+        """New rows may come sparse, though the fitted ones were dense."""
+        return self.rows.toarray() if _is_sparse(self.rows) else self.rows
+
+    @functools.cached_property
+    def tiles(self) -> np.ndarray | None:
+        """The rows as a scan for neighbours reads them, if it can."""
+        is_plain = isinstance(self.rows, np.ndarray) and self.absent is None
+        if not (is_plain and self.distance.euclidean_power):
+            return None
+        return to_tiles(self.rows) if self.rows.shape[1] <= MOST_SCANNED_COLUMNS else None
+
+
+def _is_sparse(data: Any) -> bool:
+    return type(data) is not np.ndarray and sparse.issparse(data)  # The first test is quicker.
 
 
 def _matrix(name: str, data: Any, encoding: Encoding | None) -> Any:
@@ -114,7 +132,7 @@ def _matrix(name: str, data: Any, encoding: Encoding | None) -> Any:
             return encode(encoding, data)
         except ValueError as error:
             raise _named(name, error) from None
-    if sparse.issparse(data):
+    if _is_sparse(data):
         return data
     matrix = arrays.numbers(data, f"The features of view {name!r}")
     return matrix[:, None] if matrix.ndim == 1 else matrix
@@ -126,7 +144,7 @@ def _named(view: str, error: ValueError) -> ValueError:
 
 def _filled(data: Any, fill: np.ndarray) -> tuple[Any, np.ndarray | None]:
     """The data with each gap set to its column's mean, and the rows that were all gaps."""
-    if sparse.issparse(data) or not np.isnan(data.min(initial=0)):
+    if _is_sparse(data) or not arrays.has_gaps(data):
         return data, None
     gaps = np.isnan(data)
     absent = gaps.all(axis=1)
@@ -150,6 +168,8 @@ class TableSpace(Record):
     """The block among a few fitted rows, the probes, by which the matrix is known again."""
     scale: float = 1.0
     mean_diagonal: float = 1.0
+
+    tiles = None
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,14 @@ class Distance(Component):
 
     kind = "distance"
 
+    @property
+    def euclidean_power(self) -> int | None:
+        """1 if :meth:`between` is the Euclidean distance, or 2 if it is its square.
+
+        Neighbours among narrow rows are then found by a quicker way.
+        """
+        return None
+
     @abc.abstractmethod
     def pairwise(self, A: Any, B: Any = None) -> np.ndarray:
         """The (len(A), len(B)) distances. ``B`` defaults to ``A``."""

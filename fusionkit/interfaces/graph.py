@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fusionkit.data.views import Views
-from fusionkit.geometry import Points
+from fusionkit.geometry import Edges, Points
 from fusionkit.geometry.insertion import connect_each
 from fusionkit.interfaces.component import component
 from fusionkit.interfaces.trainable import Trainable
@@ -55,11 +55,12 @@ class Graph(Trainable):
         ``points.neighbors(self.k)`` gives each row's nearest others.
         """
 
-    def connect_new(self, points: Points) -> sparse.sparray:
-        """The (len(points), n) affinities that each new row would get if it alone were added.
+    def connect_new(self, points: Points) -> Edges:
+        """The edges to the fitted rows that each new row would get if it alone were added.
 
         By default, :meth:`connect` is called on each new row with the fitted rows around it.
-        Override this with a vectorised form of the same rule, for speed.
+        Override this with a vectorised form of the same rule, for speed:
+        ``points.neighbors(self.k, self.points_).edges(weights)``.
         """
         return connect_each(self.connect, points, self.points_, self.k)
 
@@ -79,8 +80,18 @@ class Graph(Trainable):
         Only ratios within a row matter. No row is empty, a row equal to a fitted one is joined to
         it, and a row's result does not depend on the others in ``X``.
         """
+        return self._edges(X).matrix()
+
+    def average(self, X: Views, values: np.ndarray) -> np.ndarray:
+        """For each new row, the mean of the fitted rows' (n, columns) ``values``, by affinity."""
+        if type(self).attach is Graph.attach:
+            return self._edges(X).mean(values)
+        affinity = sparse.csr_array(self.attach(X))
+        return affinity @ values / affinity.sum(axis=1)[:, None]
+
+    def _edges(self, X: Views) -> Edges:
         points = self.points_.locate(X)
         if self.follows_connect_:
-            return sparse.csr_array(self.connect_new(points))
+            return self.connect_new(points)
         found = points.neighbors(self.k, self.points_)
-        return found.matrix(np.exp(found.distances[:, :1] - found.distances))
+        return found.edges(np.exp(found.distances[:, :1] - found.distances))

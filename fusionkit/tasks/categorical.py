@@ -13,10 +13,12 @@ from scipy import special
 from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.runtime.compiling import compiled
 from fusionkit.tasks.base import Objective, RowTask
 from fusionkit.tasks.class_names import name_columns_without_labels
 from fusionkit.tasks.log_loss import log_loss_of_logits
 
+_TINY, _TINY_SINGLE = np.finfo(float).tiny, np.finfo(np.float32).tiny
 _LEAST_CURVATURE = 1e-3
 """Keeps a Newton step finite where a prediction is certain."""
 
@@ -41,13 +43,12 @@ class Categorical(RowTask):
     That keeps the order of an overconfident view's scores, and still gives it no veto.
     """
 
-    def floored_log(self, probabilities: np.ndarray) -> np.ndarray:
-        logs = np.maximum(probabilities, np.finfo(probabilities.dtype).tiny)
-        np.log(logs, out=logs)
-        log_floor = math.log(self.floor)
-        is_low = logs < log_floor
-        if np.count_nonzero(is_low):
-            logs[is_low] = log_floor - self.tail * np.log1p(log_floor - logs[is_low])
+    def floored_log(self, probabilities: np.ndarray, centred: bool = False) -> np.ndarray:
+        """Logarithms with the ``tail``, and if ``centred``, less their mean over the last axis."""
+        tiny = _TINY_SINGLE if probabilities.dtype == np.float32 else _TINY
+        logs = np.maximum(probabilities, tiny, order="C")
+        rows = np.log(logs, out=logs).reshape(-1, logs.shape[-1])
+        _soften(rows, math.log(self.floor), self.tail, centred)
         return logs
 
     def column_names(self, X: Views) -> np.ndarray:
@@ -138,3 +139,16 @@ class Categorical(RowTask):
         truth = np.expand_dims(y.truth, tuple(range(1, scores.ndim - 1)))
         found, wanted = (self.to_outcomes(s).argmax(axis=-1) for s in (scores, truth))
         return np.mean(found == wanted, axis=-1)
+
+
+@compiled
+def _soften(logs: np.ndarray, log_floor: float, tail: float, centred: bool) -> None:
+    for i in range(len(logs)):
+        total = 0.0
+        for j in range(logs.shape[1]):
+            if logs[i, j] < log_floor:
+                logs[i, j] = log_floor - tail * np.log(1 + log_floor - logs[i, j])
+            total += logs[i, j]
+        if centred:
+            for j in range(logs.shape[1]):
+                logs[i, j] -= total / logs.shape[1]

@@ -20,7 +20,7 @@ from fusionkit.errors import examples
 from fusionkit.tasks.categorical import Categorical
 from fusionkit.tasks.class_names import name_columns
 from fusionkit.tasks.column_order import refuse_misplaced_columns
-from fusionkit.tasks.log_loss import softmax
+from fusionkit.tasks.log_loss import normalise, softmax
 from fusionkit.tasks.multilabel import Multilabel
 
 _NO_AND_YES = ({0, 1}, {-1, 1}, {"0", "1"}, {"-1", "1"})
@@ -111,9 +111,7 @@ class Classification(Categorical):
         return self.to_target(truth)
 
     def to_additive(self, scores: np.ndarray) -> np.ndarray:
-        logs = self.floored_log(scores)
-        logs -= np.einsum("...c->...", logs)[..., None] / logs.shape[-1]
-        return logs
+        return self.floored_log(scores, centred=True)
 
     def from_additive(self, values: np.ndarray) -> np.ndarray:
         return softmax(values)
@@ -132,8 +130,7 @@ class Classification(Categorical):
         return is_best / np.maximum(is_best.sum(axis=-1, keepdims=True), 1)
 
     def as_predictions(self, scores: np.ndarray) -> np.ndarray:
-        scores = scores + _TINY  # A row of zeros becomes uniform.
-        return scores / scores.sum(axis=-1, keepdims=True)
+        return normalise(scores + _TINY)  # A row of zeros becomes uniform.
 
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return classes[decided.argmax(axis=1)]

@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from fusionkit.data.labels import Labels
+from fusionkit.runtime.compiling import compiled
 from fusionkit.tasks.base import Objective
 
 _LEAST_LOGIT = -60
@@ -14,13 +15,40 @@ _LEAST_LOGIT = -60
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    """The softmax of ``logits`` over their last axis.
+    """The softmax of ``logits`` over their last axis."""
+    logits = np.asarray(logits)
+    rows = logits.astype(np.float32 if logits.dtype == np.float32 else float, "C")
+    rows = rows.reshape(-1, logits.shape[-1])
+    _subtract_largest(rows)
+    _divide_by_sum(np.exp(rows, out=rows))
+    return rows.reshape(logits.shape)
 
-    scipy's has ten times the overhead, which a single row would feel.
-    """
-    result = np.exp(logits - np.maximum.reduce(logits, -1, keepdims=True))
-    result /= np.add.reduce(result, -1, keepdims=True)
-    return result
+
+def normalise(scores: np.ndarray) -> np.ndarray:
+    """Floating-point ``scores`` divided by their sums over the last axis, perhaps in place."""
+    _divide_by_sum(rows := scores.reshape(-1, scores.shape[-1]))
+    return rows.reshape(scores.shape)
+
+
+# NumPy's reductions are slow along a short axis, and on a single row.
+@compiled
+def _subtract_largest(rows: np.ndarray) -> None:
+    for i in range(len(rows)):
+        largest = -np.inf
+        for j in range(rows.shape[1]):
+            largest = max(largest, rows[i, j])
+        for j in range(rows.shape[1]):
+            rows[i, j] -= largest
+
+
+@compiled(error_model="numpy")
+def _divide_by_sum(rows: np.ndarray) -> None:
+    for i in range(len(rows)):
+        total = 0.0
+        for j in range(rows.shape[1]):
+            total += rows[i, j]
+        for j in range(rows.shape[1]):
+            rows[i, j] /= total
 
 
 def log_loss_of_logits(y: Labels, per_class: bool, smoothing: float = 0.0) -> Objective:

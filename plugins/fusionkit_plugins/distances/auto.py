@@ -88,6 +88,10 @@ class Automatic(Prepared):
         centred = A - self.mean_.astype(A.dtype)
         return np.multiply(centred, gain, out=centred)
 
+    @property
+    def euclidean_power(self) -> int | None:
+        return self.distance_.euclidean_power
+
     def between(self, A: Any, B: Any) -> np.ndarray:
         return self.distance_.between(A, B)
 

@@ -36,6 +36,10 @@ class Euclidean(Prepared):
 
     squared: bool = False
 
+    @property
+    def euclidean_power(self) -> int:
+        return 2 if self.squared else 1
+
     def between(self, A: Any, B: Any) -> np.ndarray:
         if sparse.issparse(A) or sparse.issparse(B):
             return self._rooted(_sparse_squares(sparse.csr_array(A), sparse.csr_array(B)))

@@ -23,8 +23,8 @@ class KnnGaussian(fk.Graph):
         directed = found.matrix(closeness(found.distances))
         return directed.maximum(directed.T)
 
-    def connect_new(self, points: fk.Points) -> sparse.sparray:
+    def connect_new(self, points: fk.Points) -> fk.Edges:
         """As in the paper, a new row is joined to its k nearest only."""
         found = points.neighbors(self.k, self.points_)
         # Only ratios within a row matter, and this way an outlier's don't all underflow.
-        return found.matrix(np.exp(found.distances[:, :1] - found.distances))
+        return found.edges(np.exp(found.distances[:, :1] - found.distances))

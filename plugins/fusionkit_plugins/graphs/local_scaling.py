@@ -25,7 +25,7 @@ class LocalScaling(ReachGraph):
         directed = found.matrix(closeness(distances**2 / (radii[:, None] * radii[found.indices])))
         return directed.maximum(directed.T)
 
-    def connect_new(self, points: fk.Points) -> sparse.sparray:
+    def connect_new(self, points: fk.Points) -> fk.Edges:
         found, reach = self._candidates(points)
         distances = np.where(np.isfinite(found.distances), found.distances, 0)
         mine = np.maximum(distances[:, : self.k].max(axis=1, keepdims=True), _LEAST_RADIUS)
@@ -33,4 +33,4 @@ class LocalScaling(ReachGraph):
         outer, inner = reach[:, -1][found.indices], reach[:, :-1].max(axis=1, initial=0)
         theirs = np.clip(distances, inner[found.indices], outer).clip(min=_LEAST_RADIUS)
         is_joined = is_among_first(found, self.k) | is_nearer(distances, outer)
-        return found.matrix(closeness(distances**2 / (mine * theirs)) * is_joined)
+        return found.edges(closeness(distances**2 / (mine * theirs)) * is_joined)

@@ -23,9 +23,9 @@ class MutualKnn(ReachGraph):
         nearest = found.matrix(weights * (np.arange(weights.shape[1]) == 0))
         return directed.minimum(directed.T).maximum(nearest.maximum(nearest.T))
 
-    def connect_new(self, points: fk.Points) -> sparse.sparray:
+    def connect_new(self, points: fk.Points) -> fk.Edges:
         found, reach = self._candidates(points)
         is_on_their_list = is_nearer(found.distances, reach[found.indices, -1])
         is_mutual = is_among_first(found, self.k) & is_on_their_list
         is_nearest = is_among_first(found, 1) | is_nearer(found.distances, reach[found.indices, 0])
-        return found.matrix(closeness(found.distances) * (is_mutual | is_nearest))
+        return found.edges(closeness(found.distances) * (is_mutual | is_nearest))

@@ -8,7 +8,8 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.learners.ridge_algebra import inverse_root, repeated
+from fusionkit_plugins.learners.ridge_algebra import inverse_root, repeated, row_squares
+from fusionkit_plugins.learners.ridge_landmarks import fit_landmarks
 from fusionkit_plugins.learners.ridge_regions import Regions, fit_regions
 from fusionkit_plugins.upgrades import drop_multilabel_flag
 
@@ -36,12 +37,16 @@ class KernelRidge(fk.Learner):
         Above ``exact_rows`` rows, the kernel stays exact within regions of similar rows, and
         between regions it is approximated from up to ``n_landmarks`` rows (Nyström's method).
         The regions shrink gradually from ``exact_rows`` rows, and the work grows only linearly.
+    regions
+        False leaves the regions out, and uses the landmarks alone. That is less accurate, but
+        prediction is quicker and the model keeps only the landmarks.
     """
 
     tasks = ("classification", "multilabel", "regression")
     ridge: float = attrs.field(default=0.05, validator=attrs.validators.gt(0))
     exact_rows: int = attrs.field(default=6_000, validator=attrs.validators.ge(1))
     n_landmarks: int = attrs.field(default=2_000, validator=attrs.validators.ge(1))
+    regions: bool = True
 
     points_: fk.Points
     coefficients_: Annotated[np.ndarray, "rows", "classes"]
@@ -60,7 +65,8 @@ class KernelRidge(fk.Learner):
         points, centred = fk.Points.of(X), y.truth - self.frequency_
         # The fit is linear, so the errors on a constant tell what another centring would change.
         targets = np.column_stack([centred, np.ones(len(y))])
-        fit = self._fit_exactly if len(y) <= self._most_exact_rows else self._fit_by_region
+        approximate = self._fit_by_region if self.regions else self._fit_by_landmarks
+        fit = self._fit_exactly if len(y) <= self._most_exact_rows else approximate
         errors = fit(points, targets, y)
         recentring = errors[:, -1:] * _mean_without_unit(centred, y)
         return self._predictions(centred - errors[:, :-1] + recentring)
@@ -91,10 +97,17 @@ class KernelRidge(fk.Learner):
             coefficients = root @ (root.T @ targets)
         self.points_, self.regions_ = points.kept(), None
         self.coefficients_ = coefficients[:, :-1].copy()
-        errors = coefficients / np.einsum("ij,ij->i", root, root)[:, None]
+        errors = coefficients / row_squares(root)[:, None]
         for rows in repeated(y.units):
             block = root[rows]
             errors[rows] = np.linalg.solve(block @ block.T, coefficients[rows])
+        return errors
+
+    def _fit_by_landmarks(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
+        landmarks = points[y.sample(self.n_landmarks)[0]]
+        coefficients, errors = fit_landmarks(points, landmarks, targets, self.ridge, y)
+        self.points_, self.coefficients_ = landmarks.kept(), coefficients[:, :-1].copy()
+        self.regions_ = None
         return errors
 
     def _fit_by_region(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:

@@ -69,8 +69,9 @@ class Neighbors(fk.Learner):
         weights = np.square(np.where(is_within, edge - distances, 0)) * self.weight_[found.indices]
         # Where every neighbour is equally far, a trace of the class frequencies decides.
         trace = np.square(_TIE * edge) + np.finfo(float).tiny
-        votes = found.matrix(weights) @ self.truth_ + trace * self.frequency_
-        votes /= weights.sum(axis=1, keepdims=True) + trace
+        total = weights.sum(axis=1, keepdims=True)
+        votes = total * found.edges(weights).mean(self.truth_) + trace * self.frequency_
+        votes /= total + trace
         return self.task_.doubted(votes, self.doubt_)
 
     @staticmethod

@@ -10,6 +10,7 @@ from scipy import linalg
 
 import fusionkit as fk
 
+LANDMARK_JITTER = 1e-4  # Steadies the kernel among landmarks, some of which may be nearly equal.
 THREADED_ROWS = 1000  # On smaller matrices, BLAS's threads cost more than they gain.
 
 
@@ -46,3 +47,7 @@ def repeated(ids: np.ndarray) -> list[np.ndarray]:
     rows = np.flatnonzero(np.bincount(ids)[ids] > 1)
     rows = rows[np.argsort(ids[rows], kind="stable")]
     return np.split(rows, np.flatnonzero(np.diff(ids[rows])) + 1) if len(rows) else []
+
+
+def row_squares(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", matrix, matrix)

@@ -17,16 +17,17 @@ from scipy import sparse
 
 import fusionkit as fk
 from fusionkit_plugins.learners.ridge_algebra import (
+    LANDMARK_JITTER,
     THREADED_ROWS,
     inverse_root,
     repeated,
+    row_squares,
     solve_without,
     times,
 )
 
 _PIVOT_ROWS = 48  # Enough to see which landmarks tell a region's rows apart.
 _TIE_MARGIN = 1e-6  # A row on a border goes the same way, however its batch was rounded.
-_JITTER = 1e-4  # Steadies the landmarks' kernel. Within a region, D makes up for it exactly.
 _KEPT_CELLS = 50_000_000  # Up to 400 MB of factors are kept for the second pass, not made again.
 
 
@@ -87,7 +88,7 @@ def fit_regions(
     order, pivots, thresholds = _split(points, landmarks, size, np.argsort(y.keys, kind="stable"))
     points, targets, ridge, units = points[order], targets[order], ridge[order], y.units[order]
     n_rows, rank = len(points), len(landmarks)
-    whitener = inverse_root(landmarks.kernel, np.full(rank, _JITTER))
+    whitener = inverse_root(landmarks.kernel, np.full(rank, LANDMARK_JITTER))
 
     def factor(start: int) -> tuple[np.ndarray, np.ndarray]:
         """A root R of the region's block of D⁻¹, and Rᵀ·U."""
@@ -130,7 +131,7 @@ def fit_regions(
             coefficients[rows] = root @ residuals
             shares[start // size] = whitener @ (features.T @ residuals)
             low_rank = times(root, times(inner, features.T, transposed=True).T)
-            errors[rows] = coefficients[rows] / (_squares(root) - _squares(low_rank))[:, None]
+            errors[rows] = coefficients[rows] / (row_squares(root) - row_squares(low_rank))[:, None]
             places = slice(*np.searchsorted(grouped, [start, start + size]))
             if len(members := grouped[places] - start):
                 unit_roots[start] = unit_root = _unit_root(root[members], units[rows][members])
@@ -162,7 +163,7 @@ def _split(
         middle, rows = (first + end) // 2, order[first * size : end * size]
         sample = points[rows[:: 1 + len(rows) // _PIVOT_ROWS]].kernel(landmarks)
         sample -= sample.mean(axis=0)
-        widest = _squares(sample.T).argmax()
+        widest = row_squares(sample.T).argmax()
         pivots[middle - 1] = widest, (sample[:, widest] @ sample).argmin()
         pair = points[rows].kernel(landmarks[pivots[middle - 1]])
         sides, n_below = pair[:, 0] - pair[:, 1], (middle - first) * size
@@ -177,7 +178,3 @@ def _unit_root(root: np.ndarray, units: np.ndarray) -> Any:
     """A sparse inverse root of R·Rᵀ, once the entries between different units are dropped."""
     within = (root @ root.T) * (units[:, None] == units)
     return sparse.csr_array(inverse_root(within.copy, np.zeros(len(units))))
-
-
-def _squares(matrix: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", matrix, matrix)

@@ -11,7 +11,7 @@ from scipy import stats
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.places import N_CUES, Place, fit_place
-from fusionkit_plugins.spaces import features_or_scores
+from fusionkit_plugins.spaces import in_scores
 
 _FAINT = 0.1
 """A squared length, in standard units, under which a view's evidence has no clear direction."""
@@ -65,7 +65,7 @@ class Space(fk.Record):
 
     def of(self, X: fk.Views) -> fk.Views:
         if self.name is None:
-            return features_or_scores(X.only([]).replace(scores=X.scores), self.task)
+            return in_scores(X, "scores", fk.shared(self.task.to_additive, X.scores))
         return X.only([self.name]) if self.columns is None else X.select(self.name, self.columns)
 
 

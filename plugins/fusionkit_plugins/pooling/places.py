@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 import fusionkit as fk
-from fusionkit_plugins.cells import merge_equal_rows
+from fusionkit_plugins.cells import equal_rows
+from fusionkit_plugins.pooling.landmarks import Landmarks
 
 N_CUES = 4
 """Skill among the neighbours, skill further along the graph, its broad trend, and remoteness."""
@@ -19,8 +20,6 @@ _STEPS = 3
 """Along a graph of six neighbours, this reaches a few dozen rows."""
 _PRIOR_MASS = 0.1
 """Draws the skill to its mean where hardly any labelled row is near."""
-_N_LANDMARKS = 32
-"""A trend is linear in the distances to this many rows."""
 _N_NEAREST, _NEAR = 3, 0.1
 """Remoteness is the log distance to this many landmarks, and is level under this distance."""
 _TREND_RIDGE = 1.0
@@ -36,13 +35,13 @@ class Place(fk.Record):
     saved_as = "place"
 
     graph: fk.Graph
-    fields: Annotated[np.ndarray, "points", "scales", "views and mass"]
-    """At each point, the summed skill and the rows' weight: as they are, and diffused."""
-    landmarks: fk.Points
-    mean_distances: Annotated[np.ndarray, "landmarks"]
+    fields: Annotated[np.ndarray, "points", "fields"]
+    """At each point, each view's summed skill and the rows' weight; and then the same, diffused."""
+    landmarks: Landmarks
     trend: Annotated[np.ndarray, "landmarks", "views"]
-    needed: np.ndarray
-    """The columns of features in which the labelled rows were hardly ever unknown."""
+    """The skill's broad trend is linear in the distances to the landmarks."""
+    often_unknown: np.ndarray
+    """The columns of features in which the labelled rows show what a gap means."""
 
     def cues(self, X: fk.Views) -> np.ndarray:
         """(rows, views, ``N_CUES``) for rows that it was not fitted on.
@@ -50,68 +49,70 @@ class Place(fk.Record):
         They are NaN for a row that can't be placed, as with a new category. It would lie nearest
         to some known one, and inherit a skill that says nothing about it.
         """
-        nearby = _neighbors_mean(self.graph.attach(X), self.fields)
-        distances = self.landmarks.locate(X).distances(self.landmarks)
-        cues = _cues(nearby, (distances - self.mean_distances) @ self.trend, distances)
-        cues[_unknown(self.landmarks, X)[:, self.needed].any(axis=1)] = np.nan
+        distances = self.landmarks.distances(X)
+        nearby = self.graph.average(self.landmarks.reduced(X, distances), self.fields)
+        cues = _cues(nearby, (distances - self.landmarks.mean_distances) @ self.trend, distances)
+        if (unknown := self.landmarks.unknown(X)) is not None:
+            cues[np.delete(unknown, self.often_unknown, axis=1).any(axis=1)] = np.nan
         return cues
 
 
 def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple[Place, np.ndarray]:
     """From (rows, views) skill with mean zero: the place, and these rows' held-out cues."""
-    distinct, members = merge_equal_rows(X)
-    # A point that stands for many equal rows needs fewer neighbours.
-    graph.k = max(1, round(graph.k * len(distinct) / len(X)))
-    graph.fit(distinct)
-    fold = y.fold_numbers(_N_FOLDS)
+    rows, fold = np.arange(len(y)), y.fold_numbers(_N_FOLDS)
     # The last "fold" leaves nothing out, and is the one that new rows use.
     known = y.weight[:, None] * (fold[:, None] != np.arange(_N_FOLDS + 1))
+    landmarks, distances = Landmarks.fit(X, graph.distance, y)
+
+    first, members = equal_rows(X)
+    distinct = landmarks.reduced(X if len(first) == len(X) else X[first], distances[first])
+    # A point that stands for many equal rows needs fewer neighbours.
+    graph.k = max(1, round(graph.k * len(distinct) / len(X)))
+    graph.distance = graph.distance if landmarks.axes is None else None
+    graph.fit(distinct)
     sums = _spread(members, known[:, :, None] * np.column_stack([skill, np.ones(len(y))])[:, None])
     walk, diffused = _transitions(graph.affinity_ + _self_loops(graph.affinity_)), sums
     for _ in range(_STEPS):
         diffused = _spread(walk, diffused)
-    fields = np.stack([sums, diffused], axis=2)
-    nearby = _spread(members.T @ _transitions(graph.attach(distinct)), fields)
+    fields = np.concatenate([sums, diffused], axis=2)
+    nearby = members.T @ graph.average(distinct, fields.reshape(len(fields), -1))
+    nearby = nearby.reshape(len(y), *fields.shape[1:])
 
-    points = fk.Points.of(X, graph.distance)
-    landmarks = points[np.argsort(y.keys)[:_N_LANDMARKS]].kept()
-    distances = points.distances(landmarks)
-    design = distances - distances.mean(axis=0)
+    design = distances - landmarks.mean_distances
     weighted = known.T[:, None] * design.T
     ridge = _TREND_RIDGE * np.eye(design.shape[1])
     trends = np.linalg.solve(weighted @ design + ridge, weighted @ skill)
 
-    needed = np.flatnonzero(_unknown(points, X).sum(axis=0) < _LEAST_UNKNOWN)
-    centre = distances.mean(axis=0)
-    place = Place(graph, fields[:, -1].copy(), landmarks, centre, trends[-1], needed)
-    rows = np.arange(len(y))
+    unknown = landmarks.unknown(X)
+    often_unknown = np.flatnonzero(unknown is not None and unknown.sum(axis=0) >= _LEAST_UNKNOWN)
+    place = Place(graph, fields[:, -1].copy(), landmarks, trends[-1], often_unknown)
     return place, _cues(nearby[rows, fold], (design @ trends)[fold, rows], distances)
 
 
-def _unknown(points: fk.Points, X: fk.Views) -> np.ndarray:
-    found = (points.spaces[name].unknown(data) for name, data in X.features.items())
-    return np.hstack([np.zeros((len(X), 0), bool), *found])
-
-
+@fk.compiled
 def _cues(nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    cues = np.empty((*trend.shape, N_CUES))
-    cues[:, :, :2] = (nearby[:, :, :-1] / (nearby[:, :, -1:] + _PRIOR_MASS)).swapaxes(1, 2)
-    cues[:, :, 2] = trend
+    n_rows, n_views = trend.shape
+    cues, nearest = np.empty((n_rows, n_views, N_CUES)), np.empty(_N_NEAREST + 1)
     # The nearest landmark is passed over, since for a labelled row it may be the row itself.
-    nearest = np.sort(distances, axis=1)[:, min(1, distances.shape[1] - 1) : _N_NEAREST + 1]
-    cues[:, :, 3] = np.log(nearest.mean(axis=1, keepdims=True) + _NEAR)
+    first, end = min(1, distances.shape[1] - 1), min(len(nearest), distances.shape[1])
+    for i in range(n_rows):
+        nearest[:] = np.inf
+        for d in distances[i]:
+            for place in range(len(nearest)):
+                nearest[place], d = min(nearest[place], d), max(nearest[place], d)
+        remoteness = np.log(nearest[first:end].mean() + _NEAR)
+        for view in range(n_views):
+            for scale in range(2):
+                start = scale * (n_views + 1)
+                mass = nearby[i, start + n_views] + _PRIOR_MASS
+                cues[i, view, scale] = nearby[i, start + view] / mass
+            cues[i, view, 2], cues[i, view, 3] = trend[i, view], remoteness
     return cues
 
 
 def _spread(matrix: Any, values: np.ndarray) -> np.ndarray:
     """``matrix @ values`` along the first axis."""
     return (matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
-
-
-def _neighbors_mean(affinity: sparse.csr_array, values: np.ndarray) -> np.ndarray:
-    """As spreading by :func:`_transitions`, without the cost of building a second matrix."""
-    totals = np.add.reduceat(affinity.data, affinity.indptr[:-1])  # No attached row is empty.
-    return _spread(affinity, values) / np.where(totals > 0, totals, 1)[:, None, None]
 
 
 def _transitions(affinity: Any) -> sparse.csr_array:

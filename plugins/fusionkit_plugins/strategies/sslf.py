@@ -76,8 +76,7 @@ class SampleSpecific(fk.Strategy):
         return self.solution_.scores[len(X) :]
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        affinity = self.graph_.attach(features_or_scores(X, self.task_))
-        nearby = affinity @ self.solution_.scores / affinity.sum(axis=1)[:, None]
+        nearby = self.graph_.average(features_or_scores(X, self.task_), self.solution_.scores)
         return (self.anchor_ * self.weighter_.prior(X) + nearby) / (self.anchor_ + 1)
 
     def describe(self, view_names: list[Any]) -> dict[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues, Space, skill_cues
+from fusionkit_plugins.pooling.landmarks import Landmarks
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear, gates
 from fusionkit_plugins.pooling.places import N_CUES, Place
 from fusionkit_plugins.pooling.rules import rules_for
@@ -77,7 +78,7 @@ class Gate(Pool):
 
     gating_: Gating | None
 
-    records = (*Pool.records, Gating, ScoreCues, SkillCues, Space, Place)
+    records = (*Pool.records, Gating, ScoreCues, SkillCues, Space, Place, Landmarks)
     state_version = 2
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:

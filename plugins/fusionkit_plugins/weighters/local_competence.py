@@ -60,9 +60,7 @@ class LocalCompetence(fk.Weighter):
         weights = self.weight_[found.indices]
         if self.counts_ is not None:
             weights[:, 1:] *= np.cumsum(self.counts_[found.indices], axis=1)[:, :-1] < self.k
-        nearby = found.matrix(weights)
-        errors = nearby @ self.errors_ / (nearby.sum(axis=1) + np.finfo(float).tiny)[:, None]
-        return fk.softmax(-self.sharpness * errors)
+        return fk.softmax(-self.sharpness * found.edges(weights).mean(self.errors_))
 
 
 def _errors(scores: np.ndarray, y: fk.Labels) -> np.ndarray:

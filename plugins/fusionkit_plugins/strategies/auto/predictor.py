@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import attrs
@@ -10,7 +9,7 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Linear
-from fusionkit_plugins.spaces import with_spaces
+from fusionkit_plugins.spaces import in_scores
 from fusionkit_plugins.strategies.auto.gaps import GapFiller, MeanFiller
 
 
@@ -27,7 +26,7 @@ class Inputs(fk.Record):
 
     def __call__(self, X: fk.Views) -> fk.Views:
         scores = X.scores
-        if math.isnan(scores.max()):
+        if fk.has_gaps(scores):
             expected = self.task.from_additive(self.filler.fill(self.task.to_additive(scores)))
             scores = np.where(np.isnan(scores), expected, scores)
         if len(self.kept) == scores.shape[1]:
@@ -57,9 +56,8 @@ class Expert(fk.Record):
     def reads(self, X: fk.Views, task: fk.Task) -> fk.Views:
         if not self.spaces:
             return X.only(self.features)
-        values = fk.shared(task.to_additive, X.scores)
-        spaces = {name: values[:, views] for name, views in self.spaces.items()}
-        return with_spaces(X.only([]), spaces)
+        values, ((name, views),) = fk.shared(task.to_additive, X.scores), self.spaces.items()
+        return in_scores(X, name, values if len(views) == values.shape[1] else values[:, views])
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.learners.kernel_ridge import KernelRidge
 from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.strategies.auto import blending, experts
 from fusionkit_plugins.strategies.auto.gaps import GapFiller, MeanFiller
@@ -27,12 +28,14 @@ _TRIAL_ROWS_A_CLASS = 100
 """With fewer, an expert has not yet seen enough of each class to show its worth."""
 _SCORE_EXPERT_ROWS = 2_500
 """Experts on the scores learn from at most this many rows, which keeps prediction quick."""
+_MANY_ROWS = 15_000
+"""On this many, a few landmarks learn as much as all those experts, in a fraction of the time."""
 _BLEND_ROWS = 8_000
 """Enough for the blend's coefficients."""
 
 
 def _small_kernel_ridge() -> fk.Learner:
-    return fk.create("learner", "kernel-ridge", exact_rows=_SCORE_EXPERT_ROWS, n_landmarks=256)
+    return KernelRidge(exact_rows=_SCORE_EXPERT_ROWS, n_landmarks=256, regions=False)
 
 
 @fk.component
@@ -54,7 +57,8 @@ class Automatic(fk.Strategy):
         Fuses the views.
     score_learner, feature_learner
         The experts on all the scores, and on all the features. None leaves one out. The first
-        is by default ``kernel-ridge`` with ``exact_rows=2500`` and ``n_landmarks=256``.
+        is by default ``kernel-ridge`` with ``exact_rows=2500``, ``n_landmarks=256`` and
+        ``regions=False``.
     vote_learner
         The experts on each view's features or else its scores, and on all together. Or None.
     binary_learner
@@ -105,7 +109,7 @@ class Automatic(fk.Strategy):
             on_features = []
         on_scores, n_rows = self._score_experts(X, y, base, strength)
         trained = experts.train(on_features, X, y, base)
-        rows, y = y.sample(_BLEND_ROWS if trained else n_rows)
+        rows, y = y.sample(max(n_rows, _BLEND_ROWS) if trained else n_rows)
         trained = [one[rows] for one in trained]
         trained += experts.train(on_scores, X[rows], y, base[rows], n_rows)
         if kept := blending.helpful(base := base[rows], trained, y):
@@ -142,9 +146,10 @@ class Automatic(fk.Strategy):
         if is_binary and is_default and self.binary_learner is not None:
             views = {"scores": list(range(len(X.names)))}
             return [Expert(self.part("binary_learner"), spaces=views)], _BLEND_ROWS
+        if len(y) >= _MANY_ROWS and is_default:
+            return experts.on_scores(self._learner, X, None), _MANY_ROWS
         planned = experts.on_scores(self._learner, X, strength)
-        is_whole = _TRIAL_SHARE * len(y) >= _SCORE_EXPERT_ROWS  # A trial would be the training.
-        is_worth_it = is_whole or _pass_trial(planned, _SCORE_TRIAL_ROWS, X, y, base)
+        is_worth_it = _pass_trial(planned, _SCORE_TRIAL_ROWS, X, y, base)
         return planned if is_worth_it else [], _SCORE_EXPERT_ROWS
 
     def _weighter(self) -> fk.Weighter:
