@@ -92,10 +92,14 @@ def _exiting_on_signals() -> Iterator[None]:
         yield
 
 
-def _fail(message: str, status: int) -> int:
+def _print_one_line(message: str) -> None:
     print("fusionkit:", *message.split(), file=sys.stderr)
+
+
+def _fail(message: str, status: int) -> int:
+    _print_one_line(message)
     return status
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    _fail(f"warning: {message}", 0)
+    _print_one_line(f"warning: {message}")

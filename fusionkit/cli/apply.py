@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model = reading.load_model(args.model)
-    (rankings.apply if rankings.are_given(args, model) else _apply_to_tables)(args, model)
+    apply = rankings.apply if rankings.are_given(args, model) else _apply_to_tables
+    apply(args, model)
 
 
 def _apply_to_tables(args: argparse.Namespace, model: Any) -> None:

@@ -23,7 +23,8 @@ def digits() -> tuple[fk.Views, Any]:
     import numpy as np
     from sklearn.datasets import load_digits
 
-    images, y = load_digits().images, load_digits().target
+    pixels, y = load_digits(return_X_y=True)
+    images = pixels.reshape(-1, 8, 8)
     parts = {
         "top half": images[:, :4].reshape(-1, 32),
         "bottom half": images[:, 4:].reshape(-1, 32),
@@ -45,14 +46,14 @@ def run(args: argparse.Namespace) -> None:
     X, y = digits()
     print(f"Fusing four views of {len(y):,} handwritten digits.", end=" ")
     print(f"The view {X.names[0]!r} fails at night,", "and fusionkit is told only the hour.\n")
-    print(_trust(X, y).text(), end="\n\n", flush=True)
+    print(_mean_weights(X, y).text(), end="\n\n", flush=True)
     result = fk.compare(X, y, ["auto", "sslf", "average"], cv=3, leave_out=False)
     print(result)
     if args.report:
         result.write_report(args.report, args.command_line)
 
 
-def _trust(X: fk.Views, y: Any) -> Grid:
+def _mean_weights(X: fk.Views, y: Any) -> Grid:
     """Each view's mean weight by night and by day, on rows that the model has not seen."""
     weights = fk.ScoreFusion().fit(X[::2], y[::2]).fusion_weights(X[1::2]).mean(axis=2)
     hour = X[1::2].features["hour"].ravel()

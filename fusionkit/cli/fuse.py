@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "--test", "score files to predict, in place of unlabelled rows"
     )
     options.add_files_option(parser, "--test-features", "the features of those rows")
-    parser.add_argument("--save", metavar="FILE", help="where to save the model")
     add = parser.add_argument
+    add("--save", metavar="FILE", help="where to save the model")
     add("--max-views", type=int, metavar="N", help="keep at most this many views")
     add("--coverage", type=float, metavar="SHARE", help="add sets or intervals, right this often")
     add("--class-weight", nargs="+", action="extend", metavar="LABEL=W", help="or balanced")
@@ -36,7 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    (rankings.fuse if rankings.are_given(args) else _fuse_tables)(args)
+    fuse = rankings.fuse if rankings.are_given(args) else _fuse_tables
+    fuse(args)
 
 
 def _fuse_tables(args: argparse.Namespace) -> None:
@@ -56,18 +57,14 @@ def _fuse_tables(args: argparse.Namespace) -> None:
     like = outputs.template(args, new, learning.pos_label(args, data), args.coverage is not None)
     if has_labels:
         reading.check_scores(args, data, new.X)
-    X, y, groups = (
-        (data.X[data.is_labeled], data.y, data.groups) if has_labels else (data.X, None, None)
-    )
     is_joint = args.joint or strategy.batch_only
+    unlabeled = new.X if is_joint else None
     with progress.step("Fitting"):
-        model.fit(
-            X,
-            y,
-            groups=groups,
-            time=data.time if has_labels else None,
-            unlabeled=new.X if is_joint else None,
-        )
+        if has_labels:
+            X = data.X[data.is_labeled]
+            model.fit(X, data.y, groups=data.groups, time=data.time, unlabeled=unlabeled)
+        else:
+            model.fit(data.X, None, unlabeled=unlabeled)
     model.origin_ = data.origin
     with progress.step("Fusing"):
         answers = form_of(data.origin.task).predict(model, new.X, is_joint)
@@ -104,8 +101,8 @@ def _model(args: argparse.Namespace, data: fk.Dataset, strategy: Any) -> Any:
         normalizer = profile.normalizer(args.normalizer)
         model = profile.fuser(strategy, normalizer=normalizer, missing_values=args.missing_values)
     asked = {name: value for name, value in asked.items() if value is not None}
-    for name in asked.keys() - model.get_params(deep=False).keys():
-        raise ValueError(f"--{name.replace('_', '-')} is not for {data.origin.task}.")
+    if refused := asked.keys() - model.get_params(deep=False).keys():
+        raise ValueError(f"--{min(refused).replace('_', '-')} is not for {data.origin.task}.")
     return model.set_params(**asked)
 
 

@@ -96,11 +96,20 @@ def class_weight(words: list[str] | None, data: fk.Dataset) -> Any:
 
 
 def compare(args: argparse.Namespace, data: fk.Dataset, chosen: Any, **more: Any) -> fk.Comparison:
-    names = ("joint", "learner", "normalizer", "missing_values")
-    more |= {name: getattr(args, name) for name in names}
-    more |= {"metric": metric(args), "pos_label": pos_label(args, data)}
-    more |= {"task": data.origin.task, "time": data.time}
-    X = data.X[data.is_labeled]
     return fk.compare(
-        X, data.y, chosen, cv=args.folds, groups=data.groups, n_jobs=args.jobs, **more
+        data.X[data.is_labeled],
+        data.y,
+        chosen,
+        task=data.origin.task,
+        cv=args.folds,
+        groups=data.groups,
+        time=data.time,
+        metric=metric(args),
+        pos_label=pos_label(args, data),
+        joint=args.joint,
+        learner=args.learner,
+        normalizer=args.normalizer,
+        missing_values=args.missing_values,
+        n_jobs=args.jobs,
+        **more,
     )

@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
     name, words = folder.name, re.split(r"[-_]", folder.name.lower())
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name):
         raise ValueError(f"Name a plugin with letters, digits and hyphens, like my-{args.kind}.")
-    package = "_".join(["fusionkit", *words[words[0] == "fusionkit" :]])
+    package = "_".join(words if words[0] == "fusionkit" else ["fusionkit", *words])
     is_taken = (args.kind, name, BUILT_IN) in registry().entries
     if is_taken or package in ("fusionkit", "fusionkit_ml", "fusionkit_plugins"):
         raise ValueError(f"fusionkit itself uses the name {name}. Choose another.")

@@ -35,26 +35,19 @@ def inputs(args: argparse.Namespace) -> dict[str, Any]:
     return sources | {name: getattr(args, name) for name in attrs.fields_dict(Options)}
 
 
-@progress.step("Reading")
-def _dataset(args: argparse.Namespace) -> fk.Dataset:
-    return fk.read_dataset(
-        labels=args.labels,
-        target=args.target,
-        groups=args.groups,
-        time=args.time,
-        task=args.task,
-        **inputs(args),
-    )
-
-
 def read_dataset(args: argparse.Namespace) -> fk.Dataset:
-    return accounted(_dataset(args))
+    about = {name: getattr(args, name) for name in ("labels", "target", "groups", "time", "task")}
+    with progress.step("Reading"):
+        data = fk.read_dataset(**about, **inputs(args))
+    _print_account(data)
+    return data
 
 
 def read_new_rows(earlier: Any, sources: dict[str, Any]) -> fk.Dataset:
     with progress.step("Reading"):
         data = fk.read_new_rows(earlier, **sources)
-    return accounted(data)
+    _print_account(data)
+    return data
 
 
 def load_model(path: str) -> Any:
@@ -64,10 +57,9 @@ def load_model(path: str) -> Any:
     return model
 
 
-def accounted(data: fk.Dataset) -> fk.Dataset:
+def _print_account(data: fk.Dataset) -> None:
     """Tell the user what became of every row and column."""
     print(*data.account, sep="\n", file=sys.stderr)
-    return data
 
 
 def task(data: fk.Dataset) -> Any:
@@ -80,19 +72,18 @@ def check_scores(args: argparse.Namespace, data: fk.Dataset, new: fk.Views | Non
     """Stop if the labels show that the scores are not what they are taken for."""
     from fusionkit.evaluation.per_task import profile_of
     from fusionkit.files.checks import stop_on
-    from fusionkit.files.kinds import KINDS
+    from fusionkit.files.per_task import READERS
     from fusionkit.tasks.training import read_training
 
     if args.trust or data.X.scores is None:
         return
     training = read_training(task(data), data.X[data.is_labeled], data.y)
     assert training.y is not None
-    stop_on(KINDS[data.origin.task].at_chance(training.X.scores, training.y.truth))
+    stop_on(READERS[data.origin.task].at_chance(training.X.scores, training.y.truth))
     arranged = training.layout.conform(new, "The model") if new is not None and len(new) else None
+    in_sample = profile_of(training.task).in_sample_views(training.X, training.y, arranged)
     stop_on(
         f"View {name!r} looks scored on its own training rows: {reason.rstrip('.')}. "
         "Give it out-of-fold scores."
-        for name, reason in profile_of(training.task)
-        .in_sample_views(training.X, training.y, arranged)
-        .items()
+        for name, reason in in_sample.items()
     )

@@ -13,11 +13,13 @@ from scipy.stats import rankdata
 from fusionkit.errors import examples
 from fusionkit.files.blueprint import Scale
 from fusionkit.files.sheets import Sheet
-from fusionkit.files.target import Target, encode_said
+from fusionkit.files.target import Target, encode_predicted
 
 FEWEST_ROWS = 30
 """Fewer rows show any of these patterns by accident."""
 MOST_ROWS = 20_000
+"""More rows show them no better."""
+
 _SIGNIFICANT = 3.0
 """Standard errors from chance."""
 AT_CHANCE = (
@@ -66,10 +68,10 @@ def unnamed_labels(
     for column in filter(sheet.table.is_discrete, sheet.free):
         if sheet.table.columns[column].n_unique() > 2 * len(classes):
             continue  # Too many values, even with marks for a missing label.
-        codes, strangers = encode_said(sheet.table.text(column), classes)
+        codes, unmatched = encode_predicted(sheet.table.text(column), classes)
         own = sheet.take(codes[:, None] == np.arange(len(classes)))
         rows = is_scored & (own == 1).any(axis=1)
-        if strangers or not rows.any():
+        if unmatched or not rows.any():
             continue
         own, labels = own[rows] == 1, joined[rows, None] == np.arange(len(classes))
         if (own == labels).all() or _is_prediction(scores[rows], own):
@@ -87,13 +89,13 @@ def _contradiction(sheet: Sheet, column: str, count: int) -> str:
     )
 
 
-def _is_prediction(scores: np.ndarray, said: np.ndarray) -> bool:
+def _is_prediction(scores: np.ndarray, predicted: np.ndarray) -> bool:
     """Whether some view's top class, or for two classes a threshold, gives the (rows, classes)."""
     for view in scores.transpose(1, 0, 2):
-        if not (view[said] < view.max(axis=1)).any():
+        if not (view[predicted] < view.max(axis=1)).any():
             return True
-        if said.shape[1] == 2 and said.any(axis=0).all():
-            below, above = (view[rows, 1] for rows in said.T)
+        if predicted.shape[1] == 2 and predicted.any(axis=0).all():
+            below, above = (view[rows, 1] for rows in predicted.T)
             if not np.fmax.reduce(below) > np.fmin.reduce(above):
                 return True
     return False

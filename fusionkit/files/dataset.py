@@ -19,8 +19,8 @@ from fusionkit.files.decide import decide, decide_target, doubts, reserve
 from fusionkit.files.fitted import blueprint_of, gave_probabilities
 from fusionkit.files.follow import follow, locate, match
 from fusionkit.files.inputs import Inputs, Sources, named, open_sheet
-from fusionkit.files.kinds import KINDS
 from fusionkit.files.options import Options, Source
+from fusionkit.files.per_task import READERS
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import read_label_file
 
@@ -113,16 +113,23 @@ def read_dataset(
     ]
     reserved += [] if time is None else [time]
     times = None if time is None else inputs.read_time(time, truth.is_known)
-    found = None if groups is None else inputs.read_groups(group_column, truth.is_known)
+    group_numbers = None if groups is None else inputs.read_groups(group_column, truth.is_known)
     blueprint = decide(inputs, task, truth, reserved, settled)
     _refuse_unclear_order(blueprint, targets)
     X, _ = follow(blueprint, inputs, settled, {})
-    blueprint = attrs.evolve(blueprint, usual=KINDS[task].usual(X, truth))
+    blueprint = attrs.evolve(blueprint, usual=READERS[task].usual(X, truth))
     if not settled.trust:
         stop_on(doubts(inputs, blueprint, X, truth, namesakes))
-    account = _account(inputs, blueprint)
     return Dataset(
-        X, inputs.ids, truth.y, truth.is_known, found, blueprint, account, inputs.has_ids, times
+        X=X,
+        ids=inputs.ids,
+        y=truth.y,
+        is_labeled=truth.is_known,
+        groups=group_numbers,
+        origin=blueprint,
+        account=_account(inputs, blueprint),
+        has_ids=inputs.has_ids,
+        time=times,
     )
 
 
@@ -147,13 +154,8 @@ def read_new_rows(
         spare = [view for view in like.view_names_ if view not in like.used_views_]
     if bool(scores) != bool(layout.score_shape):
         raise ValueError(f"The model was fitted {'without' if scores else 'on'} score files.")
-    settled, matrices = Options(**options).after(blueprint.options), []
-    unread: list[str] = []
-    for noun, sources in zip(MATRICES, (features, distances, kernels)):
-        given, wanted = named(sources), [v for v, its in layout.matrices.items() if its == noun]
-        pairs = match(wanted, spare, list(given), noun, {})
-        matrices.append({view: given.pop(name) for view, name in pairs.items()})
-        unread += [f"{path}: all rows set aside (not needed)" for path in given.values()]
+    settled = Options(**options).after(blueprint.options)
+    matrices, unread = _needed_matrices(layout, spare, (features, distances, kernels))
     # Sorted, so that the rows come out in one order whatever that of the files.
     inputs = Inputs.open(settled, dict(sorted(named(scores).items())), *matrices)
     n_files = len({view.file for view in blueprint.scores.values()})
@@ -162,17 +164,37 @@ def read_new_rows(
     data = [column for columns in used for column in columns or ()]
     inputs.join(settled, blueprint.key, [*data, *blueprint.reserved, *blueprint.unused])
     reserved = [name for name in blueprint.reserved if name not in data]
-    reserve(inputs, reserved, KINDS[blueprint.task], settled)
+    reserve(inputs, reserved, READERS[blueprint.task], settled)
     blueprint = locate(blueprint, inputs, settled, spare)
     unscaled = [n for n, v in blueprint.scores.items() if v.form == "single" and v.scale is None]
     known = {} if isinstance(like, Dataset) else {n: gave_probabilities(like, n) for n in unscaled}
     X, changes = follow(blueprint, inputs, settled, known)
     if not settled.trust:
         stop_on(changes)
-    account = _account(inputs, blueprint) + unread
+    skipped = [f"{path}: all rows set aside (not needed)" for path in unread]
     return Dataset(
-        X, inputs.ids, np.empty(0), np.zeros(len(X), bool), None, blueprint, account, inputs.has_ids
+        X=X,
+        ids=inputs.ids,
+        y=np.empty(0),
+        is_labeled=np.zeros(len(X), bool),
+        groups=None,
+        origin=blueprint,
+        account=_account(inputs, blueprint) + skipped,
+        has_ids=inputs.has_ids,
     )
+
+
+def _needed_matrices(
+    layout: Layout, spare: list[Any], sources: Sequence[Sources]
+) -> tuple[list[dict[str, str]], list[str]]:
+    """The files of the model's features, distances and kernels, by view; and the other files."""
+    needed, unread = [], []
+    for noun, files in zip(MATRICES, sources):
+        given, wanted = named(files), [v for v, its in layout.matrices.items() if its == noun]
+        pairs = match(wanted, spare, list(given), noun, {})
+        needed.append({view: given[name] for view, name in pairs.items()})
+        unread += [path for name, path in given.items() if name not in pairs.values()]
+    return needed, unread
 
 
 def _refuse_unclear_order(blueprint: Blueprint, targets: list[str]) -> None:

@@ -13,10 +13,10 @@ from fusionkit.errors import examples, unknown
 from fusionkit.files import checks
 from fusionkit.files.blueprint import Blueprint, ScoreColumns
 from fusionkit.files.inputs import Inputs
-from fusionkit.files.kinds import KINDS, Kind, task_shown
 from fusionkit.files.matrices import categorical, find_features
 from fusionkit.files.names import loose, match_views
 from fusionkit.files.options import Options
+from fusionkit.files.per_task import READERS, TaskReader, task_shown
 from fusionkit.files.roles import candidates, numbers_among
 from fusionkit.files.scores import read_view
 from fusionkit.files.sheets import Sheet
@@ -31,20 +31,22 @@ def decide_target(
     inputs: Inputs, names: list[str], task: str | None, options: Options
 ) -> tuple[str, Target, Namesakes]:
     """The task, and its target in the columns ``names``."""
-    if task is not None and task not in KINDS:
-        raise ValueError(unknown("task", task, KINDS))
+    if task is not None and task not in READERS:
+        raise ValueError(unknown("task", task, READERS))
     if len(set(map(loose, names))) < len(names):
         raise ValueError(f"A --target is given twice among {examples(names)}.")
     holders, sheets = _holders(inputs, names, options), list(inputs.scores.values())
     if not holders and not sheets:
         raise ValueError("No labels: give a file with --labels, or a column with --target.")
     task = task or task_shown(holders, sheets, options)
-    target = KINDS[task].read_target(holders, sheets, options)
-    return task, target, reserve(inputs, list(holders), KINDS[task], options)
+    target = READERS[task].read_target(holders, sheets, options)
+    return task, target, reserve(inputs, list(holders), READERS[task], options)
 
 
 def _holders(inputs: Inputs, names: list[str], options: Options) -> dict[str, Holders]:
-    for sheet in inputs.labels:
+    """By name, where each column of the target is. A file of labels comes before the others."""
+    if inputs.labels:
+        (sheet,) = inputs.labels
         columns = [label_column(sheet, name) for name in names] or [label_column(sheet, None)]
         return {name: {sheet: column} for name, column in zip(names or columns, columns)}
     found = {}
@@ -68,37 +70,42 @@ def _as_scores(inputs: Inputs, sheet: Sheet, names: list[str], options: Options)
     return [*columns, *sheet.found([*options.score_columns, *options.confidence])]
 
 
-def reserve(inputs: Inputs, names: list[str], kind: Kind, options: Options) -> Namesakes:
+def reserve(inputs: Inputs, names: list[str], reader: TaskReader, options: Options) -> Namesakes:
     """Keep columns of labels from being data, unless a score file has nothing else to offer."""
     reserved = []
     for sheet in inputs.views:
+        if not sheet.table.has_header:
+            continue
         scores = _as_scores(inputs, sheet, names, options)
-        for name in names if sheet.table.has_header else ():
-            for column in sheet.found([name]):
-                if (
-                    column in sheet.free
-                    and column not in scores
-                    and kind.can_be_target(sheet, column)
-                ):
-                    sheet.set_aside([column], "labels, groups or time")
-                    reserved.append((sheet, column, name))
+        for name in names:
+            column = sheet.table.find(name)
+            if (
+                column in sheet.free
+                and column not in scores
+                and reader.can_be_target(sheet, column)
+            ):
+                sheet.set_aside([column], "labels, groups or time")
+                reserved.append((sheet, column, name))
     return reserved
 
 
 def decide_views(
-    sheets: dict[str, Sheet], kind: Kind, target: Target, options: Options, is_lone: bool
+    sheets: dict[str, Sheet], reader: TaskReader, target: Target, options: Options, is_lone: bool
 ) -> dict[Any, ScoreColumns]:
-    """The views in score files, named after the file, their columns, or both."""
+    """The views in score files, named after the file, their columns, or both.
+
+    ``is_lone`` says that one file stands for all the views, and so may hold many.
+    """
     if options.positive is not None:
         options = attrs.evolve(options, positive=class_called(options.positive, target.classes))
     if not target.is_exclusive:  # The columns are all known, and need not sum to 1.
         options = attrs.evolve(options, classes=target.classes)
     views = {}
     for file, sheet in sheets.items():
-        found = kind.find_views(sheet, target, options, is_lone)
+        found = reader.find_views(sheet, target, options, is_lone)
         for name, view in found.items():
-            full = file if len(found) == 1 else name if is_lone else f"{file}/{name}"
-            views[full] = attrs.evolve(view, file=file)
+            among_many = name if is_lone else f"{file}/{name}"
+            views[file if len(found) == 1 else among_many] = attrs.evolve(view, file=file)
     return views
 
 
@@ -107,16 +114,14 @@ def decide(
 ) -> Blueprint:
     for name in (*options.score_columns, *options.ignore, *options.confidence):
         inputs.having(name, "column")
-    views = decide_views(
-        inputs.scores, KINDS[task], target, options, is_lone=len(inputs.scores) == 1
-    )
-    classes = sorted(
-        {*target.classes, *(c for v in views.values() for c in v.classes or ())}, key=_order
-    )
+    reader = READERS[task]
+    views = decide_views(inputs.scores, reader, target, options, is_lone=len(inputs.scores) == 1)
+    scored = {label for view in views.values() for label in view.classes or ()}
+    classes = sorted({*target.classes, *scored}, key=_numbers_first)
     is_single = bool(views)
     for name, view in views.items():
         values = read_view(inputs.scores[view.file], view, classes, options.missing_values)
-        views[name] = attrs.evolve(view, scale=KINDS[task].scale_of(values))
+        views[name] = attrs.evolve(view, scale=reader.scale_of(values))
         is_single &= values.ndim == 1 or len(classes) == 1
     if is_single and all(view.classes == classes[:1] for view in views.values()):
         classes.reverse()  # The scores stay as they are, however tiny.
@@ -129,21 +134,21 @@ def decide(
     key = next((sheet.key for sheet in inputs.views if sheet.key), [])
     unused = sorted({c for sheet in inputs.scores.values() for c in sheet.free} - set(key))
     return Blueprint(
-        classes,
-        views,
-        is_single,
-        features,
-        words,
-        key,
-        reserved,
-        unused,
-        options.lasting(),
-        target.is_exclusive,
-        task,
+        classes=classes,
+        scores=views,
+        is_single=is_single,
+        features=features,
+        categorical=words,
+        key=key,
+        reserved=reserved,
+        unused=unused,
+        options=options.lasting(),
+        is_exclusive=target.is_exclusive,
+        task=task,
     )
 
 
-def _order(label: Any) -> tuple[bool, Any]:
+def _numbers_first(label: Any) -> tuple[bool, Any]:
     return isinstance(label, str), label
 
 
@@ -151,19 +156,19 @@ def doubts(
     inputs: Inputs, blueprint: Blueprint, X: Views, target: Target, namesakes: Namesakes
 ) -> Iterator[str]:
     """What the labels say against the blueprint."""
-    kind = KINDS[blueprint.task]
-    yield from kind.wild_at_fit(X, target, blueprint.usual)
+    reader = READERS[blueprint.task]
+    yield from reader.wild_at_fit(X, target, blueprint.usual)
     if not target.is_known.any():
         return
     for namesake in namesakes:
         yield from checks.contradicted_join(*namesake, target)
     for file, sheet in inputs.scores.items():
         used = [c for view in blueprint.scores.values() if view.file == file for c in view.columns]
-        yield from kind.leaks(sheet, used, target)
+        yield from reader.leaks(sheet, used, target)
         yield from checks.unnoticed_repeats(sheet, target)
         if target.is_exclusive and sheet.free and X.scores is not None and X.classes is not None:
             own = X.scores[:, [view.file == file for view in blueprint.scores.values()]]
             own = np.stack([-own, own], axis=2) if blueprint.is_single else own
             yield from checks.unnamed_labels(sheet, own, blueprint.classes, target)
     for name, sheet in inputs.features.items():
-        yield from kind.leaks(sheet, blueprint.features[name] or [], target)
+        yield from reader.leaks(sheet, blueprint.features[name] or [], target)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 
 import numpy as np
+import polars as pl
 
 from fusionkit.errors import examples
 from fusionkit.files.grid import SAMPLE_ROWS, Grid, filled_cells, has_fractions
@@ -38,24 +39,11 @@ def find_table(whole: Grid, header: bool | None) -> Table:
     _refuse_ragged_rows(body, width, n_named)
     if len(whole) > len(grid) + start:
         span = whole[np.flatnonzero((whole.lines > after) & (whole.lines < before))]
-        is_blank = ~np.isin(span.lines, body.lines)
-        is_missing = is_blank & _holds_a_place(span, body, used)
-        body = whole[np.searchsorted(whole.lines, np.union1d(body.lines, span.lines[is_missing]))]
-        for rows, fate in ((is_missing, "read as missing"), (is_blank & ~is_missing, "skipped")):
-            if rows.any():
-                set_aside.append(f"blank lines {fate}: {examples(span.lines[rows].tolist())}")
-    columns = [
-        (name, cells)
-        for name, cells in zip(names or [""] * width, body.cells.get_columns()[:width])
-        if name or cells.str.contains(r"\S").any()
-    ]
-    if names is None:
-        columns = [(f"column {number}", cells) for number, (_, cells) in enumerate(columns, 1)]
-    else:
-        _refuse_unclear_names(grid, [name for name, _ in columns])
+        body, notes = _with_missing_rows(body, span, whole, used)
+        set_aside += notes
     return Table(
         grid.source,
-        dict(columns),
+        _named_columns(grid, body, names, width),
         may_use_commas=grid.may_use_commas,
         has_header=names is not None,
         set_aside=set_aside,
@@ -67,6 +55,22 @@ def _without_blank_rows(grid: Grid) -> Grid:
     if not is_kept.all():
         is_kept[~is_kept] = filled_cells(grid.cells.filter(~is_kept)).any(axis=1)
     return grid if is_kept.all() else grid[np.flatnonzero(is_kept)]
+
+
+def _with_missing_rows(
+    body: Grid, span: Grid, whole: Grid, used: np.ndarray
+) -> tuple[Grid, list[str]]:
+    """The body with those blank rows of ``span`` that are missing values, and an account of all."""
+    is_blank = ~np.isin(span.lines, body.lines)
+    is_missing = is_blank & _holds_a_place(span, body, used)
+    fates = {"read as missing": is_missing, "skipped": is_blank & ~is_missing}
+    notes = [
+        f"blank lines {fate}: {examples(span.lines[rows].tolist())}"
+        for fate, rows in fates.items()
+        if rows.any()
+    ]
+    lines = np.union1d(body.lines, span.lines[is_missing])
+    return whole[np.searchsorted(whole.lines, lines)], notes
 
 
 def _holds_a_place(span: Grid, body: Grid, used: np.ndarray) -> np.ndarray:
@@ -95,6 +99,21 @@ def _find_names(grid: Grid, used: np.ndarray, header: bool | None) -> list[str] 
             f"Say which with --header {grid.source} or --no-header {grid.source}."
         )
     return first if header else None
+
+
+def _named_columns(
+    grid: Grid, body: Grid, names: list[str] | None, width: int
+) -> dict[str, pl.Series]:
+    """The columns that have a name or a value. Without a header, they are numbered."""
+    columns = [
+        (name, cells)
+        for name, cells in zip(names or [""] * width, body.cells.get_columns()[:width])
+        if name or cells.str.contains(r"\S").any()
+    ]
+    if names is None:
+        return {f"column {number}": cells for number, (_, cells) in enumerate(columns, 1)}
+    _refuse_unclear_names(grid, [name for name, _ in columns])
+    return dict(columns)
 
 
 def _refuse_ragged_rows(body: Grid, width: int, n_named: int) -> None:

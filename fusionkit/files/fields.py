@@ -29,7 +29,8 @@ def _line_by_line(path: str, data: bytes, schema: dict[str, Any], field: str) ->
     lines = pl.DataFrame({"text": data.decode().split("\n")}).with_row_index("line", 1)
     lines = lines.filter(pl.col("text").str.contains(r"\S"))
     fields = lines["text"].str.extract_all(field)
-    for row in (fields.list.len() != len(schema)).arg_true()[:1]:
+    if (is_ragged := fields.list.len() != len(schema)).any():
+        row = is_ragged.arg_true()[0]
         raise ValueError(
             f"{path}, line {lines['line'][row]}: expected {len(schema)} fields "
             f"({', '.join(schema)}); found {len(fields[row])}."
@@ -38,10 +39,10 @@ def _line_by_line(path: str, data: bytes, schema: dict[str, Any], field: str) ->
     for place, (name, dtype) in enumerate(schema.items()):
         text = fields.list.get(place)
         columns[name] = values = text.cast(dtype, strict=False)
-        if dtype == pl.Float64:
-            for row in (~values.is_finite().fill_null(False)).arg_true()[:1]:
-                raise ValueError(
-                    f"{path}, line {lines['line'][row]}: the {name} {text[row]!r} "
-                    "is not a finite number."
-                )
+        if dtype == pl.Float64 and (is_bad := ~values.is_finite().fill_null(False)).any():
+            row = is_bad.arg_true()[0]
+            raise ValueError(
+                f"{path}, line {lines['line'][row]}: the {name} {text[row]!r} "
+                "is not a finite number."
+            )
     return pl.DataFrame(columns)

@@ -13,10 +13,10 @@ from fusionkit.files import checks
 from fusionkit.files.blueprint import Blueprint, ScoreColumns
 from fusionkit.files.decide import decide_views
 from fusionkit.files.inputs import Inputs
-from fusionkit.files.kinds import KINDS
 from fusionkit.files.matrices import categorical, read_features, read_pairs
 from fusionkit.files.names import match_views
 from fusionkit.files.options import Options
+from fusionkit.files.per_task import READERS
 from fusionkit.files.scores import read_view
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import Target
@@ -36,14 +36,14 @@ def follow(
         sheet = inputs.scores[view.file]
         values[name] = read_view(sheet, view, blueprint.classes, options.missing_values)
         doubts += checks.changed_scale(name, values[name], view.scale) if view.scale else ()
-    scores = KINDS[blueprint.task].stack(blueprint, values, is_probability) if values else None
+    scores = READERS[blueprint.task].stack(blueprint, values, is_probability) if values else None
     features = {}
     for name, sheet in inputs.features.items():
         columns = blueprint.features.get(name)
         words = blueprint.categorical.get(name)
-        features[name] = read_features(
-            sheet, columns, categorical(sheet, columns) if words is None else words
-        )
+        if words is None:
+            words = categorical(sheet, columns)
+        features[name] = read_features(sheet, columns, words)
     # Unnamed columns may outnumber the labels seen; the estimator then numbers them.
     fits = scores is not None and scores.shape[2:] in ((), (len(blueprint.classes),))
     has_columns = len(blueprint.classes) > 1 and (fits or not blueprint.is_exclusive)
@@ -77,7 +77,7 @@ def locate(blueprint: Blueprint, inputs: Inputs, options: Options, spare: list[A
     # The columns have other names, or the model never saw a file: they must speak for themselves.
     target = Target(blueprint.classes, np.full(len(inputs.ids), -1))
     is_lone = len(sheets) == 1 < len(views)
-    shown = decide_views(sheets, KINDS[blueprint.task], target, options, is_lone)
+    shown = decide_views(sheets, READERS[blueprint.task], target, options, is_lone)
     by_column = {v: n for v in views for n in shown if {*shown[n].columns} == {*views[v].columns}}
     pairs = match(needed, [v for v in views if v in spare], list(shown), "scores", by_column)
     found = {v: _as_fitted(v, views[v], shown[n]) for v, n in pairs.items()}

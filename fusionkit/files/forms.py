@@ -36,8 +36,7 @@ class ClassForm:
         """What each of a sample's ``columns`` gets."""
         named = _by_name(sheet, columns, origin.classes, offered)
         return {
-            column: named.get(column)
-            or _by_cells(sheet, column, origin.classes, origin.is_exclusive, positive, offered)
+            column: named.get(column) or _by_cells(sheet, column, origin, positive, offered)
             for column in columns
         }
 
@@ -67,12 +66,9 @@ class ValueForm:
     def wanted(
         self, sheet: Sheet, columns: list[str], origin: Blueprint, positive: Any, offered: list[str]
     ) -> dict[str, str]:
-        known = {
-            loose(name): its
-            for name, its in zip(
-                [*origin.classes, *offered], offered[: len(origin.classes)] + offered
-            )
-        }
+        # ``offered`` starts with each output's prediction, which the output's name also asks for.
+        names = [*zip(origin.classes, offered), *zip(offered, offered)]
+        known = {loose(name): its for name, its in names}
         found = {column: known[loose(column)] for column in columns if loose(column) in known}
         rest = [column for column in columns if column not in found]
         if len(rest) == len(origin.classes) == 1 and "predicted" not in found.values():
@@ -120,21 +116,16 @@ def _by_name(
 
 
 def _by_cells(
-    sheet: Sheet,
-    column: str,
-    classes: list[Any],
-    is_exclusive: bool,
-    positive: Any,
-    offered: list[str],
+    sheet: Sheet, column: str, origin: Blueprint, positive: Any, offered: list[str]
 ) -> str:
     """What a column wants, if its sample values leave one reading."""
-    cells = sheet.table.text(column)
+    cells, classes = sheet.table.text(column), origin.classes
     is_alone = sheet.free == [column]
     may_be_labels = not encode(cells, classes)[1]
     may_be_probabilities = _may_be_probabilities(cells) and (len(classes) == 2 or not is_alone)
     if positive is None and is_no_and_yes(classes):
         positive = max(classes)
-    if is_exclusive:
+    if origin.is_exclusive:
         if may_be_labels and not may_be_probabilities:
             return "predicted"
         if may_be_probabilities and not may_be_labels and is_alone and positive is not None:

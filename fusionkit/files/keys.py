@@ -45,10 +45,10 @@ def find_keys(
     for sheet in sheets:
         sheet.assign(sheet.key, "key")
         sheet.set_aside(filter(_UNNAMED.fullmatch, sheet.free), "an index")
-        if len(sheet.table) >= _FEWEST_ROW_NUMBERS:
-            first = [c for c in sheet.free[:1] if c not in data and len(sheet.free) > 1]
-            counting = [c for c in first if is_row_numbers(sheet.table.text(c))]
-            sheet.set_aside(counting, "row numbers")
+        if len(sheet.table) >= _FEWEST_ROW_NUMBERS and len(sheet.free) > 1:
+            first = sheet.free[0]
+            if first not in data and is_row_numbers(sheet.table.text(first)):
+                sheet.set_aside([first], "row numbers")
         if sheet.key:
             _read_ids(sheet, options.repeats)
 

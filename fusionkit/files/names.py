@@ -48,6 +48,11 @@ def class_groups(
     return groups
 
 
+def group_name(affixes: tuple[str, str]) -> str:
+    """The view's name for one of :func:`class_groups`: ``a`` for ``a_cat, a_dog``."""
+    return "".join(affixes).strip("_ .-:/()[]") or "scores"
+
+
 def _spelling(name: Any) -> str:
     return re.sub(r"(?<=\d)\.0$", "", _folded(name)).replace(" ", "_")
 

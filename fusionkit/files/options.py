@@ -16,13 +16,9 @@ LASTING = ("ignore", "repeats", "by_position", "missing_values")
 
 
 def _listed(value: Any) -> list[Any]:
-    return (
-        []
-        if value is None
-        else list(value)
-        if np.iterable(value) and not np.isscalar(value)
-        else [value]
-    )
+    if value is None:
+        return []
+    return list(value) if np.iterable(value) and not np.isscalar(value) else [value]
 
 
 @attrs.frozen(kw_only=True)
@@ -42,6 +38,11 @@ class Options:
     header: Sequence[Source] = attrs.field(default=None, converter=_listed)
     no_header: Sequence[Source] = attrs.field(default=None, converter=_listed)
     trust: bool = False
+
+    @property
+    def implies_classes(self) -> bool:
+        """Whether an option is given that only a single column of classes can have."""
+        return bool(self.classes or self.confidence) or self.positive is not None
 
     def has_header(self, source: Source) -> bool | None:
         """What the user said of a file's first row, if anything."""

@@ -11,7 +11,7 @@ import polars as pl
 
 from fusionkit.errors import examples
 from fusionkit.files.blueprint import ScoreColumns
-from fusionkit.files.names import class_groups, class_named_by, class_within, loose
+from fusionkit.files.names import class_groups, class_named_by, class_within, group_name, loose
 from fusionkit.files.options import Options
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.table import Table
@@ -87,10 +87,8 @@ def classes_without_labels(sheet: Sheet, options: Options) -> list[Any]:
     if len(scores) > 1 and _sum_to_one(table, scores):
         if not table.has_header:
             return list(range(len(scores)))
-        prefix = re.match(r".*[\W_]|[^\W\d]*(?=\d)|", scores[0])
-        while prefix and not all(column.startswith(prefix[0]) for column in scores):
-            prefix = re.match(r".*[\W_]|", prefix[0][:-1])
-        return sorted(typed(column.removeprefix(prefix[0] if prefix else "") for column in scores))
+        prefix = _shared_prefix(scores)
+        return sorted(typed(column.removeprefix(prefix) for column in scores))
     if len(scores) == 1 and not options.confidence:
         is_numbered = options.positive is None or str(options.positive) in ("0", "1")
         return [0, 1] if is_numbered else sorted([f"not {options.positive}", str(options.positive)])
@@ -99,6 +97,14 @@ def classes_without_labels(sheet: Sheet, options: Options) -> list[Any]:
         "Give --labels or --target, or list the classes with --classes. "
         "For predicted amounts, give --task regression."
     )
+
+
+def _shared_prefix(columns: list[str]) -> str:
+    """What precedes the class in each name: ``p_`` in ``p_cat``, or ``prob`` in ``prob0``."""
+    prefix = re.findall(r"^(?:.*[\W_]|[^\W\d]*(?=\d)|)", columns[0])[0]
+    while not all(column.startswith(prefix) for column in columns):
+        prefix = re.findall(r"^(?:.*[\W_]|)", prefix[:-1])[0]
+    return prefix
 
 
 def _by_class(
@@ -124,8 +130,7 @@ def _by_class(
                     "is for a class, list the classes with --classes. If each is a view of its "
                     "own, name the class that they score with --positive. Or --ignore some."
                 )
-        name = "".join(affixes).strip("_ .-:/()[]") or "scores"
-        views[name] = ScoreColumns("classes", list(group.values()), list(group))
+        views[group_name(affixes)] = ScoreColumns("classes", list(group.values()), list(group))
     return views
 
 
@@ -153,10 +158,10 @@ def _plausible(
     for column in fractional:
         values = table.numbers(column)
         is_top = 1 / len(classes) - _ROUNDING <= np.nanmin(values) and np.nanmax(values) <= 1
-        if is_top and (said := [c for c in discrete if _may_be_prediction(table, c, classes)]):
+        if is_top and (likely := [c for c in discrete if _may_be_prediction(table, c, classes)]):
             raise ValueError(
-                f"{sheet.source}: {column!r} may be the confidence in {said[0]!r}. If so, give "
-                f"--confidence {said[0]} {column}. If it is one class's score, --scores {column}."
+                f"{sheet.source}: {column!r} may be the confidence in {likely[0]!r}. If so, give "
+                f"--confidence {likely[0]} {column}. If it is one class's score, --scores {column}."
             )
     if not is_lone:
         return fractional or votes + whole
@@ -184,8 +189,8 @@ def _some(table: Table, column: str) -> pl.Series:
 def _are_votes(table: Table, column: str, classes: Sequence[Any]) -> bool:
     if not table.is_discrete(column):
         return False
-    codes, strangers = encode(_some(table, column), classes)
-    return not strangers and bool((codes >= 0).any())
+    codes, unmatched = encode(_some(table, column), classes)
+    return not unmatched and bool((codes >= 0).any())
 
 
 def _may_be_prediction(table: Table, column: str, classes: Sequence[Any]) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from fusionkit.errors import examples
 from fusionkit.files.blueprint import Blueprint, Scale, ScoreColumns
 from fusionkit.files.sheets import Sheet
-from fusionkit.files.target import encode_said
+from fusionkit.files.target import encode_predicted
 
 _ROLES = {"votes": "votes", "confidence": "confidence", "values": "predictions"}
 
@@ -34,12 +34,12 @@ def read_view(
 
 def _from_predictions(sheet: Sheet, columns: list[str], classes: Sequence[Any]) -> np.ndarray:
     """The predicted class gets the confidence, or all; the others share what is left."""
-    codes, strangers = encode_said(sheet.table.text(columns[0]), classes)
-    if strangers:
-        raise ValueError(f"{sheet.source}, {columns[0]!r}: {examples(strangers)} is not a class.")
+    codes, unmatched = encode_predicted(sheet.table.text(columns[0]), classes)
+    if unmatched:
+        raise ValueError(f"{sheet.source}, {columns[0]!r}: {examples(unmatched)} is not a class.")
     top = sheet.table.matrix(columns[1:]) if columns[1:] else np.ones((len(codes), 1))
-    is_said = codes[:, None] == np.arange(len(classes))
-    values = np.where(is_said, top, (1 - top) / (len(classes) - 1))
+    is_predicted = codes[:, None] == np.arange(len(classes))
+    values = np.where(is_predicted, top, (1 - top) / (len(classes) - 1))
     values[codes < 0] = np.nan
     return values
 

@@ -14,6 +14,8 @@ from fusionkit.files.table import Table
 
 @attrs.define(eq=False)
 class Sheet:
+    """One file as it is being read. Its "common rows" are those of all the files, once joined."""
+
     table: Table
     key: list[str] = attrs.Factory(list)
     ids: pl.Series | None = None

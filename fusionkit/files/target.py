@@ -43,7 +43,7 @@ class Target:
 
     def n_differing(self, sheet: Sheet, column: str, name: str) -> int:
         """The rows in which another column contradicts the target's column ``name``."""
-        codes, _ = encode_said(sheet.text(column), self.classes)
+        codes, _ = encode_predicted(sheet.text(column), self.classes)
         return int(np.count_nonzero((codes != self.codes) & (codes >= 0) & self.is_known))
 
 
@@ -117,7 +117,7 @@ def label_column(sheet: Sheet, name: str | None) -> str:
 def read_many_labels(holders: dict[str, Holders], sheets: list[Sheet], options: Options) -> Target:
     if len(holders) < 2:
         raise ValueError("--task multilabel needs a --target column for each of several labels.")
-    if options.classes or options.confidence or options.positive is not None:
+    if options.implies_classes:
         raise ValueError("--classes, --positive and --confidence are for a single --target.")
     return ManyLabels.of({n: read_classes(its, sheets, options) for n, its in holders.items()})
 
@@ -142,9 +142,9 @@ def read_classes(holders: Holders, sheets: list[Sheet], options: Options) -> Tar
     classes = _classes(spellings, score_columns, options, where)
     agreed = np.full(len(texts[first]), -1)
     for sheet, text in texts.items():
-        codes, strangers = encode(text, classes)
-        if strangers:
-            raise ValueError(f"{sheet.source} has labels not in --classes: {examples(strangers)}.")
+        codes, unmatched = encode(text, classes)
+        if unmatched:
+            raise ValueError(f"{sheet.source} has labels not in --classes: {examples(unmatched)}.")
         if (differ := (agreed != codes) & (agreed >= 0) & (codes >= 0)).any():
             raise disagreement(first, sheet, column, differ.sum())
         agreed = np.maximum(agreed, codes)
@@ -203,10 +203,10 @@ def class_called(name: Any, classes: Sequence[Any]) -> Any:
     return classes[code]
 
 
-def encode_said(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
+def encode_predicted(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
     """``encode`` for the classes in a score file, where Weka numbers them, as ``2:dog``."""
-    codes, strangers = encode(cells, classes)
-    return encode(cells.str.replace(r"^\d+:", ""), classes) if strangers else (codes, [])
+    codes, unmatched = encode(cells, classes)
+    return encode(cells.str.replace(r"^\d+:", ""), classes) if unmatched else (codes, [])
 
 
 def encode(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
@@ -214,7 +214,7 @@ def encode(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[s
     places = {spell(c): place for spell in (loose, plain) for place, c in enumerate(classes)}
     distinct = cells.drop_nulls().unique().sort().to_list()
     codes = {cell: places.get(plain(cell), places.get(loose(cell), -1)) for cell in distinct}
-    strangers = [cell for cell, code in codes.items() if code < 0 and cell not in NO_VALUE]
+    unmatched = [cell for cell, code in codes.items() if code < 0 and cell not in NO_VALUE]
     if not codes:
         return np.full(len(cells), -1), []
-    return cells.replace_strict(codes, default=-1, return_dtype=pl.Int64).to_numpy(), strangers
+    return cells.replace_strict(codes, default=-1, return_dtype=pl.Int64).to_numpy(), unmatched

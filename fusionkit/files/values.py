@@ -9,7 +9,7 @@ import numpy as np
 
 from fusionkit.errors import examples
 from fusionkit.files.blueprint import Blueprint, ScoreColumns
-from fusionkit.files.names import class_groups
+from fusionkit.files.names import class_groups, group_name
 from fusionkit.files.options import Options
 from fusionkit.files.roles import WHICH, candidates, in_arrays, numbers_among
 from fusionkit.files.sheets import Sheet
@@ -52,7 +52,7 @@ class Values(Target):
 
 def read_values(holders: dict[str, Holders], sheets: list[Sheet], options: Options) -> Values:
     """Each output from the columns that hold it, which must agree."""
-    if options.classes or options.confidence or options.positive is not None:
+    if options.implies_classes:
         raise ValueError("--classes, --positive and --confidence are not for regression.")
     if not holders:
         return Values.of({"predicted": np.full(len(sheets[0].places), np.nan)})
@@ -121,9 +121,7 @@ def _by_output(sheet: Sheet, columns: list[str], outputs: list[Any]) -> dict[str
     if not sheet.table.has_header and len(columns) == len(outputs):
         return {"scores": ScoreColumns("values", columns)}
     views = {
-        "".join(affixes).strip("_ .-:/()[]") or "scores": ScoreColumns(
-            "values", list(group.values()), list(group)
-        )
+        group_name(affixes): ScoreColumns("values", list(group.values()), list(group))
         for affixes, group in class_groups(columns, list(map(str, outputs))).items()
     }
     if not views:

@@ -1,4 +1,4 @@
-"""All that differs between tasks in reading files. A new kind of input adds one entry here."""
+"""All that differs between tasks in reading files. A new task adds one entry here."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ from fusionkit.tasks.choosing import MANY_VALUES
 
 
 @attrs.frozen(kw_only=True)
-class Kind:
+class TaskReader:
+    """How the target and the views of one task are found, read and checked."""
+
     read_target: Callable[[dict[str, Holders], list[Sheet], Options], Target]
     """From the columns that hold each part of the target, if any, and the score files."""
     can_be_target: Callable[[Sheet, str], bool]
@@ -44,7 +46,7 @@ def _read_classes(holders: dict[str, Holders], sheets: list[Sheet], options: Opt
     return read_classes(next(iter(holders.values())), sheets, options)
 
 
-_CLASSES = Kind(
+_CLASSES = TaskReader(
     read_target=_read_classes,
     can_be_target=lambda sheet, column: sheet.table.is_discrete(column),
     find_views=roles.find_views,
@@ -53,10 +55,10 @@ _CLASSES = Kind(
     at_chance=checks.all_at_chance,
     scale_of=scale_of,
 )
-KINDS = {
+READERS = {
     "classification": _CLASSES,
     "multilabel": attrs.evolve(_CLASSES, read_target=read_many_labels),
-    "regression": Kind(
+    "regression": TaskReader(
         read_target=values.read_values,
         can_be_target=lambda sheet, column: True,
         find_views=values.find_predictions,
@@ -72,7 +74,7 @@ KINDS = {
 def task_shown(holders: dict[str, Holders], sheets: list[Sheet], options: Options) -> str:
     """The task that the target's columns pose, or an error if they allow two."""
     of_classes = "multilabel" if len(holders) > 1 else "classification"
-    if options.classes or options.confidence or options.positive is not None:
+    if options.implies_classes:
         return of_classes
     if not holders:
         _refuse_bare_numbers(sheets[0], options)
