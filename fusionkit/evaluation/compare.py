@@ -134,7 +134,7 @@ def compare(
         if option in profile.refused:
             raise ValueError(f"{option} has no meaning when the task is {posed.name}.")
     profile.check_cv(cv)
-    named = _name(profile.strategies if strategies is None else strategies)
+    named = _by_name(profile.strategies if strategies is None else strategies)
     normalizer = profile.normalizer(normalizer)
     training = profile.read(X, y, task, **reading)
     assert training.y is not None
@@ -229,7 +229,7 @@ def _by_column(study: Study, name: str) -> np.ndarray:
     )
 
 
-def _name(strategies: Any) -> dict[str, Any]:
+def _by_name(strategies: Any) -> dict[str, Any]:
     """The strategies as instances, by the names to show."""
     if isinstance(strategies, Mapping):
         named = {str(name): resolve("strategy", one) for name, one in strategies.items()}

@@ -13,8 +13,8 @@ import numpy as np
 from fusionkit.data.labels import Labels
 from fusionkit.data.text_table import Grid, printable
 from fusionkit.evaluation.coverage import SharedRows
-from fusionkit.evaluation.per_task import profile_of
-from fusionkit.evaluation.scoring import Difference, Interval, least_gain
+from fusionkit.evaluation.per_task import TaskProfile, profile_of
+from fusionkit.evaluation.scoring import Difference, Interval, least_gain, p_value_text
 from fusionkit.evaluation.usefulness import Shortlist
 from fusionkit.interfaces.metric import Metric
 
@@ -79,7 +79,7 @@ class Comparison:
     @property
     def measured_coverage(self) -> dict[str, float]:
         """For each strategy, the share of the test rows whose interval or set holds the truth."""
-        y, held = self.labels, profile_of(self.labels.task).share_held
+        y, held = self.labels, self._profile.share_held
         return {n: float(np.average(held(r, y), weights=y.weight)) for n, r in self.regions.items()}
 
     @property
@@ -147,7 +147,7 @@ class Comparison:
     def method(self) -> str:
         """How the figures were obtained."""
         splits = f"{self.n_splits} split{'s' * (self.n_splits > 1)}"
-        rows = profile_of(self.labels.task).describe_rows(self.n_rows, self.labels)
+        rows = self._profile.describe_rows(self.n_rows, self.labels)
         sentences = [f"{rows} in {splits}."]
         if self.n_untested:
             which = "other" if self.labels.time is None else "early"
@@ -158,7 +158,7 @@ class Comparison:
             sentences += [f"The positive class is {self.pos_label}."]
         if self.wanted_coverage is not None:
             sentences += [
-                f"The {100 * self.wanted_coverage:g}% {profile_of(self.labels.task).region_name} "
+                f"The {100 * self.wanted_coverage:g}% {self._profile.region_name} "
                 f"of {self.best} hold {self.measured_coverage[self.best]:.1%} of the true answers."
             ]
         sentences += ["* marks a significant difference, allowing for the number of comparisons."]
@@ -178,7 +178,7 @@ class Comparison:
         If any view has gaps, a column gives each view's coverage.
         """
         if metrics is None:
-            hidden = profile_of(self.labels.task).hidden_metrics(self.labels) - {self.metric}
+            hidden = self._profile.hidden_metrics(self.labels) - {self.metric}
             metrics = [metric for metric in self.metrics[self.best] if metric not in hidden]
         rows = [["method", *metrics, f"{self.metric} difference", self._interval_title, "p"]]
         for name in self.metrics:
@@ -193,42 +193,22 @@ class Comparison:
 
     def contribution_table(self) -> Grid:
         """A row for each view, with what it adds to the others."""
-        rows = [
-            [
-                self._noun,
-                "left out of",
-                f"{self.metric} added to the rest",
-                self._interval_title,
-                "p",
-            ]
-        ]
+        added = f"{self.metric} added to the rest"
+        rows = [[self._noun, "left out of", added, self._interval_title, "p"]]
         for view, change in self.contributions.items():
             rows.append([view, self.measured_with[view], *self._cells(change)])
         return Grid(rows)
 
     def shortlist_table(self) -> Grid:
         """A row for each number of views that was tried, with its score against that of all."""
-        rows = [
-            [
-                f"{self._noun}s",
-                "strategy",
-                self.metric,
-                "against all",
-                self._interval_title,
-                "enough",
-            ]
-        ]
+        views = f"{self._noun}s"
+        rows = [[views, "strategy", self.metric, "against all", self._interval_title, "enough"]]
         for size in self.shortlist.sizes if self.shortlist else []:
-            estimate, interval, _ = self._cells(size.change)
-            if size.n_views == len(self.coverage):
-                estimate = interval = ""
-            score, enough = (
-                self._figure(size.score.estimate),
-                "yes" if size.is_enough else "unproven",
-            )
-            rows.append(
-                [str(size.n_views), size.strategy, score, estimate.rstrip(" *"), interval, enough]
-            )
+            has_all = size.n_views == len(self.coverage)
+            change = ("", "") if has_all else self._texts(size.change)[:2]
+            score = self._figure(size.score.estimate)
+            enough = "yes" if size.is_enough else "unproven"
+            rows.append([str(size.n_views), size.strategy, score, *change, enough])
         return Grid(rows)
 
     def to_markdown(self) -> str:
@@ -285,17 +265,21 @@ class Comparison:
         )
 
     def _in_words(self, change: Difference) -> str:
-        estimate, interval, p_value = self._cells(change)
+        estimate, interval, p_value = self._texts(change)
         p_value = p_value if "<" in p_value else f"= {p_value}"
-        return f"{estimate.rstrip(' *')}, {self._interval_title} {interval}, p {p_value}"
+        return f"{estimate}, {self._interval_title} {interval}, p {p_value}"
+
+    @property
+    def _profile(self) -> TaskProfile:
+        return profile_of(self.labels.task)
 
     @property
     def _noun(self) -> str:
-        return profile_of(self.labels.task).view_noun
+        return self._profile.view_noun
 
     @property
     def _measure(self) -> str:
-        return profile_of(self.labels.task).describe_metric(self.metric, self.pos_label)
+        return self._profile.describe_metric(self.metric, self.pos_label)
 
     @property
     def _confidence(self) -> str:
@@ -317,9 +301,14 @@ class Comparison:
         if self.definitions[metric := metric or self.metric].is_share:
             return f"{100 * value:{sign}.2f}"
         typical = min(abs(self.metrics[name][metric]) for name in (self.best, self.baseline))
-        return profile_of(self.labels.task).figure(value, typical, sign)
+        return self._profile.figure(value, typical, sign)
+
+    def _texts(self, change: Difference) -> tuple[str, str, str]:
+        """The estimate, the interval and the p-value."""
+        estimate, low, high = (self._figure(v, sign="+") for v in attrs.astuple(change)[:3])
+        return estimate, f"{low} to {high}", p_value_text(change.p_value)
 
     def _cells(self, change: Difference) -> list[str]:
-        estimate, low, high = (self._figure(v, sign="+") for v in attrs.astuple(change)[:3])
-        p_value = "< 0.001" if change.p_value < 0.001 else f"{change.p_value:.3f}"
-        return [estimate + (" *" if change.is_significant else "  "), f"{low} to {high}", p_value]
+        """The same, with a star on a significant estimate."""
+        estimate, interval, p_value = self._texts(change)
+        return [estimate + (" *" if change.is_significant else "  "), interval, p_value]

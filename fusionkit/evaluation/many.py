@@ -17,6 +17,7 @@ from fusionkit.data.text_table import Grid, printable
 from fusionkit.evaluation.compare import compare
 from fusionkit.evaluation.per_task import profile_of
 from fusionkit.evaluation.rank_tests import fewest_samples, friedman, holm, signed_rank
+from fusionkit.evaluation.scoring import p_value_text
 from fusionkit.evaluation.values import figure
 from fusionkit.tasks.choosing import task_of
 
@@ -95,13 +96,10 @@ class ManyComparison:
 
     def table(self) -> Grid:
         """A row of scores for each data set, and then the mean ranks."""
-        rows = [
-            [
-                data_set,
-                *(figure(scores[name], max(map(abs, scores.values()))) for name in self.strategies),
-            ]
-            for data_set, scores in self.scores.items()
-        ]
+        rows = []
+        for data_set, scores in self.scores.items():
+            largest = max(map(abs, scores.values()))
+            rows.append([data_set, *(figure(scores[name], largest) for name in self.strategies)])
         ranks = [f"{rank:.2f}" for rank in self.mean_ranks.values()]
         return Grid([[self.metric, *self.strategies], *rows, ["mean rank", *ranks]])
 
@@ -109,7 +107,7 @@ class ManyComparison:
         """Friedman's test, and then Wilcoxon's for each pair."""
         tests = {"any difference (Friedman)": self.friedman[1]}
         tests |= {f"{a} over {b} (Wilcoxon-Holm)": p for (a, b), p in self.wilcoxon.items()}
-        rows = [[test, "< 0.001" if p < 0.001 else f"{p:.3f}"] for test, p in tests.items()]
+        rows = [[test, p_value_text(p)] for test, p in tests.items()]
         return Grid([["test", "p"], *rows])
 
     def to_markdown(self) -> str:
@@ -198,15 +196,11 @@ def compare_many(
 
 
 def _common_metric(sets: dict[str, tuple[Any, Any, dict[str, Any]]], task: str | None) -> str:
-    names = {
-        profile_of(task_of(y, own.get("task", task))).common_metric(y)
-        for _, y, own in sets.values()
-    }
+    tasks = [(task_of(y, own.get("task", task)), y) for _, y, own in sets.values()]
+    names = {profile_of(its).common_metric(y) for its, y in tasks}
     if names == {"AP", "mAP"}:
         return "mAP"
-    if len(names) > 1 and any(
-        task_of(y, own.get("task", task)).by_query for _, y, own in sets.values()
-    ):
+    if len(names) > 1 and any(its.by_query for its, _ in tasks):
         raise ValueError("Only some of the data sets are runs, and no metric serves them all.")
     if len(names) > 1:
         raise ValueError(

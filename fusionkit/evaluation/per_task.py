@@ -16,23 +16,15 @@ from fusionkit.estimators.score_fusion import ScoreFusion
 from fusionkit.evaluation import classes, runs, value_leaks, values
 from fusionkit.evaluation.coverage import presence
 from fusionkit.evaluation.leaks import in_sample_views
-from fusionkit.evaluation.reading import read_views
+from fusionkit.evaluation.reading import read_rows
 from fusionkit.interfaces.metric import Metric
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.tasks.base import Task
-from fusionkit.tasks.choosing import MANY_VALUES, task_of
 from fusionkit.tasks.classification import Classification
 from fusionkit.tasks.multilabel import Multilabel
 from fusionkit.tasks.regression import Regression
 from fusionkit.tasks.retrieval import Retrieval
-from fusionkit.tasks.training import Training, read_training
-
-
-def _read_rows(
-    X: Any, y: Any, task: str | None, views: Any = None, learner: Any = None, **options: Any
-) -> Training:
-    X = read_views(X, views, learner)
-    return read_training(read_task(X, y, task), X, y, **options)
+from fusionkit.tasks.training import Training
 
 
 def _refused(*arguments: Any, **options: Any) -> Any:
@@ -86,7 +78,7 @@ class TaskProfile:
     """A metric's name in the verdict."""
     strategies: tuple[str, ...] = ("auto", "average")
     """Those that are compared by default."""
-    read: Callable[..., Training] = _read_rows
+    read: Callable[..., Training] = read_rows
     """From the user's X, y, name of the task, and options about the data."""
     refused: tuple[str, ...] = ("lower_is_better",)
     """The options of ``compare`` that have no meaning here."""
@@ -173,21 +165,6 @@ _PROFILES = {
     Regression.name: _VALUES,
     Retrieval.name: _RUNS,
 }
-
-
-def read_task(X: Views, y: Any, name: str | None) -> Task:
-    """The task called ``name``, or else the one that the target leaves no doubt about."""
-    task = task_of(y, name)
-    if name is None and task.is_exclusive and X.scores is not None and X.scores.ndim == 2:
-        target = np.asarray(y)
-        n_distinct = len(np.unique(target)) if target.dtype.kind in "iuf" else 0
-        if n_distinct > max(MANY_VALUES, len(X.names)):
-            raise ValueError(
-                f"y holds {n_distinct:,} different whole numbers, and each view gives one number "
-                "a row. If they are amounts, pass task='regression'. If they are classes, pass "
-                "task='classification', with a score for each class."
-            )
-    return task
 
 
 def profile_of(task: Task) -> TaskProfile:

@@ -102,13 +102,13 @@ class Scorer:
 
     def merit(self, replicates: np.ndarray) -> float:
         """A key by which the better method sorts last. Rounding errors make no difference to it."""
-        value = replicates[0] if self.metric.greater_is_better else -replicates[0]
+        value = self.metric.sign * replicates[0]
         return -np.inf if np.isnan(value) else round(float(value) / self.unit, 9)
 
     def difference(
         self, first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float
     ) -> Difference:
-        return difference(first, second, n_tests, alpha, self.unit)
+        return _t_test(first, second, n_tests, alpha, self.unit)
 
     def best(self, candidates: Iterable[Predictions]) -> np.ndarray:
         """The replicates of the best candidate."""
@@ -120,17 +120,21 @@ def least_gain(change: Difference, metric: Metric) -> float:
     return change.low if metric.greater_is_better else -change.high
 
 
+def p_value_text(p_value: float) -> str:
+    return "< 0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
 def interval(replicates: np.ndarray, metric: Metric, alpha: float) -> Interval:
     """A t-interval from the jackknife. That of a share stops at the perfect score."""
     unit = abs(replicates[0]) or 1.0
-    estimate, low, high, _ = attrs.astuple(difference(replicates, 0 * replicates, 1, alpha, unit))
+    estimate, low, high, _ = attrs.astuple(_t_test(replicates, 0 * replicates, 1, alpha, unit))
     if metric.is_share and 0 <= estimate <= 1:
         low, high = (low, min(high, 1.0)) if metric.greater_is_better else (max(low, 0.0), high)
     return Interval(estimate, low, high)
 
 
-def difference(
-    first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float, unit: float = 1.0
+def _t_test(
+    first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float, unit: float
 ) -> Difference:
     """A paired t-test on the jackknife of two methods' replicates, with Bonferroni's correction."""
     estimate, replicates = float(first[0] - second[0]), (first - second)[1:]

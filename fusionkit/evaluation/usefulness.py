@@ -117,12 +117,8 @@ def _overlooked(
     trials, metric = study.trials, study.scorer.metric
 
     def beats(replicates: np.ndarray, n_tests: int) -> bool:
-        return (
-            least_gain(
-                study.scorer.difference(best.replicates, replicates, n_tests, study.alpha), metric
-            )
-            > 0
-        )
+        change = study.scorer.difference(best.replicates, replicates, n_tests, study.alpha)
+        return least_gain(change, metric) > 0
 
     def is_missed(view: int) -> bool:
         if trials.X.names[view] in trials.X.feature_views:

@@ -37,13 +37,13 @@ class Recalibrated(Strategy):
 
     def learn(self, X: Views, y: Labels) -> None:
         rows, y = y.sample(_CALIBRATION_ROWS)
-        said = y.task.to_additive(X.scores[rows, 0])[:, 0]
-        low, high = np.quantile(said, [0.05, 0.95])
-        is_usual = np.abs(said - said.clip(low, high)) <= _FAR * (high - low)
-        said, y = said[is_usual], y[is_usual]
+        predicted = y.task.to_additive(X.scores[rows, 0])[:, 0]
+        low, high = np.quantile(predicted, [0.05, 0.95])
+        is_usual = np.abs(predicted - predicted.clip(low, high)) <= _FAR * (high - low)
+        predicted, y = predicted[is_usual], y[is_usual]
         truth, loss = y.task.to_additive(y.truth)[:, 0], y.task.loss(y)
-        spread = said.std() or 1.0
-        design = np.stack([(said - said.mean()) / spread, np.ones(len(said))])
+        spread = predicted.std() or 1.0
+        design = np.stack([(predicted - predicted.mean()) / spread, np.ones(len(predicted))])
 
         def cost(line: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = loss((line @ design)[None])
@@ -52,11 +52,11 @@ class Recalibrated(Strategy):
         start = np.linalg.lstsq(design.T, truth, rcond=None)[0]
         line = optimize.minimize(cost, start, jac=True, method="L-BFGS-B").x
         self.slope_ = float(line[0] / spread)
-        self.bias_ = y.task.location(truth - self.slope_ * said, y.task.error_weights(y)[:, 0])
+        self.bias_ = y.task.location(truth - self.slope_ * predicted, y.task.error_weights(y)[:, 0])
 
     def fuse(self, X: Views) -> np.ndarray:
-        said = self.task_.to_additive(X.scores[:, 0])
-        return self.task_.from_additive(self.slope_ * said + self.bias_)
+        predicted = self.task_.to_additive(X.scores[:, 0])
+        return self.task_.from_additive(self.slope_ * predicted + self.bias_)
 
 
 def fuser(strategy: Any, normalizer: Any, **requests: Any) -> RegressionFusion:
