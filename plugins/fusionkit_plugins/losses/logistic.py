@@ -32,8 +32,9 @@ class Logistic(fk.Loss):
 
     def gradient(self, pos: np.ndarray, neg: np.ndarray, weights: Sides | None = None) -> Sides:
         of_pos, of_neg = shares(pos, neg, weights)
-        return -of_pos * self._derivative(_THRESHOLD - pos), of_neg * self._derivative(
-            neg - _THRESHOLD
+        return (
+            -of_pos * self._derivative(_THRESHOLD - pos),
+            of_neg * self._derivative(neg - _THRESHOLD),
         )
 
     def prox(
@@ -59,9 +60,8 @@ class Logistic(fk.Loss):
         x = np.zeros(len(target))
         for _ in range(_MAX_NEWTON_STEPS):
             derivative = self._derivative(x)
-            move = (x + step * derivative - target) / (
-                1 + step * derivative * (self.slope - derivative)
-            )
+            slope = 1 + step * derivative * (self.slope - derivative)
+            move = (x + step * derivative - target) / slope
             x -= move
             if np.abs(move).max() < _TOLERANCE:
                 break

@@ -7,17 +7,15 @@ import abc
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.metrics.replicated import FromReplicates
 
 
-class MeanOverRows(fk.Metric):
+class MeanOverRows(FromReplicates):
     """The weighted mean of :meth:`by_row`."""
 
     @abc.abstractmethod
     def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
         """Each row's own value."""
-
-    def value(self, y: fk.Labels, predictions: np.ndarray) -> float:
-        return float(self.replicates(y, predictions, np.zeros(len(y), np.intp), 1)[0])
 
     def replicates(
         self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.metrics.replicated import FromReplicates
 
 _MOVES = np.arange(-200, 201) / 20
 """Offsets in steps of 5% of the odds, and wide enough for a class of one row in 20,000."""
@@ -29,7 +30,7 @@ def soft_targets(y: fk.Labels, probabilities: np.ndarray) -> np.ndarray:
     return y.task.to_outcomes(blend) * y.weight[:, None, None]
 
 
-class OfConfusion(fk.Metric):
+class OfConfusion(FromReplicates):
     """The mean of :meth:`measure` over the questions for which it is defined."""
 
     reads = "decisions"
@@ -37,9 +38,6 @@ class OfConfusion(fk.Metric):
     @abc.abstractmethod
     def measure(self, counts: Counts, y: fk.Labels) -> np.ndarray:
         """The value for each of the counts' leading entries."""
-
-    def value(self, y: fk.Labels, predictions: np.ndarray) -> float:
-        return float(self.replicates(y, predictions, np.zeros(len(y), np.intp), 1)[0])
 
     def replicates(
         self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int

@@ -7,10 +7,11 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.metrics.operating_point import AtOperatingPoint
+from fusionkit_plugins.metrics.replicated import FromReplicates
 
 
 @fk.component
-class Precision(AtOperatingPoint):
+class Precision(FromReplicates, AtOperatingPoint):
     """The share of positives among the rows that are called positive.
 
     Parameters
@@ -43,9 +44,6 @@ class Precision(AtOperatingPoint):
 
     def measure(self, ranking: fk.Ranking) -> np.ndarray:
         return self.at_point(ranking, ranking.precision())
-
-    def value(self, y: fk.Labels, predictions: np.ndarray) -> float:
-        return float(self.replicates(y, predictions, np.zeros(len(y), np.intp), 1)[0])
 
     def replicates(
         self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int

@@ -8,6 +8,7 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.metrics.confusion import soft_targets
+from fusionkit_plugins.metrics.replicated import FromReplicates
 
 _MAX_ROUNDS = 20
 """The iteration converges faster than linearly, and seldom takes five."""
@@ -16,7 +17,7 @@ _LARGEST_SHARE = 0.9
 
 
 @fk.component
-class QuadraticKappa(fk.Metric):
+class QuadraticKappa(FromReplicates):
     """One less the squared distance between decided and true grades, as a share of chance's.
 
     Parameters
@@ -36,9 +37,6 @@ class QuadraticKappa(fk.Metric):
         super().check_labels(y)
         self._costs(y)
         return self
-
-    def value(self, y: fk.Labels, predictions: np.ndarray) -> float:
-        return float(self.replicates(y, predictions, np.zeros(len(y), np.intp), 1)[0])
 
     def replicates(
         self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int

@@ -68,9 +68,8 @@ def _one_class(problem: fk.Problem, column: int) -> Iterator[tuple[np.ndarray, f
             actual = 1 - smooth[pos, None] + smooth[neg]
             minus = np.maximum(-actual - pair_dual, 0)
             step = loss_weight / pair_penalty
-            plus = fk.nonnegative_prox(term.loss.prox_pair_norm, actual + pair_dual + minus, step)[
-                0
-            ]
+            target = actual + pair_dual + minus
+            plus = fk.nonnegative_prox(term.loss.prox_pair_norm, target, step)[0]
             previous_slacks, slacks = slacks, plus - minus
             pair_dual += actual - slacks
             primal = max(primal, largest(actual - slacks))

@@ -43,11 +43,9 @@ class ProximalGradient(fk.IterativeSolver):
             step = np.subtract(scores, extrapolated, out=target)
             yield scores, {"step": largest(step), "prox": prox.error}
             np.subtract(scores, previous, out=extrapolated)
-            n_since_restart = (
-                n_since_restart + 1 if np.einsum("ic,ic->", step, extrapolated) > 0 else 0
-            )
-            extrapolated *= min(
-                most_momentum, n_since_restart / (n_since_restart + _MOMENTUM_DELAY)
-            )
+            is_downhill = np.einsum("ic,ic->", step, extrapolated) > 0
+            n_since_restart = n_since_restart + 1 if is_downhill else 0
+            momentum = n_since_restart / (n_since_restart + _MOMENTUM_DELAY)
+            extrapolated *= min(most_momentum, momentum)
             extrapolated += scores
             del previous, step, target

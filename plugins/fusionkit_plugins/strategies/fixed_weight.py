@@ -16,6 +16,9 @@ _LOSS_WEIGHTS = (0.1, 10.0, 1000.0)
 _SMOOTHING = (1e-1, 1e-3, 1e-5)
 """The Moreau envelope's widths. A wide one leads the descent to where a sharp one can finish."""
 
+_LEAST_WEIGHT = 100 * _SMOOTHING[-1]
+"""Weights that are all below this come from the smoothing, and stand for w = 0."""
+
 
 @fk.component
 class FixedWeight(fk.Strategy):
@@ -99,4 +102,4 @@ def _minimise(
     for step in _SMOOTHING:
         options = {"method": "SLSQP", "bounds": optimize.Bounds(0, np.inf), "tol": 1e-11}
         weights = optimize.minimize(cost, weights, args=(step,), jac=True, **options).x
-    return np.maximum(weights, 0) * (weights.max() > 100 * _SMOOTHING[-1])
+    return np.maximum(weights, 0) * (weights.max() > _LEAST_WEIGHT)

@@ -55,12 +55,12 @@ class LikelihoodRatio(fk.Strategy):
         has_own = np.minimum(positive.sum(axis=0), (~positive).sum(axis=0)) >= enough
         weight = y.weight[y.order]
         common = None if has_own.all() else self._pair(points, positive, weight)
-        self.mixtures_ = [
-            common
-            if common and not own
-            else self._pair(points[:, column], positive[:, column], weight)
-            for column, own in enumerate(has_own)
-        ]
+        self.mixtures_ = []
+        for column, own in enumerate(has_own):
+            if common is None or own:
+                self.mixtures_.append(self._pair(points[:, column], positive[:, column], weight))
+            else:
+                self.mixtures_.append(common)
 
     def fuse(self, X: fk.Views) -> np.ndarray:
         by_class = zip(self.task_.to_additive(X.scores).transpose(2, 0, 1), self.mixtures_)

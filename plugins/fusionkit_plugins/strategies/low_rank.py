@@ -12,6 +12,9 @@ import fusionkit as fk
 
 MAX_ROWS = 10_000
 """Its matrices then take 2.6 GB."""
+_BYTES_PER_PAIR = 26.0
+"""The working memory for each pair of rows."""
+
 _RANK_PER_FIDELITY = 4
 """T's rank reaches about twice the fidelity, and too small a basis never converges."""
 _LEAST_BASIS = 48
@@ -90,7 +93,7 @@ def _require_room(n_rows: int) -> None:
     advice = "rrf also fuses ranks, for any number of rows."
     if n_rows > MAX_ROWS:
         raise fk.TooLargeError(f"low-rank takes up to {MAX_ROWS:,} rows; got {n_rows:,}. {advice}")
-    fk.require_memory(26.0 * n_rows**2, f"low-rank on {n_rows:,} rows", advice)
+    fk.require_memory(_BYTES_PER_PAIR * n_rows**2, f"low-rank on {n_rows:,} rows", advice)
 
 
 def consensus(

@@ -29,7 +29,7 @@ class Product(fk.Strategy):
     gives_probabilities = True
     handles_missing = True
 
-    # On the task's additive scale. A model with no prior gives the geometric mean.
+    # On the task's additive scale. Models saved by 0.1 have none, and give the geometric mean.
     prior_: Annotated[np.ndarray, "classes"] | None = None
     view_priors_: Annotated[np.ndarray, "views", "classes"] | None = None
     exponent_: float = 1.0

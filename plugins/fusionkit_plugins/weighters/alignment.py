@@ -34,6 +34,7 @@ class Alignment(fk.FixedWeighter):
         target /= np.abs(target).max() or 1.0
         ideal = _centred(target @ target.T, share)
         gram = kernels @ kernels.T
+        # A small ridge lets equal or zero kernels be factored.
         root = np.linalg.cholesky(gram + (1e-10 * gram.trace() + 1e-300) * np.eye(len(gram)))
         self.weights_ = fk.shares(optimize.nnls(root.T, np.linalg.solve(root, kernels @ ideal))[0])
 

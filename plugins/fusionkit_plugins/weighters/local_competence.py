@@ -47,8 +47,7 @@ class LocalCompetence(fk.Weighter):
     upgrade_from_1 = staticmethod(drop_multilabel_flag)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        places = features_or_scores(X, self.task_)
-        distinct, members = merge_equal_rows(places)
+        distinct, members = merge_equal_rows(features_or_scores(X, self.task_))
         self.points_, self.weight_ = fk.Points.of(distinct).kept(), members @ y.weight
         errors = _errors(X.scores, y)
         self.errors_ = members @ (errors * y.weight[:, None]) / self.weight_[:, None]

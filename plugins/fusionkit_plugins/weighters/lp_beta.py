@@ -35,16 +35,17 @@ class LpBeta(fk.FixedWeighter):
         n_questions = y.task.to_outcomes(y.truth[:1]).shape[1]
         rows, y = y.sample(math.ceil(_MAX_ROWS / n_questions))
         scores, y = X.scores[rows[y.order]], y[y.order]
-        outcomes, is_true = (
-            np.moveaxis(y.task.to_outcomes(scores), 1, -1),
-            y.task.to_outcomes(y.truth),
-        )
+        outcomes = np.moveaxis(y.task.to_outcomes(scores), 1, -1)
+        is_true = y.task.to_outcomes(y.truth)
         rivals = outcomes[~is_true].reshape(len(y) * n_questions, -1, len(X.names))
         leads = outcomes[is_true][:, None] - rivals
-        prices = fk.shares(np.repeat(y.weight, len(leads) // len(y))) / self.nu
+        prices = fk.shares(np.repeat(y.weight, n_questions)) / self.nu
         # Few rivals ever matter, so they enter the program as they turn out to be the best.
         self.weights_, is_in = fk.shares(np.ones(len(X.names))), np.zeros(leads.shape[:2], bool)
-        while not is_in[best := (np.arange(len(leads)), (leads @ self.weights_).argmin(1))].all():
+        while True:
+            best = np.arange(len(leads)), (leads @ self.weights_).argmin(axis=1)
+            if is_in[best].all():
+                return
             is_in[best] = True
             self.weights_ = _solve(leads[is_in], np.nonzero(is_in)[0], prices)
 

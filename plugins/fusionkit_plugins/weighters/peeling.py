@@ -75,9 +75,8 @@ def _ascend(A: np.ndarray, is_free: np.ndarray, x: np.ndarray, payoff: np.ndarra
             best = max(best, i if violations[i] == largest else 0)
         slope, curvature = payoff[best] - value, value - 2 * payoff[best]
         limit = 1.0 if slope > 0 else x[best] / (x[best] - 1)
-        step = (
-            -slope / curvature if curvature < 0 and abs(slope / curvature) < abs(limit) else limit
-        )
+        peaks_sooner = curvature < 0 and abs(slope / curvature) < abs(limit)
+        step = -slope / curvature if peaks_sooner else limit
         row = A[best]
         for i in range(len(x)):
             x[i] *= 1 - step
