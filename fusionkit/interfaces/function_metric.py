@@ -188,8 +188,9 @@ def _made_up(y: Labels) -> tuple[Labels, np.ndarray]:
     n_rows = max(_PROBE_ROWS, _PROBE_ROWS_PER_CLASS * y.n_classes)
     probabilities = y.task.from_additive(2 * random.normal(size=(n_rows, y.n_classes)))
     outcomes = y.task.to_outcomes(probabilities)
-    race = outcomes / random.exponential(size=outcomes.shape)
-    truth = y.task.from_outcomes(race == race.max(axis=2, keepdims=True))
+    # The largest of p / Exp(1) is each outcome's with its probability p.
+    draws = outcomes / random.exponential(size=outcomes.shape)
+    truth = y.task.from_outcomes(draws == draws.max(axis=2, keepdims=True))
     labels = Labels(truth, np.ones(n_rows), np.arange(n_rows), y.classes, y.task)
     return attrs.evolve(labels, positive_column=y.positive_column), probabilities
 

@@ -57,9 +57,9 @@ def _best_to_worst(metric: Metric, y: Labels) -> np.ndarray:
     metric.check_task(y.task)
     random = np.random.default_rng(0)
     y = y[random.integers(len(y), size=_PROBE_ROWS)]
-    astray = random.permutation(y.truth) - y.truth
+    errors = random.permutation(y.truth) - y.truth
     try:
         with warnings.catch_warnings(action="ignore"):
-            return np.array([metric.value(y, y.truth + share * astray) for share in _PROBE_SHARES])
+            return np.array([metric.value(y, y.truth + share * errors) for share in _PROBE_SHARES])
     except Exception as error:  # Whatever the user's code raises, the cause is the same.
         raise ValueError(f"The metric {metric.title} can't measure such values: {error}") from error

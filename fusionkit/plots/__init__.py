@@ -1,7 +1,7 @@
 """Plots in the style of scikit-learn's displays. They need the extra ``plot``."""
 
-from fusionkit.plots.comparisons import ClassAPDisplay, DifferenceDisplay, PrecisionRecallDisplay
-from fusionkit.plots.curves import CalibrationDisplay, RocCurveDisplay
+from fusionkit.plots.comparisons import ClassAPDisplay, DifferenceDisplay
+from fusionkit.plots.curves import CalibrationDisplay, PrecisionRecallDisplay, RocCurveDisplay
 from fusionkit.plots.models import (
     ContextWeightsDisplay,
     ConvergenceDisplay,

@@ -8,7 +8,6 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from fusionkit.data.ranking import Ranking
 from fusionkit.errors import unknown
 from fusionkit.plots.display import Display, literal
 from fusionkit.plots.protocols import ComparisonLike, DifferenceLike
@@ -19,64 +18,10 @@ _MOST_BARS = 30  # More classes than this leave no room for their names.
 def chosen_methods(result: ComparisonLike, methods: Sequence[str] | None) -> list[str]:
     """By default the best strategy, up to three others, and the baseline."""
     default = [result.best, *list(result.strategies)[:3], result.baseline]
-    for name in set(methods or ()) - result.metrics.keys():
-        raise ValueError(unknown("method", name, result.metrics))
+    for name in methods or ():
+        if name not in result.metrics:
+            raise ValueError(unknown("method", name, result.metrics))
     return list(dict.fromkeys(methods or default))
-
-
-def chosen_classes(
-    result: ComparisonLike, label: Any, several: str = "Mean over the classes"
-) -> tuple[list[int], str]:
-    """The columns to draw, and a title. By default the positive class, or all that have rows."""
-    classes = result.labels.classes.tolist()
-    label = result.pos_label if label is None else label
-    if label is None:
-        return np.flatnonzero(result.labels.frequency).tolist(), several
-    if label not in classes:
-        raise ValueError(unknown("class", label, map(str, classes)))
-    return [classes.index(label)], f"Class {label}"
-
-
-@attrs.define(slots=False, eq=False)
-class PrecisionRecallDisplay(Display):
-    """A precision-recall curve for each method.
-
-    ``precision`` holds each method's values at the levels in ``recall``. ``title`` heads the plot.
-    """
-
-    recall: np.ndarray
-    precision: dict[str, np.ndarray]
-    title: str = ""
-
-    @classmethod
-    def from_comparison(
-        cls,
-        result: ComparisonLike,
-        methods: Sequence[str] | None = None,
-        label: Any = None,
-        ax: Any = None,
-    ) -> Self:
-        """For the class ``label``. By default the positive one of two, or the mean over more."""
-        y, (columns, title) = result.labels, chosen_classes(result, label)
-        recall = np.linspace(0.002, 1, 500)
-
-        def curve(scores: np.ndarray, column: int) -> np.ndarray:
-            ranking = Ranking(scores[:, column], y.positive[:, column], y.weight)
-            return ranking.precision()[
-                0, np.searchsorted(ranking.found[0], recall * ranking.n_positive)
-            ]
-
-        precision = {
-            name: np.mean([curve(result.scores[name], column) for column in columns], axis=0)
-            for name in chosen_methods(result, methods)
-        }
-        return cls(recall, precision, title).plot(ax)
-
-    def _draw(self, ax: Any) -> None:
-        for name, precision in self.precision.items():
-            ax.plot(self.recall, precision, label=literal(name))
-        ax.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.01), title=literal(self.title))
-        ax.legend(frameon=False, loc="lower left")
 
 
 @attrs.define(slots=False, eq=False)

@@ -33,10 +33,9 @@ class QueryGainDisplay(Display):
         metric = result.definitions[result.metric]
         if not hasattr(metric, "by_query"):
             raise ValueError("This plot needs a comparison of runs.")
-        (name,), by_query = chosen_methods(result, [method or result.best]), metric.by_query
-        ours, theirs = (
-            by_query(result.labels)(result.scores[one][:, 0]) for one in (name, result.baseline)
-        )
+        (name,) = chosen_methods(result, [method or result.best])
+        of_queries = metric.by_query(result.labels)
+        ours, theirs = (of_queries(result.scores[one][:, 0]) for one in (name, result.baseline))
         scale, unit = (100, " (points)") if metric.is_share else (1, "")
         gains = scale * metric.sign * (ours - theirs)
         return cls(gains, result.metric + unit, name, result.baseline).plot(ax)

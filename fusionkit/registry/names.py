@@ -49,6 +49,7 @@ def plain_spelling(name: str) -> str:
 
 def is_of_kind(candidate: Any, kind: str) -> bool:
     """Whether a class or an instance derives from the interface of this kind."""
+    # Component imports this module, so it is known here by one of its methods.
     return hasattr(candidate, "part") and getattr(candidate, "kind", None) == kind
 
 

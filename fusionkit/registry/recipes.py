@@ -64,7 +64,8 @@ def configure(component: Any, table: dict[str, Any], path: str = "") -> Any:
 
 
 def _is_like(value: Any, default: Any) -> bool:
-    return value is None or type(value) in (type(default), int if type(default) is float else None)
+    allowed = (float, int) if type(default) is float else (type(default),)
+    return value is None or type(value) in allowed
 
 
 def write_recipe(component: Any) -> str:

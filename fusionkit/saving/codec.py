@@ -17,7 +17,7 @@ from fusionkit.registry.names import LOCAL, registry
 from fusionkit.saving import foreign, format1
 from fusionkit.saving.bounds import check_sparse
 from fusionkit.saving.declared import check_state, stored_attributes
-from fusionkit.saving.rebuild import rebuild, state_version
+from fusionkit.saving.rebuild import rebuild
 from fusionkit.saving.records import CORE, records_within
 
 _SEQUENCES = {"tuple": tuple, "set": set}
@@ -96,7 +96,7 @@ class Encoder(_Walker):
         stored = stored_attributes(owner)
         attributes = {name: value for name, value in stored.items() if name not in parameters}
         return {
-            "version": state_version(type(owner)),
+            "version": owner.state_version,
             "parameters": self._fields(parameters, path),
             "attributes": self._fields(attributes, path),
         }

@@ -30,9 +30,9 @@ def dump(value: Any, path: str, trusted: Sequence[str]) -> bytes:
         data = skops.io.dumps(value)
     except (UnsupportedTypeException, TypeError) as error:
         raise ModelFileError(f"{path} can't be saved safely: {error}") from None
-    if strangers := _strangers(data, trusted):
+    if untrusted := _untrusted_types(data, trusted):
         raise ModelFileError(
-            f"{path} can't be saved safely: it holds {examples(strangers)}. "
+            f"{path} can't be saved safely: it holds {examples(untrusted)}. "
             "If you trust these types, list them as trusted= in both save and load."
         )
     return data
@@ -41,14 +41,14 @@ def dump(value: Any, path: str, trusted: Sequence[str]) -> bytes:
 def restore(data: bytes, trusted: Sequence[str]) -> Any:
     import skops.io
 
-    if strangers := _strangers(data, trusted):
-        raise ModelFileError(f"it holds {examples(strangers)}, not listed in trusted=.")
+    if untrusted := _untrusted_types(data, trusted):
+        raise ModelFileError(f"it holds {examples(untrusted)}, not listed in trusted=.")
     loaded = skops.io.loads(data, trusted=[*_TRUSTED, *trusted])
     check_indices(loaded)
     return loaded
 
 
-def _strangers(data: bytes, trusted: Sequence[str]) -> list[str]:
+def _untrusted_types(data: bytes, trusted: Sequence[str]) -> list[str]:
     import skops.io
 
     return sorted(set(skops.io.get_untrusted_types(data=data)) - {*_TRUSTED, *trusted})

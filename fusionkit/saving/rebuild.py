@@ -15,13 +15,9 @@ from fusionkit.saving.declared import check_state, without_cached
 State = dict[str, Any]
 
 
-def state_version(cls: Any) -> int:
-    return cls.state_version
-
-
-def upgrade_steps(cls: type, version: int) -> list[Callable[[State], State]]:
+def upgrade_steps(cls: Any, version: int) -> list[Callable[[State], State]]:
     """The steps from a state version to the class's. A ``ValueError`` if there is no way."""
-    current = state_version(cls)
+    current = cls.state_version
     if version > current:
         raise ValueError(
             f"it has state version {version}, which is newer than the installed version "

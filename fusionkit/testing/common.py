@@ -18,7 +18,7 @@ from fusionkit.registry.names import LOCAL, register, registry
 from fusionkit.runtime.workers import map_jobs
 from fusionkit.saving import load, save
 from fusionkit.saving.declared import check_complete, check_state, declares_state
-from fusionkit.saving.rebuild import state_version, upgrade_steps
+from fusionkit.saving.rebuild import upgrade_steps
 from fusionkit.testing.fixtures import (
     ROUNDING,
     expect,
@@ -76,7 +76,7 @@ def state_is_as_declared(component: Any, task: str) -> None:
 
 
 def every_upgrade_step_exists(component: Any) -> None:
-    skip_unless(state_version(type(component)) > 1, "it has no earlier state version")
+    skip_unless(component.state_version > 1, "it has no earlier state version")
     upgrade_steps(type(component), 1)
 
 

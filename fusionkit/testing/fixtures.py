@@ -104,18 +104,14 @@ def served_tasks(component: Any) -> list[str]:
 def _accepts(component: Any, task: str) -> bool:
     """A part that it was given may rule out a task that its class serves."""
     try:
-        _doer(component, task).check_task(_TASKS[task]())
+        component.for_task(_TASKS[task]()).check_task(_TASKS[task]())
     except ValueError:
         return False
     return True
 
 
-def _doer(component: Any, task: str) -> Any:
-    return component.for_task(_TASKS[task]())
-
-
 def with_task(component: Any) -> Any:
-    """It is told a task that it serves, as by an owner who fits it without labels."""
+    """The component with ``task_`` set, as an estimator sets it before a fit without labels."""
     tasks = served_tasks(component)
     skip_unless(tasks, "it serves no task that is checked")
     component.task_ = _TASKS[tasks[0]]()
@@ -132,7 +128,7 @@ def for_tasks(*names: str) -> Callable[[Callable[[Any, str], None]], Callable[[A
             skip_unless(tasks, f"it is not checked for {' or '.join(names or _TASKS)}")
             for task in tasks:
                 try:
-                    check(_doer(component, task), task)
+                    check(component.for_task(_TASKS[task]()), task)
                 except AssertionError as error:
                     raise AssertionError(f"for {task}, {error}") from error
 

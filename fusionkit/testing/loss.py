@@ -15,8 +15,11 @@ from fusionkit.testing.fixtures import expect, expect_close, sides, skip_unless
 _DIFFERENCE = 1e-6  # The step of a central difference: it balances rounding against curvature.
 _PROX_STEPS = (0.3, 10.0)  # One that barely moves the scores, and one that reaches the kinks.
 
+_Objective = Callable[[np.ndarray], float]
+"""A function of the positives' and the negatives' scores, end to end."""
 
-def _flat_value(loss: Any, n_pos: int) -> Callable[[np.ndarray], float]:
+
+def _flat_value(loss: Any, n_pos: int) -> _Objective:
     return lambda x: loss.value(x[:n_pos], x[n_pos:])
 
 
@@ -63,24 +66,24 @@ def _check_prox(loss: Any, method: str, floor: float, seeds: Iterable[int] = ran
     skip_unless(hasattr(loss, method), f"it has no {method}")
     for seed, step in itertools.product(seeds, _PROX_STEPS):
         pos, neg = sides(seed)
-        target, value = np.concatenate([pos, neg]), _flat_value(loss, len(pos))
+        target = np.concatenate([pos, neg])
         claimed = np.concatenate(getattr(loss, method)(pos, neg, step))
         expect(claimed.shape == target.shape, f"{method} must return (pos, neg)")
         expect(claimed.min() >= floor, f"{method} gave a negative score")
-
-        def cost(
-            x: np.ndarray, target: Any = target, value: Any = value, step: float = step
-        ) -> float:
-            return (
-                step * value(np.maximum(x, floor))
-                + np.square(np.maximum(x, floor) - target).sum() / 2
-            )
-
+        cost = _prox_objective(_flat_value(loss, len(pos)), target, step, floor)
         # Any lower point refutes the claim, so a search that stalls at a kink does no harm.
         for start in (target, claimed):
             found = optimize.minimize(cost, np.maximum(start, floor), method="SLSQP", tol=1e-10)
             gap = cost(claimed) - cost(found.x)
             expect(gap <= 1e-6, f"{method} with step {step} is {gap:.2g} above the minimum")
+
+
+def _prox_objective(value: _Objective, target: np.ndarray, step: float, floor: float) -> _Objective:
+    def cost(x: np.ndarray) -> float:
+        x = np.maximum(x, floor)
+        return step * value(x) + np.square(x - target).sum() / 2
+
+    return cost
 
 
 def weights_count_as_repeated_rows(loss: Any) -> None:

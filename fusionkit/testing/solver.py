@@ -13,7 +13,11 @@ from fusionkit.testing.fixtures import expect, expect_close, skip_unless, small_
 _ACCURACY = 1e-3  # What a first-order solver reaches with its default tolerance.
 
 
-def _optimum(problem: Problem, column: int) -> np.ndarray:
+def _optimum(problem: Problem) -> np.ndarray:
+    return np.column_stack([_optimum_of_class(problem, column) for column in (0, 1)])
+
+
+def _optimum_of_class(problem: Problem, column: int) -> np.ndarray:
     """The infinite-push problem as a quadratic program, with a slack for each positive."""
     (pos, neg), prior = problem.sides[column], problem.prior[:, column]
     affinity, n = problem.affinity.toarray(), len(prior)
@@ -32,7 +36,7 @@ def _optimum(problem: Problem, column: int) -> np.ndarray:
 
 
 def _check_optimum(solver: Any, problem: Problem) -> None:
-    wanted = np.column_stack([_optimum(problem, column) for column in (0, 1)])
+    wanted = _optimum(problem)
     solution = solver.solve(problem)
     expect(solution.scores.min() >= 0, "a score is negative")
     expect_close(solution.scores, wanted, "not the optimum", _ACCURACY)
@@ -55,7 +59,7 @@ def solves_from_any_start(solver: Any) -> None:
 def admits_stopping_early(solver: Any) -> None:
     skip_unless("max_iter" in solver.get_params(), "it has no max_iter")
     problem = small_problem("infinite-push")
-    wanted = np.column_stack([_optimum(problem, column) for column in (0, 1)])
+    wanted = _optimum(problem)
     solution = solver.set_params(max_iter=1).solve(problem)
     is_there = np.allclose(solution.scores, wanted, atol=_ACCURACY)
     expect(is_there or not solution.converged, "it claims convergence short of the optimum")

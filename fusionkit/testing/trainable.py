@@ -72,8 +72,9 @@ def needs_only_what_it_declares(component: Any, task: str) -> None:
     X, y, new = inputs(component, task)
     if not component.needs_features:
         X, new = X.replace(features={}), new.replace(features={})
-    is_told = task in (Classification.name, Retrieval.name)  # Elsewhere the labels tell the task.
-    given = X, None if is_told and not component.needs_labels else y, new
+    # In the other tasks, only the labels tell the component which task it is in.
+    may_lack_labels = task in (Classification.name, Retrieval.name)
+    given = X, None if may_lack_labels and not component.needs_labels else y, new
     expect(np.isfinite(output(fit(component, given), given)).all(), "a score is not finite")
 
 
