@@ -135,3 +135,9 @@ def test_the_demo(cli):
     printed = cli("demo --report demo.html")
     assert all(word in printed for word in ("sslf", "top half", "is significantly better"))
     assert Path("demo.html").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("name", ["fused.jsonl", "fused.xls", "fused.ods", "fused.xlsx"])
+def test_csv_is_not_written_under_the_suffix_of_another_format(cli, name):
+    assert "written as .csv" in cli(f"{FUSE} -o {name}", status=2)
+    assert not Path(name).exists()

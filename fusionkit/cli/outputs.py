@@ -18,7 +18,11 @@ from fusionkit.cli.reading import files
 if TYPE_CHECKING:
     from fusionkit.files.template import Template
 
-_NEVER_WRITTEN = (".npy", ".npz", ".mat", ".xlsx", ".json")
+_NEVER_WRITTEN = (
+    *(".npy", ".npz", ".mat", ".json", ".jsonl", ".ndjson"),
+    *(".xlsx", ".xlsm", ".xls", ".ods"),
+)
+"""Plain text under one of these suffixes could not be read back."""
 
 
 def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
@@ -48,7 +52,7 @@ def check_table_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
 
 
 def check_run_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
-    tables = (".csv", ".tsv", ".parquet", ".pq", ".jsonl")
+    tables = (".csv", ".tsv", ".parquet", ".pq")
     _refuse_suffixes(args, tables, "rankings are written as a TREC run, such as fused.run")
     check_outputs(args, *outputs)
 
