@@ -105,7 +105,7 @@ def numbers(data: Any, what: str) -> np.ndarray:
 
 def has_gaps(array: np.ndarray) -> bool:
     """Whether any number is NaN. One pass finds out, with no array in between."""
-    return bool(array.size) and math.isnan(array.flat[array.argmax()])
+    return bool(array.size) and math.isnan(array.item(array.argmax()))
 
 
 def first_infinity(array: np.ndarray) -> tuple[int, ...] | None:

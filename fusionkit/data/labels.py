@@ -116,6 +116,11 @@ class Labels(Record):
         narrow = np.min_scalar_type(self.codes.max(initial=0))  # numpy radix-sorts short integers.
         return shuffled[np.argsort(self.codes[shuffled].astype(narrow), kind="stable")]
 
+    @functools.cached_property
+    def deviations(self) -> np.ndarray:
+        """The truth, less each column's plain mean."""
+        return self.truth - self.truth.mean(axis=0)
+
     @property
     def frequency(self) -> np.ndarray:
         """The weighted share of the rows that each class has."""

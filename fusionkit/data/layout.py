@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import attrs
@@ -42,7 +43,7 @@ class Layout(Record):
             None if X.view_names is None else list(X.view_names),
             classes,
             {name: noun for noun in MATRICES for name in getattr(X, noun)},
-            {name: int(np.prod(tables.shape_of(data)[1:])) for name, data in X.features.items()},
+            {name: math.prod(tables.shape_of(data)[1:]) for name, data in X.features.items()},
             {name: tables.column_names(data) for name, data in X.features.items()},
             columns or Columns(scored=X.scored),
         )
@@ -129,6 +130,6 @@ class Layout(Record):
             return tables.take_columns(
                 data, arrays.positions(given, fitted, f"The columns of view {name!r}")
             )
-        if (width := int(np.prod(tables.shape_of(data)[1:]))) != self.widths[name]:
+        if (width := math.prod(tables.shape_of(data)[1:])) != self.widths[name]:
             raise ValueError(f"View {name!r} has {width} columns; fitted were {self.widths[name]}.")
         return data

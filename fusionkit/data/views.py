@@ -83,7 +83,7 @@ class Views(Record):
         self.scores, self.view_names, self.classes = None, view_names, classes
         self.features, self.distances, self.kernels = {}, {}, {}
         # As instances, which can travel to a worker process where a notebook's names can't.
-        self.metrics = {name: resolve("distance", one) for name, one in (metrics or {}).items()}
+        self.metrics = {k: resolve("distance", v) for k, v in metrics.items()} if metrics else {}
         if type(scores) is not np.ndarray:
             self._adopt_index(*(scores.values() if isinstance(scores, Mapping) else [scores]))
         if scores is not None:
@@ -215,9 +215,11 @@ class Views(Record):
 
     def only(self, names: Sequence[str]) -> Views:
         """The named feature views alone, without scores."""
-        parts = {n: {k: m for k, m in getattr(self, n).items() if k in names} for n in MATRICES}
-        metrics = {name: metric for name, metric in self.metrics.items() if name in names}
-        return self.replace(scores=None, view_names=None, classes=None, metrics=metrics, **parts)
+        alone = self.replace(scores=None, view_names=None, classes=None)
+        for noun in (*MATRICES, "metrics"):
+            views = getattr(self, noun)
+            setattr(alone, noun, {k: v for k, v in views.items() if k in names} if views else {})
+        return alone
 
     def with_views(self, views: Sequence[int]) -> Views:
         """Some score views, with the context and their own features."""

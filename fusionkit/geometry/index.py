@@ -52,11 +52,13 @@ _indexes: weakref.WeakKeyDictionary[PointSet, Index] = weakref.WeakKeyDictionary
 
 def index_of(points: PointSet) -> Index | None:
     """The points' index, if they are many, can be embedded, and faiss is installed."""
-    if len(points) < LEAST_ROWS or not all(map(_can_embed, points.spaces.values())):
+    if len(points) < LEAST_ROWS:
         return None
+    if (index := _indexes.get(points)) or not all(map(_can_embed, points.spaces.values())):
+        return index
     # No lock: its holder could wait for a pool whose threads wait for the lock. Racing threads
     # merely build the same index.
-    if points not in _indexes and importlib.util.find_spec("faiss"):
+    if importlib.util.find_spec("faiss"):
         _indexes[points] = Index(points)
     return _indexes.get(points)
 
@@ -157,8 +159,8 @@ class Index:
 
 
 def _vectors(points: PointSet, centre: np.ndarray, projection: np.ndarray) -> np.ndarray:
-    centred = (np.hstack(_embed(points)) - centre).astype(np.float32, copy=False)
-    return np.clip(centred @ projection, -_LARGEST_COORDINATE, _LARGEST_COORDINATE)
+    centred = (np.concatenate(_embed(points), axis=1) - centre).astype(np.float32, copy=False)
+    return np.minimum(np.maximum(centred @ projection, -_LARGEST_COORDINATE), _LARGEST_COORDINATE)
 
 
 def _candidates(

@@ -139,20 +139,21 @@ class _Search:
         """Rank the index's candidates by their true distances."""
         found = self._blank()
         # Rows of one cell visit the same part of the index, which then stays in the cache.
-        order = index.order if self.points is self.reference else np.arange(len(self.points))
+        order = index.order if self.points is self.reference else None
 
         def search_block(span: slice) -> None:
-            block = self.points[rows := order[span]]
+            rows = span if order is None else order[span]
+            block = self.points if len(found.indices) == 1 else self.points[rows]
             candidates = finder(block)
             distances = block.among(self.reference, np.maximum(candidates, 0))
             self._merge(found, rows, np.where(candidates < 0, np.inf, distances), candidates)
 
-        map_blocks(search_block, len(order), _QUERY_ROWS)
+        map_blocks(search_block, len(found.indices), _QUERY_ROWS)
         return found
 
     def completed(self, found: Neighbors) -> Neighbors:
         """With an exact search for the points whose cells were empty."""
-        if len(rows := np.flatnonzero(np.isinf(found.distances[:, 0]))):
+        if len(rows := np.isinf(found.distances[:, 0]).nonzero()[0]):
             again = attrs.evolve(self, points=self.points[rows], tags=self._tags(rows)).exactly()
             found.indices[rows], found.distances[rows] = again.indices, again.distances
         return found

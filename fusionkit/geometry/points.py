@@ -124,7 +124,8 @@ class Points(Record):
         return [(space, other.spaces[name]) for name, space in self.spaces.items()]
 
     def _matrix(self, other: Points, as_kernel: bool) -> np.ndarray:
-        shape, pairs = (len(self), len(other)), self._pairs(other)
+        pairs = self._pairs(other)
+        shape = len(pairs[0][0]), len(pairs[0][1])
         cells = shape[0] * shape[1]
         if cells <= _BLOCK_CELLS:
             views = [shared(_between, *pair) for pair in pairs]

@@ -90,7 +90,7 @@ def sharing(cache: Cache | EllipsisType | None = ...) -> Iterator[Cache | None]:
 
 def shared(function: Callable[..., T], *args: Any) -> T:
     """``function(*args)``, or its earlier result for the same arguments."""
-    cache = current_cache()
+    cache = _current.get()
     return function(*args) if cache is None else cache.call(function, *args)
 
 

@@ -18,7 +18,6 @@ from fusionkit.tasks.base import Objective, RowTask
 from fusionkit.tasks.class_names import name_columns_without_labels
 from fusionkit.tasks.log_loss import log_loss_of_logits
 
-_TINY, _TINY_SINGLE = np.finfo(float).tiny, np.finfo(np.float32).tiny
 _LEAST_CURVATURE = 1e-3
 """Keeps a Newton step finite where a prediction is certain."""
 
@@ -45,11 +44,8 @@ class Categorical(RowTask):
 
     def floored_log(self, probabilities: np.ndarray, centred: bool = False) -> np.ndarray:
         """Logarithms with the ``tail``, and if ``centred``, less their mean over the last axis."""
-        tiny = _TINY_SINGLE if probabilities.dtype == np.float32 else _TINY
-        logs = np.maximum(probabilities, tiny, order="C")
-        rows = np.log(logs, out=logs).reshape(-1, logs.shape[-1])
-        _soften(rows, math.log(self.floor), self.tail, centred)
-        return logs
+        logs = _raised(probabilities)
+        return _softened(np.log(logs, logs), self.floor, self.tail, centred)
 
     def column_names(self, X: Views) -> np.ndarray:
         return name_columns_without_labels(X)
@@ -142,13 +138,25 @@ class Categorical(RowTask):
 
 
 @compiled
-def _soften(logs: np.ndarray, log_floor: float, tail: float, centred: bool) -> None:
-    for i in range(len(logs)):
+def _raised(probabilities: np.ndarray) -> np.ndarray:
+    """A copy with no zeros. NumPy takes the logarithms, several at a time."""
+    raised = probabilities.copy()
+    cells, tiny = raised.reshape(-1), np.finfo(raised.dtype).tiny
+    for i in range(len(cells)):
+        cells[i] = tiny if cells[i] < tiny else cells[i]
+    return raised
+
+
+@compiled
+def _softened(logs: np.ndarray, floor: float, tail: float, centred: bool) -> np.ndarray:
+    rows, log_floor = logs.reshape(-1, logs.shape[-1]), math.log(floor)
+    for i in range(len(rows)):
         total = 0.0
-        for j in range(logs.shape[1]):
-            if logs[i, j] < log_floor:
-                logs[i, j] = log_floor - tail * np.log(1 + log_floor - logs[i, j])
-            total += logs[i, j]
+        for j in range(rows.shape[1]):
+            if rows[i, j] < log_floor:
+                rows[i, j] = log_floor - tail * math.log(1 + log_floor - rows[i, j])
+            total += rows[i, j]
         if centred:
-            for j in range(logs.shape[1]):
-                logs[i, j] -= total / logs.shape[1]
+            for j in range(rows.shape[1]):
+                rows[i, j] -= total / rows.shape[1]
+    return logs

@@ -130,7 +130,7 @@ class Classification(Categorical):
         return is_best / np.maximum(is_best.sum(axis=-1, keepdims=True), 1)
 
     def as_predictions(self, scores: np.ndarray) -> np.ndarray:
-        return normalise(scores + _TINY)  # A row of zeros becomes uniform.
+        return normalise(np.add(scores, _TINY, order="C"))  # A row of zeros becomes uniform.
 
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return classes[decided.argmax(axis=1)]

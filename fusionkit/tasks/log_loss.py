@@ -16,39 +16,29 @@ _LEAST_LOGIT = -60
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     """The softmax of ``logits`` over their last axis."""
-    logits = np.asarray(logits)
-    rows = logits.astype(np.float32 if logits.dtype == np.float32 else float, "C")
-    rows = rows.reshape(-1, logits.shape[-1])
-    _subtract_largest(rows)
-    _divide_by_sum(np.exp(rows, out=rows))
-    return rows.reshape(logits.shape)
+    logits = np.ascontiguousarray(logits)
+    return _softmax(logits if logits.dtype.char in "fd" else logits.astype(float))
 
 
-def normalise(scores: np.ndarray) -> np.ndarray:
-    """Floating-point ``scores`` divided by their sums over the last axis, perhaps in place."""
-    _divide_by_sum(rows := scores.reshape(-1, scores.shape[-1]))
-    return rows.reshape(scores.shape)
-
-
-# NumPy's reductions are slow along a short axis, and on a single row.
+# Compiled, since NumPy's reductions are slow along a short axis, and on a single row.
 @compiled
-def _subtract_largest(rows: np.ndarray) -> None:
-    for i in range(len(rows)):
-        largest = -np.inf
-        for j in range(rows.shape[1]):
-            largest = max(largest, rows[i, j])
-        for j in range(rows.shape[1]):
-            rows[i, j] -= largest
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    result = logits.copy()
+    for row in result.reshape(-1, result.shape[-1]):
+        largest = row.max()
+        for j in range(len(row)):
+            row[j] = np.exp(row[j] - largest)
+    return normalise(result)
 
 
 @compiled(error_model="numpy")
-def _divide_by_sum(rows: np.ndarray) -> None:
-    for i in range(len(rows)):
-        total = 0.0
-        for j in range(rows.shape[1]):
-            total += rows[i, j]
-        for j in range(rows.shape[1]):
-            rows[i, j] /= total
+def normalise(scores: np.ndarray) -> np.ndarray:
+    """Divide C-ordered ``scores`` by their sums over the last axis, in place."""
+    for row in scores.reshape(-1, scores.shape[-1]):
+        total = row.sum()
+        for j in range(len(row)):
+            row[j] /= total
+    return scores
 
 
 def log_loss_of_logits(y: Labels, per_class: bool, smoothing: float = 0.0) -> Objective:

@@ -14,10 +14,9 @@ def association(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
     It is about standard normal for a view that knows nothing, and negative for a reversed one.
     Missing scores count for nothing.
     """
-    truth = y.truth - y.truth.mean(axis=0)
     known = ~np.isnan(scores)
     means = np.sum(scores, axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
-    agreement = np.einsum("ic,ivc->iv", truth, np.where(known, scores - means, 0))
+    agreement = np.einsum("ic,ivc->iv", y.deviations, np.where(known, scores - means, 0))
     sizes = np.linalg.norm(agreement, axis=0)
     return agreement.sum(axis=0) / np.where(sizes > 0, sizes, 1)
 

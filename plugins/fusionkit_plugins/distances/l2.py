@@ -41,7 +41,7 @@ class Euclidean(Prepared):
         return 2 if self.squared else 1
 
     def between(self, A: Any, B: Any) -> np.ndarray:
-        if sparse.issparse(A) or sparse.issparse(B):
+        if not (isinstance(A, np.ndarray) and isinstance(B, np.ndarray)):
             return self._rooted(_sparse_squares(sparse.csr_array(A), sparse.csr_array(B)))
         if len(A) == 1 and A.shape[1] == B.shape[1]:  # Saves converting B and finding its lengths.
             return self._rooted(_squares_from(np.asarray(A[0], float), B))

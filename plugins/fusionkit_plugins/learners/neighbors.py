@@ -12,6 +12,7 @@ from fusionkit_plugins.cells import merge_equal_rows
 
 _DOUBT = 0.02
 """The share of a vote that every outcome gets, so that none is ruled out."""
+_TINY = np.finfo(float).tiny
 _TIE = 1e-5
 """Leads under this share of the distance are rounding."""
 
@@ -61,17 +62,8 @@ class Neighbors(fk.Learner):
         return self._count(points.neighbors(self.k + 1, self.points_, skip_duplicates=skip))
 
     def _count(self, found: fk.Neighbors) -> np.ndarray:
-        is_within = np.isfinite(found.distances)
-        counts = self.counts_[found.indices]
-        is_within[:, 2:] &= np.cumsum(counts, axis=1)[:, :-2] < self.k
-        distances = np.where(is_within, found.distances, 0)
-        edge = distances.max(axis=1, keepdims=True)
-        weights = np.square(np.where(is_within, edge - distances, 0)) * self.weight_[found.indices]
-        # Where every neighbour is equally far, a trace of the class frequencies decides.
-        trace = np.square(_TIE * edge) + np.finfo(float).tiny
-        total = weights.sum(axis=1, keepdims=True)
-        votes = total * found.edges(weights).mean(self.truth_) + trace * self.frequency_
-        votes /= total + trace
+        voters = self.truth_, self.weight_, self.counts_
+        votes = _votes(found.indices, found.distances, self.k, *voters, self.frequency_)
         return self.task_.doubted(votes, self.doubt_)
 
     @staticmethod
@@ -85,3 +77,34 @@ class Neighbors(fk.Learner):
             state["task_"] = state["task_"].one_vs_rest()
         old = {"counts_": np.ones(len(truth)), "doubt_": 0.02, "skips_equal_rows_": True}
         return state | old | {"truth_": truth}
+
+
+@fk.compiled(boundscheck=True)
+def _votes(
+    indices: np.ndarray,
+    distances: np.ndarray,
+    k: int,
+    truth: np.ndarray,
+    weight: np.ndarray,
+    counts: np.ndarray,
+    frequency: np.ndarray,
+) -> np.ndarray:
+    votes = np.empty((len(indices), len(frequency)))
+    for i in range(len(indices)):
+        # The edge is the first point past those that hold k rows, or else the last one found.
+        n_voters, n_rows, last = 0, 0.0, np.isfinite(distances[i]).sum() - 1
+        while n_voters < last and n_rows < k:
+            n_rows, n_voters = n_rows + counts[indices[i, n_voters]], n_voters + 1
+        edge = distances[i, n_voters] if last >= 0 else 0.0
+        # Where every neighbour is equally far, a trace of the class frequencies decides.
+        total = (_TIE * edge) ** 2 + _TINY
+        for c in range(len(frequency)):
+            votes[i, c] = total * frequency[c]
+        for place in range(n_voters):
+            say = (edge - distances[i, place]) ** 2 * weight[indices[i, place]]
+            total += say
+            for c in range(len(frequency)):
+                votes[i, c] += say * truth[indices[i, place], c]
+        for c in range(len(frequency)):
+            votes[i, c] /= total
+    return votes

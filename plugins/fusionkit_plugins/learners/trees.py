@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Annotated
 
 import attrs
@@ -64,11 +65,14 @@ class Trees(fk.Record):
 
     def mean(self, values: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
         """Each row's mean leaf: over all trees, or those that (trees, rows) ``counts`` marks."""
-        if self.columns.max() >= values.shape[1]:
+        if self._n_columns > values.shape[1]:
             raise ValueError(f"The trees need more columns than {values.shape[1]}.")
-        counts = np.ones((len(self.roots), len(values)), bool) if counts is None else counts
         nodes = self.roots, self.columns, self.thresholds, self.children, self.means
-        return _walk(np.ascontiguousarray(values), counts, *nodes) / counts.sum(axis=0)[:, None]
+        return _walk(np.ascontiguousarray(values), counts, *nodes)
+
+    @functools.cached_property
+    def _n_columns(self) -> int:
+        return int(self.columns.max()) + 1
 
 
 @fk.compiled
@@ -161,24 +165,27 @@ def _sum_below(amounts: np.ndarray, values: np.ndarray, rows: np.ndarray, limit:
 @fk.compiled
 def _walk(
     values: np.ndarray,
-    counts: np.ndarray,
+    counts: np.ndarray | None,
     roots: np.ndarray,
     columns: np.ndarray,
     thresholds: np.ndarray,
     children: np.ndarray,
     means: np.ndarray,
 ) -> np.ndarray:
-    sums = np.zeros((len(values), means.shape[1]))
-    for tree, root in enumerate(roots):
-        counted = np.flatnonzero(counts[tree]).astype(np.uint32)
-        for start in range(0, len(counted), _WALK_ROWS):
-            rows = counted[start : start + _WALK_ROWS]
-            nodes = np.full(len(rows), root)
+    sums, n_trees = np.zeros((len(values), means.shape[1])), np.zeros((len(values), 1))
+    rows, nodes = np.empty(_WALK_ROWS, np.uint32), np.empty(_WALK_ROWS, np.uint32)
+    for start in range(0, len(values), _WALK_ROWS):
+        for tree, root in enumerate(roots):
+            n_rows = 0
+            for row in range(start, min(start + _WALK_ROWS, len(values))):
+                rows[n_rows], nodes[n_rows] = row, root
+                n_rows += True if counts is None else counts[tree, row]
             for _ in range(_MOST_DEPTH):
-                for i in range(len(rows)):
+                for i in range(n_rows):
                     node = nodes[i]
                     nodes[i] = children[node] + (values[rows[i], columns[node]] > thresholds[node])
-            for output in range(means.shape[1]):
-                for i in range(len(rows)):
+            for i in range(n_rows):
+                n_trees[rows[i], 0] += 1
+                for output in range(means.shape[1]):
                     sums[rows[i], output] += means[nodes[i], output]
-    return sums
+    return sums / n_trees

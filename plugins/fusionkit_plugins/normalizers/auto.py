@@ -63,10 +63,10 @@ class Automatic(fk.PerViewNormalizer):
         return fitted(scores)
 
     def transform(self, scores: np.ndarray) -> np.ndarray:
-        is_plain = all(scale is not None and scale.link is None for scale in self.maps_)
-        if is_plain and scores.ndim == 3 and scores.min() >= 0 and scores.max() <= 1:
-            return scores
-        return super().transform(scores)
+        for scale in self.maps_:
+            if scale is None or scale.link is not None:
+                return super().transform(scores)
+        return scores if scores.ndim == 3 and _are_fractions(scores) else super().transform(scores)
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
@@ -94,6 +94,14 @@ def _calibrated(scale: Scale, scores: np.ndarray, y: fk.Labels | None) -> Scale:
     )
 
 
+@fk.compiled
+def _are_fractions(scores: np.ndarray) -> bool:
+    all_inside = True
+    for score in scores.flat:
+        all_inside &= (score >= 0) & (score <= 1)
+    return all_inside
+
+
 def _are_too_small(scores: np.ndarray, y: fk.Labels | None) -> bool:
     expected = float(scores.shape[1] > 1) if y is None else np.count_nonzero(y.truth) / len(y)
     return scores.sum() / len(scores) < _TOO_SMALL * expected
@@ -101,7 +109,7 @@ def _are_too_small(scores: np.ndarray, y: fk.Labels | None) -> bool:
 
 def _are_reversed(scores: np.ndarray, y: fk.Labels) -> bool:
     """By a rank test, or where a class is too rare for one, by their plain disagreement."""
-    if np.vdot(scores, y.truth - y.truth.mean(axis=0)) >= 0:
+    if np.einsum("ic,ic->", scores, y.deviations) >= 0:
         return False
     rows, y = y.sample(_TESTING_ROWS)
     agreement = np.mean((2 * scores[rows] - 1) * (2.0 * y.truth - 1))

@@ -21,6 +21,8 @@ _RULE = (0.6, 0.4)
 """Before any label is seen: the exponents of the geometric and of the arithmetic mean."""
 _PSEUDO_ROWS, _EM_STEPS = 15, 30
 """Each view starts with the credit for this many rows, so few labels give nearly equal weights."""
+_LEAST_GATE = 1e-100
+"""A row whose gates are all shut still has a mixture."""
 _FEW_ROWS = 100
 """With fewer, biases and mixing terms say more about the sampling than about the classes."""
 
@@ -51,12 +53,32 @@ def members(
     task: fk.Task, mixture: np.ndarray, scores: np.ndarray, values: np.ndarray, gates: Any
 ) -> np.ndarray:
     """The views, under (rows, views) gates if there are any, and then the log of their mixture."""
-    if gates is None:
-        mixed = mixture @ scores
-    else:
-        values = values * gates[:, :, None]
-        mixed = np.einsum("iv,ivc->ic", fk.shares(mixture * gates, axis=1), scores)
-    return np.concatenate([values, task.to_additive(mixed)[:, None]], axis=1)
+    joined, mixed = _gated(values, scores, mixture, gates)
+    joined[:, -1] = task.to_additive(mixed)
+    return joined
+
+
+@fk.compiled
+def _gated(
+    values: np.ndarray, scores: np.ndarray, mixture: np.ndarray, gates: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gated values, with room for one more member; and the mixture of the scores."""
+    n_rows, n_views, n_classes = values.shape
+    if n_views != len(mixture):
+        raise ValueError("The scores have other views than those that were fitted.")
+    joined, mixed = np.empty((n_rows, n_views + 1, n_classes)), np.zeros((n_rows, n_classes))
+    for i in range(n_rows):
+        total = 0.0
+        for view in range(n_views):
+            gate = 1.0 if gates is None else gates[i, view]
+            weight = mixture[view] * max(gate, _LEAST_GATE)
+            total += weight
+            for c in range(n_classes):
+                joined[i, view, c] = gate * values[i, view, c]
+                mixed[i, c] += weight * scores[i, view, c]
+        for c in range(n_classes):
+            mixed[i, c] /= total
+    return joined, mixed
 
 
 def evidence(values: np.ndarray) -> np.ndarray:

@@ -42,13 +42,32 @@ class ScoreCues(fk.Record):
         return cls(mean, float(np.std(evidence - mean)) or 1.0)
 
     def cues(self, X: fk.Views, evidence: np.ndarray) -> np.ndarray:
-        evidence = (evidence - self.mean) / self.deviation
-        lengths = np.sqrt(np.einsum("ivc,ivc->iv", evidence, evidence) + _FAINT)
-        own = evidence / lengths[:, :, None]
-        others = own.sum(axis=1, keepdims=True) - own
-        agreement = np.einsum("ivc,ivc->iv", own, others)
-        agreement /= np.sqrt(np.einsum("ivc,ivc->iv", others, others) + _FAINT)
-        return np.stack([np.log(lengths), agreement], axis=2)
+        return _strength_and_agreement((evidence - self.mean) / self.deviation)
+
+
+@fk.compiled
+def _strength_and_agreement(evidence: np.ndarray) -> np.ndarray:
+    """The log length of each view's evidence, and its cosine with the others' summed directions."""
+    n_rows, n_views, n_classes = evidence.shape
+    cues, directions = np.empty((n_rows, n_views, 2)), np.empty((n_views, n_classes))
+    total = np.empty(n_classes)
+    for i in range(n_rows):
+        total[:] = 0
+        for view in range(n_views):
+            square = _FAINT
+            for c in range(n_classes):
+                square += evidence[i, view, c] ** 2
+            cues[i, view, 0], gain = np.log(square) / 2, 1 / np.sqrt(square)
+            for c in range(n_classes):
+                directions[view, c] = gain * evidence[i, view, c]
+                total[c] += directions[view, c]
+        for view in range(n_views):
+            product, square = 0.0, _FAINT
+            for c in range(n_classes):
+                others = total[c] - directions[view, c]
+                product, square = product + directions[view, c] * others, square + others**2
+            cues[i, view, 1] = product / np.sqrt(square)
+    return cues
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -95,7 +114,8 @@ def skill_cues(
     skill -= np.average(skill, axis=0, weights=y.weight)
     skill /= skill.std(axis=0) + np.finfo(float).eps
     for spaces in _candidates(X, skill, y.task):
-        fitted = [fit_place(new_graph(), s.of(X), skill[:, s.views], y) for s in spaces]
+        with fk.single_threaded_blas():  # Its matrices are too small to repay more threads.
+            fitted = [fit_place(new_graph(), s.of(X), skill[:, s.views], y) for s in spaces]
         places, held_out = zip(*fitted)
         yield SkillCues(spaces, list(places)), _by_view(spaces, held_out, skill.shape)
 

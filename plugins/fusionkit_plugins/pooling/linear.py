@@ -37,11 +37,31 @@ class Linear(fk.Record):
 
     def __call__(self, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """From (rows, members, classes) values, and the members' scores as the mixing's inputs."""
-        logits = self.exponents @ values
-        logits += self.bias
-        if len(self.mixing):
-            logits += inputs.reshape(len(values), -1) @ self.mixing
-        return logits
+        inputs = np.ascontiguousarray(inputs, float).reshape(len(values), -1)
+        return _logits(values, inputs, self.exponents, self.bias, self.mixing)
+
+
+@fk.compiled
+def _logits(
+    values: np.ndarray,
+    inputs: np.ndarray,
+    exponents: np.ndarray,
+    bias: np.ndarray,
+    mixing: np.ndarray,
+) -> np.ndarray:
+    n_rows, n_members, n_classes = values.shape
+    if (n_members, n_classes) != (len(exponents), len(bias)):
+        raise ValueError("The scores have other views or classes than those that were fitted.")
+    logits = np.zeros((n_rows, n_classes))
+    if len(mixing):
+        logits = inputs @ mixing
+    for i in range(n_rows):
+        for c in range(n_classes):
+            logits[i, c] += bias[c]
+        for member in range(n_members):
+            for c in range(n_classes):
+                logits[i, c] += exponents[member] * values[i, member, c]
+    return logits
 
 
 @attrs.frozen(kw_only=True)

@@ -36,9 +36,10 @@ class Tamer(fk.Record):
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if values.shape[1:] != self.mean.shape:  # The compiled loops check no bounds.
             raise ValueError(f"A row has shape {values.shape[1:]}; fitted was {self.mean.shape}.")
-        shifts = self.mean, self.mean - self.bias
         reaches = self.reach, self.row_reach, self.size_reach
-        return _tamed(np.ascontiguousarray(values, float), *shifts, self.deviation, *reaches)
+        return _tamed(
+            np.ascontiguousarray(values, float), self.mean, self.bias, self.deviation, *reaches
+        )
 
 
 def usual_distances(standard: np.ndarray) -> np.ndarray:
@@ -52,13 +53,14 @@ def usual_distances(standard: np.ndarray) -> np.ndarray:
 def _tamed(
     values: np.ndarray,
     mean: np.ndarray,
-    new_mean: np.ndarray,
+    bias: np.ndarray | float,
     deviation: np.ndarray,
     reach: np.ndarray,
     row_reach: float,
     size_reach: float,
 ) -> np.ndarray:
     n_rows, n_views, n_classes = values.shape
+    new_mean = mean - bias
     tamed, step = np.empty(values.shape), 1 + _BLOCK_CELLS // n_classes
     for start in range(0, n_rows, step):
         given, result = values[start : start + step], tamed[start : start + step]

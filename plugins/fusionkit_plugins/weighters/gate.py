@@ -44,13 +44,13 @@ class Gating(fk.Record):
     plain: Linear
     """The pool without gates. The gated one counts on them to mute a view, and is bolder."""
 
-    def __call__(self, X: fk.Views, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (rows, views) factors, and the (rows, 1) share of the cues' say that is unknown."""
+    def __call__(self, X: fk.Views, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The (rows, views) factors. If any cue is unknown, also the (rows, 1) share that is."""
         cues = np.concatenate([source.cues(X, evidence) for source in self.sources], axis=2)
         cues = _standard(cues, self.mean, self.deviation)
-        if not (is_unknown := np.isnan(cues)).any():
-            return gates(cues, self.coefficients), np.zeros((len(cues), 1))
-        lost = is_unknown @ fk.shares(np.square(self.coefficients), axis=0)
+        if not fk.has_gaps(cues):
+            return gates(cues, self.coefficients), None
+        lost = np.isnan(cues) @ fk.shares(np.square(self.coefficients), axis=0)
         return gates(np.nan_to_num(cues), self.coefficients), lost.mean(axis=1, keepdims=True)
 
 
@@ -101,7 +101,7 @@ class Gate(Pool):
             return self.task_.from_additive(self._logits(X.scores, values, None))
         factors, lost = self._gates(X, values)
         logits = self._logits(X.scores, values, factors)
-        if lost.any():
+        if lost is not None:
             plain = self.gating_.plain(self._members(X.scores, values, None), X.scores)
             logits = logits + lost * (plain - logits)
         return self.task_.from_additive(logits)
@@ -112,7 +112,7 @@ class Gate(Pool):
             return np.tile(self.weights_, (len(X), 1))
         return fk.shares(self.weights_ * self._gates(X, self._values(X.scores))[0], axis=1)
 
-    def _gates(self, X: fk.Views, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _gates(self, X: fk.Views, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         assert self.gating_ is not None
         return self.gating_(X, rules_for(self.task_).evidence(values))
 
@@ -204,4 +204,4 @@ def _moments(cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _standard(cues: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    return np.clip((cues - mean) / deviation, -_CUE_LIMIT, _CUE_LIMIT)
+    return np.minimum(np.maximum((cues - mean) / deviation, -_CUE_LIMIT), _CUE_LIMIT)

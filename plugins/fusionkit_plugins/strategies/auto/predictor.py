@@ -107,6 +107,8 @@ class Predictor(fk.Record):
     def _members(self, X: fk.Views) -> fk.Views:
         fused = X.scores if self.weighter is None else self.weighter.prior(X)[:, None]
         task = self.inputs.task
-        outputs = (expert.learner.predict(expert.reads(X, task)) for expert in self.experts)
-        theirs = [task.with_expert(fused[:, 0], output)[:, None] for output in outputs]
-        return X.replace(scores=np.concatenate([fused, *theirs], axis=1), view_names=None)
+        members = [fused]
+        for expert in self.experts:
+            output = expert.learner.predict(expert.reads(X, task))
+            members.append(task.with_expert(fused[:, 0], output)[:, None])
+        return X.replace(scores=np.concatenate(members, axis=1), view_names=None)
