@@ -7,6 +7,14 @@ import fusionkit as fk
 from helpers import held_out_accuracy, make_features, make_scores, make_views
 
 
+def test_on_many_rows_one_small_expert_sees_what_no_weighting_can():
+    scores = np.random.default_rng(0).dirichlet(np.ones(3), (17_000, 2))
+    y = scores.argmax(axis=2).sum(axis=1) % 3
+    model = fk.ScoreFusion().fit(scores[:16_000], y[:16_000])
+    assert model.score(scores[16_000:], y[16_000:]) > 0.7
+    assert model.summary().notes["Experts"] == "KernelRidge on all the scores"
+
+
 def test_it_is_calibrated_and_near_the_best_possible():
     scores, y = make_scores(3000, signal=1.0)
     ideal = special.softmax(np.log(scores[1000:]).sum(axis=1), axis=1)

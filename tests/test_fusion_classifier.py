@@ -34,18 +34,20 @@ X = fk.Views(features=FEATURES)
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(40) // 4, np.arange(40) // 20])
-@pytest.mark.parametrize("n_landmarks", [None, 12])
-def test_ridge_scores_are_those_of_refitting(groups, n_landmarks):
+@pytest.mark.parametrize(("n_landmarks", "regions"), [(None, True), (12, True), (12, False)])
+def test_ridge_scores_are_those_of_refitting(groups, n_landmarks, regions):
     K, weight = np.exp(-cdist(FEATURES["a"][:40], FEATURES["a"][:40]) / 3), 1.0 + Y[:40]
     view = fk.Views(kernels={"a": K})
     y = labels_of(view, Y[:40], sample_weight=weight, groups=groups)
     learner = fk.create("learner", "kernel-ridge", exact_rows=1, n_landmarks=n_landmarks or 40)
-    found = learner.fit_held_out(view, y)
+    found = learner.set_params(regions=regions).fit_held_out(view, y)
     if n_landmarks:
-        chosen, regions = learner.points_.spaces["a"].names, learner.regions_
-        region = np.argsort(regions.points.spaces["a"].names) // regions.size
+        chosen, is_exact = learner.points_.spaces["a"].names, False
+        if regions:
+            region = np.argsort(learner.regions_.points.spaces["a"].names) // learner.regions_.size
+            is_exact = region[:, None] == region
         among = K[np.ix_(chosen, chosen)] + 1e-4 * np.eye(len(chosen))
-        K = np.where(region[:, None] == region, K, K[:, chosen] @ np.linalg.solve(among, K[chosen]))
+        K = np.where(is_exact, K, K[:, chosen] @ np.linalg.solve(among, K[chosen]))
     whole = KernelRidge(alpha=0.05, kernel="precomputed").fit(K, y.positive - y.frequency, weight)
     wanted = special.softmax(8 * (whole.predict(K) + y.frequency), axis=1)
     np.testing.assert_allclose(learner.predict(view), wanted, atol=1e-6)

@@ -21,6 +21,10 @@ FAILURES = {
     "half planes": (PLACES, PLACES > 0.3),
     "rings": (PLACES, np.c_[RADII < 0.9, RADII > 1.5]),
     "checks": (PLACES, np.c_[PLACES.prod(axis=1) > 0, PLACES.prod(axis=1) < -0.3]),
+    "wide": (
+        np.tanh(PLACES @ np.random.default_rng(1).normal(size=(2, 90))),
+        np.c_[RADII < 0.9, RADII > 1.5],
+    ),
     "sites": (
         pd.DataFrame({"site": [f"s{n}" for n in SITES]}),
         np.c_[SITES % 3 == 0, SITES % 3 == 1],

@@ -47,3 +47,16 @@ def test_a_repeated_row_is_joined_to_an_equal(graph):
     X = fk.Views(features={"a": ROWS[kind]})
     attached = graph.fit(X).attach(X).toarray()
     assert (attached * (kind[:, None] == kind)).any(axis=1).all()
+
+
+class FirstOnly(type(fk.create("graph", "knn-gaussian"))):
+    def attach(self, X):
+        return sparse.csr_array(np.tile(2.0 * (np.arange(len(self.points_)) == 0), (len(X), 1)))
+
+
+@pytest.mark.parametrize("graph", [*GRAPHS, FirstOnly()])
+def test_an_average_follows_attach(graph):
+    X = fk.Views(features={"a": ROWS[:50]})
+    affinity = graph.fit(X[:40]).attach(X[40:]).toarray()
+    wanted = affinity @ ROWS[:40] / affinity.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(graph.average(X[40:], ROWS[:40]), wanted)

@@ -104,7 +104,7 @@ def numbers(data: Any, what: str) -> np.ndarray:
 
 
 def has_gaps(array: np.ndarray) -> bool:
-    """Whether any number is NaN. One pass finds out, with no array in between."""
+    """Whether any number in ``array`` is NaN. It is quicker than ``np.isnan(array).any()``."""
     return bool(array.size) and math.isnan(array.item(array.argmax()))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fusionkit.data.views import Views
 from fusionkit.runtime.memory import require_memory
-from fusionkit.runtime.threads import block_rows, map_blocks
+from fusionkit.runtime.threads import block_rows, map_blocks, single_threaded_blas
 from fusionkit.runtime.workers import map_jobs
 
 _QUERY_BLOCK_SCORES = 100_000
@@ -30,7 +30,8 @@ def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) 
         return function(X)
     if X.queries is not None:
         return _map_queries(function, X, size)
-    first = function(X[:size])
+    with single_threaded_blas():  # Its idle threads would spin on while ours work.
+        first = function(X[:size])
     shape = (len(X), *first.shape[1:])
     require_memory(
         first.itemsize * math.prod(shape), f"A result of shape {shape}", "Pass fewer rows a call."

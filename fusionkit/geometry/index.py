@@ -18,7 +18,7 @@ from sklearn.decomposition import PCA
 
 from fusionkit.data.sampling import row_keys, spread
 from fusionkit.geometry.protocols import PointSet
-from fusionkit.runtime.threads import map_blocks, n_threads
+from fusionkit.runtime.threads import map_blocks, n_threads, single_threaded_blas
 
 LEAST_ROWS = 10_000  # On fewer rows, the exact search is about as quick as building an index.
 _RECALL = 0.97  # Wanted of the trial's few hundred rows, so that the rest reach 95%.
@@ -59,7 +59,8 @@ def index_of(points: PointSet) -> Index | None:
     # No lock: its holder could wait for a pool whose threads wait for the lock. Racing threads
     # merely build the same index.
     if importlib.util.find_spec("faiss"):
-        _indexes[points] = Index(points)
+        with single_threaded_blas():  # Its idle threads would spin on while faiss's work.
+            _indexes[points] = Index(points)
     return _indexes.get(points)
 
 
@@ -87,6 +88,7 @@ class Index:
         self.centroids, self.vectors, self.shuffled = kmeans.index, vectors, shuffled
         cells = for_all(lambda rows: self._nearest_cells(vectors[rows]))
         self.order = np.argsort(cells, kind="stable")
+        self.radii: dict[Any, np.ndarray] = {}  # How far the sample's true neighbours reach.
         self._files: dict[bool, Any] = {}
         self._finders: dict[Any, Finder | None] = {}
 
@@ -101,7 +103,8 @@ class Index:
         if task not in self._finders:
             recall, file = trial(self), self._file(quantized)
             search = functools.partial(_candidates, file, self.centre, self.projection)
-            effort = self._tune(k + 1, lambda effort: recall(functools.partial(search, effort)))
+            with single_threaded_blas():
+                effort = self._tune(k + 1, lambda effort: recall(functools.partial(search, effort)))
             self._finders[task] = functools.partial(search, effort) if effort else None
         return self._finders[task]
 

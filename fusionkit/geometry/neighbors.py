@@ -162,8 +162,10 @@ class _Search:
         """A function that measures a finder's recall, on a sample of the reference."""
         rows, all_rows = index.sample, np.arange(len(self.reference))
         search = _Search(self.reference[rows], self.reference, self.k, rows, all_rows, self.floor)
-        with sharing(None):
-            radius = search.exactly().distances[:, -1:] * (1 + _RECALL_MARGIN)
+        if (self.k, self.floor) not in index.radii:
+            with sharing(None):
+                index.radii[self.k, self.floor] = search.exactly().distances[:, -1:]
+        radius = index.radii[self.k, self.floor] * (1 + _RECALL_MARGIN)
         return lambda finder: float(np.mean(search.through(index, finder).distances <= radius))
 
     def _tags(self, rows: Any) -> np.ndarray:

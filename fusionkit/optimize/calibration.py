@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import attrs
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.state import Record
-from fusionkit.runtime.threads import single_threaded_blas
 from fusionkit.tasks.log_loss import log_loss_of_logits, softmax
 
 _LEAST_SLOPE = 1e-3
 """In standard units. It keeps the order of scores that say next to nothing."""
+_MOST_STEPS, _TOLERANCE = 100, 1e-10
+"""A handful of Newton steps is usual. They end when a row's loss would fall by less than this."""
+_LEAST_CURVATURE = 1e-12
+"""Keeps a step finite for constant scores."""
 _LOG_FLOOR = 1e-6
 """Below this, the logarithm of a score turns into a straight line through zero."""
 
@@ -74,16 +77,36 @@ def _fit(scores: np.ndarray, y: Labels | None, least_slope: float | None) -> tup
 
 
 def _fit_line(z: np.ndarray, y: Labels, per_class: bool, least: float | None) -> list[float]:
+    """The mean loss, the slope and the offset, by Newton's method with a halving step."""
     # One imagined uninformative row keeps the slope finite when the classes separate.
     log_loss = log_loss_of_logits(y, per_class, smoothing=1 / (y.weight.sum() + 1))
-    z = np.ascontiguousarray(z.T)
+    z = np.ascontiguousarray(z.T, float)
+    line, least = np.array([1.0, 0.0]), -np.inf if least is None else least
+    loss, by_logit = log_loss(z)
+    for _ in range(_MOST_STEPS):
+        gradient = np.array([np.einsum("ci,ci->", by_logit, z), by_logit.sum() * per_class])
+        hessian = _hessian(z, line, y.weight, per_class)
+        step = -np.linalg.solve(hessian, gradient)
+        if line[0] + step[0] < least:  # The best step that ends on the bound.
+            step[0] = least - line[0]
+            step[1] = -(gradient[1] + hessian[1, 0] * step[0]) / hessian[1, 1]
+        if -gradient @ step < _TOLERANCE * y.weight.sum():
+            line += step
+            break
+        while (tried := log_loss((line[0] + step[0]) * z + (line[1] + step[1])))[0] > loss:
+            step /= 2
+        line, (loss, by_logit) = line + step, tried
+    return [loss / y.weight.sum(), *line.tolist()]
 
-    def cost(line: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient = log_loss(line[0] * z + line[1])
-        slopes = [np.einsum("ci,ci->", gradient, z), gradient.sum()]
-        return loss / y.weight.sum(), np.array(slopes) / y.weight.sum()
 
-    bounds = [(least, None), (None, None)]
-    with single_threaded_blas():
-        found = optimize.minimize(cost, [1.0, 0.0], jac=True, bounds=bounds, tol=1e-11)
-    return [float(found.fun), *found.x.tolist()]
+def _hessian(z: np.ndarray, line: np.ndarray, weight: np.ndarray, per_class: bool) -> np.ndarray:
+    """Of the log loss in the slope and the offset, which a softmax ignores."""
+    logits, ridge = line[0] * z + line[1], _LEAST_CURVATURE * weight.sum()
+    if per_class:
+        curvature = weight * (1 - np.square(np.tanh(logits / 2))) / 4
+        mixed = curvature * z
+        both = mixed.sum()
+        return np.array([[np.sum(mixed * z) + ridge, both], [both, curvature.sum() + ridge]])
+    chances = softmax(logits.T).T
+    spread = np.square(z - np.sum(chances * z, axis=0))
+    return np.diag([np.sum(weight * chances * spread) + ridge, 1.0])
