@@ -16,8 +16,12 @@ from fusionkit.data.sampling import row_keys, spread
 
 _LEAST_CHANCE = 1e-3
 """A repeat is a copy if chance would give fewer repeats of that row than this."""
+_NEVER = float(np.finfo(float).tiny)
+"""Only a row that holds a measurement has less of a chance."""
 _REFERENCE_ROWS = 2_000
 """The distinct rows on which each value's frequency is counted."""
+_RECURRING = 10
+"""Times as often as the other rows of its class. Resampling rows at random stays well below it."""
 _COLUMNS_AT_ONCE = 64
 """Of a sparse matrix, made dense together."""
 
@@ -28,7 +32,8 @@ def find_copies(
     """For each row, the number of the first row that it is a copy of, or else its own.
 
     Equal rows are copies unless their labels differ, they make up most of their class, or their
-    values are so common that they would meet by chance. None if there are no copies.
+    values are so common that they would meet by chance: among all rows, or within their class,
+    as votes do. None if there are no copies.
     """
     if np.diff(np.sort(keys)).all():
         return None
@@ -36,25 +41,53 @@ def find_copies(
     truth_keys = row_keys(truth)
     n_conflicts = np.bincount(sets, truth_keys != truth_keys[first][sets])
     is_copied = (sizes > 1) & (n_conflicts == 0) & (2 * sizes <= np.bincount(strata)[strata[first]])
-    chances = _chances(matrices, first[is_copied], spread(first, _REFERENCE_ROWS), len(keys))
-    is_copied[is_copied] = chances < _LEAST_CHANCE
+    everyone = spread(first, _REFERENCE_ROWS)
+    is_copied[is_copied] = _are_rare(matrices, first[is_copied], everyone, len(keys))
+    for stratum in np.unique(strata[first[is_copied]]):
+        is_member = strata[first] == stratum
+        asked, members = is_copied & is_member, spread(first[is_member], _REFERENCE_ROWS)
+        n_rows = sizes[is_member].sum()
+        is_copied[asked] = _are_rare(matrices, first[asked], members, n_rows, by_others=True)
+    # Where chance explains most repeats, rare rows are so many that some of them meet as well.
+    if 2 * is_copied.sum() < np.sum(sizes > 1):
+        is_copied[is_copied] = _are_rare(matrices, first[is_copied], everyone, len(keys), _NEVER)
     return np.where(is_copied[sets], first[sets], np.arange(len(keys))) if is_copied.any() else None
 
 
-def _chances(
-    matrices: list[Any], rows: np.ndarray, reference: np.ndarray, n_rows: int
+def without_recurring(copies: np.ndarray, strata: np.ndarray) -> np.ndarray | None:
+    """The same, less any row that comes far more often than the others of its class.
+
+    Over time that is a state to which things return, such as the forecasts for a closed shop.
+    """
+    _, first, sets, sizes = np.unique(copies, True, True, True)
+    n_rows, n_distinct = (np.bincount(some)[strata[first]] for some in (strata, strata[first]))
+    is_copied = (sizes > 1) & (sizes * (n_distinct - 1) <= _RECURRING * (n_rows - sizes))
+    return np.where(is_copied[sets], first[sets], np.arange(len(sets))) if is_copied.any() else None
+
+
+def _are_rare(
+    matrices: list[Any],
+    rows: np.ndarray,
+    reference: np.ndarray,
+    n_rows: int,
+    least: float = _LEAST_CHANCE,
+    by_others: bool = False,
 ) -> np.ndarray:
-    """How often each of ``rows`` would turn up among ``n_rows`` if the columns were independent."""
+    """Which ``rows`` independent columns would give less than ``least`` times in ``n_rows``.
+
+    With ``by_others`` a row doesn't count for its own values, which in a small class would matter.
+    """
     chances = np.full(len(rows), float(n_rows))
+    own = np.isin(rows, reference) * by_others
     for column in _columns(matrices, np.concatenate([rows, reference])):
-        if not (chances >= _LEAST_CHANCE).any():
+        if not (chances >= least).any():
             break
         values, seen = column[: len(rows)], np.sort(column[len(rows) :])
         counts = np.searchsorted(seen, values, "right") - np.searchsorted(seen, values)
         # A fraction that no other distinct row has is a measurement, and never comes twice.
         is_measured = (counts <= 1) & (values != np.rint(values)) & ~np.isnan(values)
-        chances *= np.where(is_measured, 0, np.maximum(counts, 1) / len(seen))
-    return chances
+        chances *= np.where(is_measured, 0, (np.maximum(counts, 1) - own) / len(seen))
+    return chances < least
 
 
 def _columns(matrices: list[Any], rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from fusionkit.data.copies import without_recurring
 from fusionkit.data.labels import Labels, Split
 from fusionkit.data.views import Views
 
@@ -17,11 +18,18 @@ def read_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     """Row numbers from a number of folds, a splitter, or (train, test) pairs.
 
     A splitter knows nothing of copies, so those of a test row are taken out of its training rows.
+    In time order the earlier row is the original, so there the later one is not tested.
     """
     splits, copies = _checked_splits(cv, X, labels), labels.copies
     if copies is None:
         return splits
-    return [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits]
+    if labels.time is None:
+        return [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits]
+    seen = np.where(labels.weight > 0, copies, -1)
+    splits = [(train, test[~np.isin(copies[test], seen[train])]) for train, test in splits]
+    if not any(len(test) for _, test in splits):
+        raise ValueError("Every row that cv tests is a copy of a row that it trains on.")
+    return [(train, test) for train, test in splits if len(test)]
 
 
 def with_time_of(cv: Any, X: Views, labels: Labels) -> Labels:
@@ -29,7 +37,13 @@ def with_time_of(cv: Any, X: Views, labels: Labels) -> Labels:
     if cv is None or isinstance(cv, numbers.Integral) or labels.time is not None:
         return labels
     is_forward = _are_forward(_checked_splits(cv, X, labels))
-    return attrs.evolve(labels, time=np.arange(len(labels))) if is_forward else labels
+    return in_time_order(labels, np.arange(len(labels))) if is_forward else labels
+
+
+def in_time_order(labels: Labels, time: np.ndarray) -> Labels:
+    """The labels with these times, under which a row that keeps coming back is no copy."""
+    copies = None if labels.copies is None else without_recurring(labels.copies, labels.codes)
+    return attrs.evolve(labels, time=time, copies=copies)
 
 
 def _checked_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:

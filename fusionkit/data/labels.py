@@ -126,13 +126,10 @@ class Labels(Record):
         """Each row's number among the units to hold out: groups and copies, or single rows.
 
         Rows in time order are held out in periods, since neighbours in time resemble each other.
-        A period ends only where no group goes on.
+        A period ends only where no group goes on, and a copy joins the period of its original.
         """
         if self.time is not None:
-            earlier = np.searchsorted(np.sort(self.time), self.time)
-            if self.groups is not None:
-                earlier = _last_cuts(earlier, self.groups)
-            return np.unique(earlier * _N_PERIODS // len(self), return_inverse=True)[1]
+            return self._periods[self._originals]
         ties = [
             np.unique(ids, return_index=True, return_inverse=True)[1:]
             for ids in (self.groups, self.copies)
@@ -145,6 +142,27 @@ class Labels(Record):
         links = sparse.coo_array((np.ones(len(rows)), (rows, firsts)), (len(self), len(self)))
         return connected_components(links, directed=False)[1]
 
+    @functools.cached_property
+    def _originals(self) -> np.ndarray:
+        """For each row in time order, the earliest row that it is a copy of, or else itself."""
+        if self.copies is None or self.time is None:
+            return np.arange(len(self))
+        by_time = np.lexsort((self.time, self.weight == 0))  # A row without weight is never seen.
+        _, first, sets = np.unique(self.copies[by_time], return_index=True, return_inverse=True)
+        return by_time[first][sets][np.argsort(by_time)]
+
+    @functools.cached_property
+    def _periods(self) -> np.ndarray:
+        """The period in which each row's own time falls. They hold about equally many originals."""
+        assert self.time is not None
+        is_original = self._originals == np.arange(len(self))
+        times = np.sort(self.time[is_original])
+        earlier = np.searchsorted(times, self.time).clip(max=len(times) - 1)
+        if self.groups is not None:
+            earlier = _last_cuts(earlier, self.groups)
+        periods = earlier * _N_PERIODS // len(times)
+        return np.searchsorted(np.unique(periods[is_original])[1:], periods, "right")
+
     def folds(self, n_folds: int | None = None) -> list[Split]:
         """Stratified (train, test) row numbers that keep each unit whole; fewer if units are."""
         fold = self.fold_numbers(n_folds or self.n_folds)
@@ -155,13 +173,18 @@ class Labels(Record):
     def splits(self, n_splits: int | None = None) -> list[Split]:
         """:meth:`folds`; but rows in time order are tested only on models of earlier rows.
 
-        The earliest rows are then in no test.
+        The earliest rows are then in no test, and neither is a copy of a training row.
         """
         if self.time is None:
             return self.folds(n_splits)
         fold = self.fold_numbers((n_splits or self.n_folds) + 1)
+        # A copy is trained on from its own time on, and tested only beside its original.
+        fold_of_period = np.zeros(self.units.max() + 1, int)
+        fold_of_period[self.units] = fold
+        own = fold_of_period[self._periods]
         return [
-            (np.flatnonzero(fold < k), np.flatnonzero(fold == k)) for k in range(1, fold.max() + 1)
+            (np.flatnonzero((own < k) & (fold < k)), np.flatnonzero((own == k) & (fold == k)))
+            for k in range(1, fold.max() + 1)
         ]
 
     def fold_numbers(self, n_folds: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from fusionkit.data.columns import without
+from fusionkit.data.folds import in_time_order
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import Views
@@ -59,6 +60,7 @@ def read_training(
     labels = None
     if y is not None:
         labels = task.read(X, y, sample_weight, class_weight, groups, time, pos_label)
+        labels = labels if labels.time is None else in_time_order(labels, labels.time)
     names = task.column_names(X) if labels is None else labels.classes
     columns, given = task.columns(X, names), None
     if X.scores is not None:
@@ -75,8 +77,11 @@ def read_training(
 
 
 def _read_missing_values(missing_values: Any) -> list[float]:
+    if missing_values is None:
+        return []
     try:
-        return [] if missing_values is None else np.ravel(missing_values).astype(float).tolist()
+        # By way of text, so that a float32 stands for the number that it was written as.
+        return np.ravel(missing_values).astype(str).astype(float).tolist()
     except (TypeError, ValueError):
         raise ValueError(
             f"missing_values takes one or more numbers; got {missing_values!r}."
