@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -10,6 +11,9 @@ import numpy as np
 from fusionkit.data.state import Record
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
+
+_FLOAT32_LEAST, _FLOAT32_END = 2.0**-149, 2.0**128 - 2.0**103
+"""Beyond these, float32 rounds a number to zero or infinity, which are other scores."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -85,11 +89,20 @@ class Columns(Record):
         return np.where(is_missing[:, :, None], np.nan, is_chosen)
 
 
-def without(scores: np.ndarray, missing: list[float]) -> np.ndarray:
+def without(scores: np.ndarray, missing: Sequence[float]) -> np.ndarray:
     """The scores with NaN in place of each of the ``missing`` values."""
     if not missing:
         return scores
-    return np.where(np.isin(scores, np.array(missing, scores.dtype)), np.nan, scores)
+    return np.where(is_marked(scores, missing), np.nan, scores)
+
+
+def is_marked(scores: np.ndarray, missing: Sequence[float]) -> np.ndarray:
+    """Where a score is one of the ``missing`` values, exactly or as float32 rounds it.
+
+    The scores' own type can't tell which: float32 is often widened on its way here.
+    """
+    in_range = [mark for mark in missing if _FLOAT32_LEAST <= abs(mark) < _FLOAT32_END]
+    return np.isin(scores, [*missing, *np.array(in_range, np.float32).tolist()])
 
 
 def with_other_class(scores: np.ndarray, scored: int, pivots: Any) -> np.ndarray:
