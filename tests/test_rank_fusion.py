@@ -262,3 +262,21 @@ def test_dropping_a_run_does_not_drop_the_queries_that_only_it_answers():
 def test_pyterrier_results_are_known_by_docno():
     table = long_table({"x": RUNS["x"]}).assign(docid=[7, 8, 9], rank=[0, 1, 2], query="text")
     assert list(fk.RankFusion().fit(table).fuse(table)["doc"]) == ["a", "b", "c"]
+
+
+def test_ids_may_mix_narrow_and_wide_whole_numbers():
+    small, large = np.int32(1), np.int64(2**62 + 1)
+    runs = {"x": {small: [small, large], large: [2]}, "y": {1: [1, 2**62]}}
+    fused = fk.RankFusion().fit(runs).fuse(runs)
+    assert {query: set(docs) for query, docs in fused.items()} == {
+        1: {1, 2**62, 2**62 + 1},
+        2**62 + 1: {2},
+    }
+
+
+@pytest.mark.parametrize(
+    "run", [{1: [1, 2**63]}, pl.DataFrame({"qid": 1, "doc": np.uint64([2**63]), "score": 1.0})]
+)
+def test_ids_beyond_int64_must_be_text(run):
+    with pytest.raises(ValueError, match="Run 'x' has ids too large for int64"):
+        fk.RankFusion().fit({"x": run})

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, TimeSeriesSplit
 
 import fusionkit as fk
+from fusionkit.data.folds import read_splits
 from helpers import labels_of, make_scores
 
 RANDOM = np.random.default_rng(0)
@@ -61,3 +62,54 @@ def test_auto_learns_from_a_category_beside_useless_scores():
     level = RANDOM.integers(6, size=300)
     X = fk.Views(make_scores(300, n_classes=2, signal=0)[0], {"site": level})
     assert fk.ScoreFusion().fit(X[:150], level[:150] % 2).score(X[150:], level[150:] % 2) > 0.95
+
+
+@pytest.mark.parametrize("has_groups", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_in_time_order_no_copy_of_a_training_row_is_tested(seed, has_groups):
+    rng = np.random.default_rng(seed)
+    rows = rng.integers(100, size=240) if seed else np.tile(np.arange(80), 3)
+    X, time = fk.Views(rng.random((100, 3))[rows]), np.arange(240) // 2
+    y = labels_of(X, rows % 2, time=time, groups=time // 3 if has_groups else None)
+    forwards = [*y.splits(), *read_splits(5, X, y)]
+    forwards += [] if has_groups else read_splits(TimeSeriesSplit(5), X, y)
+    assert len(y.splits()) == 5
+    assert all(time[train].max() < time[test].min() for train, test in forwards)
+    for train, test in [*forwards, *y.folds()]:
+        assert len(test)
+        assert not set(rows[train]) & set(rows[test])
+
+
+def test_in_time_order_copies_earn_no_expert_and_no_skill():
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(np.tile(np.arange(200), 2))
+    scores, noise = rng.random((200, 2))[rows], {"noise": rng.normal(size=(200, 6))[rows]}
+    model = fk.ScoreFusion().fit(fk.Views(scores, noise), rows % 2, time=np.arange(400))
+    assert model.summary().notes["Experts"] == "none"
+    X = fk.Views(features=noise)
+    result = fk.compare(X, rows % 2, ["average"], time=np.arange(400), leave_out=False)
+    assert result.metrics["average"]["accuracy"] < 0.6
+    assert result.n_rows < 250
+
+
+@pytest.mark.parametrize(("n_classes", "n_views"), [(10, 5), (10, 8), (3, 15), (2, 25)])
+def test_hard_votes_are_no_copies(n_classes, n_views):
+    rng = np.random.default_rng(0)
+    y, guesses = rng.integers(n_classes, size=900), rng.integers(n_classes, size=(900, n_views))
+    votes = np.where(rng.random(guesses.shape) > 0.3 * rng.random((900, 1)), y[:, None], guesses)
+    assert labels_of(np.eye(n_classes)[votes], y).copies is None
+
+
+@pytest.mark.parametrize("order", [{"time": np.arange(600)}, {"cv": TimeSeriesSplit(5)}])
+def test_a_state_that_recurs_is_tested_every_time(order):
+    rng = np.random.default_rng(0)
+    y = rng.gamma(3, size=600)
+    forecasts = y[:, None] + rng.normal(size=(600, 3))
+    y[::14], forecasts[::14] = 0, [0.1, 0.25, 0]
+    assert fk.compare(forecasts, y, ["average"], leave_out=False, **order).n_rows == 500
+
+
+def test_large_group_ids_are_not_rounded_together():
+    groups = [np.int32(1), np.uint64(2**62), 2**62 + 1, np.int64(2**62 + 1)]
+    y = labels_of(make_scores(4, n_classes=2)[0], [0, 1, 0, 1], groups=groups)
+    assert y.groups.tolist() == [0, 1, 2, 2]

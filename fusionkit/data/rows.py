@@ -40,8 +40,10 @@ def read_groups(X: Views, groups: Any) -> np.ndarray | None:
     """Each row's group as a number."""
     if groups is None:
         return None
-    given = per_row(X, groups, "groups")
-    if given.dtype.kind in "biuU" and given.ndim == 1:
+    # numpy would round a list that mixes signed and unsigned ids to floats.
+    given = per_row(X, np.array(groups, object) if isinstance(groups, list) else groups, "groups")
+    is_whole = given.dtype == object and all(isinstance(one, int | np.integer) for one in given)
+    if is_whole or (given.dtype.kind in "biuU" and given.ndim == 1):
         return np.unique(given, return_inverse=True)[1]
     columns = tables.to_columns(given.astype(object))
     if any(tables.is_missing(column).any() for column in columns):
@@ -54,15 +56,17 @@ def read_time(X: Views, time: Any) -> np.ndarray | None:
     """Each row's place among the distinct times."""
     if time is None:
         return None
-    given = time if tables.is_table(time) else np.asarray(time)
-    if not tables.is_table(given) and given.dtype.kind == "O":
-        given = np.array(given.tolist(), "datetime64[us]" if hasattr(given[0], "year") else None)
-    if tables.is_table(given):
-        per_row(X, given, "time")
-        (given,) = tables.to_columns(arrays.align(given, X.index, "time"))
-    given = per_row(X, given, "time")
-    if given.dtype.kind not in "iufMm" or (given != given).any():
-        raise ValueError(
-            "time needs a number or a date for every row. Parse text into dates first."
-        )
-    return np.unique(given, return_inverse=True)[1]
+    given = per_row(X, time, "time")
+    if given.size != len(given):
+        raise ValueError(f"time must be one column; got shape {given.shape}.")
+    given = given.ravel()
+    try:
+        # Text can be sorted too, but not always into the order of time.
+        is_text = given.dtype.kind in "OSUT" and any(isinstance(t, str | bytes) for t in given)
+        if not is_text and (given <= given).all():  # NaN and NaT fail this, and None raises.
+            return np.unique(given, return_inverse=True)[1]
+    except TypeError:
+        pass
+    raise ValueError(
+        "time needs a number or a date for every row, all of one kind. Parse text into dates first."
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import itertools
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -85,12 +86,20 @@ def hit_values(hits: Any, what: str, is_order: bool = True) -> np.ndarray:
 
 def _ids(ids: Any, what: str) -> pl.Series:
     """Text, or whole numbers; never a mixture, in which 7 and "7" would be two documents."""
+    too_large = ValueError(f"{what} has ids too large for int64. Give the ids as text.")
     try:
+        if isinstance(ids, list) and ids and np.issubdtype(type(ids[0]), np.integer):
+            # polars would take the width of the first number for them all.
+            ids = np.asarray(array.array("q", ids))
         series = pl.Series(ids) if len(ids) else pl.Series(dtype=pl.String)
-    except (TypeError, OverflowError):
+    except OverflowError:
+        raise too_large from None
+    except TypeError:
         series = pl.Series(dtype=pl.Object)
     if series.dtype.is_integer() and not series.has_nulls():
-        return series.cast(pl.Int64)
+        if (series := series.cast(pl.Int64, strict=False)).has_nulls():
+            raise too_large
+        return series
     if series.dtype in (pl.String, pl.Categorical, pl.Enum) and not series.has_nulls():
         return series.cast(pl.String)
     raise TypeError(f"{what} has ids that are missing, or not all text, or not all whole numbers.")
