@@ -7,13 +7,15 @@ from typing import Annotated, Any
 import numpy as np
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.robust import median_of_rows
+from fusionkit.data.robust import median_of_rows, weighted_quantile
 from fusionkit.data.views import Views
 from fusionkit.estimators.fuser import Fuser
 from fusionkit.estimators.regressor import Regressor
 
 _OFFSET_ROWS = 5_000
 """Enough for each view's median error."""
+_SHIFT_ROWS = 50_000
+"""Enough for a quantile far out in the tail."""
 
 
 class RegressionFusion(Regressor, Fuser):
@@ -54,6 +56,8 @@ class RegressionFusion(Regressor, Fuser):
 
     offsets_: Annotated[np.ndarray, "used views", "outputs"] | None = None
     """Each view's median error, which a strategy that learns expects of it in a gap too."""
+    shift_: Annotated[np.ndarray, "outputs"] | None = None
+    """What moves the result of a fixed rule to the quantile that the metric asks for."""
 
     def __init__(
         self,
@@ -81,6 +85,23 @@ class RegressionFusion(Regressor, Fuser):
             errors = self._used(given).scores[rows] - some.truth[:, None]
             self.offsets_ = median_of_rows(errors)
         super()._fit_components(given, y, unlabeled)
+        if y is not None and not strategy.needs_labels:
+            self._fit_shift(given, y)
+
+    def _fit_shift(self, X: Views, y: Labels) -> None:
+        """A fixed rule stands for the middle. It sees no labels, so it can't aim anywhere else."""
+        quantile = None if y.metric is None else y.metric.task_settings.get("quantile")
+        if quantile is None or quantile == 0.5:
+            return
+        rows, y = y.sample(_SHIFT_ROWS)
+        residuals = y.truth - self.strategy_.fuse(self._normalized(X[rows])[0])
+        self.shift_ = np.array([weighted_quantile(one, y.weight, quantile) for one in residuals.T])
+        if self.unlabeled_scores_ is not None:
+            self.unlabeled_scores_ = self.unlabeled_proba_ = self.unlabeled_scores_ + self.shift_
+
+    def _scores(self, X: Views) -> np.ndarray:
+        scores = super()._scores(X)
+        return scores if self.shift_ is None else scores + self.shift_
 
     def _stand_ins(self, scores: np.ndarray) -> np.ndarray:
         offsets = 0.0 if self.offsets_ is None else self.offsets_

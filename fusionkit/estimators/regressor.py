@@ -62,10 +62,16 @@ class Regressor(RegressorMixin, Estimator):
         return strategy if n_outputs == 1 else PerOutput.of(strategy, n_outputs)
 
     def _notes(self) -> dict[str, str]:
-        if (intervals := self._fuser.intervals_) is None:
-            return {}
-        reach = ", ".join(f"±{fixed:.3g}" for fixed in intervals.fixed)
-        return {"Intervals": f"for coverage {self.coverage:g}, {reach} and more as views disagree"}
+        notes = {}
+        if (shift := self._fuser.shift_) is not None:
+            notes["Shift"] = (
+                ", ".join(f"{one:+.3g}" for one in shift) + ", to the metric's quantile"
+            )
+        if (intervals := self._fuser.intervals_) is not None:
+            reach = ", ".join(f"±{fixed:.3g}" for fixed in intervals.fixed)
+            reach += " and more as views disagree"
+            notes["Intervals"] = f"for coverage {self.coverage:g}, {reach}"
+        return notes
 
     def _task_for(self, y: Any) -> Any:
         return task_of(y, Regression.name)
