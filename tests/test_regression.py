@@ -3,6 +3,7 @@
 import dask.array
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -206,3 +207,71 @@ def test_outliers_are_kept_where_the_labels_side_with_them():
     X = y[:, None] * (rng.random((6000, 3)) < 0.7) / 0.7
     fused = fk.RegressionFusion().fit(X[:3000], y[:3000]).predict(X[3000:])
     assert rmse(fused, y[3000:]) < 1.02 * rmse(X[3000:].mean(axis=1), y[3000:])
+
+
+@pytest.mark.parametrize("kind", ["added", "scaled", "missed"])
+def test_a_few_spikes_among_few_labels_do_not_decide_the_model(kind):
+    shares = []
+    for rng in map(np.random.default_rng, range(8)):
+        y = (rng.random(2100) < 0.05) * rng.lognormal(3, 0.6, 2100)
+        X = {
+            "added": y[:, None] + rng.normal(size=(2100, 3)),
+            "scaled": y[:, None] * rng.lognormal(0, 0.4, (2100, 3)),
+            "missed": y[:, None] * (rng.random((2100, 3)) < 0.7) / 0.7,
+        }[kind]
+        fused = fk.RegressionFusion("weighted").fit(X[:100], y[:100]).predict(X[100:])
+        shares.append(rmse(fused, y[100:]) / rmse(X[100:].mean(axis=1), y[100:]))
+    assert np.mean(shares) < 1.04
+
+
+@pytest.mark.parametrize(("name", "rule"), [("average", np.mean), ("median", np.median)])
+def test_a_fixed_rule_is_shifted_to_the_quantile(name, rule, tmp_path):
+    X, y = forecasts()
+    plain, metric = rule(X, axis=1), fk.create("metric", "pinball", quantile=0.9)
+    expected = plain + np.quantile(y - plain, 0.9, method="inverted_cdf")
+    model = fk.RegressionFusion(name, metric=metric).fit(X, y, unlabeled=X)
+    fk.save(model, tmp_path / "model.fusion")
+    assert fk.load(tmp_path / "model.fusion").predict(X) == pytest.approx(expected)
+    assert model.unlabeled_scores_[:, 0] == pytest.approx(expected)
+    assert "Shift" in model.summary().notes
+    model.fit(np.stack([X, 10 * X], axis=2), np.column_stack([y, 10 * y]))
+    assert model.predict(np.stack([X, 10 * X], axis=2))[:, 1] == pytest.approx(10 * expected)
+    assert model.set_params(metric="mae").fit(X, y).predict(X) == pytest.approx(plain)
+
+
+@pytest.mark.parametrize("mark", [-999.9, np.float32(-999.9)])
+def test_a_mark_for_no_value_is_found_in_either_precision(mark):
+    X, y = forecasts(50)
+    X[::5, 0] = -999.9
+    single = X.astype(np.float32)
+    mixed = pd.DataFrame(single).astype({1: float}).add_prefix("column_")
+    expected = np.nanmean(np.where(X < -999, np.nan, X), axis=1)
+    forms = [X, single, single.astype(float), mixed, pl.DataFrame(single)]
+    for train in forms:
+        model = fk.RegressionFusion("average", missing_values=mark).fit(train, y)
+        assert all(model.predict(new) == pytest.approx(expected) for new in forms)
+
+
+def test_a_value_near_the_mark_is_a_value():
+    model = fk.RegressionFusion("average", missing_values=[1, 1e-60, 1e60]).fit(*forecasts())
+    assert model.predict([[1 - 1e-12, 0, 3, 1]]) == pytest.approx(4 / 3)
+
+
+DAYS = pd.date_range("2020", periods=60)[np.random.default_rng(0).permutation(60)]
+
+
+@pytest.mark.parametrize("form", [list, pd.Series, pd.DataFrame, pl.Series])
+@pytest.mark.parametrize("days", [list(DAYS.date), list(DAYS.tz_localize("UTC").to_pydatetime())])
+def test_dates_give_the_order_of_time(days, form):
+    X, y = forecasts(60)
+    found, expected = (
+        fk.compare(X, y, "average", time=time, leave_out=False).labels.truth
+        for time in (form(days), DAYS.day_of_year)
+    )
+    assert np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("last", [None, pd.NaT, "2020-03-01", 7])
+def test_every_row_needs_a_date(last):
+    with pytest.raises(ValueError, match="a date for every row"):
+        fk.RegressionFusion().fit(*forecasts(60), time=pd.Series([*DAYS.date[1:], last]))

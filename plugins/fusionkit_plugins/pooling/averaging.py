@@ -32,6 +32,10 @@ Errors come in runs and clusters, so more rows say less than their number sugges
 """
 _CLEAR_GAIN = 0.05
 """The share of the squared error that clipping must cost before it is loosened."""
+_ENOUGH_ROWS, _DENSE_SHARE = 30, 1 / 3
+"""A sum is trusted once this many rows carry it, or this share. Normal errors have twice that."""
+_LEAST_TRUST = 1e-6
+"""Keeps a penalty finite where no row carries the sum."""
 _PINNED = 1e12
 """A penalty that holds the bias at zero."""
 
@@ -57,23 +61,27 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
 
 
 def _widened(tamer: Tamer, values: np.ndarray, y: fk.Labels) -> Tamer:
-    """With a longer reach if the labels side with the outliers, as they do for a sparse target."""
-    truth = y.task.to_additive(y.truth)
+    """With a longer reach if the labels side with the outliers, as they do for a sparse target.
+
+    Its calm rows set the reach, and its spikes may be too few to object or to show how high they
+    go. It is then the short reach that needs proof.
+    """
+    truth, trust = y.task.to_additive(y.truth), _trust_in_target(y)
 
     def error(tried: Tamer) -> float:
         return float(np.sum(y.weight @ np.square(tried(values).mean(axis=1) - truth)))
 
-    widest = np.abs(truth).max()
+    widest = np.abs(truth).max() * (trust + (1 - trust) * _REACH)
     wide = attrs.evolve(tamer, reach=np.maximum(tamer.reach, widest))
-    return wide if error(wide) < (1 - _CLEAR_GAIN) * error(tamer) else tamer
+    return wide if trust * error(wide) < (1 - _CLEAR_GAIN) * error(tamer) else tamer
 
 
 def mixture_weights(scores: np.ndarray, values: np.ndarray, y: fk.Labels) -> np.ndarray:
     rows, y = y.sample(_SAMPLE_ROWS)
-    sizes = np.einsum("ivc,ic->v", np.abs(_errors(values[rows], y)), y.task.error_weights(y))
-    sizes += np.finfo(float).tiny
-    by_error = fk.shares((sizes.min() / sizes) ** _SHARPNESS)
-    return (1 - _EQUAL_SHARE) * by_error + _EQUAL_SHARE * fk.shares(sizes.min() / sizes)
+    errors = np.abs(_errors(values[rows], y))
+    sizes = np.einsum("ivc,ic->v", errors, y.task.error_weights(y)) + np.finfo(float).tiny
+    merits = (sizes.min() / sizes) ** _trust(errors.mean(axis=(1, 2)), y)
+    return (1 - _EQUAL_SHARE) * fk.shares(merits**_SHARPNESS) + _EQUAL_SHARE * fk.shares(merits)
 
 
 def members(
@@ -97,10 +105,12 @@ def fit(pool: Any, scores: np.ndarray, members: np.ndarray, y: fk.Labels) -> Lin
     n_views = scores.shape[1]
     penalty = pool.exponent_penalty * _FIRMNESS * (1 + y.weight.sum() / _DRIFT_ROWS)
     # Only rows on which the views differ say anything about weights, and they may be few.
-    spread = np.abs(evidence(members[y.sample(_SAMPLE_ROWS)[0]])).mean(axis=(1, 2))
-    penalty *= fk.ratio(np.mean(spread**2), np.mean(spread) ** 2, 1.0)
+    rows, some = y.sample(_SAMPLE_ROWS)
+    spread = np.abs(evidence(members[rows])).mean(axis=(1, 2))
+    penalty *= fk.ratio(np.mean(spread**2), np.mean(spread) ** 2, 1.0) / _trust(spread, some)
+    median_share = _MEDIAN_SHARE * _trust_in_target(some)  # It misses a spike that few views see.
     prior = Prior(
-        centre=np.append((1 - _MEDIAN_SHARE) * pool.mixture_, _MEDIAN_SHARE),
+        centre=np.append((1 - median_share) * pool.mixture_, median_share),
         exponent_penalty=penalty * np.append(np.full(n_views, n_views), 1),
         bias_penalty=_PINNED,
     )
@@ -129,6 +139,7 @@ def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     slope = np.vdot(levers, tame) / moment
     left = tame - np.average(tame, axis=0, weights=weights) - slope * (fused - mean)
     slope = float(_shrunk(slope, _CHANCE * np.sum(np.square(levers * left / moment))))
+    slope *= _trust_in_target(y)
     residuals -= slope * (fused - mean)
     bias = np.array([task.location(*output) for output in zip(residuals.T, weights.T)])
     if task.quantile in (None, 0.5):  # Any other quantile is meant to lie off the middle.
@@ -136,6 +147,21 @@ def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     return attrs.evolve(
         linear, exponents=linear.exponents * max(0, 1 + slope), bias=bias - max(-1, slope) * mean
     )
+
+
+def _trust(sizes: np.ndarray, y: fk.Labels) -> float:
+    """From 0 to 1: whether enough rows carry the sum of these sizes, by Kish's effective number.
+
+    Of a hundred rows with three spikes, only those three say how the views do when it matters.
+    """
+    n_carrying = fk.ratio((y.weight @ sizes) ** 2, y.weight @ np.square(sizes), 0.0)
+    n_wanted = min(_ENOUGH_ROWS, _DENSE_SHARE * y.weight.sum())
+    return float(np.clip((n_carrying / n_wanted) ** 2, _LEAST_TRUST, 1))
+
+
+def _trust_in_target(y: fk.Labels) -> float:
+    truth = y.task.to_additive(y.truth)
+    return _trust(np.abs(truth - np.median(truth, axis=0)).mean(axis=1), y)
 
 
 def _errors(values: np.ndarray, y: fk.Labels) -> np.ndarray:
