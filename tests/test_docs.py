@@ -10,18 +10,7 @@ from pathlib import Path
 import pytest
 
 import fusionkit as fk
-
-ROOT = Path(__file__).parents[1]
-TUTORIAL = ROOT / "docs/plugin-tutorial.md"
-PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {TUTORIAL})]
-WORKED = {"competition", "missing-modalities", "forecasts", "hybrid-search", "many-data-sets"}
-# The other pages continue from the quick start.
-SELF_CONTAINED = {"README", "index", *WORKED}
-
-
-def blocks(page, languages="python|sh|toml"):
-    pattern = rf'^```({languages})(?: title="(.*?)")?\n(.*?)^```'
-    return re.findall(pattern, page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+from fixtures.examples import PAGES, ROOT, SELF_CONTAINED, blocks, quick_start, tutorial_script
 
 
 def words(output):
@@ -34,7 +23,7 @@ def words(output):
 def test_examples(page, cli, capsys):
     names, printed = {"__name__": "__main__"}, ""
     if page.stem not in SELF_CONTAINED:
-        exec(blocks(ROOT / "docs/index.md")[0][2].partition("model =")[0], names)
+        exec(quick_start(), names)
     for language, title, code in blocks(page, "python|sh|toml|text"):
         if language == "text":
             if title == "Output":
@@ -60,8 +49,7 @@ def test_the_plugin_tutorial(tmp_path):
         pytest() {{ python -m pytest -p no:cacheprovider; }}
         fusionkit() {{ python -m fusionkit "$@"; }}
     """
-    for _, file, code in blocks(TUTORIAL):
-        script += f"cat > {file} <<'END'\n{code}END\n" if file else code
+    script += tutorial_script()
     environment = os.environ | {"PYTEST_ADDOPTS": f"-c {os.devnull}"}
     printed = subprocess.check_output(
         ["bash", "-c", script], cwd=tmp_path, env=environment, text=True
