@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from fusionkit.data.labels import Labels
+from fusionkit.runtime.compiling import compiled
 from fusionkit.tasks.base import Objective
 
 _LEAST_LOGIT = -60
@@ -14,13 +15,30 @@ _LEAST_LOGIT = -60
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    """The softmax of ``logits`` over their last axis.
+    """The softmax of ``logits`` over their last axis."""
+    logits = np.ascontiguousarray(logits)
+    return _softmax(logits if logits.dtype.char in "fd" else logits.astype(float))
 
-    scipy's has ten times the overhead, which a single row would feel.
-    """
-    result = np.exp(logits - np.maximum.reduce(logits, -1, keepdims=True))
-    result /= np.add.reduce(result, -1, keepdims=True)
-    return result
+
+# Compiled, since NumPy's reductions are slow along a short axis, and on a single row.
+@compiled
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    result = logits.copy()
+    for row in result.reshape(-1, result.shape[-1]):
+        largest = row.max()
+        for j in range(len(row)):
+            row[j] = np.exp(row[j] - largest)
+    return normalise(result)
+
+
+@compiled(error_model="numpy")
+def normalise(scores: np.ndarray) -> np.ndarray:
+    """Divide C-ordered ``scores`` by their sums over the last axis, in place."""
+    for row in scores.reshape(-1, scores.shape[-1]):
+        total = row.sum()
+        for j in range(len(row)):
+            row[j] /= total
+    return scores
 
 
 def log_loss_of_logits(y: Labels, per_class: bool, smoothing: float = 0.0) -> Objective:
