@@ -71,6 +71,8 @@ def outer_join(join: Any, scores: Any, features: Any) -> tuple[Any, Any]:
     first, *others = (view.index for _, view in views)
     if len({index.dtype.kind in "iuf" for index in (first, *others)}) > 1:
         raise ValueError("Some views have an index of numbers, and others of text. Use one type.")
+    if {index.dtype.kind for index in (first, *others)} == {"i", "u"}:
+        first = first.astype(object)  # pandas would round signed and unsigned ids to floats.
     index = first.append(others).unique()
 
     def whole(given: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fusionkit.data.columns import without
 from fusionkit.errors import examples
 from fusionkit.files.blueprint import Blueprint, Scale, ScoreColumns
 from fusionkit.files.sheets import Sheet
@@ -29,7 +30,7 @@ def read_view(
     else:
         values = table.numbers(columns[0]) if view.form == "single" else table.matrix(columns)
     # Marks go first: once mirrored or averaged, they would pass for scores.
-    return sheet.take(np.where(np.isin(values, missing), np.nan, values) if missing else values)
+    return sheet.take(without(values, missing))
 
 
 def _from_predictions(sheet: Sheet, columns: list[str], classes: Sequence[Any]) -> np.ndarray:
