@@ -97,8 +97,9 @@ def test_a_views_own_features_and_one_score_a_view():
 
 def test_the_scores_alone_can_show_a_failure():
     scores, y = make_scores(N_ROWS, n_classes=4)
-    is_spoiled = RANDOM.random(N_ROWS) < 0.3
-    scores[is_spoiled, 0] = fk.softmax(RANDOM.normal(0, 6, (is_spoiled.sum(), 4)))
+    random = np.random.default_rng(1)
+    is_spoiled = random.random(N_ROWS) < 0.3
+    scores[is_spoiled, 0] = fk.softmax(random.normal(0, 6, (is_spoiled.sum(), 4)))
     weights = fk.create("weighter", "gate").fit(scores[:800], y[:800]).weights(scores[800:])
     assert roc_auc_score(is_spoiled[800:], -weights[:, 0]) > 0.85
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from fusionkit.data.sampling import spread
+from fusionkit.data.sampling import scramble, spread
 from fusionkit.data.state import Record
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -204,9 +204,24 @@ class Labels(Record):
         sizes = np.bincount(self.codes)
         least_keys = self.keys[self.order[(np.cumsum(sizes) - sizes).clip(max=len(self) - 1)]]
         turns = np.argsort(np.lexsort((least_keys, sizes)))
-        rows = self.order[np.argsort(turns[self.codes[self.order]], kind="stable")]
+        rows = self._equal_rows_scattered()
+        rows = rows[np.argsort(turns[self.codes[rows]], kind="stable")]
         first_seen = np.unique(self.units[rows], return_index=True)[1]
         return (np.argsort(np.argsort(first_seen)) % n_folds)[self.units]
+
+    def _equal_rows_scattered(self) -> np.ndarray:
+        """:attr:`order`, in which equal rows stand together, with those shuffled apart.
+
+        Dealt out in a run, a category's rows would give every fold the same labels, and a model
+        of the other folds would know them.
+        """
+        keys = self.keys[self.order]
+        places = np.arange(len(keys), dtype=np.uint64)
+        is_first = np.append(True, keys[1:] != keys[:-1])
+        repeats = places - np.maximum.accumulate(places * is_first)
+        if not repeats.any():
+            return self.order
+        return self.order[np.argsort(np.where(is_first, keys, scramble(keys + repeats)))]
 
     def sample(self, n_rows: int) -> tuple[np.ndarray, Labels]:
         """At most about ``n_rows`` row numbers, and their labels.

@@ -14,6 +14,8 @@ from fusionkit.interfaces.learner import Learner
 from fusionkit.runtime.workers import map_jobs
 from fusionkit.tasks.training import Training
 
+_ROWS_A_CATEGORY = 10
+"""With this many equal rows on average, a view is one of categories."""
 _ENOUGH_ROWS = 20_000
 """These fix a threshold or a quantile well, so large data needs fewer splits."""
 
@@ -44,8 +46,13 @@ def learner_held_out(
 
     A row that no split tests gets NaN.
     """
+    if splits is None and not y.units.any():
+        return learner.fit_held_out(X, y)
     if splits is None:
-        return learner.fit_held_out(X, _with_equal_rows_in_folds(X, y))
+        cells = np.unique(X.row_keys(), return_inverse=True)[1]
+        if len(y) < _ROWS_A_CATEGORY * (cells.max() + 1):
+            return learner.fit_held_out(X, _with_equal_rows_in_folds(cells, y))
+        splits = _half_splits(y)
     scores = np.full(y.truth.shape, np.nan)
     for train, test in splits:
         if len(train) > 1 and len(test):
@@ -54,12 +61,23 @@ def learner_held_out(
     return scores
 
 
-def _with_equal_rows_in_folds(X: Views, y: Labels) -> Labels:
+def _with_equal_rows_in_folds(cells: np.ndarray, y: Labels) -> Labels:
     """Hold out the rows that are equal in this view a fold at a time.
 
     Left out one by one, their scores would differ only by their own labels, and give these away.
     """
-    cells = np.unique(X.row_keys(), return_inverse=True)[1]
-    if cells.max() + 1 == len(y) or not y.units.any():
+    if cells.max() + 1 == len(y):
         return y
     return attrs.evolve(y, copies=cells * y.n_folds + y.fold_numbers(y.n_folds))
+
+
+def _half_splits(y: Labels) -> list[Split]:
+    """Score each fold by half of the others, in a view of categories.
+
+    Scored by all the others, a fold would fall below its category's mean just where its own labels
+    lie above it, and the fuser would learn to read them from that.
+    """
+    fold = y.fold_numbers(y.n_folds)
+    n_folds = fold.max() + 1
+    lags = (fold - np.arange(n_folds)[:, None]) % n_folds
+    return [(np.flatnonzero((lag > 0) & (lag <= n_folds // 2)), np.flatnonzero(lag == 0)) for lag in lags]

@@ -59,6 +59,5 @@ def _axes(centred: np.ndarray) -> np.ndarray:
 
     The distances vary along a direction as the square of the rows' own spread, hence the root.
     """
-    contrasts = centred - centred.mean(axis=1, keepdims=True)
-    _, sizes, directions = np.linalg.svd(contrasts, full_matrices=False)
+    _, sizes, directions = np.linalg.svd(centred, full_matrices=False)
     return directions[:_N_AXES].T / np.sqrt(sizes[:_N_AXES] + _FAINT * (sizes[0] or 1.0))
