@@ -45,7 +45,7 @@ def spoiled(is_spoiled, n_classes=4):
 
 def test_the_fit_reaches_cvxpys_optimum():
     scores, y = make_scores(60)
-    values, weight = 3 * np.log(scores), RANDOM.uniform(1, 2, 60)
+    values, weight = 3 * np.log(scores), np.random.default_rng(1).uniform(1, 2, 60)
     prior = Prior(
         centre=np.full(3, 0.3), exponent_penalty=2.0, bias_penalty=0.5, mixing_penalty=3.0
     )
@@ -61,7 +61,7 @@ def test_the_fit_reaches_cvxpys_optimum():
 
 def test_the_gated_fit_matches_a_search_without_gradients():
     scores, y = make_scores(80, n_views=2, n_classes=2)
-    values, cues = 3 * np.log(scores), RANDOM.normal(size=(80, 2, 1))
+    values, cues = 3 * np.log(scores), np.random.default_rng(1).normal(size=(80, 2, 1))
 
     def cost(terms):
         a, bias, b = terms[:2], terms[2:4], terms[4:]
@@ -95,9 +95,10 @@ def test_a_views_own_features_and_one_score_a_view():
     assert roc_auc_score(is_spoiled[800:].ravel(), -weights[:, :2].ravel()) > 0.9
 
 
-def test_the_scores_alone_can_show_a_failure():
+@pytest.mark.parametrize("seed", range(4))
+def test_the_scores_alone_can_show_a_failure(seed):
     scores, y = make_scores(N_ROWS, n_classes=4)
-    random = np.random.default_rng(1)
+    random = np.random.default_rng(seed)
     is_spoiled = random.random(N_ROWS) < 0.3
     scores[is_spoiled, 0] = fk.softmax(random.normal(0, 6, (is_spoiled.sum(), 4)))
     weights = fk.create("weighter", "gate").fit(scores[:800], y[:800]).weights(scores[800:])

@@ -113,3 +113,24 @@ def test_large_group_ids_are_not_rounded_together():
     groups = [np.int32(1), np.uint64(2**62), 2**62 + 1, np.int64(2**62 + 1)]
     y = labels_of(make_scores(4, n_classes=2)[0], [0, 1, 0, 1], groups=groups)
     assert y.groups.tolist() == [0, 1, 2, 2]
+
+
+def test_folds_do_not_mirror_a_categorys_labels():
+    random = np.random.default_rng(0)
+    category, codes = random.integers(50, size=(2000, 1)), random.integers(2, size=2000)
+    y, held_out = labels_of(fk.Views(features={"a": category}), codes), np.empty(2000)
+    for train, test in y.folds():
+        sizes, sums = (np.bincount(category[train, 0], w) for w in (None, codes[train]))
+        held_out[test] = (sums / sizes)[category[test, 0]]
+    assert abs(np.corrcoef(held_out, codes)[0, 1]) < 0.07
+
+
+def test_held_out_scores_of_categories_say_little_of_their_own_fold():
+    random = np.random.default_rng(0)
+    category, y = random.integers(40, size=(2000, 1)), random.integers(2, size=2000)
+    model = fk.FusionClassifier("average").fit(fk.Views(features={"a": category}), y)
+    scores = model.held_out_scores_[:, 0, 1]
+    within = (
+        scores - (np.bincount(category[:, 0], scores) / np.bincount(category[:, 0]))[category[:, 0]]
+    )
+    assert np.corrcoef(within, y)[0, 1] > -0.18  # By all the other folds, it is about -0.28.

@@ -80,4 +80,7 @@ def _half_splits(y: Labels) -> list[Split]:
     fold = y.fold_numbers(y.n_folds)
     n_folds = fold.max() + 1
     lags = (fold - np.arange(n_folds)[:, None]) % n_folds
-    return [(np.flatnonzero((lag > 0) & (lag <= n_folds // 2)), np.flatnonzero(lag == 0)) for lag in lags]
+    return [
+        (np.flatnonzero((lag > 0) & (lag <= n_folds // 2)), np.flatnonzero(lag == 0))
+        for lag in lags
+    ]

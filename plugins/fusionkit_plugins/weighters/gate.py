@@ -10,7 +10,7 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues, Space, skill_cues
 from fusionkit_plugins.pooling.landmarks import Landmarks
-from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear, gates
+from fusionkit_plugins.pooling.linear import Fit, Linear, Prior, fit_linear, gates
 from fusionkit_plugins.pooling.places import N_CUES, Place
 from fusionkit_plugins.pooling.rules import rules_for
 from fusionkit_plugins.weighters.pool import Pool
@@ -25,6 +25,8 @@ _CUE_LIMIT = 4.0
 """In standard deviations. A sample unlike any labelled one is not extrapolated further."""
 _GAIN_A_CUE, _LEAST_SHARE = 1.5, 0.003
 """Cues must save this much loss each, three times what chance does, and this share of it."""
+_DOUBTFUL = 0.25
+"""The score test can understate a gain severalfold. From this share of the bar, a fit decides."""
 _FEW_ROWS = 70
 """Around this many rows, chance saves more than the test's theory says."""
 _SCORES_ALONE = 2.0
@@ -154,7 +156,7 @@ class Gate(Pool):
     def _telling_sources(self, X: fk.Views, y: fk.Labels) -> list[tuple[Any, np.ndarray]]:
         """The sources whose cues would lower the plain pool's loss, with their held-out cues.
 
-        Rao's score test says so without a fit. The scores' cues cost nothing, so they join any.
+        Rao's score test mostly tells without a fit. The scores' cues cost nothing, and join any.
         """
         values = self._values(X.scores)
         loss, slope = y.task.loss(y)(self._logits(X.scores, values, None).T)
@@ -162,12 +164,17 @@ class Gate(Pool):
         by_gate = np.einsum("ivc,ci->iv", evidence, slope) * self._say()
 
         def is_telling(cues: np.ndarray) -> bool:
-            by_row = np.einsum("iv,ivq->iq", by_gate, _standard(cues, *_moments(cues)))
+            cues = _standard(cues, *_moments(cues))
+            by_row = np.einsum("iv,ivq->iq", by_gate, cues)
             gradient, n_cues = by_row.sum(axis=0), cues.shape[2]
             information = by_row.T @ by_row + _CUE_PENALTY * np.eye(n_cues)
             gain = gradient @ np.linalg.solve(information, gradient) / 2
             bar = _GAIN_A_CUE * n_cues * (1 + (_FEW_ROWS / len(y)) ** 2) + _LEAST_SHARE * loss
-            return bool(gain > (bar if X.feature_views else _SCORES_ALONE * bar))
+            bar = bar if X.feature_views else _SCORES_ALONE * bar
+            if not _DOUBTFUL * bar < gain < bar:
+                return bool(gain > bar)
+            plain, gated = self._fits(values, cues, y)
+            return plain.cost - gated.cost > bar
 
         found = () if self.graph is None else skill_cues(lambda: self.part("graph"), X, y)
         sources: list[tuple[Any, np.ndarray]] = [pair for pair in found if is_telling(pair[1])]
@@ -182,20 +189,26 @@ class Gate(Pool):
         cues = np.concatenate([its_cues for _, its_cues in sources], axis=2)
         mean, deviation = _moments(cues)
         cues = _standard(cues, mean, deviation)
-        prior = Prior(
-            centre=self._say(),
-            exponent_penalty=self.exponent_penalty * values.shape[1],
-            bias_penalty=rules_for(y.task).bias_penalty_for(y, self.bias_penalty),
-            cue_penalty=_CUE_PENALTY,
-        )
-        plain, gated = (fit_linear(values, y, prior, cues=some) for some in (None, cues))
+        plain, gated = self._fits(values, cues, y)
         if plain.cost - gated.cost < _GAIN_A_CUE * N_CUES:
             return None
         if self.loss is not None:
-            gated = fit_linear(values, y, prior, loss=self.part("loss"), cues=cues)
+            gated = fit_linear(values, y, self._prior(y), loss=self.part("loss"), cues=cues)
         found = gated.cue_coefficients
         gating = Gating([one for one, _ in sources], mean, deviation, found, self.linear_)
         return gating, gates(cues, found)
+
+    def _fits(self, values: np.ndarray, cues: np.ndarray, y: fk.Labels) -> list[Fit]:
+        """The views' exponents fitted without the standardised cues, and with them."""
+        return [fit_linear(values, y, self._prior(y), cues=some) for some in (None, cues)]
+
+    def _prior(self, y: fk.Labels) -> Prior:
+        return Prior(
+            centre=self._say(),
+            exponent_penalty=self.exponent_penalty * len(self.mixture_),
+            bias_penalty=rules_for(y.task).bias_penalty_for(y, self.bias_penalty),
+            cue_penalty=_CUE_PENALTY,
+        )
 
 
 def _moments(cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
