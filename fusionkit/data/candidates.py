@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 import polars as pl
 
-from fusionkit.data.run_tables import NO_DOCUMENT, NO_SCORE, hit_values, read_values
+from fusionkit.data.run_tables import NO_DOCUMENT, NO_SCORE, hit_values, read_values, repeated_rows
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.runtime.threads import map_blocks
@@ -19,6 +18,8 @@ from fusionkit.runtime.threads import map_blocks
 _QRELS = "The qrels"
 _BLOCK_QUERIES = 64
 """Queries lined up at once: few enough that the working copies stay small."""
+_KEY_BYTES = 8
+"""An id of up to this length fits in one whole number."""
 
 
 @attrs.frozen(eq=False)
@@ -29,7 +30,10 @@ class Candidates:
     """Higher scores are better, and NaN was not retrieved."""
     query_ids: pl.Series
     """The id that each number in ``X.queries`` stands for."""
-    docs: pl.Series
+    listed: pl.Series
+    """The documents as they were given: one run after another, and then the qrels."""
+    sources: np.ndarray
+    """Where each row's document is in ``listed``."""
     grades: np.ndarray | None = None
 
 
@@ -48,65 +52,77 @@ def line_up(
     if qrels is not None:
         parts[_QRELS] = read_values(qrels, "grade", _QRELS)
     parts = _with_like_ids(parts)
-    stretches = [part["query"].rle().struct.unnest() for part in parts.values()]
-    query_ids = pl.concat([stretch["value"] for stretch in stretches[: len(runs)]])
+    stretches = [_stretches(part["query"]) for part in parts.values()]
+    query_ids = pl.concat([its["query"] for its in stretches[: len(runs)]])
     if qrels is not None:
         query_ids = _judged(query_ids, judged := parts[_QRELS]["query"])
         query_ids.append(judged.filter(judged.cast(pl.String).is_in(list(asked))))
     query_ids = query_ids.unique().sort()
-    in_blocks = [_by_block(*pair, query_ids) for pair in zip(parts.values(), stretches)]
-    blocks = list(zip(*in_blocks))
-    its_queries, its_docs, its_values = zip(
-        *map_blocks(lambda one: _line_up_block(*blocks[one]), len(blocks), 1)
+
+    hits = pl.concat([part["doc", "value"] for part in parts.values()])
+    numbered = _numbered(stretches, query_ids)
+    blocks = map_blocks(
+        lambda numbers: _line_up_block(hits, numbered, numbers, len(parts)),
+        len(query_ids),
+        _BLOCK_QUERIES,
     )
-    queries, docs, values = np.concat(its_queries), pl.concat(its_docs), np.concat(its_values)
-    del its_queries, its_values
-    n_hits = sum(
-        one.filter(pl.col("value").is_in(query_ids.implode()))["len"].sum() for one in stretches
-    )
-    if np.count_nonzero(~np.isnan(values)) < n_hits:
+    queries, sources, values = map(np.concatenate, zip(*blocks))
+    del blocks
+    if np.count_nonzero(~np.isnan(values)) < numbered["size"].sum():
         _refuse_repeats(parts)
+
     X = Views.by_query(values[:, : len(runs), None], list(runs), queries)
     if qrels is None:
-        return Candidates(X, query_ids, docs)
+        return Candidates(X, query_ids, hits["doc"], sources)
     grades = np.nan_to_num(values[:, -1]).clip(0)
     matters = (grades > 0) | ~np.isnan(values[:, :-1]).all(axis=1)
-    return Candidates(X[matters], query_ids, docs.filter(matters), grades[matters])
+    return Candidates(X[matters], query_ids, hits["doc"], sources[matters], grades[matters])
 
 
-def _by_block(
-    part: pl.DataFrame, stretches: pl.DataFrame, query_ids: pl.Series
-) -> Iterator[Callable[[], pl.DataFrame]]:
-    """What gets a part's rows for each block of queries. Equal ids in a row are looked up once."""
-    numbered = stretches.with_columns(start=pl.col("len").cum_sum() - pl.col("len")).join(
-        query_ids.to_frame("value").with_row_index("number"), on="value"
+def _stretches(queries: pl.Series) -> pl.DataFrame:
+    """Rows that follow each other with the same query, which then is looked up only once."""
+    return queries.rle().struct.unnest().select(query="value", size=pl.col("len").cast(pl.Int64))
+
+
+def _numbered(stretches: list[pl.DataFrame], query_ids: pl.Series) -> pl.DataFrame:
+    """The stretches of the queries that stay: their number, part, start among all hits and size."""
+    joined = pl.concat([its.with_columns(part=part) for part, its in enumerate(stretches)])
+    return (
+        joined.with_columns(start=pl.col("size").cum_sum() - pl.col("size"))
+        .join(query_ids.to_frame("query").with_row_index("number"), on="query")
+        .select(pl.col("number", "part", "start", "size").cast(pl.Int64))
+        .sort("number")
     )
-    numbered = numbered.sort("number")
-    numbers, starts, sizes = numbered["number", "start", "len"].cast(pl.Int64).to_numpy().T
-    edges = numbers.searchsorted(np.arange(0, len(query_ids) or 1, _BLOCK_QUERIES))
-
-    def block(first: int, end: int) -> pl.DataFrame:
-        size = sizes[first:end]
-        rows = (starts[first:end] - size.cumsum() + size).repeat(size) + np.arange(size.sum())
-        return part["doc", "value"][rows].with_columns(number=numbers[first:end].repeat(size))
-
-    for span in itertools.pairwise([*edges, len(numbers)]):
-        yield functools.partial(block, *span)
 
 
-def _line_up_block(getters: tuple[Any, ...]) -> tuple[np.ndarray, pl.Series, np.ndarray]:
-    """Each pair's query number, its document, and its value in every part."""
-    parts = [get() for get in getters]
-    hits = pl.concat(parts, rechunk=True)
-    by_id = pl.col("doc").cast(pl.String).rank("dense", descending=True).over("number") - 1
-    number, place = hits["number"].to_numpy(), hits.select(by_id).to_series().to_numpy()
-    in_block, sizes = number % _BLOCK_QUERIES, np.zeros(_BLOCK_QUERIES, np.int64)
-    np.maximum.at(sizes, in_block, place.astype(np.int64) + 1)
-    row = (np.cumsum(sizes) - sizes)[in_block] + place
-    column = np.arange(len(parts)).repeat([len(part) for part in parts])
-    values, source = np.full((sizes.sum(), len(parts)), np.nan), np.empty(sizes.sum(), np.uint32)
-    values[row, column], source[row] = hits["value"], np.arange(len(hits))
-    return number[source], hits["doc"].gather(source), values
+def _line_up_block(
+    hits: pl.DataFrame, stretches: pl.DataFrame, numbers: slice, n_parts: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each (query, document) pair: the query's number, a row of ``hits``, each part's value."""
+    first, end = stretches["number"].to_numpy().searchsorted([numbers.start, numbers.stop])
+    number, part, start, size = stretches[int(first) : int(end)].to_numpy().T
+    sources = (start - size.cumsum() + size).repeat(size) + np.arange(size.sum())
+    number, part, hits = number.repeat(size), part.repeat(size), hits[sources]
+
+    ids = pl.DataFrame({"number": number, "key": _sort_keys(hits["doc"])})
+    by_id = pl.col("key").rank("dense", descending=True).over("number").cast(pl.Int64) - 1
+    place = ids.select(by_id).to_series().to_numpy()
+    firsts = np.flatnonzero(np.diff(number, prepend=-1))
+    n_docs = np.maximum.reduceat(place, firsts) + 1
+    row = (n_docs.cumsum() - n_docs).repeat(np.diff(firsts, append=len(number))) + place
+
+    values, source = np.full((n_docs.sum(), n_parts), np.nan), np.empty(n_docs.sum(), np.uint32)
+    values[row, part], source[row] = hits["value"].to_numpy(), sources
+    return number[firsts].astype(np.uint32).repeat(n_docs), source, values
+
+
+def _sort_keys(docs: pl.Series) -> pl.Series:
+    """What sorts as the ids do as text: numbers if the ids are short, as that is much quicker."""
+    text = docs.cast(pl.String)
+    padded = text.str.pad_end(_KEY_BYTES, "\0")
+    if (padded.str.len_bytes() > _KEY_BYTES).any() or text.str.ends_with("\0").any():
+        return text
+    return padded.cast(pl.Binary).bin.reinterpret(dtype=pl.UInt64, endianness="big")
 
 
 def line_up_query(
@@ -176,6 +192,5 @@ def _judged(retrieved: pl.Series, judged: pl.Series) -> pl.Series:
 
 def _refuse_repeats(parts: dict[str, pl.DataFrame]) -> None:
     for what, part in parts.items():
-        if len(twice := part.filter(pl.struct("query", "doc").is_duplicated())):
-            query, doc = twice.row(0)[:2]
+        for query, doc in repeated_rows(part)["query", "doc"][:1].rows():
             raise ValueError(f"{what}: document {doc!r} is listed twice for query {query!r}.")

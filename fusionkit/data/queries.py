@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from fusionkit.runtime.compiling import compiled
@@ -18,23 +20,42 @@ def query_starts(queries: np.ndarray) -> np.ndarray:
     return np.array(changes)
 
 
-@compiled
 def ranks_within(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """(rows, views, columns) ranks from 1, highest first. Ties share their mean; NaN stays NaN.
 
     ``scores`` are ranked within each query. ``starts`` comes from :func:`query_starts`.
     """
+    # NumPy sorts several times faster than numba, but only where there is no NaN.
+    keys, order = np.fmin(-scores, np.inf), np.empty(scores.shape, np.intp)
+    for start, end in itertools.pairwise(starts.tolist()):
+        order[start:end] = keys[start:end].argsort(axis=0)
+    return _mean_ranks(scores, order, starts)
+
+
+@compiled
+def _mean_ranks(scores: np.ndarray, order: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """``order`` lists each query's rows best first, counting from the query's start."""
     ranks = np.full(scores.shape, np.nan)
     for query, view, column in np.ndindex(len(starts) - 1, scores.shape[1], scores.shape[2]):
-        values = scores[starts[query] : starts[query + 1], view, column]
-        rows = np.flatnonzero(~np.isnan(values))
-        rows, first = rows[np.argsort(-values[rows])], 0
+        span = slice(starts[query], starts[query + 1])
+        values, its_ranks = scores[span, view, column], ranks[span, view, column]
+        rows, first = [row for row in order[span, view, column] if not np.isnan(values[row])], 0
         for end in range(1, len(rows) + 1):
             if end == len(rows) or values[rows[end]] != values[rows[first]]:
                 for place in range(first, end):
-                    ranks[starts[query] + rows[place], view, column] = (first + end + 1) / 2
+                    its_ranks[rows[place]] = (first + end + 1) / 2
                 first = end
     return ranks
+
+
+@compiled
+def is_retrieved(scores: np.ndarray) -> np.ndarray:
+    """Which rows have a score in any view."""
+    found = np.zeros(len(scores), np.bool_)
+    for row in range(len(scores)):
+        for view in range(scores.shape[1]):
+            found[row] |= not np.isnan(scores[row, view, 0])
+    return found
 
 
 @compiled

@@ -76,11 +76,24 @@ def hit_values(hits: Any, what: str, is_order: bool = True) -> np.ndarray:
             return np.fromiter(hits.values(), float, len(hits))
         except (TypeError, ValueError):
             raise TypeError(f"{what} gives a document something other than a number.") from None
+    check_hits(hits, what, is_order)
+    return np.arange(len(hits), 0, -1.0) if is_order else np.ones(len(hits))
+
+
+def check_hits(hits: Any, what: str, is_order: bool = True) -> None:
+    """Refuse what can't be one query's documents."""
     if not isinstance(hits, Collection) or isinstance(hits, str | bytes) or tables.is_table(hits):
         raise TypeError(f"{what} must give a query a dict of numbers by document, or a list.")
     if is_order and isinstance(hits, set | frozenset):
         raise TypeError(f"{what} gives a query a set, which has no order.")
-    return np.arange(len(hits), 0, -1.0) if is_order else np.ones(len(hits))
+
+
+def repeated_rows(table: pl.DataFrame) -> pl.DataFrame:
+    """The rows that list a document again for the same query."""
+    hashes = np.sort(table["query"].hash(1).to_numpy() ^ table["doc"].hash(2).to_numpy())
+    if (hashes[1:] != hashes[:-1]).all():  # Far quicker than comparing the text.
+        return table.clear()
+    return table.filter(~pl.struct("query", "doc").is_first_distinct())
 
 
 def _ids(ids: Any, what: str) -> pl.Series:

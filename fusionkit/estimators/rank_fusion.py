@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from itertools import chain, pairwise
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice, pairwise
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -14,8 +14,9 @@ from fusionkit.data import tables
 from fusionkit.data.candidates import Candidates, line_up, line_up_query
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
-from fusionkit.data.queries import floor_gaps, query_starts, ranks_within
-from fusionkit.data.run_tables import asked_queries, run_names, run_tables
+from fusionkit.data.queries import floor_gaps, is_retrieved, query_starts, ranks_within
+from fusionkit.data.run_batches import are_dicts, first_hits, only, query_batches
+from fusionkit.data.run_tables import asked_queries, read_values, run_names, run_tables
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
 from fusionkit.estimators.base import Step
@@ -27,7 +28,7 @@ from fusionkit.tasks.training import Training
 
 _UNJUDGED_QUERIES = 20
 """Without judgements there is little to learn, so fitting reads only this many of each run."""
-_BLOCK_QUERIES = 256
+_BLOCK_QUERIES = 32
 """Sorted by one thread at a time."""
 _SPLITTER = 2.0**10 + 1
 """Veltkamp's factor for dropping a number's last ten bits, so that equal sums tie exactly."""
@@ -102,28 +103,15 @@ class RankFusion(Fuser):
         ``depth`` keeps only that many documents a query.
         """
         _check_depth(depth)
-        found = self._candidates(runs)
-        scores, starts = self.ranking_scores(found.X)[:, 0], query_starts(found.X.queries)
-        spans = list(pairwise(starts))
-
-        def order(some: slice) -> list[np.ndarray]:
-            return [start + _best_first(scores[start:end])[:depth] for start, end in spans[some]]
-
-        lists = list(chain(*map_blocks(order, len(spans), _BLOCK_QUERIES)))
-        rows = np.concatenate([np.empty(0, np.intp), *lists])
-        given = list(runs.values()) if isinstance(runs, Mapping) else [runs]
-        if all(map(tables.is_table, given)):
-            return _as_table(found, rows, scores, like=given[0])
-        docs, values = iter(found.docs.gather(rows).to_list()), iter(scores[rows].tolist())
-        fused = {
-            query: {doc: value for _, doc, value in zip(its_rows, docs, values)}
-            for query, its_rows in zip(found.query_ids, lists)
-        }
-        # In the order given, and with the queries for which nothing was found.
-        asked: dict[Any, Any] = {
-            query: {} for run in given if isinstance(run, Mapping) for query in run
-        }
-        return asked | fused
+        if not are_dicts(runs):
+            return self._fuse_batch(runs, depth)
+        # Whatever is wrong between the batches, none of them would show.
+        self._candidates({name: first_hits(run, f"Run {name!r}") for name, run in runs.items()})
+        fused = {}
+        for queries in query_batches(runs.values()):
+            batch = {name: only(run, queries) for name, run in runs.items()}
+            fused |= dict.fromkeys(queries) | self._fuse_batch(batch, depth)
+        return fused
 
     def fuse_query(self, hits: Mapping[Any, Any], depth: int | None = None) -> dict[Any, float]:
         """One query's ``{document: score}``, best first, from each run's hits by its name.
@@ -144,6 +132,20 @@ class RankFusion(Fuser):
         y = self.task_.labels(found)
         metric = read_metric(metric or self.metric or self.task_.metrics(y)[0], y)
         return metric.value(y, self.ranking_scores(found.X))
+
+    def _fuse_batch(self, runs: Any, depth: int | None) -> Any:
+        found = self._candidates(runs)
+        scores = self.ranking_scores(found.X)[:, 0]
+        lists = _ranked_lists(scores, query_starts(found.X.queries), depth)
+        rows = np.concatenate([np.empty(0, np.intp), *lists])
+        given = list(runs.values()) if isinstance(runs, Mapping) else [runs]
+        if all(map(tables.is_table, given)):
+            return _as_table(found, rows, scores, like=given[0])
+        docs = _doc_ids(found, rows, [runs[name] for name in self.used_views_])
+        hits = zip(docs, scores[rows].tolist())
+        fused = {query: dict(islice(hits, len(its))) for query, its in zip(found.query_ids, lists)}
+        # In the order given, and with the queries for which nothing was found.
+        return {query: {} for run in given if isinstance(run, Mapping) for query in run} | fused
 
     def _candidates(self, runs: Any, qrels: Any = None) -> Candidates:
         self._check_fitted()
@@ -181,12 +183,12 @@ class RankFusion(Fuser):
     def _scores(self, X: Views) -> np.ndarray:
         """Minus infinity for a document that no run in use retrieved."""
         X = self._normalized(X)[0]
-        is_lost = np.isnan(np.fmin.reduce(X.ranks, axis=1))[:, 0]
-        if is_lost.any():
-            scores = np.full((len(X), 1), -np.inf)
-            scores[~is_lost] = self._fused(X[~is_lost])
-            return scores
-        return self._fused(X)
+        is_found = is_retrieved(X.ranks)
+        if is_found.all():
+            return self._fused(X)
+        scores = np.full((len(X), 1), -np.inf)
+        scores[is_found] = self._fused(X[is_found])
+        return scores
 
     def _fused(self, X: Views) -> np.ndarray:
         scores = self.strategy_.fuse(X) if len(X) else np.empty((0, 1))
@@ -213,21 +215,34 @@ class RankFusion(Fuser):
 
 def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
     """Runs and their judgements, if any, as the rows and labels that components learn from."""
-    given, falling, task = run_tables(runs), run_names(lower_is_better), Retrieval()
+    given = run_tables(runs) if qrels is not None else _first_queries(runs)
+    falling, task = run_names(lower_is_better), Retrieval()
     for name in falling:
         if name not in given:
             raise ValueError(unknown("run in lower_is_better:", name, map(str, given)))
     for name, run in given.items():
         if run.is_empty():
             raise ValueError(f"Run {name!r} is empty, so nothing can be learned about it.")
-    if qrels is None:
-        firsts = (run["query"].rle().struct[1][:_UNJUDGED_QUERIES] for run in given.values())
-        some = {str(query) for queries in firsts for query in queries}
-        is_kept = pl.col("query").cast(pl.String).is_in(some)
-        given = {name: run.filter(is_kept) for name, run in given.items()}
     found = line_up(given, falling, qrels, asked_queries(runs))
     y = None if qrels is None else task.labels(found)
     return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))
+
+
+def _first_queries(runs: Any) -> dict[Any, pl.DataFrame]:
+    """The runs as tables, with only the queries that are among the first in some run."""
+    if are_dicts(runs):  # Making tables of the rest would take longer than the fit.
+        firsts = (islice(_answered(*named), _UNJUDGED_QUERIES) for named in runs.items())
+        queries = dict.fromkeys(chain(*firsts))
+        return run_tables({name: only(run, queries) for name, run in runs.items()})
+    given = run_tables(runs)
+    heads = (run["query"].rle().struct[1][:_UNJUDGED_QUERIES] for run in given.values())
+    is_kept = pl.col("query").cast(pl.String).is_in({str(query) for query in chain(*heads)})
+    return {name: run.filter(is_kept) for name, run in given.items()}
+
+
+def _answered(name: Any, run: Mapping[Any, Any]) -> Iterator[Any]:
+    """The queries for which the run found more than padding."""
+    return (q for q in run if len(read_values({q: run[q]}, "score", f"Run {name!r}")))
 
 
 def _check_depth(depth: int | None) -> None:
@@ -240,9 +255,30 @@ def _best_first(scores: np.ndarray) -> np.ndarray:
     return order[scores[order] > -np.inf]
 
 
+def _ranked_lists(scores: np.ndarray, starts: np.ndarray, depth: int | None) -> list[np.ndarray]:
+    """Each query's rows, best first."""
+    spans = list(pairwise(starts))
+
+    def rank(some: slice) -> list[np.ndarray]:
+        return [start + _best_first(scores[start:end])[:depth] for start, end in spans[some]]
+
+    return list(chain(*map_blocks(rank, len(spans), _BLOCK_QUERIES)))
+
+
+def _doc_ids(found: Candidates, rows: np.ndarray, runs: list[Any]) -> list[Any]:
+    """The caller's own strings where possible, since copies would double the result's memory."""
+    sources = found.sources[rows]
+    if found.listed.dtype == pl.String and all(isinstance(run, Mapping) for run in runs):
+        given = np.fromiter(chain(*(hits for run in runs for hits in run.values())), object)
+        if len(given) == len(found.listed):  # Otherwise some padding was left out.
+            return given[sources].tolist()
+    return found.listed.gather(sources).to_list()
+
+
 def _as_table(found: Candidates, rows: np.ndarray, scores: np.ndarray, like: Any) -> Any:
     queries = found.query_ids.gather(found.X.queries[rows])
-    table = pl.DataFrame({"query": queries, "doc": found.docs.gather(rows), "score": scores[rows]})
+    docs = found.listed.gather(found.sources[rows])
+    table = pl.DataFrame({"query": queries, "doc": docs, "score": scores[rows]})
     if isinstance(like, pl.DataFrame):
         return table
     columns = {column.name: column.to_numpy() for column in table}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import gzip
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from fusionkit.data.run_tables import read_values
+from fusionkit.data.run_batches import first_hits, only, query_batches
+from fusionkit.data.run_tables import read_values, repeated_rows
 from fusionkit.files.options import Source
 from fusionkit.files.text import is_gzipped
 from fusionkit.runtime.atomic import replacing
@@ -33,29 +34,36 @@ def write_run(run: Any, path: Source, tag: str = TAG) -> None:
     Documents stand best first, and ties by falling id, as in trec_eval. That program reads scores
     in single precision, so a score that it would take for a tie is lowered just enough.
     """
-    table = run_lines(run, tag)
-    for query, doc in table.filter(~pl.struct("query", "doc").is_first_distinct())[
-        :1, (0, 2)
-    ].rows():
-        raise ValueError(f"The run lists document {doc!r} twice for query {query!r}.")
-    write_lines(table, path)
+    write_lines(map(_without_repeats, run_lines(run, tag)), path)
 
 
-def write_lines(table: pl.DataFrame, path: Source) -> None:
+def run_lines(run: Any, tag: str = TAG) -> Iterator[pl.DataFrame]:
+    """The six columns of a TREC run, in batches of whole queries."""
+    if not isinstance(run, Mapping):
+        yield _lines(run, tag)
+        return
+    _lines(first_hits(run, "The run"), tag)  # Refuses ids whose kind changes between batches.
+    for queries in query_batches([run]):
+        yield _lines(only(run, queries), tag)
+
+
+def write_lines(batches: Iterable[pl.DataFrame], path: Source) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
         if is_gzipped(os.fspath(path)):
-            file.writelines(gzip.compress(t.encode(), _GZIP_LEVEL, mtime=0) for t in as_text(table))
+            for text in as_text(batches):
+                file.write(gzip.compress(text.encode(), _GZIP_LEVEL, mtime=0))
         else:
-            table.write_csv(file, **_LAYOUT)
+            for lines in batches:
+                lines.write_csv(file, **_LAYOUT)
 
 
-def as_text(table: pl.DataFrame) -> Iterator[str]:
-    for chunk in table.iter_slices(_CHUNK_ROWS):
-        yield chunk.write_csv(**_LAYOUT)
+def as_text(batches: Iterable[pl.DataFrame]) -> Iterator[str]:
+    for lines in batches:
+        for chunk in lines.iter_slices(_CHUNK_ROWS):
+            yield chunk.write_csv(**_LAYOUT)
 
 
-def run_lines(run: Any, tag: str = TAG) -> pl.DataFrame:
-    """The six columns of a TREC run."""
+def _lines(run: Any, tag: str) -> pl.DataFrame:
     table = read_values(run, "score", "The run").select(
         pl.col("query", "doc").cast(pl.String), score="value"
     )
@@ -74,6 +82,12 @@ def run_lines(run: Any, tag: str = TAG) -> pl.DataFrame:
     return table.with_columns(Q0=pl.lit("Q0"), rank=ranks, score=scores, tag=pl.lit(tag)).select(
         "query", "Q0", "doc", "rank", "score", "tag"
     )
+
+
+def _without_repeats(lines: pl.DataFrame) -> pl.DataFrame:
+    for query, doc in repeated_rows(lines)["query", "doc"][:1].rows():
+        raise ValueError(f"The run lists document {doc!r} twice for query {query!r}.")
+    return lines
 
 
 def _best_first(table: pl.DataFrame) -> pl.DataFrame:

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import attrs
-import numpy as np
 import polars as pl
 
+from fusionkit.data.run_tables import repeated_rows
 from fusionkit.errors import examples
 from fusionkit.files.fields import read_fields
 from fusionkit.files.options import Source
@@ -152,11 +152,8 @@ def _is_flat(table: pl.DataFrame) -> bool:
 
 
 def _refuse_repeats(path: str, table: pl.DataFrame) -> None:
-    hashes = np.sort(table["query"].hash(1).to_numpy() ^ table["doc"].hash(2).to_numpy())
-    if (hashes[1:] != hashes[:-1]).all():  # Far quicker than comparing the text.
-        return
-    lines = table.select("query", "doc", "line", first=pl.col("line").min().over("query", "doc"))
-    for query, doc, line, first in lines.filter(pl.col("line") > pl.col("first"))[:1].rows():
+    for query, doc, line in repeated_rows(table)["query", "doc", "line"][:1].rows():
+        first = table.filter(query=query, doc=doc)["line"][0]
         raise ValueError(
             f"{path}, line {line}: document {doc!r} is listed twice for query {query!r}; "
             f"see line {first}."
@@ -165,4 +162,6 @@ def _refuse_repeats(path: str, table: pl.DataFrame) -> None:
 
 def _nested(table: pl.DataFrame, value: pl.Expr) -> dict[str, dict[str, Any]]:
     lists = table.group_by("query", maintain_order=True).agg("doc", value)
-    return {query: dict(zip(docs, values)) for query, docs, values in lists.iter_rows()}
+    return {
+        query: dict(zip(docs.to_list(), values.to_list())) for query, docs, values in zip(*lists)
+    }

@@ -1,0 +1,42 @@
+"""Runs that are dicts, a few queries at a time, so that they are never all copied into tables."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from fusionkit.data.run_tables import check_hits
+
+_BATCH_HITS = 400_000
+"""Enough to keep the cores busy, while a batch's working copies take some tens of megabytes."""
+
+
+def are_dicts(runs: Any) -> bool:
+    """Whether ``runs`` is a dict of runs, none of which is a table."""
+    return isinstance(runs, Mapping) and all(isinstance(run, Mapping) for run in runs.values())
+
+
+def query_batches(runs: Collection[Mapping[Any, Any]]) -> Iterator[list[Any]]:
+    """The queries of all the runs, in the order given."""
+    batch, n_hits = [], 0
+    for query in dict.fromkeys(itertools.chain(*runs)):
+        batch.append(query)
+        n_hits += sum(len(run.get(query, ())) for run in runs)
+        if n_hits >= _BATCH_HITS:
+            yield batch
+            batch, n_hits = [], 0
+    if batch:
+        yield batch
+
+
+def only(run: Mapping[Any, Any], queries: Collection[Any]) -> dict[Any, Any]:
+    """The part of a run that answers ``queries``."""
+    return {query: run[query] for query in queries if query in run}
+
+
+def first_hits(run: Mapping[Any, Any], what: str) -> dict[Any, list[Any]]:
+    """Each query with one document. This small run shows ids that differ from batch to batch."""
+    for hits in run.values():
+        check_hits(hits, what)
+    return {query: list(itertools.islice(hits, 1)) for query, hits in run.items()}
