@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 import polars as pl
 
-from fusionkit.data.run_tables import NO_DOCUMENT, NO_SCORE, hit_values, read_values, repeated_rows
+from fusionkit.data.run_tables import NO_DOCUMENT, NO_SCORE, hit_values, read_values, repeated_rows, stretches
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.runtime.threads import map_blocks
@@ -52,15 +52,15 @@ def line_up(
     if qrels is not None:
         parts[_QRELS] = read_values(qrels, "grade", _QRELS)
     parts = _with_like_ids(parts)
-    stretches = [_stretches(part["query"]) for part in parts.values()]
-    query_ids = pl.concat([its["query"] for its in stretches[: len(runs)]])
+    by_part = [stretches(part["query"]) for part in parts.values()]
+    query_ids = pl.concat([its["query"] for its in by_part[: len(runs)]])
     if qrels is not None:
         query_ids = _judged(query_ids, judged := parts[_QRELS]["query"])
         query_ids.append(judged.filter(judged.cast(pl.String).is_in(list(asked))))
     query_ids = query_ids.unique().sort()
 
     hits = pl.concat([part["doc", "value"] for part in parts.values()])
-    numbered = _numbered(stretches, query_ids)
+    numbered = _numbered(by_part, query_ids)
     blocks = map_blocks(
         lambda numbers: _line_up_block(hits, numbered, numbers, len(parts)),
         len(query_ids),
@@ -79,14 +79,9 @@ def line_up(
     return Candidates(X[matters], query_ids, hits["doc"], sources[matters], grades[matters])
 
 
-def _stretches(queries: pl.Series) -> pl.DataFrame:
-    """Rows that follow each other with the same query, which then is looked up only once."""
-    return queries.rle().struct.unnest().select(query="value", size=pl.col("len").cast(pl.Int64))
-
-
-def _numbered(stretches: list[pl.DataFrame], query_ids: pl.Series) -> pl.DataFrame:
+def _numbered(by_part: list[pl.DataFrame], query_ids: pl.Series) -> pl.DataFrame:
     """The stretches of the queries that stay: their number, part, start among all hits and size."""
-    joined = pl.concat([its.with_columns(part=part) for part, its in enumerate(stretches)])
+    joined = pl.concat([its.with_columns(part=part) for part, its in enumerate(by_part)])
     return (
         joined.with_columns(start=pl.col("size").cum_sum() - pl.col("size"))
         .join(query_ids.to_frame("query").with_row_index("number"), on="query")
@@ -96,11 +91,11 @@ def _numbered(stretches: list[pl.DataFrame], query_ids: pl.Series) -> pl.DataFra
 
 
 def _line_up_block(
-    hits: pl.DataFrame, stretches: pl.DataFrame, numbers: slice, n_parts: int
+    hits: pl.DataFrame, numbered: pl.DataFrame, numbers: slice, n_parts: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each (query, document) pair: the query's number, a row of ``hits``, each part's value."""
-    first, end = stretches["number"].to_numpy().searchsorted([numbers.start, numbers.stop])
-    number, part, start, size = stretches[int(first) : int(end)].to_numpy().T
+    first, end = numbered["number"].to_numpy().searchsorted([numbers.start, numbers.stop])
+    number, part, start, size = numbered[int(first) : int(end)].to_numpy().T
     sources = (start - size.cumsum() + size).repeat(size) + np.arange(size.sum())
     number, part, hits = number.repeat(size), part.repeat(size), hits[sources]
 

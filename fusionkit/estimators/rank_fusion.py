@@ -16,7 +16,7 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.queries import floor_gaps, is_retrieved, query_starts, ranks_within
 from fusionkit.data.run_batches import are_dicts, first_hits, only, query_batches
-from fusionkit.data.run_tables import asked_queries, read_values, run_names, run_tables
+from fusionkit.data.run_tables import asked_queries, read_values, run_names, run_tables, stretches
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
 from fusionkit.estimators.base import Step
@@ -235,7 +235,7 @@ def _first_queries(runs: Any) -> dict[Any, pl.DataFrame]:
         queries = dict.fromkeys(chain(*firsts))
         return run_tables({name: only(run, queries) for name, run in runs.items()})
     given = run_tables(runs)
-    heads = (run["query"].rle().struct[1][:_UNJUDGED_QUERIES] for run in given.values())
+    heads = (stretches(run["query"])["query"][:_UNJUDGED_QUERIES] for run in given.values())
     is_kept = pl.col("query").cast(pl.String).is_in({str(query) for query in chain(*heads)})
     return {name: run.filter(is_kept) for name, run in given.items()}
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.data.run_batches import first_hits, only, query_batches
-from fusionkit.data.run_tables import read_values, repeated_rows
+from fusionkit.data.run_tables import read_values, repeated_rows, stretches
 from fusionkit.files.options import Source
 from fusionkit.files.text import is_gzipped
 from fusionkit.runtime.atomic import replacing
@@ -67,18 +67,17 @@ def _lines(run: Any, tag: str) -> pl.DataFrame:
     table = read_values(run, "score", "The run").select(
         pl.col("query", "doc").cast(pl.String), score="value"
     )
-    for words in (
-        pl.Series("tag", [tag]),
-        table["query"].rle().struct[1].alias("query"),
-        table["doc"],
-    ):
+    queries = stretches(table["query"])
+    for words in (pl.Series("tag", [tag]), queries["query"], table["doc"]):
         for word in words.filter(words.str.contains(r"[ \t\r\n]") | (words == ""))[:1]:
             raise ValueError(f"In a TREC run, a {words.name} must be one word; got {word!r}.")
-    table = _best_first(table)
-    queries = table["query"].rle_id().to_numpy().astype(np.int64)
-    sizes = np.bincount(queries)
-    ranks = np.arange(1, len(table) + 1) - (sizes.cumsum() - sizes)[queries]
-    scores = _apart_in_single_precision(table["score"].to_numpy(), queries)
+    # A fused run is in order already, and sorting is slow.
+    if queries["query"].is_duplicated().any() or not _is_best_first(table):
+        table = _best_first(table)
+        queries = stretches(table["query"])
+    sizes = queries["size"].to_numpy()
+    ranks = np.arange(1, len(table) + 1) - (sizes.cumsum() - sizes).repeat(sizes)
+    scores = _apart_in_single_precision(table["score"].to_numpy(), sizes)
     return table.with_columns(Q0=pl.lit("Q0"), rank=ranks, score=scores, tag=pl.lit(tag)).select(
         "query", "Q0", "doc", "rank", "score", "tag"
     )
@@ -90,25 +89,30 @@ def _without_repeats(lines: pl.DataFrame) -> pl.DataFrame:
     return lines
 
 
-def _best_first(table: pl.DataFrame) -> pl.DataFrame:
-    """Queries stay in the order given. A fused run is in order already, and sorting is slow."""
+def _is_best_first(table: pl.DataFrame) -> bool:
     query, doc, score = pl.col("query"), pl.col("doc"), pl.col("score")
     is_better = (score > score.shift()) | ((score == score.shift()) & (doc > doc.shift()))
-    is_scattered = table["query"].rle().struct[1].is_duplicated().any()
-    if not is_scattered and not table.select(((query == query.shift()) & is_better).any()).item():
-        return table
+    return not table.select(((query == query.shift()) & is_better).any()).item()
+
+
+def _best_first(table: pl.DataFrame) -> pl.DataFrame:
+    """Queries stay in the order given."""
     placed = table.with_row_index("place").with_columns(pl.col("place").min().over("query"))
     return placed.sort("place", "score", "doc", descending=[False, True, True]).drop("place")
 
 
-def _apart_in_single_precision(scores: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """Falling scores, each at least one single-precision step below a greater one before it."""
+def _apart_in_single_precision(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Falling scores, each at least one single-precision step below a greater one before it.
+
+    ``sizes`` are the numbers of scores of the queries, each of which starts afresh.
+    """
     largest = np.finfo(np.float32).max
     bits = scores.clip(-largest, largest).astype(np.float32).view(np.int32)
     steps = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # Whole numbers in the same order.
-    slack = np.cumsum(np.diff(scores, prepend=0) != 0) - queries * _SINGLE_SPAN
+    fresh_starts = (np.arange(len(sizes)) * _SINGLE_SPAN).repeat(sizes)
+    slack = np.cumsum(np.diff(scores, prepend=0) != 0) - fresh_starts
     lowered = np.minimum.accumulate(steps + slack) - slack
     moved, scores = np.flatnonzero(lowered != steps), scores.copy()
-    sizes = np.abs(lowered[moved]).astype(np.int32).view(np.float32)
-    scores[moved] = np.sign(lowered[moved]) * sizes
+    magnitudes = np.abs(lowered[moved]).astype(np.int32).view(np.float32)
+    scores[moved] = np.sign(lowered[moved]) * magnitudes
     return scores

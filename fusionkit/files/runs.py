@@ -7,12 +7,14 @@ import os
 import re
 import zlib
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, Literal
 
 import attrs
+import numpy as np
 import polars as pl
 
-from fusionkit.data.run_tables import repeated_rows
+from fusionkit.data.run_tables import repeated_rows, stretches
 from fusionkit.errors import examples
 from fusionkit.files.fields import read_fields
 from fusionkit.files.options import Source
@@ -136,13 +138,14 @@ def _run_fields(path: str) -> pl.DataFrame:
 
 def _steps(table: pl.DataFrame) -> tuple[int, int]:
     """How often the score rises, and how often it falls, from one rank to the next."""
-    is_same = pl.col("query") == pl.col("query").shift()
-    onward = pl.col("rank").diff()
-    firsts = table.select(pl.col("query").filter(~is_same.fill_null(False))).to_series()
-    if firsts.is_duplicated().any() or table.select((is_same & (onward < 0)).any()).item():
-        table = table.sort("query", "rank")
-    step = table.select(pl.col("score").diff().filter(is_same & (onward > 0))).to_series()
-    return int((step > 0).sum()), int((step < 0).sum())
+    queries = stretches(table["query"])
+    onward = np.diff(table["rank"].to_numpy())
+    onward[queries["size"].cum_sum().to_numpy()[:-1] - 1] = 0  # From one query to the next.
+    if queries["query"].is_duplicated().any() or (onward < 0).any():
+        return _steps(table.sort("query", "rank"))
+    scores, is_step = table["score"].to_numpy(), onward > 0
+    rises, falls = scores[1:] > scores[:-1], scores[1:] < scores[:-1]
+    return int(np.count_nonzero(is_step & rises)), int(np.count_nonzero(is_step & falls))
 
 
 def _is_flat(table: pl.DataFrame) -> bool:
@@ -161,7 +164,8 @@ def _refuse_repeats(path: str, table: pl.DataFrame) -> None:
 
 
 def _nested(table: pl.DataFrame, value: pl.Expr) -> dict[str, dict[str, Any]]:
-    lists = table.group_by("query", maintain_order=True).agg("doc", value)
-    return {
-        query: dict(zip(docs.to_list(), values.to_list())) for query, docs, values in zip(*lists)
-    }
+    hits = zip(table["doc"].to_list(), table.select(value).to_series().to_list())
+    nested: dict[str, dict[str, Any]] = {}
+    for query, size in stretches(table["query"]).rows():
+        nested.setdefault(query, {}).update(islice(hits, size))
+    return nested
