@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 import polars as pl
 
-from fusionkit.data.run_tables import NO_DOCUMENT, NO_SCORE, hit_values, read_values, repeated_rows, stretches
+from fusionkit.data.queries import query_starts
+from fusionkit.data.run_tables import (
+    NO_DOCUMENT,
+    NO_SCORE,
+    hit_values,
+    read_values,
+    repeated_rows,
+    stretches,
+)
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.runtime.threads import map_blocks
 
+T = TypeVar("T")
+
 _QRELS = "The qrels"
-_BLOCK_QUERIES = 64
-"""Queries lined up at once: few enough that the working copies stay small."""
+_BLOCK_HITS = 100_000
+"""Lined up at once: few enough that the working copies stay small, and their memory is reused."""
 _KEY_BYTES = 8
 """An id of up to this length fits in one whole number."""
 
@@ -30,85 +41,103 @@ class Candidates:
     """Higher scores are better, and NaN was not retrieved."""
     query_ids: pl.Series
     """The id that each number in ``X.queries`` stands for."""
-    listed: pl.Series
-    """The documents as they were given: one run after another, and then the qrels."""
+    docs: pl.Series
     sources: np.ndarray
-    """Where each row's document is in ``listed``."""
+    """A place where each row's document was listed, counting through one run after another."""
     grades: np.ndarray | None = None
 
 
-def line_up(
-    runs: dict[Any, pl.DataFrame],
-    falling: Collection[Any],
-    qrels: Any = None,
-    asked: Collection[str] = (),
-) -> Candidates:
-    """``falling`` names the runs in which lower is better.
+class Hits:
+    """The rows of all the runs, and then of any qrels, ready to be lined up by blocks of queries.
+
+    ``falling`` names the runs in which lower is better.
 
     With ``qrels``, only the judged queries stay, and each relevant document that no run found gets
     a row without scores. A query in ``asked`` stays even if no run found anything for it.
     """
-    parts = {f"Run {name!r}": _rising(run, name in falling) for name, run in runs.items()}
-    if qrels is not None:
-        parts[_QRELS] = read_values(qrels, "grade", _QRELS)
-    parts = _with_like_ids(parts)
-    by_part = [stretches(part["query"]) for part in parts.values()]
-    query_ids = pl.concat([its["query"] for its in by_part[: len(runs)]])
-    if qrels is not None:
-        query_ids = _judged(query_ids, judged := parts[_QRELS]["query"])
-        query_ids.append(judged.filter(judged.cast(pl.String).is_in(list(asked))))
-    query_ids = query_ids.unique().sort()
 
-    hits = pl.concat([part["doc", "value"] for part in parts.values()])
-    numbered = _numbered(by_part, query_ids)
-    blocks = map_blocks(
-        lambda numbers: _line_up_block(hits, numbered, numbers, len(parts)),
-        len(query_ids),
-        _BLOCK_QUERIES,
-    )
-    queries, sources, values = map(np.concatenate, zip(*blocks))
-    del blocks
-    if np.count_nonzero(~np.isnan(values)) < numbered["size"].sum():
-        _refuse_repeats(parts)
+    def __init__(
+        self,
+        runs: dict[Any, pl.DataFrame],
+        falling: Collection[Any],
+        qrels: Any = None,
+        asked: Collection[str] = (),
+    ) -> None:
+        parts = {f"Run {name!r}": _rising(run, name in falling) for name, run in runs.items()}
+        if qrels is not None:
+            parts[_QRELS] = read_values(qrels, "grade", _QRELS)
+        self.names, self.parts = list(runs), _with_like_ids(parts)
+        by_part = [stretches(part["query"]) for part in self.parts.values()]
+        query_ids = pl.concat([its["query"] for its in by_part[: len(runs)]])
+        if qrels is not None:
+            query_ids = _judged(query_ids, judged := self.parts[_QRELS]["query"])
+            query_ids.append(judged.filter(judged.cast(pl.String).is_in(list(asked))))
+        self.query_ids = query_ids.unique().sort()
+        self.rows = pl.concat([part["doc", "value"] for part in self.parts.values()])
+        self.stretches = _numbered(by_part, self.query_ids)
 
-    X = Views.by_query(values[:, : len(runs), None], list(runs), queries)
-    if qrels is None:
-        return Candidates(X, query_ids, hits["doc"], sources)
-    grades = np.nan_to_num(values[:, -1]).clip(0)
-    matters = (grades > 0) | ~np.isnan(values[:, :-1]).all(axis=1)
-    return Candidates(X[matters], query_ids, hits["doc"], sources[matters], grades[matters])
+    def line_up(self) -> Candidates:
+        """The candidates of all the queries."""
+        blocks = self.map_candidates(lambda block: block)
+        scores = np.concat([block.X.scores for block in blocks])
+        queries = np.concat([block.X.queries for block in blocks])
+        return Candidates(
+            Views.by_query(scores, self.names, queries),
+            self.query_ids,
+            pl.concat([block.docs for block in blocks]),
+            np.concat([block.sources for block in blocks]),
+            np.concat([block.grades for block in blocks]) if _QRELS in self.parts else None,
+        )
+
+    def map_candidates(self, function: Callable[[Candidates], T]) -> list[T]:
+        """``function`` of the candidates of each block of queries, on all cores."""
+        n_queries, n_hits = len(self.query_ids), int(self.stretches["size"].sum())
+        size = math.ceil(_BLOCK_HITS * n_queries / max(n_hits, 1))
+        return map_blocks(lambda numbers: function(self._block(numbers)), n_queries, size)
+
+    def _block(self, numbers: slice) -> Candidates:
+        number, part, source = self._locate(numbers)
+        hits = self.rows[source]
+        row = _pair_numbers(number, hits["doc"])
+        n_pairs = row.max(initial=-1) + 1
+        values, hit = np.full((n_pairs, len(self.parts)), np.nan), np.empty(n_pairs, np.uint32)
+        values[row, part], hit[row] = hits["value"].to_numpy(), np.arange(len(hits))
+        if np.count_nonzero(~np.isnan(values)) < len(hits):
+            _refuse_repeats(self.parts)
+        grades = None
+        if _QRELS in self.parts:
+            values, grades = values[:, :-1], np.nan_to_num(values[:, -1]).clip(0)
+            matters = (grades > 0) | ~np.isnan(values).all(axis=1)
+            values, grades, hit = values[matters], grades[matters], hit[matters]
+        X = Views.by_query(values[:, :, None], self.names, number[hit].astype(np.uint32))
+        return Candidates(X, self.query_ids, hits["doc"].gather(hit), source[hit], grades)
+
+    def _locate(self, numbers: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each hit of these queries, in their order: the query, the part, and the row."""
+        first, end = self.stretches["number"].to_numpy().searchsorted([numbers.start, numbers.stop])
+        number, part, start, size = self.stretches[int(first) : int(end)].to_numpy().T
+        rows = (start - size.cumsum() + size).repeat(size) + np.arange(size.sum())
+        return number.repeat(size), part.repeat(size), rows.astype(np.uint32)
 
 
 def _numbered(by_part: list[pl.DataFrame], query_ids: pl.Series) -> pl.DataFrame:
-    """The stretches of the queries that stay: their number, part, start among all hits and size."""
+    """The stretches of these queries, in their order: the number, part, first row and size."""
     joined = pl.concat([its.with_columns(part=part) for part, its in enumerate(by_part)])
     return (
         joined.with_columns(start=pl.col("size").cum_sum() - pl.col("size"))
         .join(query_ids.to_frame("query").with_row_index("number"), on="query")
         .select(pl.col("number", "part", "start", "size").cast(pl.Int64))
-        .sort("number")
+        .sort("number", "start")
     )
 
 
-def _line_up_block(
-    hits: pl.DataFrame, numbered: pl.DataFrame, numbers: slice, n_parts: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each (query, document) pair: the query's number, a row of ``hits``, each part's value."""
-    first, end = numbered["number"].to_numpy().searchsorted([numbers.start, numbers.stop])
-    number, part, start, size = numbered[int(first) : int(end)].to_numpy().T
-    sources = (start - size.cumsum() + size).repeat(size) + np.arange(size.sum())
-    number, part, hits = number.repeat(size), part.repeat(size), hits[sources]
-
-    ids = pl.DataFrame({"number": number, "key": _sort_keys(hits["doc"])})
-    by_id = pl.col("key").rank("dense", descending=True).over("number").cast(pl.Int64) - 1
-    place = ids.select(by_id).to_series().to_numpy()
-    firsts = np.flatnonzero(np.diff(number, prepend=-1))
-    n_docs = np.maximum.reduceat(place, firsts) + 1
-    row = (n_docs.cumsum() - n_docs).repeat(np.diff(firsts, append=len(number))) + place
-
-    values, source = np.full((n_docs.sum(), n_parts), np.nan), np.empty(n_docs.sum(), np.uint32)
-    values[row, part], source[row] = hits["value"].to_numpy(), sources
-    return number[firsts].astype(np.uint32).repeat(n_docs), source, values
+def _pair_numbers(queries: np.ndarray, docs: pl.Series) -> np.ndarray:
+    """Number the distinct (query, document) pairs from 0: by query, and then by falling id."""
+    ids = pl.DataFrame({"query": queries, "key": _sort_keys(docs)})
+    by_id = pl.col("key").rank("dense", descending=True).over("query").cast(pl.Int64)
+    places, starts = ids.select(by_id).to_series().to_numpy(), query_starts(queries)
+    n_docs = np.maximum.reduceat(places, starts[:-1])
+    return (n_docs.cumsum() - n_docs).repeat(np.diff(starts)) + places - 1
 
 
 def _sort_keys(docs: pl.Series) -> pl.Series:

@@ -93,6 +93,15 @@ def stretches(queries: pl.Series) -> pl.DataFrame:
     return queries.rle().struct.unnest().select(query="value", size=pl.col("len").cast(pl.Int64))
 
 
+def nested(queries: pl.Series, docs: list[Any], values: pl.Series) -> dict[Any, dict[Any, Any]]:
+    """``{query: {document: value}}``, in the order of the rows."""
+    hits = zip(docs, values.to_list())
+    by_query: dict[Any, dict[Any, Any]] = {}
+    for query, size in stretches(queries).rows():
+        by_query.setdefault(query, {}).update(itertools.islice(hits, size))
+    return by_query
+
+
 def repeated_rows(table: pl.DataFrame) -> pl.DataFrame:
     """The rows that list a document again for the same query."""
     hashes = table["query"].hash(1).to_numpy() ^ table["doc"].hash(2).to_numpy()

@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, pairwise
 from typing import Any, Self
 
+import joblib
 import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
 from fusionkit.data import tables
-from fusionkit.data.candidates import Candidates, line_up, line_up_query
+from fusionkit.data.candidates import Candidates, Hits, line_up_query
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.queries import floor_gaps, is_retrieved, query_starts, ranks_within
 from fusionkit.data.run_batches import are_dicts, first_hits, only, query_batches
-from fusionkit.data.run_tables import asked_queries, read_values, run_names, run_tables, stretches
+from fusionkit.data.run_tables import (
+    asked_queries,
+    nested,
+    read_values,
+    run_names,
+    run_tables,
+    stretches,
+)
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
 from fusionkit.estimators.base import Step
 from fusionkit.estimators.fuser import Fuser
 from fusionkit.interfaces.read_metric import read_metric
-from fusionkit.runtime.threads import map_blocks
+from fusionkit.runtime.workers import using_jobs
 from fusionkit.tasks.retrieval import Retrieval
 from fusionkit.tasks.training import Training
 
 _UNJUDGED_QUERIES = 20
 """Without judgements there is little to learn, so fitting reads only this many of each run."""
-_BLOCK_QUERIES = 32
-"""Sorted by one thread at a time."""
 _SPLITTER = 2.0**10 + 1
 """Veltkamp's factor for dropping a number's last ten bits, so that equal sums tie exactly."""
 
@@ -103,15 +109,13 @@ class RankFusion(Fuser):
         ``depth`` keeps only that many documents a query.
         """
         _check_depth(depth)
-        if not are_dicts(runs):
-            return self._fuse_batch(runs, depth)
-        # Whatever is wrong between the batches, none of them would show.
-        self._candidates({name: first_hits(run, f"Run {name!r}") for name, run in runs.items()})
-        fused = {}
-        for queries in query_batches(runs.values()):
-            batch = {name: only(run, queries) for name, run in runs.items()}
-            fused |= dict.fromkeys(queries) | self._fuse_batch(batch, depth)
-        return fused
+        if are_dicts(runs):
+            return self._fuse_dicts(runs, depth)
+        fused = self._ranked(self._hits(runs), depth).drop("source")
+        given = list(runs.values()) if isinstance(runs, Mapping) else [runs]
+        if all(map(tables.is_table, given)):
+            return _in_library_of(given[0], fused)
+        return _no_results(given) | nested(fused["query"], fused["doc"].to_list(), fused["score"])
 
     def fuse_query(self, hits: Mapping[Any, Any], depth: int | None = None) -> dict[Any, float]:
         """One query's ``{document: score}``, best first, from each run's hits by its name.
@@ -128,26 +132,44 @@ class RankFusion(Fuser):
 
     def score(self, runs: Any, qrels: Any, metric: Any = None) -> float:
         """A metric of the fused runs, as a mean over the judged queries. By default the model's."""
-        found = self._candidates(runs, qrels)
+        found = self._hits(runs, qrels).line_up()
         y = self.task_.labels(found)
         metric = read_metric(metric or self.metric or self.task_.metrics(y)[0], y)
         return metric.value(y, self.ranking_scores(found.X))
 
-    def _fuse_batch(self, runs: Any, depth: int | None) -> Any:
-        found = self._candidates(runs)
-        scores = self.ranking_scores(found.X)[:, 0]
-        lists = _ranked_lists(scores, query_starts(found.X.queries), depth)
-        rows = np.concatenate([np.empty(0, np.intp), *lists])
-        given = list(runs.values()) if isinstance(runs, Mapping) else [runs]
-        if all(map(tables.is_table, given)):
-            return _as_table(found, rows, scores, like=given[0])
-        docs = _doc_ids(found, rows, [runs[name] for name in self.used_views_])
-        hits = zip(docs, scores[rows].tolist())
-        fused = {query: dict(islice(hits, len(its))) for query, its in zip(found.query_ids, lists)}
-        # In the order given, and with the queries for which nothing was found.
-        return {query: {} for run in given if isinstance(run, Mapping) for query in run} | fused
+    def _fuse_dicts(self, runs: Mapping[Any, Any], depth: int | None) -> dict[Any, Any]:
+        # Refuses ids whose kind changes between batches, which no batch would show.
+        self._hits({name: first_hits(run, f"Run {name!r}") for name, run in runs.items()})
+        results = _no_results(runs.values())
+        for queries in query_batches(runs.values()):
+            batch = {name: only(run, queries) for name, run in runs.items()}
+            fused = self._ranked(hits := self._hits(batch), depth)
+            docs = _doc_ids(fused, hits, batch)
+            results |= nested(fused["query"], docs, fused["score"])
+        return results
 
-    def _candidates(self, runs: Any, qrels: Any = None) -> Candidates:
+    def _ranked(self, hits: Hits, depth: int | None) -> pl.DataFrame:
+        """Each query's best documents: the query, the doc, its source in ``hits``, the score."""
+
+        def rank(found: Candidates) -> pl.DataFrame:
+            scores, starts = self.ranking_scores(found.X)[:, 0], query_starts(found.X.queries)
+            lists = [a + _best_first(scores[a:b])[:depth] for a, b in pairwise(starts)]
+            rows = np.concat([np.empty(0, np.intp), *lists])
+            return pl.DataFrame(
+                {
+                    "query": found.query_ids.gather(found.X.queries[rows]),
+                    "doc": found.docs.gather(rows),
+                    "source": found.sources[rows],
+                    "score": scores[rows],
+                }
+            )
+
+        with using_jobs(self.n_jobs):
+            if joblib.effective_n_jobs(None) > 1:  # Then ranking_scores shares out the queries.
+                return rank(hits.line_up())
+        return pl.concat(hits.map_candidates(rank))
+
+    def _hits(self, runs: Any, qrels: Any = None) -> Hits:
         self._check_fitted()
         self._refuse_unknown(given := run_tables(runs))
         if absent := [name for name in self.used_views_ if name not in given]:
@@ -156,7 +178,7 @@ class RankFusion(Fuser):
         asked = set() if qrels is None else asked_queries(runs)
         for name in given.keys() - needed.keys() if qrels is not None else ():
             asked.update(given[name]["query"].unique().cast(pl.String))
-        return line_up(needed, run_names(self.lower_is_better), qrels, asked)
+        return Hits(needed, run_names(self.lower_is_better), qrels, asked)
 
     def _refuse_unknown(self, runs: Mapping[Any, Any]) -> None:
         for name in runs:
@@ -223,7 +245,7 @@ def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
     for name, run in given.items():
         if run.is_empty():
             raise ValueError(f"Run {name!r} is empty, so nothing can be learned about it.")
-    found = line_up(given, falling, qrels, asked_queries(runs))
+    found = Hits(given, falling, qrels, asked_queries(runs)).line_up()
     y = None if qrels is None else task.labels(found)
     return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))
 
@@ -255,30 +277,22 @@ def _best_first(scores: np.ndarray) -> np.ndarray:
     return order[scores[order] > -np.inf]
 
 
-def _ranked_lists(scores: np.ndarray, starts: np.ndarray, depth: int | None) -> list[np.ndarray]:
-    """Each query's rows, best first."""
-    spans = list(pairwise(starts))
-
-    def rank(some: slice) -> list[np.ndarray]:
-        return [start + _best_first(scores[start:end])[:depth] for start, end in spans[some]]
-
-    return list(chain(*map_blocks(rank, len(spans), _BLOCK_QUERIES)))
+def _no_results(runs: Iterable[Any]) -> dict[Any, Any]:
+    """The queries that dicts name, in the order given. Those for which nothing is found stay."""
+    return {query: {} for run in runs if isinstance(run, Mapping) for query in run}
 
 
-def _doc_ids(found: Candidates, rows: np.ndarray, runs: list[Any]) -> list[Any]:
+def _doc_ids(fused: pl.DataFrame, hits: Hits, runs: Mapping[Any, Any]) -> list[Any]:
     """The caller's own strings where possible, since copies would double the result's memory."""
-    sources = found.sources[rows]
-    if found.listed.dtype == pl.String and all(isinstance(run, Mapping) for run in runs):
-        given = np.fromiter(chain(*(hits for run in runs for hits in run.values())), object)
-        if len(given) == len(found.listed):  # Otherwise some padding was left out.
-            return given[sources].tolist()
-    return found.listed.gather(sources).to_list()
+    if fused["doc"].dtype == pl.String:
+        lists = [docs for name in hits.names for docs in runs[name].values()]
+        if sum(map(len, lists)) == len(hits.rows):  # Otherwise some padding was left out.
+            given = np.fromiter(chain(*lists), object, len(hits.rows))
+            return given[fused["source"].to_numpy()].tolist()
+    return fused["doc"].to_list()
 
 
-def _as_table(found: Candidates, rows: np.ndarray, scores: np.ndarray, like: Any) -> Any:
-    queries = found.query_ids.gather(found.X.queries[rows])
-    docs = found.listed.gather(found.sources[rows])
-    table = pl.DataFrame({"query": queries, "doc": docs, "score": scores[rows]})
+def _in_library_of(like: Any, table: pl.DataFrame) -> Any:
     if isinstance(like, pl.DataFrame):
         return table
     columns = {column.name: column.to_numpy() for column in table}

@@ -7,14 +7,13 @@ import os
 import re
 import zlib
 from collections.abc import Iterable
-from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 import attrs
 import numpy as np
 import polars as pl
 
-from fusionkit.data.run_tables import repeated_rows, stretches
+from fusionkit.data.run_tables import nested, repeated_rows, stretches
 from fusionkit.errors import examples
 from fusionkit.files.fields import read_fields
 from fusionkit.files.options import Source
@@ -75,12 +74,13 @@ def read_run(
             "or pass distances='keep', and name the run in lower_is_better."
         )
     sign = -1 if run.lower_is_better and distances == "negate" else 1
-    return _nested(run.table, sign * pl.col("score"))
+    return nested(run.table["query"], run.table["doc"].to_list(), run.table["score"] * sign)
 
 
 def read_qrels(path: Source) -> dict[str, dict[str, int]]:
     """``{query: {document: grade}}`` from TREC's or BEIR's qrels at ``path``, gzipped or not."""
-    return _nested(read_qrels_file(os.fspath(path)), pl.col("grade"))
+    table = read_qrels_file(os.fspath(path))
+    return nested(table["query"], table["doc"].to_list(), table["grade"])
 
 
 def read_run_file(path: str, lower_is_better: bool = False) -> RunFile:
@@ -161,11 +161,3 @@ def _refuse_repeats(path: str, table: pl.DataFrame) -> None:
             f"{path}, line {line}: document {doc!r} is listed twice for query {query!r}; "
             f"see line {first}."
         )
-
-
-def _nested(table: pl.DataFrame, value: pl.Expr) -> dict[str, dict[str, Any]]:
-    hits = zip(table["doc"].to_list(), table.select(value).to_series().to_list())
-    nested: dict[str, dict[str, Any]] = {}
-    for query, size in stretches(table["query"]).rows():
-        nested.setdefault(query, {}).update(islice(hits, size))
-    return nested
