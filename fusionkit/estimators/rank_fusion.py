@@ -284,12 +284,12 @@ def _no_results(runs: Iterable[Any]) -> dict[Any, Any]:
 
 def _doc_ids(fused: pl.DataFrame, hits: Hits, runs: Mapping[Any, Any]) -> list[Any]:
     """The caller's own strings where possible, since copies would double the result's memory."""
-    if fused["doc"].dtype == pl.String:
-        lists = [docs for name in hits.names for docs in runs[name].values()]
-        if sum(map(len, lists)) == len(hits.rows):  # Otherwise some padding was left out.
-            given = np.fromiter(chain(*lists), object, len(hits.rows))
-            return given[fused["source"].to_numpy()].tolist()
-    return fused["doc"].to_list()
+    lists = [docs for name in hits.names for docs in runs[name].values()]
+    are_plain = all(type(doc) is str for docs in lists for doc in islice(docs, 1))
+    if not are_plain or sum(map(len, lists)) > len(hits.rows):  # Padding has shifted the sources.
+        return fused["doc"].to_list()
+    given = np.fromiter(chain(*lists), object, len(hits.rows))
+    return given[fused["source"].to_numpy()].tolist()
 
 
 def _in_library_of(like: Any, table: pl.DataFrame) -> Any:

@@ -18,7 +18,7 @@ from fusionkit.runtime.atomic import replacing
 
 TAG = "fusionkit"
 _LAYOUT: dict[str, Any] = {"include_header": False, "separator": " ", "quote_style": "never"}
-_CHUNK_ROWS = 200_000
+_CHUNK_ROWS = 500_000
 """The text of a large run is never all in memory."""
 _GZIP_LEVEL = 4
 """Several times quicker than the default, for a file that is a little larger."""
@@ -39,12 +39,12 @@ def write_run(run: Any, path: Source, tag: str = TAG) -> None:
 
 def run_lines(run: Any, tag: str = TAG) -> Iterator[pl.DataFrame]:
     """The six columns of a TREC run, in batches of whole queries."""
-    if not isinstance(run, Mapping):
-        yield _lines(run, tag)
-        return
-    _lines(first_hits(run, "The run"), tag)  # Refuses ids whose kind changes between batches.
-    for queries in query_batches([run]):
-        yield _lines(only(run, queries), tag)
+    parts: Iterable[Any] = [run]
+    if isinstance(run, Mapping):
+        _in_order(first_hits(run, "The run"), tag)  # Refuses ids that differ between batches.
+        parts = (only(run, queries) for queries in query_batches([run]))
+    for part in parts:
+        yield from _lines(_in_order(part, tag), tag)
 
 
 def write_lines(batches: Iterable[pl.DataFrame], path: Source) -> None:
@@ -58,29 +58,33 @@ def write_lines(batches: Iterable[pl.DataFrame], path: Source) -> None:
 
 
 def as_text(batches: Iterable[pl.DataFrame]) -> Iterator[str]:
-    for lines in batches:
-        for chunk in lines.iter_slices(_CHUNK_ROWS):
-            yield chunk.write_csv(**_LAYOUT)
+    return (lines.write_csv(**_LAYOUT) for lines in batches)
 
 
-def _lines(run: Any, tag: str) -> pl.DataFrame:
+def _in_order(run: Any, tag: str) -> pl.DataFrame:
+    """A table of query, doc and score, with each query's rows together and best first."""
     table = read_values(run, "score", "The run").select(
         pl.col("query", "doc").cast(pl.String), score="value"
     )
-    queries = stretches(table["query"])
-    for words in (pl.Series("tag", [tag]), queries["query"], table["doc"]):
+    queries = stretches(table["query"])["query"]
+    for words in (pl.Series("tag", [tag]), queries, table["doc"]):
         for word in words.filter(words.str.contains(r"[ \t\r\n]") | (words == ""))[:1]:
             raise ValueError(f"In a TREC run, a {words.name} must be one word; got {word!r}.")
-    # A fused run is in order already, and sorting is slow.
-    if queries["query"].is_duplicated().any() or not _is_best_first(table):
-        table = _best_first(table)
-        queries = stretches(table["query"])
-    sizes = queries["size"].to_numpy()
-    ranks = np.arange(1, len(table) + 1) - (sizes.cumsum() - sizes).repeat(sizes)
-    scores = _apart_in_single_precision(table["score"].to_numpy(), sizes)
-    return table.with_columns(Q0=pl.lit("Q0"), rank=ranks, score=scores, tag=pl.lit(tag)).select(
-        "query", "Q0", "doc", "rank", "score", "tag"
-    )
+    if not queries.is_duplicated().any() and _is_best_first(table):
+        return table  # As a fused run is; and sorting is slow.
+    placed = table.with_row_index("place").with_columns(pl.col("place").min().over("query"))
+    return placed.sort("place", "score", "doc", descending=[False, True, True]).drop("place")
+
+
+def _lines(table: pl.DataFrame, tag: str) -> Iterator[pl.DataFrame]:
+    all_sizes, start = stretches(table["query"])["size"].to_numpy(), 0
+    for sizes in np.array_split(all_sizes, len(table) // _CHUNK_ROWS + 1):
+        chunk = table.slice(start, n_rows := int(sizes.sum()))
+        start += n_rows
+        ranks = np.arange(1, n_rows + 1) - (sizes.cumsum() - sizes).repeat(sizes)
+        scores = _apart_in_single_precision(chunk["score"].to_numpy(), sizes)
+        chunk = chunk.with_columns(Q0=pl.lit("Q0"), rank=ranks, score=scores, tag=pl.lit(tag))
+        yield chunk.select("query", "Q0", "doc", "rank", "score", "tag")
 
 
 def _without_repeats(lines: pl.DataFrame) -> pl.DataFrame:
@@ -93,12 +97,6 @@ def _is_best_first(table: pl.DataFrame) -> bool:
     query, doc, score = pl.col("query"), pl.col("doc"), pl.col("score")
     is_better = (score > score.shift()) | ((score == score.shift()) & (doc > doc.shift()))
     return not table.select(((query == query.shift()) & is_better).any()).item()
-
-
-def _best_first(table: pl.DataFrame) -> pl.DataFrame:
-    """Queries stay in the order given."""
-    placed = table.with_row_index("place").with_columns(pl.col("place").min().over("query"))
-    return placed.sort("place", "score", "doc", descending=[False, True, True]).drop("place")
 
 
 def _apart_in_single_precision(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
