@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 import polars as pl
 
-from fusionkit.data.queries import query_starts
+from fusionkit.data.queries import number_pairs, query_starts
 from fusionkit.data.run_tables import (
     NO_DOCUMENT,
     NO_SCORE,
@@ -98,7 +98,7 @@ class Hits:
     def _block(self, numbers: slice) -> Candidates:
         number, part, source = self._locate(numbers)
         hits = self.rows[source]
-        row = _pair_numbers(number, hits["doc"])
+        row = number_pairs(_sort_keys(hits["doc"], number), query_starts(number))
         n_pairs = row.max(initial=-1) + 1
         values, hit = np.full((n_pairs, len(self.parts)), np.nan), np.empty(n_pairs, np.uint32)
         values[row, part], hit[row] = hits["value"].to_numpy(), np.arange(len(hits))
@@ -131,22 +131,15 @@ def _numbered(by_part: list[pl.DataFrame], query_ids: pl.Series) -> pl.DataFrame
     )
 
 
-def _pair_numbers(queries: np.ndarray, docs: pl.Series) -> np.ndarray:
-    """Number the distinct (query, document) pairs from 0: by query, and then by falling id."""
-    ids = pl.DataFrame({"query": queries, "key": _sort_keys(docs)})
-    by_id = pl.col("key").rank("dense", descending=True).over("query").cast(pl.Int64)
-    places, starts = ids.select(by_id).to_series().to_numpy(), query_starts(queries)
-    n_docs = np.maximum.reduceat(places, starts[:-1])
-    return (n_docs.cumsum() - n_docs).repeat(np.diff(starts)) + places - 1
-
-
-def _sort_keys(docs: pl.Series) -> pl.Series:
-    """What sorts as the ids do as text: numbers if the ids are short, as that is much quicker."""
+def _sort_keys(docs: pl.Series, queries: np.ndarray) -> np.ndarray:
+    """Whole numbers that, within a query, sort as the ids do as text."""
     text = docs.cast(pl.String)
     padded = text.str.pad_end(_KEY_BYTES, "\0")
     if (padded.str.len_bytes() > _KEY_BYTES).any() or text.str.ends_with("\0").any():
-        return text
-    return padded.cast(pl.Binary).bin.reinterpret(dtype=pl.UInt64, endianness="big")
+        ranks = pl.col("doc").rank("dense").over("query").cast(pl.UInt64)
+        return pl.DataFrame({"doc": text, "query": queries}).select(ranks)["doc"].to_numpy()
+    # Far quicker: a short id's own bytes are such a number.
+    return padded.cast(pl.Binary).bin.reinterpret(dtype=pl.UInt64, endianness="big").to_numpy()
 
 
 def line_up_query(

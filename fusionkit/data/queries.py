@@ -1,8 +1,12 @@
-"""Work within each query. A query's rows stand together, and ``starts`` ends with the row count."""
+"""Work within each query. A query's rows stand together, and ``starts`` ends with the row count.
+
+NumPy sorts several times faster than numba. So it sorts the rows of all the queries at once, and a
+compiled loop then deals that ``order`` out to the queries.
+"""
 
 from __future__ import annotations
 
-import itertools
+import operator
 
 import numpy as np
 
@@ -25,27 +29,87 @@ def ranks_within(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
     ``scores`` are ranked within each query. ``starts`` comes from :func:`query_starts`.
     """
-    # NumPy sorts several times faster than numba, but only where there is no NaN.
-    keys, order = np.fmin(-scores, np.inf), np.empty(scores.shape, np.intp)
-    for start, end in itertools.pairwise(starts.tolist()):
-        order[start:end] = keys[start:end].argsort(axis=0)
-    return _mean_ranks(scores, order, starts)
+    keys = np.fmin(-scores, np.inf)  # A NaN would slow the sort.
+    return _mean_ranks(scores, keys.argsort(axis=0), starts)
+
+
+def best_first(scores: np.ndarray, starts: np.ndarray, depth: int | None = None) -> np.ndarray:
+    """The best ``depth`` rows of one query after another.
+
+    Of tied rows the earlier comes first, and a row that scores minus infinity is in no list.
+    """
+    depth = len(scores) if depth is None else min(depth, len(scores))
+    return _best_first(scores, (-scores).argsort(), starts, operator.index(depth))
+
+
+def number_pairs(keys: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Number the distinct (query, key) pairs from 0: by query, and then by falling key."""
+    return _number_pairs(keys, keys.argsort()[::-1], starts)
+
+
+@compiled
+def _row_queries(starts: np.ndarray) -> np.ndarray:
+    """Each row's query, counted from 0."""
+    queries = np.empty(starts[-1], np.int32)
+    for query in range(len(starts) - 1):
+        queries[starts[query] : starts[query + 1]] = query
+    return queries
+
+
+@compiled
+def _places(
+    values: np.ndarray, order: np.ndarray, queries: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    """Where each row would stand if its query's rows were in ``order``.
+
+    Tied rows share the first of their places. A NaN takes no place, and gets -1.
+    """
+    places, free = np.full(len(values), -1), starts.copy()
+    last_row = np.full(len(starts), -1)
+    for row in order:
+        if not np.isnan(values[row]):
+            query = queries[row]
+            last = last_row[query]
+            places[row] = places[last] if last >= 0 and values[last] == values[row] else free[query]
+            last_row[query] = row
+            free[query] += 1
+    return places
 
 
 @compiled
 def _mean_ranks(scores: np.ndarray, order: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """``order`` lists each query's rows best first, counting from the query's start."""
-    ranks = np.full(scores.shape, np.nan)
-    for query, view, column in np.ndindex(len(starts) - 1, scores.shape[1], scores.shape[2]):
-        span = slice(starts[query], starts[query + 1])
-        values, its_ranks = scores[span, view, column], ranks[span, view, column]
-        rows, first = [row for row in order[span, view, column] if not np.isnan(values[row])], 0
-        for end in range(1, len(rows) + 1):
-            if end == len(rows) or values[rows[end]] != values[rows[first]]:
-                for place in range(first, end):
-                    its_ranks[rows[place]] = (first + end + 1) / 2
-                first = end
+    ranks, queries = np.full(scores.shape, np.nan), _row_queries(starts)
+    for view, column in np.ndindex(scores.shape[1], scores.shape[2]):
+        places = _places(scores[:, view, column].copy(), order[:, view, column], queries, starts)
+        n_tied = np.bincount(places + 1)
+        for row, place in enumerate(places):
+            if place >= 0:
+                n_above = place - starts[queries[row]]
+                ranks[row, view, column] = n_above + (n_tied[place + 1] + 1) / 2
     return ranks
+
+
+@compiled
+def _best_first(
+    scores: np.ndarray, order: np.ndarray, starts: np.ndarray, depth: int
+) -> np.ndarray:
+    queries = _row_queries(starts)
+    rows, n_taken = np.full(len(scores), -1), np.zeros(len(scores), np.intp)
+    for row, first in enumerate(_places(scores, order, queries, starts)):
+        if scores[row] > -np.inf:
+            place = first + n_taken[first]
+            n_taken[first] += 1
+            if place - starts[queries[row]] < depth:
+                rows[place] = row
+    return rows[rows >= 0]
+
+
+@compiled
+def _number_pairs(keys: np.ndarray, order: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    places = _places(keys, order, _row_queries(starts), starts)
+    is_taken = np.zeros(len(keys), np.intp)
+    is_taken[places] = 1
+    return is_taken.cumsum()[places] - 1
 
 
 @compiled

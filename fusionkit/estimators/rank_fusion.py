@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from typing import Any, Self
 
 import joblib
@@ -15,7 +15,7 @@ from fusionkit.data import tables
 from fusionkit.data.candidates import Candidates, Hits, line_up_query
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
-from fusionkit.data.queries import floor_gaps, is_retrieved, query_starts, ranks_within
+from fusionkit.data.queries import best_first, floor_gaps, is_retrieved, query_starts, ranks_within
 from fusionkit.data.run_batches import are_dicts, first_hits, only, query_batches
 from fusionkit.data.run_tables import (
     asked_queries,
@@ -127,7 +127,7 @@ class RankFusion(Fuser):
         self._refuse_unknown(hits)
         docs, X = line_up_query(hits, self.view_names_, run_names(self.lower_is_better))
         scores = self._scores(X)[:, 0]
-        order = _best_first(scores)[:depth]
+        order = best_first(scores, query_starts(X.queries), depth)
         return dict(zip(map(docs.__getitem__, order.tolist()), scores[order].tolist()))
 
     def score(self, runs: Any, qrels: Any, metric: Any = None) -> float:
@@ -152,9 +152,8 @@ class RankFusion(Fuser):
         """Each query's best documents: the query, the doc, its source in ``hits``, the score."""
 
         def rank(found: Candidates) -> pl.DataFrame:
-            scores, starts = self.ranking_scores(found.X)[:, 0], query_starts(found.X.queries)
-            lists = [a + _best_first(scores[a:b])[:depth] for a, b in pairwise(starts)]
-            rows = np.concat([np.empty(0, np.intp), *lists])
+            scores = self.ranking_scores(found.X)[:, 0]
+            rows = best_first(scores, query_starts(found.X.queries), depth)
             return pl.DataFrame(
                 {
                     "query": found.query_ids.gather(found.X.queries[rows]),
@@ -270,11 +269,6 @@ def _answered(name: Any, run: Mapping[Any, Any]) -> Iterator[Any]:
 def _check_depth(depth: int | None) -> None:
     if depth is not None and depth < 1:
         raise ValueError(f"depth must be at least 1; got {depth!r}.")
-
-
-def _best_first(scores: np.ndarray) -> np.ndarray:
-    order = (-scores).argsort(kind="stable")
-    return order[scores[order] > -np.inf]
 
 
 def _no_results(runs: Iterable[Any]) -> dict[Any, Any]:

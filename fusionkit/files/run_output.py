@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -48,13 +49,21 @@ def run_lines(run: Any, tag: str = TAG) -> Iterator[pl.DataFrame]:
 
 
 def write_lines(batches: Iterable[pl.DataFrame], path: Source) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
-        if is_gzipped(os.fspath(path)):
-            for text in as_text(batches):
+    """Each batch is written in the background, while the next is made."""
+    with replacing(path) as draft, draft.open("wb") as file, ThreadPoolExecutor(1) as background:
+
+        def write(lines: pl.DataFrame) -> None:
+            if is_gzipped(os.fspath(path)):
+                text = lines.write_csv(**_LAYOUT)
                 file.write(gzip.compress(text.encode(), _GZIP_LEVEL, mtime=0))
-        else:
-            for lines in batches:
+            else:
                 lines.write_csv(file, **_LAYOUT)
+
+        written = background.submit(lambda: None)
+        for lines in batches:
+            written.result()
+            written = background.submit(write, lines)
+        written.result()
 
 
 def as_text(batches: Iterable[pl.DataFrame]) -> Iterator[str]:
