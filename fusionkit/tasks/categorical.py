@@ -13,6 +13,7 @@ from scipy import special
 from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.runtime.compiling import compiled
 from fusionkit.tasks.base import Objective, RowTask
 from fusionkit.tasks.class_names import name_columns_without_labels
 from fusionkit.tasks.log_loss import log_loss_of_logits
@@ -41,14 +42,10 @@ class Categorical(RowTask):
     That keeps the order of an overconfident view's scores, and still gives it no veto.
     """
 
-    def floored_log(self, probabilities: np.ndarray) -> np.ndarray:
-        logs = np.maximum(probabilities, np.finfo(probabilities.dtype).tiny)
-        np.log(logs, out=logs)
-        log_floor = math.log(self.floor)
-        is_low = logs < log_floor
-        if np.count_nonzero(is_low):
-            logs[is_low] = log_floor - self.tail * np.log1p(log_floor - logs[is_low])
-        return logs
+    def floored_log(self, probabilities: np.ndarray, centred: bool = False) -> np.ndarray:
+        """Logarithms with the ``tail``, and if ``centred``, less their mean over the last axis."""
+        logs = _raised(probabilities)
+        return _softened(np.log(logs, logs), self.floor, self.tail, centred)
 
     def column_names(self, X: Views) -> np.ndarray:
         return name_columns_without_labels(X)
@@ -138,3 +135,28 @@ class Categorical(RowTask):
         truth = np.expand_dims(y.truth, tuple(range(1, scores.ndim - 1)))
         found, wanted = (self.to_outcomes(s).argmax(axis=-1) for s in (scores, truth))
         return np.mean(found == wanted, axis=-1)
+
+
+@compiled
+def _raised(probabilities: np.ndarray) -> np.ndarray:
+    """A copy with no zeros. NumPy takes the logarithms, several at a time."""
+    raised = probabilities.copy()
+    cells, tiny = raised.reshape(-1), np.finfo(raised.dtype).tiny
+    for i in range(len(cells)):
+        cells[i] = tiny if cells[i] < tiny else cells[i]
+    return raised
+
+
+@compiled
+def _softened(logs: np.ndarray, floor: float, tail: float, centred: bool) -> np.ndarray:
+    rows, log_floor = logs.reshape(-1, logs.shape[-1]), math.log(floor)
+    for i in range(len(rows)):
+        total = 0.0
+        for j in range(rows.shape[1]):
+            if rows[i, j] < log_floor:
+                rows[i, j] = log_floor - tail * math.log(1 + log_floor - rows[i, j])
+            total += rows[i, j]
+        if centred:
+            for j in range(rows.shape[1]):
+                rows[i, j] -= total / rows.shape[1]
+    return logs

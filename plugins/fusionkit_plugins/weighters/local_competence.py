@@ -47,8 +47,7 @@ class LocalCompetence(fk.Weighter):
     upgrade_from_1 = staticmethod(drop_multilabel_flag)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        places = features_or_scores(X, self.task_)
-        distinct, members = merge_equal_rows(places)
+        distinct, members = merge_equal_rows(features_or_scores(X, self.task_))
         self.points_, self.weight_ = fk.Points.of(distinct).kept(), members @ y.weight
         errors = _errors(X.scores, y)
         self.errors_ = members @ (errors * y.weight[:, None]) / self.weight_[:, None]
@@ -60,9 +59,7 @@ class LocalCompetence(fk.Weighter):
         weights = self.weight_[found.indices]
         if self.counts_ is not None:
             weights[:, 1:] *= np.cumsum(self.counts_[found.indices], axis=1)[:, :-1] < self.k
-        nearby = found.matrix(weights)
-        errors = nearby @ self.errors_ / (nearby.sum(axis=1) + np.finfo(float).tiny)[:, None]
-        return fk.softmax(-self.sharpness * errors)
+        return fk.softmax(-self.sharpness * found.edges(weights).mean(self.errors_))
 
 
 def _errors(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
