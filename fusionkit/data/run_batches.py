@@ -1,4 +1,4 @@
-"""Runs that are dicts, a few queries at a time, so that they are never all copied into tables."""
+"""A few queries of the runs at a time, so that large dicts are never copied whole into tables."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from fusionkit.data.run_tables import check_hits
+import polars as pl
+
+from fusionkit.data.run_tables import check_hits, read_values, run_tables, stretches
 
 _BATCH_HITS = 400_000
 """Enough to keep the cores busy, while a batch's working copies take some tens of megabytes."""
@@ -40,3 +42,22 @@ def first_hits(run: Mapping[Any, Any], what: str) -> dict[Any, list[Any]]:
     for hits in run.values():
         check_hits(hits, what)
     return {query: list(itertools.islice(hits, 1)) for query, hits in run.items()}
+
+
+def first_queries(runs: Any, n_queries: int) -> dict[Any, pl.DataFrame]:
+    """The runs as tables, with only the queries that are among the first in some run."""
+    if are_dicts(runs):  # Making tables of the rest would be most of the work.
+        firsts = (itertools.islice(_answered(*named), n_queries) for named in runs.items())
+        queries = dict.fromkeys(itertools.chain(*firsts))
+        return run_tables({name: only(run, queries) for name, run in runs.items()})
+    given = run_tables(runs)
+    heads = (stretches(run["query"])["query"][:n_queries] for run in given.values())
+    is_kept = (
+        pl.col("query").cast(pl.String).is_in({str(query) for query in itertools.chain(*heads)})
+    )
+    return {name: run.filter(is_kept) for name, run in given.items()}
+
+
+def _answered(name: Any, run: Mapping[Any, Any]) -> Iterator[Any]:
+    """The queries for which the run found more than padding."""
+    return (q for q in run if len(read_values({q: run[q]}, "score", f"Run {name!r}")))

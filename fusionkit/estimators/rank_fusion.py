@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from typing import Any, Self
 
@@ -16,14 +16,12 @@ from fusionkit.data.candidates import Candidates, Hits, line_up_query
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.queries import best_first, floor_gaps, is_retrieved, query_starts, ranks_within
-from fusionkit.data.run_batches import are_dicts, first_hits, only, query_batches
+from fusionkit.data.run_batches import are_dicts, first_hits, first_queries, only, query_batches
 from fusionkit.data.run_tables import (
     asked_queries,
     nested,
-    read_values,
     run_names,
     run_tables,
-    stretches,
 )
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
@@ -138,14 +136,14 @@ class RankFusion(Fuser):
         return metric.value(y, self.ranking_scores(found.X))
 
     def _fuse_dicts(self, runs: Mapping[Any, Any], depth: int | None) -> dict[Any, Any]:
-        # Refuses ids whose kind changes between batches, which no batch would show.
+        """A batch at a time, after a check of what no one batch shows: that the ids are alike."""
         self._hits({name: first_hits(run, f"Run {name!r}") for name, run in runs.items()})
         results = _no_results(runs.values())
         for queries in query_batches(runs.values()):
             batch = {name: only(run, queries) for name, run in runs.items()}
-            fused = self._ranked(hits := self._hits(batch), depth)
-            docs = _doc_ids(fused, hits, batch)
-            results |= nested(fused["query"], docs, fused["score"])
+            hits = self._hits(batch)
+            fused = self._ranked(hits, depth)
+            results |= nested(fused["query"], _doc_ids(fused, hits, batch), fused["score"])
         return results
 
     def _ranked(self, hits: Hits, depth: int | None) -> pl.DataFrame:
@@ -236,7 +234,7 @@ class RankFusion(Fuser):
 
 def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
     """Runs and their judgements, if any, as the rows and labels that components learn from."""
-    given = run_tables(runs) if qrels is not None else _first_queries(runs)
+    given = run_tables(runs) if qrels is not None else first_queries(runs, _UNJUDGED_QUERIES)
     falling, task = run_names(lower_is_better), Retrieval()
     for name in falling:
         if name not in given:
@@ -247,23 +245,6 @@ def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
     found = Hits(given, falling, qrels, asked_queries(runs)).line_up()
     y = None if qrels is None else task.labels(found)
     return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))
-
-
-def _first_queries(runs: Any) -> dict[Any, pl.DataFrame]:
-    """The runs as tables, with only the queries that are among the first in some run."""
-    if are_dicts(runs):  # Making tables of the rest would take longer than the fit.
-        firsts = (islice(_answered(*named), _UNJUDGED_QUERIES) for named in runs.items())
-        queries = dict.fromkeys(chain(*firsts))
-        return run_tables({name: only(run, queries) for name, run in runs.items()})
-    given = run_tables(runs)
-    heads = (stretches(run["query"])["query"][:_UNJUDGED_QUERIES] for run in given.values())
-    is_kept = pl.col("query").cast(pl.String).is_in({str(query) for query in chain(*heads)})
-    return {name: run.filter(is_kept) for name, run in given.items()}
-
-
-def _answered(name: Any, run: Mapping[Any, Any]) -> Iterator[Any]:
-    """The queries for which the run found more than padding."""
-    return (q for q in run if len(read_values({q: run[q]}, "score", f"Run {name!r}")))
 
 
 def _check_depth(depth: int | None) -> None:
