@@ -10,8 +10,8 @@ import polars as pl
 
 from fusionkit.data.run_tables import check_hits, read_values, run_tables, stretches
 
-_BATCH_HITS = 400_000
-"""Enough to keep the cores busy, while a batch's working copies take some tens of megabytes."""
+_BATCH_HITS = 90_000
+"""Enough to hide the cost of making tables. A batch of this size is lined up as a single block."""
 
 
 def are_dicts(runs: Any) -> bool:
@@ -19,17 +19,17 @@ def are_dicts(runs: Any) -> bool:
     return isinstance(runs, Mapping) and all(isinstance(run, Mapping) for run in runs.values())
 
 
-def query_batches(runs: Collection[Mapping[Any, Any]]) -> Iterator[list[Any]]:
-    """The queries of all the runs, in the order given."""
-    batch, n_hits = [], 0
+def query_batches(runs: Collection[Mapping[Any, Any]]) -> list[list[Any]]:
+    """The queries of all the runs, in the order given. There is always a batch, if an empty one."""
+    batches: list[list[Any]] = [[]]
+    n_hits = 0
     for query in dict.fromkeys(itertools.chain(*runs)):
-        batch.append(query)
-        n_hits += sum(len(run.get(query, ())) for run in runs)
         if n_hits >= _BATCH_HITS:
-            yield batch
-            batch, n_hits = [], 0
-    if batch:
-        yield batch
+            batches.append([])
+            n_hits = 0
+        batches[-1].append(query)
+        n_hits += sum(len(run.get(query, ())) for run in runs)
+    return batches
 
 
 def only(run: Mapping[Any, Any], queries: Collection[Any]) -> dict[Any, Any]:

@@ -28,7 +28,7 @@ from fusionkit.errors import examples, unknown
 from fusionkit.estimators.base import Step
 from fusionkit.estimators.fuser import Fuser
 from fusionkit.interfaces.read_metric import read_metric
-from fusionkit.runtime.workers import using_jobs
+from fusionkit.runtime.threads import map_blocks
 from fusionkit.tasks.retrieval import Retrieval
 from fusionkit.tasks.training import Training
 
@@ -139,11 +139,16 @@ class RankFusion(Fuser):
         """A batch at a time, after a check of what no one batch shows: that the ids are alike."""
         self._hits({name: first_hits(run, f"Run {name!r}") for name, run in runs.items()})
         results = _no_results(runs.values())
-        for queries in query_batches(runs.values()):
+        batches = [list(results)] if self._has_workers() else query_batches(runs.values())
+
+        def fuse_batch(queries: list[Any]) -> dict[Any, Any]:
             batch = {name: only(run, queries) for name, run in runs.items()}
             hits = self._hits(batch)
             fused = self._ranked(hits, depth)
-            results |= nested(fused["query"], _doc_ids(fused, hits, batch), fused["score"])
+            return nested(fused["query"], _doc_ids(fused, hits, batch), fused["score"])
+
+        for part in map_blocks(lambda one: fuse_batch(*batches[one]), len(batches), 1):
+            results |= part
         return results
 
     def _ranked(self, hits: Hits, depth: int | None) -> pl.DataFrame:
@@ -161,10 +166,11 @@ class RankFusion(Fuser):
                 }
             )
 
-        with using_jobs(self.n_jobs):
-            if joblib.effective_n_jobs(None) > 1:  # Then ranking_scores shares out the queries.
-                return rank(hits.line_up())
-        return pl.concat(hits.map_candidates(rank))
+        return rank(hits.line_up()) if self._has_workers() else pl.concat(hits.map_candidates(rank))
+
+    def _has_workers(self) -> bool:
+        """If so, ``ranking_scores`` gets all the queries, and shares them out through joblib."""
+        return joblib.effective_n_jobs(self.n_jobs) > 1
 
     def _hits(self, runs: Any, qrels: Any = None) -> Hits:
         self._check_fitted()
