@@ -71,6 +71,8 @@ def outer_join(join: Any, scores: Any, features: Any) -> tuple[Any, Any]:
     first, *others = (view.index for _, view in views)
     if len({index.dtype.kind in "iuf" for index in (first, *others)}) > 1:
         raise ValueError("Some views have an index of numbers, and others of text. Use one type.")
+    if {index.dtype.kind for index in (first, *others)} == {"i", "u"}:
+        first = first.astype(object)  # pandas would round signed and unsigned ids to floats.
     index = first.append(others).unique()
 
     def whole(given: Any) -> Any:
@@ -104,7 +106,7 @@ def numbers(data: Any, what: str) -> np.ndarray:
 
 
 def has_gaps(array: np.ndarray) -> bool:
-    """Whether any number is NaN. One pass finds out, with no array in between."""
+    """Whether any number in ``array`` is NaN. It is quicker than ``np.isnan(array).any()``."""
     return bool(array.size) and math.isnan(array.item(array.argmax()))
 
 
