@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 import polars as pl
 
-from fusionkit.data.run_tables import NO_DOCUMENT, NO_SCORE, hit_values, read_values
+from fusionkit.data.queries import number_pairs, query_starts
+from fusionkit.data.run_tables import (
+    NO_DOCUMENT,
+    NO_SCORE,
+    hit_values,
+    read_values,
+    repeated_rows,
+    stretches,
+)
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.runtime.threads import map_blocks
 
+T = TypeVar("T")
+
 _QRELS = "The qrels"
-_BLOCK_QUERIES = 64
-"""Queries lined up at once: few enough that the working copies stay small."""
+_BLOCK_HITS = 100_000
+"""Lined up at once: few enough that the working copies stay small, and their memory is reused."""
+_KEY_BYTES = 8
+"""An id of up to this length fits in one whole number."""
 
 
 @attrs.frozen(eq=False)
@@ -30,83 +42,104 @@ class Candidates:
     query_ids: pl.Series
     """The id that each number in ``X.queries`` stands for."""
     docs: pl.Series
+    sources: np.ndarray
+    """A place where each row's document was listed, counting through one run after another."""
     grades: np.ndarray | None = None
 
 
-def line_up(
-    runs: dict[Any, pl.DataFrame],
-    falling: Collection[Any],
-    qrels: Any = None,
-    asked: Collection[str] = (),
-) -> Candidates:
-    """``falling`` names the runs in which lower is better.
+class Hits:
+    """The rows of all the runs, and then of any qrels, ready to be lined up by blocks of queries.
+
+    ``falling`` names the runs in which lower is better.
 
     With ``qrels``, only the judged queries stay, and each relevant document that no run found gets
     a row without scores. A query in ``asked`` stays even if no run found anything for it.
     """
-    parts = {f"Run {name!r}": _rising(run, name in falling) for name, run in runs.items()}
-    if qrels is not None:
-        parts[_QRELS] = read_values(qrels, "grade", _QRELS)
-    parts = _with_like_ids(parts)
-    stretches = [part["query"].rle().struct.unnest() for part in parts.values()]
-    query_ids = pl.concat([stretch["value"] for stretch in stretches[: len(runs)]])
-    if qrels is not None:
-        query_ids = _judged(query_ids, judged := parts[_QRELS]["query"])
-        query_ids.append(judged.filter(judged.cast(pl.String).is_in(list(asked))))
-    query_ids = query_ids.unique().sort()
-    in_blocks = [_by_block(*pair, query_ids) for pair in zip(parts.values(), stretches)]
-    blocks = list(zip(*in_blocks))
-    its_queries, its_docs, its_values = zip(
-        *map_blocks(lambda one: _line_up_block(*blocks[one]), len(blocks), 1)
+
+    def __init__(
+        self,
+        runs: dict[Any, pl.DataFrame],
+        falling: Collection[Any],
+        qrels: Any = None,
+        asked: Collection[str] = (),
+    ) -> None:
+        parts = {f"Run {name!r}": _rising(run, name in falling) for name, run in runs.items()}
+        if qrels is not None:
+            parts[_QRELS] = read_values(qrels, "grade", _QRELS)
+        self.names, self.parts = list(runs), _with_like_ids(parts)
+        by_part = [stretches(part["query"]) for part in self.parts.values()]
+        query_ids = pl.concat([its["query"] for its in by_part[: len(runs)]])
+        if qrels is not None:
+            query_ids = _judged(query_ids, judged := self.parts[_QRELS]["query"])
+            query_ids.append(judged.filter(judged.cast(pl.String).is_in(list(asked))))
+        self.query_ids = query_ids.unique().sort()
+        self.rows = pl.concat([part["doc", "value"] for part in self.parts.values()])
+        self.stretches = _numbered(by_part, self.query_ids)
+
+    def line_up(self) -> Candidates:
+        """The candidates of all the queries."""
+        blocks = self.map_candidates(lambda block: block)
+        scores = np.concat([block.X.scores for block in blocks])
+        queries = np.concat([block.X.queries for block in blocks])
+        return Candidates(
+            Views.by_query(scores, self.names, queries),
+            self.query_ids,
+            pl.concat([block.docs for block in blocks]),
+            np.concat([block.sources for block in blocks]),
+            np.concat([block.grades for block in blocks]) if _QRELS in self.parts else None,
+        )
+
+    def map_candidates(self, function: Callable[[Candidates], T]) -> list[T]:
+        """``function`` of the candidates of each block of queries, on all cores."""
+        n_queries, n_hits = len(self.query_ids), int(self.stretches["size"].sum())
+        size = math.ceil(_BLOCK_HITS * n_queries / max(n_hits, 1))
+        return map_blocks(lambda numbers: function(self._block(numbers)), n_queries, size)
+
+    def _block(self, numbers: slice) -> Candidates:
+        number, part, source = self._locate(numbers)
+        hits = self.rows[source]
+        row = number_pairs(_sort_keys(hits["doc"], number), query_starts(number))
+        n_pairs = row.max(initial=-1) + 1
+        values, hit = np.full((n_pairs, len(self.parts)), np.nan), np.empty(n_pairs, np.uint32)
+        values[row, part], hit[row] = hits["value"].to_numpy(), np.arange(len(hits))
+        if np.count_nonzero(~np.isnan(values)) < len(hits):
+            _refuse_repeats(self.parts)
+        grades = None
+        if _QRELS in self.parts:
+            values, grades = values[:, :-1], np.nan_to_num(values[:, -1]).clip(0)
+            matters = (grades > 0) | ~np.isnan(values).all(axis=1)
+            values, grades, hit = values[matters], grades[matters], hit[matters]
+        X = Views.by_query(values[:, :, None], self.names, number[hit].astype(np.uint32))
+        return Candidates(X, self.query_ids, hits["doc"].gather(hit), source[hit], grades)
+
+    def _locate(self, numbers: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each hit of these queries, in their order: the query, the part, and the row."""
+        first, end = self.stretches["number"].to_numpy().searchsorted([numbers.start, numbers.stop])
+        number, part, start, size = self.stretches[int(first) : int(end)].to_numpy().T
+        rows = (start - size.cumsum() + size).repeat(size) + np.arange(size.sum())
+        return number.repeat(size), part.repeat(size), rows.astype(np.uint32)
+
+
+def _numbered(by_part: list[pl.DataFrame], query_ids: pl.Series) -> pl.DataFrame:
+    """The stretches of these queries, in their order: the number, part, first row and size."""
+    joined = pl.concat([its.with_columns(part=part) for part, its in enumerate(by_part)])
+    return (
+        joined.with_columns(start=pl.col("size").cum_sum() - pl.col("size"))
+        .join(query_ids.to_frame("query").with_row_index("number"), on="query")
+        .select(pl.col("number", "part", "start", "size").cast(pl.Int64))
+        .sort("number", "start")
     )
-    queries, docs, values = np.concat(its_queries), pl.concat(its_docs), np.concat(its_values)
-    del its_queries, its_values
-    n_hits = sum(
-        one.filter(pl.col("value").is_in(query_ids.implode()))["len"].sum() for one in stretches
-    )
-    if np.count_nonzero(~np.isnan(values)) < n_hits:
-        _refuse_repeats(parts)
-    X = Views.by_query(values[:, : len(runs), None], list(runs), queries)
-    if qrels is None:
-        return Candidates(X, query_ids, docs)
-    grades = np.nan_to_num(values[:, -1]).clip(0)
-    matters = (grades > 0) | ~np.isnan(values[:, :-1]).all(axis=1)
-    return Candidates(X[matters], query_ids, docs.filter(matters), grades[matters])
 
 
-def _by_block(
-    part: pl.DataFrame, stretches: pl.DataFrame, query_ids: pl.Series
-) -> Iterator[Callable[[], pl.DataFrame]]:
-    """What gets a part's rows for each block of queries. Equal ids in a row are looked up once."""
-    numbered = stretches.with_columns(start=pl.col("len").cum_sum() - pl.col("len")).join(
-        query_ids.to_frame("value").with_row_index("number"), on="value"
-    )
-    numbered = numbered.sort("number")
-    numbers, starts, sizes = numbered["number", "start", "len"].cast(pl.Int64).to_numpy().T
-    edges = numbers.searchsorted(np.arange(0, len(query_ids) or 1, _BLOCK_QUERIES))
-
-    def block(first: int, end: int) -> pl.DataFrame:
-        size = sizes[first:end]
-        rows = (starts[first:end] - size.cumsum() + size).repeat(size) + np.arange(size.sum())
-        return part["doc", "value"][rows].with_columns(number=numbers[first:end].repeat(size))
-
-    for span in itertools.pairwise([*edges, len(numbers)]):
-        yield functools.partial(block, *span)
-
-
-def _line_up_block(getters: tuple[Any, ...]) -> tuple[np.ndarray, pl.Series, np.ndarray]:
-    """Each pair's query number, its document, and its value in every part."""
-    parts = [get() for get in getters]
-    hits = pl.concat(parts, rechunk=True)
-    by_id = pl.col("doc").cast(pl.String).rank("dense", descending=True).over("number") - 1
-    number, place = hits["number"].to_numpy(), hits.select(by_id).to_series().to_numpy()
-    in_block, sizes = number % _BLOCK_QUERIES, np.zeros(_BLOCK_QUERIES, np.int64)
-    np.maximum.at(sizes, in_block, place.astype(np.int64) + 1)
-    row = (np.cumsum(sizes) - sizes)[in_block] + place
-    column = np.arange(len(parts)).repeat([len(part) for part in parts])
-    values, source = np.full((sizes.sum(), len(parts)), np.nan), np.empty(sizes.sum(), np.uint32)
-    values[row, column], source[row] = hits["value"], np.arange(len(hits))
-    return number[source], hits["doc"].gather(source), values
+def _sort_keys(docs: pl.Series, queries: np.ndarray) -> np.ndarray:
+    """Whole numbers that, within a query, sort as the ids do as text."""
+    text = docs.cast(pl.String)
+    padded = text.str.pad_end(_KEY_BYTES, "\0")
+    if (padded.str.len_bytes() > _KEY_BYTES).any() or text.str.ends_with("\0").any():
+        ranks = pl.col("doc").rank("dense").over("query").cast(pl.UInt64)
+        return pl.DataFrame({"doc": text, "query": queries}).select(ranks)["doc"].to_numpy()
+    # Far quicker: a short id's own bytes are such a number.
+    return padded.cast(pl.Binary).bin.reinterpret(dtype=pl.UInt64, endianness="big").to_numpy()
 
 
 def line_up_query(
@@ -176,6 +209,5 @@ def _judged(retrieved: pl.Series, judged: pl.Series) -> pl.Series:
 
 def _refuse_repeats(parts: dict[str, pl.DataFrame]) -> None:
     for what, part in parts.items():
-        if len(twice := part.filter(pl.struct("query", "doc").is_duplicated())):
-            query, doc = twice.row(0)[:2]
+        for query, doc in repeated_rows(part)["query", "doc"][:1].rows():
             raise ValueError(f"{what}: document {doc!r} is listed twice for query {query!r}.")

@@ -77,11 +77,39 @@ def hit_values(hits: Any, what: str, is_order: bool = True) -> np.ndarray:
             return np.fromiter(hits.values(), float, len(hits))
         except (TypeError, ValueError):
             raise TypeError(f"{what} gives a document something other than a number.") from None
+    check_hits(hits, what, is_order)
+    return np.arange(len(hits), 0, -1.0) if is_order else np.ones(len(hits))
+
+
+def check_hits(hits: Any, what: str, is_order: bool = True) -> None:
+    """Refuse what can't be one query's documents."""
     if not isinstance(hits, Collection) or isinstance(hits, str | bytes) or tables.is_table(hits):
         raise TypeError(f"{what} must give a query a dict of numbers by document, or a list.")
     if is_order and isinstance(hits, set | frozenset):
         raise TypeError(f"{what} gives a query a set, which has no order.")
-    return np.arange(len(hits), 0, -1.0) if is_order else np.ones(len(hits))
+
+
+def stretches(queries: pl.Series) -> pl.DataFrame:
+    """The query and size of each stretch of rows that have the same query."""
+    return queries.rle().struct.unnest().select(query="value", size=pl.col("len").cast(pl.Int64))
+
+
+def nested(queries: pl.Series, docs: list[Any], values: pl.Series) -> dict[Any, dict[Any, Any]]:
+    """``{query: {document: value}}``, in the order of the rows."""
+    hits = zip(docs, values.to_list())
+    by_query: dict[Any, dict[Any, Any]] = {}
+    for query, size in stretches(queries).rows():
+        by_query.setdefault(query, {}).update(itertools.islice(hits, size))
+    return by_query
+
+
+def repeated_rows(table: pl.DataFrame) -> pl.DataFrame:
+    """The rows that list a document again for the same query."""
+    hashes = table["query"].hash(1).to_numpy() ^ table["doc"].hash(2).to_numpy()
+    hashes.sort()
+    if (hashes[1:] != hashes[:-1]).all():  # Far quicker than comparing the text.
+        return table.clear()
+    return table.filter(~pl.struct("query", "doc").is_first_distinct())
 
 
 def _ids(ids: Any, what: str) -> pl.Series:

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from itertools import chain, pairwise
+from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 from typing import Any, Self
 
+import joblib
 import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
 from fusionkit.data import tables
-from fusionkit.data.candidates import Candidates, line_up, line_up_query
+from fusionkit.data.candidates import Candidates, Hits, line_up_query
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
-from fusionkit.data.queries import floor_gaps, query_starts, ranks_within
-from fusionkit.data.run_tables import asked_queries, run_names, run_tables
+from fusionkit.data.queries import best_first, floor_gaps, is_retrieved, query_starts, ranks_within
+from fusionkit.data.run_batches import are_dicts, first_hits, first_queries, only, query_batches
+from fusionkit.data.run_tables import (
+    asked_queries,
+    nested,
+    run_names,
+    run_tables,
+)
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
 from fusionkit.estimators.base import Step
@@ -27,8 +34,6 @@ from fusionkit.tasks.training import Training
 
 _UNJUDGED_QUERIES = 20
 """Without judgements there is little to learn, so fitting reads only this many of each run."""
-_BLOCK_QUERIES = 256
-"""Sorted by one thread at a time."""
 _SPLITTER = 2.0**10 + 1
 """Veltkamp's factor for dropping a number's last ten bits, so that equal sums tie exactly."""
 
@@ -102,28 +107,13 @@ class RankFusion(Fuser):
         ``depth`` keeps only that many documents a query.
         """
         _check_depth(depth)
-        found = self._candidates(runs)
-        scores, starts = self.ranking_scores(found.X)[:, 0], query_starts(found.X.queries)
-        spans = list(pairwise(starts))
-
-        def order(some: slice) -> list[np.ndarray]:
-            return [start + _best_first(scores[start:end])[:depth] for start, end in spans[some]]
-
-        lists = list(chain(*map_blocks(order, len(spans), _BLOCK_QUERIES)))
-        rows = np.concatenate([np.empty(0, np.intp), *lists])
+        if are_dicts(runs):
+            return self._fuse_dicts(runs, depth)
+        fused = self._ranked(self._hits(runs), depth).drop("source")
         given = list(runs.values()) if isinstance(runs, Mapping) else [runs]
         if all(map(tables.is_table, given)):
-            return _as_table(found, rows, scores, like=given[0])
-        docs, values = iter(found.docs.gather(rows).to_list()), iter(scores[rows].tolist())
-        fused = {
-            query: {doc: value for _, doc, value in zip(its_rows, docs, values)}
-            for query, its_rows in zip(found.query_ids, lists)
-        }
-        # In the order given, and with the queries for which nothing was found.
-        asked: dict[Any, Any] = {
-            query: {} for run in given if isinstance(run, Mapping) for query in run
-        }
-        return asked | fused
+            return _in_library_of(given[0], fused)
+        return _no_results(given) | nested(fused["query"], fused["doc"].to_list(), fused["score"])
 
     def fuse_query(self, hits: Mapping[Any, Any], depth: int | None = None) -> dict[Any, float]:
         """One query's ``{document: score}``, best first, from each run's hits by its name.
@@ -135,17 +125,54 @@ class RankFusion(Fuser):
         self._refuse_unknown(hits)
         docs, X = line_up_query(hits, self.view_names_, run_names(self.lower_is_better))
         scores = self._scores(X)[:, 0]
-        order = _best_first(scores)[:depth]
+        order = best_first(scores, query_starts(X.queries), depth)
         return dict(zip(map(docs.__getitem__, order.tolist()), scores[order].tolist()))
 
     def score(self, runs: Any, qrels: Any, metric: Any = None) -> float:
         """A metric of the fused runs, as a mean over the judged queries. By default the model's."""
-        found = self._candidates(runs, qrels)
+        found = self._hits(runs, qrels).line_up()
         y = self.task_.labels(found)
         metric = read_metric(metric or self.metric or self.task_.metrics(y)[0], y)
         return metric.value(y, self.ranking_scores(found.X))
 
-    def _candidates(self, runs: Any, qrels: Any = None) -> Candidates:
+    def _fuse_dicts(self, runs: Mapping[Any, Any], depth: int | None) -> dict[Any, Any]:
+        """A batch at a time, after a check of what no one batch shows: that the ids are alike."""
+        self._hits({name: first_hits(run, f"Run {name!r}") for name, run in runs.items()})
+        results = _no_results(runs.values())
+        batches = [list(results)] if self._has_workers() else query_batches(runs.values())
+
+        def fuse_batch(queries: list[Any]) -> dict[Any, Any]:
+            batch = {name: only(run, queries) for name, run in runs.items()}
+            hits = self._hits(batch)
+            fused = self._ranked(hits, depth)
+            return nested(fused["query"], _doc_ids(fused, hits, batch), fused["score"])
+
+        for part in map_blocks(lambda one: fuse_batch(*batches[one]), len(batches), 1):
+            results |= part
+        return results
+
+    def _ranked(self, hits: Hits, depth: int | None) -> pl.DataFrame:
+        """Each query's best documents: the query, the doc, its source in ``hits``, the score."""
+
+        def rank(found: Candidates) -> pl.DataFrame:
+            scores = self.ranking_scores(found.X)[:, 0]
+            rows = best_first(scores, query_starts(found.X.queries), depth)
+            return pl.DataFrame(
+                {
+                    "query": found.query_ids.gather(found.X.queries[rows]),
+                    "doc": found.docs.gather(rows),
+                    "source": found.sources[rows],
+                    "score": scores[rows],
+                }
+            )
+
+        return rank(hits.line_up()) if self._has_workers() else pl.concat(hits.map_candidates(rank))
+
+    def _has_workers(self) -> bool:
+        """If so, ``ranking_scores`` gets all the queries, and shares them out through joblib."""
+        return joblib.effective_n_jobs(self.n_jobs) > 1
+
+    def _hits(self, runs: Any, qrels: Any = None) -> Hits:
         self._check_fitted()
         self._refuse_unknown(given := run_tables(runs))
         if absent := [name for name in self.used_views_ if name not in given]:
@@ -154,7 +181,7 @@ class RankFusion(Fuser):
         asked = set() if qrels is None else asked_queries(runs)
         for name in given.keys() - needed.keys() if qrels is not None else ():
             asked.update(given[name]["query"].unique().cast(pl.String))
-        return line_up(needed, run_names(self.lower_is_better), qrels, asked)
+        return Hits(needed, run_names(self.lower_is_better), qrels, asked)
 
     def _refuse_unknown(self, runs: Mapping[Any, Any]) -> None:
         for name in runs:
@@ -181,12 +208,12 @@ class RankFusion(Fuser):
     def _scores(self, X: Views) -> np.ndarray:
         """Minus infinity for a document that no run in use retrieved."""
         X = self._normalized(X)[0]
-        is_lost = np.isnan(np.fmin.reduce(X.ranks, axis=1))[:, 0]
-        if is_lost.any():
-            scores = np.full((len(X), 1), -np.inf)
-            scores[~is_lost] = self._fused(X[~is_lost])
-            return scores
-        return self._fused(X)
+        is_found = is_retrieved(X.ranks)
+        if is_found.all():
+            return self._fused(X)
+        scores = np.full((len(X), 1), -np.inf)
+        scores[is_found] = self._fused(X[is_found])
+        return scores
 
     def _fused(self, X: Views) -> np.ndarray:
         scores = self.strategy_.fuse(X) if len(X) else np.empty((0, 1))
@@ -213,19 +240,15 @@ class RankFusion(Fuser):
 
 def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
     """Runs and their judgements, if any, as the rows and labels that components learn from."""
-    given, falling, task = run_tables(runs), run_names(lower_is_better), Retrieval()
+    given = run_tables(runs) if qrels is not None else first_queries(runs, _UNJUDGED_QUERIES)
+    falling, task = run_names(lower_is_better), Retrieval()
     for name in falling:
         if name not in given:
             raise ValueError(unknown("run in lower_is_better:", name, map(str, given)))
     for name, run in given.items():
         if run.is_empty():
             raise ValueError(f"Run {name!r} is empty, so nothing can be learned about it.")
-    if qrels is None:
-        firsts = (run["query"].rle().struct[1][:_UNJUDGED_QUERIES] for run in given.values())
-        some = {str(query) for queries in firsts for query in queries}
-        is_kept = pl.col("query").cast(pl.String).is_in(some)
-        given = {name: run.filter(is_kept) for name, run in given.items()}
-    found = line_up(given, falling, qrels, asked_queries(runs))
+    found = Hits(given, falling, qrels, asked_queries(runs)).line_up()
     y = None if qrels is None else task.labels(found)
     return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))
 
@@ -235,14 +258,22 @@ def _check_depth(depth: int | None) -> None:
         raise ValueError(f"depth must be at least 1; got {depth!r}.")
 
 
-def _best_first(scores: np.ndarray) -> np.ndarray:
-    order = (-scores).argsort(kind="stable")
-    return order[scores[order] > -np.inf]
+def _no_results(runs: Iterable[Any]) -> dict[Any, Any]:
+    """The queries that dicts name, in the order given. Those for which nothing is found stay."""
+    return {query: {} for run in runs if isinstance(run, Mapping) for query in run}
 
 
-def _as_table(found: Candidates, rows: np.ndarray, scores: np.ndarray, like: Any) -> Any:
-    queries = found.query_ids.gather(found.X.queries[rows])
-    table = pl.DataFrame({"query": queries, "doc": found.docs.gather(rows), "score": scores[rows]})
+def _doc_ids(fused: pl.DataFrame, hits: Hits, runs: Mapping[Any, Any]) -> list[Any]:
+    """The caller's own strings where possible, since copies would double the result's memory."""
+    lists = [docs for name in hits.names for docs in runs[name].values()]
+    are_plain = all(type(doc) is str for docs in lists for doc in islice(docs, 1))
+    if not are_plain or sum(map(len, lists)) > len(hits.rows):  # Padding has shifted the sources.
+        return fused["doc"].to_list()
+    given = np.fromiter(chain(*lists), object, len(hits.rows))
+    return given[fused["source"].to_numpy()].tolist()
+
+
+def _in_library_of(like: Any, table: pl.DataFrame) -> Any:
     if isinstance(like, pl.DataFrame):
         return table
     columns = {column.name: column.to_numpy() for column in table}

@@ -7,12 +7,13 @@ import os
 import re
 import zlib
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
 import attrs
 import numpy as np
 import polars as pl
 
+from fusionkit.data.run_tables import nested, repeated_rows, stretches
 from fusionkit.errors import examples
 from fusionkit.files.fields import read_fields
 from fusionkit.files.options import Source
@@ -73,12 +74,13 @@ def read_run(
             "or pass distances='keep', and name the run in lower_is_better."
         )
     sign = -1 if run.lower_is_better and distances == "negate" else 1
-    return _nested(run.table, sign * pl.col("score"))
+    return nested(run.table["query"], run.table["doc"].to_list(), run.table["score"] * sign)
 
 
 def read_qrels(path: Source) -> dict[str, dict[str, int]]:
     """``{query: {document: grade}}`` from TREC's or BEIR's qrels at ``path``, gzipped or not."""
-    return _nested(read_qrels_file(os.fspath(path)), pl.col("grade"))
+    table = read_qrels_file(os.fspath(path))
+    return nested(table["query"], table["doc"].to_list(), table["grade"])
 
 
 def read_run_file(path: str, lower_is_better: bool = False) -> RunFile:
@@ -136,13 +138,14 @@ def _run_fields(path: str) -> pl.DataFrame:
 
 def _steps(table: pl.DataFrame) -> tuple[int, int]:
     """How often the score rises, and how often it falls, from one rank to the next."""
-    is_same = pl.col("query") == pl.col("query").shift()
-    onward = pl.col("rank").diff()
-    firsts = table.select(pl.col("query").filter(~is_same.fill_null(False))).to_series()
-    if firsts.is_duplicated().any() or table.select((is_same & (onward < 0)).any()).item():
-        table = table.sort("query", "rank")
-    step = table.select(pl.col("score").diff().filter(is_same & (onward > 0))).to_series()
-    return int((step > 0).sum()), int((step < 0).sum())
+    queries = stretches(table["query"])
+    onward = np.diff(table["rank"].to_numpy())
+    onward[queries["size"].cum_sum().to_numpy()[:-1] - 1] = 0  # From one query to the next.
+    if queries["query"].is_duplicated().any() or (onward < 0).any():
+        return _steps(table.sort("query", "rank"))
+    scores, is_step = table["score"].to_numpy(), onward > 0
+    rises, falls = scores[1:] > scores[:-1], scores[1:] < scores[:-1]
+    return int(np.count_nonzero(is_step & rises)), int(np.count_nonzero(is_step & falls))
 
 
 def _is_flat(table: pl.DataFrame) -> bool:
@@ -152,17 +155,9 @@ def _is_flat(table: pl.DataFrame) -> bool:
 
 
 def _refuse_repeats(path: str, table: pl.DataFrame) -> None:
-    hashes = np.sort(table["query"].hash(1).to_numpy() ^ table["doc"].hash(2).to_numpy())
-    if (hashes[1:] != hashes[:-1]).all():  # Far quicker than comparing the text.
-        return
-    lines = table.select("query", "doc", "line", first=pl.col("line").min().over("query", "doc"))
-    for query, doc, line, first in lines.filter(pl.col("line") > pl.col("first"))[:1].rows():
+    for query, doc, line in repeated_rows(table)["query", "doc", "line"][:1].rows():
+        first = table.filter(query=query, doc=doc)["line"][0]
         raise ValueError(
             f"{path}, line {line}: document {doc!r} is listed twice for query {query!r}; "
             f"see line {first}."
         )
-
-
-def _nested(table: pl.DataFrame, value: pl.Expr) -> dict[str, dict[str, Any]]:
-    lists = table.group_by("query", maintain_order=True).agg("doc", value)
-    return {query: dict(zip(docs, values)) for query, docs, values in lists.iter_rows()}
