@@ -23,14 +23,15 @@ def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) 
 
     ``width`` is how many numbers a row takes along the way; by default, as many as it has scores.
     """
-    size = block_rows(width or (1 if X.scores is None else math.prod(X.scores.shape[1:])))
+    width = width or (1 if X.scores is None else math.prod(X.scores.shape[1:]))
+    size = block_rows(width, bool(X.feature_views))
     if X.queries is not None:
         size = max(size, _QUERY_BLOCK_SCORES // X.scores.shape[1])
     if len(X) <= size:
         return function(X)
     if X.queries is not None:
         return _map_queries(function, X, size)
-    with single_threaded_blas():  # Its idle threads would spin on while ours work.
+    with single_threaded_blas():
         first = function(X[:size])
     shape = (len(X), *first.shape[1:])
     require_memory(

@@ -59,7 +59,7 @@ def index_of(points: PointSet) -> Index | None:
     # No lock: its holder could wait for a pool whose threads wait for the lock. Racing threads
     # merely build the same index.
     if importlib.util.find_spec("faiss"):
-        with single_threaded_blas():  # Its idle threads would spin on while faiss's work.
+        with single_threaded_blas():
             _indexes[points] = Index(points)
     return _indexes.get(points)
 

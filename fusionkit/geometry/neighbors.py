@@ -22,7 +22,7 @@ _RECALL_MARGIN = 1e-5  # The index and the exact search may round in single prec
 _WHOLE_CELLS = 3_000_000  # Up to 24 MB, one matrix is quicker than tiles, and can be shared.
 _TILE_ROWS, _TILE_COLUMNS = 128, 1024  # 1 MB of distances, which stay in a core's cache.
 _SELECTION_ROWS = 512  # Selecting from known distances is cheap, so a thread takes more rows.
-_QUERY_ROWS = 1024  # Enough to hide the cost of a call to the index.
+_LEAST_QUERY_ROWS, _QUERY_ROWS = 100, 1024  # To repay a thread, and to hide the cost of a call.
 _SCAN_ROWS = 512  # A millisecond or so, which repays a thread.
 
 
@@ -137,18 +137,18 @@ class _Search:
 
     def through(self, index: Index, finder: Finder) -> Neighbors:
         """Rank the index's candidates by their true distances."""
-        found = self._blank()
+        found, n_points = self._blank(), len(self.points)
         # Rows of one cell visit the same part of the index, which then stays in the cache.
         order = index.order if self.points is self.reference else None
 
         def search_block(span: slice) -> None:
             rows = span if order is None else order[span]
-            block = self.points if len(found.indices) == 1 else self.points[rows]
+            block = self.points if n_points == 1 else self.points[rows]
             candidates = finder(block)
             distances = block.among(self.reference, np.maximum(candidates, 0))
             self._merge(found, rows, np.where(candidates < 0, np.inf, distances), candidates)
 
-        map_blocks(search_block, len(found.indices), _QUERY_ROWS)
+        map_blocks(search_block, n_points, min(_QUERY_ROWS, max(_LEAST_QUERY_ROWS, n_points // 2)))
         return found
 
     def completed(self, found: Neighbors) -> Neighbors:

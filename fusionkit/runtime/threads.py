@@ -17,7 +17,7 @@ from fusionkit.runtime.sharing import sharing
 
 T = TypeVar("T")
 
-_MOST_BLOCK_ROWS = 1024  # Enough to hide the cost of a call, and still leave blocks for all cores.
+_MOST_BLOCK_ROWS = 2048  # Enough to hide the cost of a call, and still leave blocks for all cores.
 _MOST_BLOCK_SCORES = 2_000_000  # 16 MB, so that a block's temporary arrays stay small.
 
 _thread = threading.local()
@@ -45,9 +45,10 @@ def as_worker() -> Iterator[None]:
         _thread.is_worker = before
 
 
-def block_rows(scores_in_a_row: int) -> int:
-    """How many rows to predict at a time."""
-    return max(1, min(_MOST_BLOCK_ROWS, _MOST_BLOCK_SCORES // scores_in_a_row))
+def block_rows(scores_in_a_row: int, has_features: bool) -> int:
+    """How many rows to predict at a time. With features, each may need thousands of distances."""
+    most_rows = _MOST_BLOCK_ROWS // 2 if has_features else _MOST_BLOCK_ROWS
+    return max(1, min(most_rows, _MOST_BLOCK_SCORES // scores_in_a_row))
 
 
 def map_blocks(function: Callable[[slice], T], n_rows: int, block_rows: int) -> list[T]:
@@ -74,7 +75,12 @@ def _pool(size: int, process: int) -> ThreadPoolExecutor:
 
 @contextlib.contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. The limit is process-wide, so only one caller sets and lifts it."""
+    """Hold BLAS to one thread, within a block or a decorated function.
+
+    Use it around small matrices. They gain nothing from BLAS's threads, which then spin for a
+    while and take the cores from other work.
+    """
+    # The limit is process-wide, so only one caller sets and lifts it.
     if not _blas_lock.acquire(blocking=False):
         yield
         return

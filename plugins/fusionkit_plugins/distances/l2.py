@@ -52,7 +52,8 @@ class Euclidean(Prepared):
             np.matmul(A[rows], B.T, out=out[rows])
             _products_to_distances(A[rows], B, out[rows], self.squared)
 
-        fk.map_blocks(fill, len(A), max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(1, len(B))))
+        with fk.single_threaded_blas():
+            fk.map_blocks(fill, len(A), max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(1, len(B))))
         return out
 
     def among(self, A: Any, B: Any, candidates: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.learners.ridge_algebra import inverse_root, repeated, row_squares
+from fusionkit_plugins.learners.ridge_algebra import inverse_root, repeated, row_squares, times
 from fusionkit_plugins.learners.ridge_landmarks import fit_landmarks
 from fusionkit_plugins.learners.ridge_regions import Regions, fit_regions
 from fusionkit_plugins.upgrades import drop_multilabel_flag
@@ -93,8 +93,8 @@ class KernelRidge(fk.Learner):
     def _fit_exactly(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
         """With H the inverse of K + ridge, a unit's held-out errors solve H[u, u]·e = (H·Y)[u]."""
         root = inverse_root(points.kernel, self.ridge / y.weight)
-        with fk.single_threaded_blas():  # Idle BLAS threads would spin on while ours work.
-            coefficients = root @ (root.T @ targets)
+        with fk.single_threaded_blas():
+            coefficients = times(root, times(root, targets, transposed=True))
         self.points_, self.regions_ = points.kept(), None
         self.coefficients_ = coefficients[:, :-1].copy()
         errors = coefficients / row_squares(root)[:, None]

@@ -114,8 +114,7 @@ def skill_cues(
     skill -= np.average(skill, axis=0, weights=y.weight)
     skill /= skill.std(axis=0) + np.finfo(float).eps
     for spaces in _candidates(X, skill, y.task):
-        with fk.single_threaded_blas():  # Its matrices are too small to repay more threads.
-            fitted = [fit_place(new_graph(), s.of(X), skill[:, s.views], y) for s in spaces]
+        fitted = [fit_place(new_graph(), s.of(X), skill[:, s.views], y) for s in spaces]
         places, held_out = zip(*fitted)
         yield SkillCues(spaces, list(places)), _by_view(spaces, held_out, skill.shape)
 

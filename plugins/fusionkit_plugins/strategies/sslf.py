@@ -95,7 +95,9 @@ class SampleSpecific(fk.Strategy):
         return self.held_out_scores_, y.sample(_TUNING_ROWS)[1]
 
     def _fit(self, X: fk.Views, y: fk.Labels, unlabeled: fk.Views) -> None:
-        self.weighter_ = self.fit_part("weighter", X, y)
+        self.weighter_ = self.part("weighter")
+        priors = [self.weighter_.fit_held_out(X, y)]
+        priors += [fk.map_rows(self.weighter_.prior, unlabeled)] if len(unlabeled) else []
         parts = [X, unlabeled] if len(unlabeled) else [X]
         self.graph_ = self._connect(parts)
         rows, sample = y.sample(_TUNING_ROWS)
@@ -103,7 +105,7 @@ class SampleSpecific(fk.Strategy):
             self._tune(parts, y, y.weight, self.graph_)
         else:
             self._tune(few := [X[rows]], sample, y.weight[rows], self._connect(few))
-        problem = self._problem(self.graph_, self.weighter_, parts, np.arange(len(y)), y, y.weight)
+        problem = self._problem(self.graph_, priors, np.arange(len(y)), y, y.weight)
         self.solution_ = self.part("solver").solve(problem.varied(self.anchor_, self.loss_weight_))
         if not self.solution_.converged:
             raise self._not_converged(self.solution_)
@@ -133,7 +135,8 @@ class SampleSpecific(fk.Strategy):
         solver = self.part("solver")
         for train, test in y.folds(2):
             weighter = self.fit_part("weighter", parts[0][train], y[train])
-            problem = self._problem(graph, weighter, parts, train, y[train], weight[train])
+            priors = [fk.map_rows(weighter.prior, part) for part in parts]
+            problem = self._problem(graph, priors, train, y[train], weight[train])
             start = None
             for pair in list(held_out):
                 solution = solver.solve(problem.varied(*pair, start))
@@ -149,13 +152,12 @@ class SampleSpecific(fk.Strategy):
     def _problem(
         self,
         graph: fk.Graph,
-        weighter: fk.Weighter,
-        parts: list[fk.Views],
+        priors: list[np.ndarray],
         labeled: Any,
         y: fk.Labels,
         weight: np.ndarray,
     ) -> fk.Problem:
-        prior = np.concatenate([fk.map_rows(weighter.prior, part) for part in parts])
+        prior = np.concatenate(priors)
         return fk.Problem(
             graph.affinity_, prior, labeled, y.positive, self.part("loss"), weight=weight
         )

@@ -25,8 +25,11 @@ _CUE_LIMIT = 4.0
 """In standard deviations. A sample unlike any labelled one is not extrapolated further."""
 _GAIN_A_CUE, _LEAST_SHARE = 1.5, 0.003
 """Cues must save this much loss each, three times what chance does, and this share of it."""
-_DOUBTFUL = 0.25
-"""The score test can understate a gain severalfold. From this share of the bar, a fit decides."""
+_DOUBTFUL, _SECOND_LOOK = 0.25, 1.5
+"""The score test can understate a gain severalfold, so from this share of the bar a fit decides.
+
+As a second look at the same rows, it has to clear a higher bar.
+"""
 _FEW_ROWS = 70
 """Around this many rows, chance saves more than the test's theory says."""
 _SCORES_ALONE = 2.0
@@ -86,6 +89,7 @@ class Gate(Pool):
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self._learn(X, y)
 
+    @fk.single_threaded_blas()
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         self.check_input(X, y)
         self.check_task(y.task)
@@ -124,6 +128,7 @@ class Gate(Pool):
         names = [name for source in self.gating_.sources for name in source.names]
         return {"Weights": f"vary with {', '.join(dict.fromkeys(names))}"}
 
+    @fk.single_threaded_blas()
     def _learn(self, X: fk.Views, y: fk.Labels) -> np.ndarray | None:
         """Fit, and return the rows' held-out gates, or None if the plain pool will do."""
         super().learn(X, y)
@@ -174,7 +179,7 @@ class Gate(Pool):
             if not _DOUBTFUL * bar < gain < bar:
                 return bool(gain > bar)
             plain, gated = self._fits(values, cues, y)
-            return plain.cost - gated.cost > bar
+            return plain.cost - gated.cost > _SECOND_LOOK * bar
 
         found = () if self.graph is None else skill_cues(lambda: self.part("graph"), X, y)
         sources: list[tuple[Any, np.ndarray]] = [pair for pair in found if is_telling(pair[1])]

@@ -74,6 +74,7 @@ class Pool(fk.FixedWeighter):
     def for_task(self, task: fk.Task) -> Any:
         return Listwise(loss=self.loss, rank_share=0.0) if task.by_query else self
 
+    @fk.single_threaded_blas()
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         rows, y = y.sample(most_rows(X))
         scores = X.scores if len(rows) == len(X) else X.scores[rows]

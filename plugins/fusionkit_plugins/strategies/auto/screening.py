@@ -17,6 +17,7 @@ _ROWS = 5_000
 """A view that this many rows can't tell from noise adds nothing."""
 
 
+@fk.single_threaded_blas()
 def screen(X: fk.Views, y: fk.Labels) -> tuple[Inputs, np.ndarray]:
     """What keeps the views that know something, and those views' skill. The best always stays.
 
