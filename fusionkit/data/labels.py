@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fusionkit.data.sampling import scramble, spread
 from fusionkit.data.state import Record
+from fusionkit.data.tables import take_rows
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -62,8 +63,8 @@ class Labels(Record):
         return len(self.truth)
 
     def __getitem__(self, rows: Any) -> Labels:
-        by_row = {name: getattr(self, name) for name in _BY_ROW}
-        return attrs.evolve(self, **{k: v[rows] for k, v in by_row.items() if v is not None})
+        by_row = {k: v for k in _BY_ROW if (v := getattr(self, k)) is not None}
+        return attrs.evolve(self, **{k: take_rows(v, rows) for k, v in by_row.items()})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.task.to_target(self.truth), dtype)

@@ -12,7 +12,7 @@ from fusionkit.tasks.log_loss import log_loss_of_logits, softmax
 
 _LEAST_SLOPE = 1e-3
 """In standard units. It keeps the order of scores that say next to nothing."""
-_MOST_STEPS, _TOLERANCE = 100, 1e-10
+_MOST_STEPS, _TOLERANCE = 100, 1e-8
 """A handful of Newton steps is usual. They end when a row's loss would fall by less than this."""
 _LEAST_CURVATURE = 1e-12
 """Keeps a step finite for constant scores."""
@@ -80,33 +80,33 @@ def _fit_line(z: np.ndarray, y: Labels, per_class: bool, least: float | None) ->
     """The mean loss, the slope and the offset, by Newton's method with a halving step."""
     # One imagined uninformative row keeps the slope finite when the classes separate.
     log_loss = log_loss_of_logits(y, per_class, smoothing=1 / (y.weight.sum() + 1))
-    z = np.ascontiguousarray(z.T, float)
+    z, total = np.ascontiguousarray(z.T, float), y.weight.sum()
     line, least = np.array([1.0, 0.0]), -np.inf if least is None else least
     loss, by_logit = log_loss(z)
     for _ in range(_MOST_STEPS):
         gradient = np.array([np.einsum("ci,ci->", by_logit, z), by_logit.sum() * per_class])
-        hessian = _hessian(z, line, y.weight, per_class)
-        step = -np.linalg.solve(hessian, gradient)
-        if line[0] + step[0] < least:  # The best step that ends on the bound.
-            step[0] = least - line[0]
-            step[1] = -(gradient[1] + hessian[1, 0] * step[0]) / hessian[1, 1]
-        if -gradient @ step < _TOLERANCE * y.weight.sum():
+        centre, of_slope, of_offset = _curvatures(line[0] * z + line[1], z, y.weight, per_class)
+        turn = max(least - line[0], (centre * gradient[1] - gradient[0]) / of_slope)
+        step = np.array([turn, -gradient[1] / of_offset - centre * turn])
+        if -gradient @ step < _TOLERANCE * total:
             line += step
             break
         while (tried := log_loss((line[0] + step[0]) * z + (line[1] + step[1])))[0] > loss:
             step /= 2
         line, (loss, by_logit) = line + step, tried
-    return [loss / y.weight.sum(), *line.tolist()]
+    return [loss / total, *line.tolist()]
 
 
-def _hessian(z: np.ndarray, line: np.ndarray, weight: np.ndarray, per_class: bool) -> np.ndarray:
-    """Of the log loss in the slope and the offset, which a softmax ignores."""
-    logits, ridge = line[0] * z + line[1], _LEAST_CURVATURE * weight.sum()
+def _curvatures(
+    logits: np.ndarray, z: np.ndarray, weight: np.ndarray, per_class: bool
+) -> tuple[float, float, float]:
+    """A centre for ``z``, about which the loss's Hessian is diagonal; and that diagonal."""
+    least = _LEAST_CURVATURE * weight.sum()
     if per_class:
-        curvature = weight * (1 - np.square(np.tanh(logits / 2))) / 4
-        mixed = curvature * z
-        both = mixed.sum()
-        return np.array([[np.sum(mixed * z) + ridge, both], [both, curvature.sum() + ridge]])
+        by_cell = weight / 4 * (1 - np.square(np.tanh(logits / 2)))
+        of_offset = by_cell.sum() + least
+        centre = np.einsum("ci,ci->", by_cell, z) / of_offset
+        return centre, np.einsum("ci,ci->", by_cell, np.square(z - centre)) + least, of_offset
     chances = softmax(logits.T).T
     spread = np.square(z - np.sum(chances * z, axis=0))
-    return np.diag([np.sum(weight * chances * spread) + ridge, 1.0])
+    return 0.0, np.sum(weight * chances * spread) + least, 1.0  # A softmax ignores the offset.

@@ -50,11 +50,11 @@ class Forest(fk.Learner):
         values, fold, random = self._columns(X), y.fold_numbers(_N_FOLDS), np.random.default_rng(0)
         halves = np.tile(np.arange(fold.max() + 1) % 2 == 0, (self.n_pairs, 1))
         halves = random.permuted(halves, axis=1)
-        is_seen = np.vstack([halves, ~halves]).take(fold, axis=1)
-        samples = [shuffled[seen[shuffled]] for seen in is_seen]
+        sees_fold = np.vstack([halves, ~halves])
+        samples = [shuffled.compress(seen) for seen in sees_fold.take(fold[shuffled], axis=1)]
         samples = [np.roll(rows, random.integers(len(rows)))[:_MOST_ROWS] for rows in samples]
         self.trees_ = Trees.grow(values, y, samples)
-        return y.task.doubted(self.trees_.mean(values, ~is_seen), _DOUBT)
+        return y.task.doubted(self.trees_.mean(values, ~sees_fold.take(fold, axis=1)), _DOUBT)
 
     def predict(self, X: fk.Views) -> np.ndarray:
         return self.task_.doubted(self.trees_.mean(self._columns(X)), _DOUBT)

@@ -173,19 +173,24 @@ def _walk(
     means: np.ndarray,
 ) -> np.ndarray:
     sums, n_trees = np.zeros((len(values), means.shape[1])), np.zeros((len(values), 1))
-    rows, nodes = np.empty(_WALK_ROWS, np.uint32), np.empty(_WALK_ROWS, np.uint32)
+    walking, nodes = np.empty(_WALK_ROWS, np.uint32), np.empty(len(values), np.uint32)
     for start in range(0, len(values), _WALK_ROWS):
+        block = range(start, min(start + _WALK_ROWS, len(values)))
         for tree, root in enumerate(roots):
-            n_rows = 0
-            for row in range(start, min(start + _WALK_ROWS, len(values))):
-                rows[n_rows], nodes[n_rows] = row, root
-                n_rows += True if counts is None else counts[tree, row]
+            n_walking = 0
+            for row in block:
+                walking[n_walking], nodes[row] = row, root
+                n_walking += True if counts is None else counts[tree, row]
             for _ in range(_MOST_DEPTH):
-                for i in range(n_rows):
-                    node = nodes[i]
-                    nodes[i] = children[node] + (values[rows[i], columns[node]] > thresholds[node])
-            for i in range(n_rows):
-                n_trees[rows[i], 0] += 1
-                for output in range(means.shape[1]):
-                    sums[rows[i], output] += means[nodes[i], output]
+                rows, n_walking = walking[:n_walking], 0
+                for row in rows:  # Those that reach a leaf drop out, without a branch.
+                    node = nodes[row]
+                    node = children[node] + (values[row, columns[node]] > thresholds[node])
+                    walking[n_walking], nodes[row] = row, node
+                    n_walking += thresholds[node] < np.inf
+            for row in block:
+                if counts is None or counts[tree, row]:
+                    n_trees[row, 0] += 1
+                    for output in range(means.shape[1]):
+                        sums[row, output] += means[nodes[row], output]
     return sums / n_trees

@@ -12,7 +12,7 @@ from fusionkit_plugins.normalizers.min_max import MinMax
 from fusionkit_plugins.normalizers.scale import ROUNDING, Range, Scale, are_distributions
 from fusionkit_plugins.skill import rank_association
 
-_FITTING_ROWS = 2_000
+_FITTING_ROWS = 1_000
 """Far more than a slope and an offset need."""
 _TESTING_ROWS = 2_000
 """Enough to tell which way a view runs."""

@@ -70,11 +70,12 @@ def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple
     graph.k = max(1, round(graph.k * len(distinct) / len(X)))
     graph.distance = graph.distance if landmarks.axes is None else None
     graph.fit(distinct)
-    sums = _spread(members, known[:, :, None] * np.column_stack([skill, np.ones(len(y))])[:, None])
-    walk, diffused = _transitions(graph.affinity_ + _self_loops(graph.affinity_)), sums
-    for _ in range(_STEPS):
-        diffused = _spread(walk, diffused)
-    fields = np.concatenate([sums, diffused], axis=2)
+    by_fold = known[:, :, None] * np.column_stack([skill, np.ones(len(y))])[:, None]
+    sums = members @ by_fold.reshape(len(y), -1)
+    scales = [
+        one.reshape(-1, *by_fold.shape[1:]) for one in (sums, _diffused(graph.affinity_, sums))
+    ]
+    fields = np.concatenate(scales, axis=2)
     nearby = members.T @ graph.average(distinct, fields.reshape(len(fields), -1))
     nearby = nearby.reshape(len(y), *fields.shape[1:])
 
@@ -110,19 +111,13 @@ def _cues(nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.nd
     return cues
 
 
-def _spread(matrix: Any, values: np.ndarray) -> np.ndarray:
-    """``matrix @ values`` along the first axis."""
-    return (matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
-
-
-def _transitions(affinity: Any) -> sparse.csr_array:
-    """Each row scaled to sum to 1."""
-    matrix = sparse.csr_array(affinity, copy=True)
-    totals = matrix @ np.ones(matrix.shape[1])
-    matrix.data /= np.repeat(np.where(totals > 0, totals, 1), np.diff(matrix.indptr))
-    return matrix
-
-
-def _self_loops(affinity: sparse.csr_array) -> Any:
-    """Each point keeps as much as its nearest neighbour gets."""
-    return sparse.diags_array(affinity.max(axis=1).toarray().ravel())
+def _diffused(affinity: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    """After a few steps of a random walk, in which staying is as likely as the likeliest move."""
+    ends = affinity.indptr
+    strongest = np.maximum.reduceat(np.append(affinity.data, 0), ends[:-1])
+    staying = np.where(np.diff(ends) > 0, strongest, 0)[:, None]
+    totals = staying + affinity @ np.ones((len(values), 1))
+    shares = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
+    for _ in range(_STEPS):
+        values = shares * (affinity @ values + staying * values)
+    return values

@@ -86,20 +86,6 @@ class Gate(Pool):
     records = (*Pool.records, Gating, ScoreCues, SkillCues, Space, Place, Landmarks)
     state_version = 2
 
-    def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        self._learn(X, y)
-
-    @fk.single_threaded_blas()
-    def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
-        self.check_input(X, y)
-        self.check_task(y.task)
-        y = y.task.prepare(X, y)
-        self.task_ = y.task
-        held_out = self._learn(X, y)
-        if held_out is None:
-            return fk.map_rows(self.prior, X)
-        return y.task.from_additive(self._logits(X.scores, self._values(X.scores), held_out))
-
     def prior(self, X: fk.Views) -> np.ndarray:
         X = self.arranged(X)
         values = self._values(X.scores)
@@ -129,10 +115,17 @@ class Gate(Pool):
         return {"Weights": f"vary with {', '.join(dict.fromkeys(names))}"}
 
     @fk.single_threaded_blas()
-    def _learn(self, X: fk.Views, y: fk.Labels) -> np.ndarray | None:
-        """Fit, and return the rows' held-out gates, or None if the plain pool will do."""
-        super().learn(X, y)
-        self.gating_ = None
+    def _learn(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        plain, self.gating_ = super()._learn(X, y), None
+        factors = self._learn_gating(X, y)
+        return (
+            plain
+            if factors is None
+            else self._fit_pool(X.scores, self._values(X.scores), factors, y)
+        )
+
+    def _learn_gating(self, X: fk.Views, y: fk.Labels) -> np.ndarray | None:
+        """The rows' held-out gates, or None if the plain pool will do."""
         if len(X.names) < 2 or len(y) < _LEAST_ROWS or not y.units.any():
             return None
         # Rows with like forecasts share their errors, so cues from those alone prove false.
@@ -155,7 +148,6 @@ class Gate(Pool):
             factors[rest] = fk.map_rows(
                 lambda Z: self._gates(Z, self._values(Z.scores))[0], X[rest]
             )
-        self._fit_pool(X.scores, self._values(X.scores), factors, y)
         return factors
 
     def _telling_sources(self, X: fk.Views, y: fk.Labels) -> list[tuple[Any, np.ndarray]]:

@@ -74,17 +74,31 @@ class Pool(fk.FixedWeighter):
     def for_task(self, task: fk.Task) -> Any:
         return Listwise(loss=self.loss, rank_share=0.0) if task.by_query else self
 
-    @fk.single_threaded_blas()
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        rows, y = y.sample(most_rows(X))
-        scores = X.scores if len(rows) == len(X) else X.scores[rows]
-        values = y.task.to_additive(scores)
-        self.tamer_ = rules_for(y.task).fit_tamer(values, y)
-        self._fit_pool(scores, values if self.tamer_ is None else self.tamer_(values), None, y)
+        self._learn(X, y)
+
+    def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        self.check_input(X, y)
+        self.check_task(y.task)
+        y = y.task.prepare(X, y)
+        self.task_ = y.task
+        logits = self._learn(X, y)
+        return y.task.from_additive(logits) if len(logits) == len(X) else fk.map_rows(self.prior, X)
 
     def prior(self, X: fk.Views) -> np.ndarray:
         scores = self.arranged(X).scores
         return self.task_.from_additive(self._logits(scores, self._values(scores), None))
+
+    @fk.single_threaded_blas()
+    def _learn(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        """Fit, and return the logits of the rows that it learned from."""
+        rows, y = y.sample(most_rows(X))
+        scores = X.scores if len(rows) == len(X) else X.scores[rows]
+        values = y.task.to_additive(scores)
+        self.tamer_ = rules_for(y.task).fit_tamer(values, y)
+        return self._fit_pool(
+            scores, values if self.tamer_ is None else self.tamer_(values), None, y
+        )
 
     def _values(self, scores: np.ndarray) -> np.ndarray:
         values = self.task_.to_additive(scores)
@@ -96,11 +110,15 @@ class Pool(fk.FixedWeighter):
     def _members(self, scores: np.ndarray, values: np.ndarray, gates: Any) -> np.ndarray:
         return rules_for(self.task_).members(self.task_, self.mixture_, scores, values, gates)
 
-    def _fit_pool(self, scores: np.ndarray, values: np.ndarray, gates: Any, y: fk.Labels) -> None:
+    def _fit_pool(
+        self, scores: np.ndarray, values: np.ndarray, gates: Any, y: fk.Labels
+    ) -> np.ndarray:
         rules = rules_for(y.task)
         self.mixture_ = rules.mixture_weights(scores, values, y)
-        self.linear_ = rules.fit(self, scores, self._members(scores, values, gates), y)
+        members = self._members(scores, values, gates)
+        self.linear_ = rules.fit(self, scores, members, y)
         self.weights_ = fk.shares(self._say())
+        return self.linear_(members, scores)
 
     def _say(self) -> np.ndarray:
         """Each view's exponent, with its part of the mixture's."""
