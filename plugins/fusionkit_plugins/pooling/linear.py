@@ -150,7 +150,7 @@ def fit_linear(
             jac=True,
             method="L-BFGS-B",
             bounds=optimize.Bounds(np.repeat([least, -np.inf, -np.inf, -np.inf], sizes), np.inf),
-            options={"maxiter": _MOST_ITERATIONS, "ftol": 5e-6 if is_single else 1e-8},
+            options={"maxiter": _MOST_ITERATIONS, "ftol": 5e-6 if is_single else 1e-7},
         )
     linear, of_cues = unpack(found.x * unit)
     if is_mean:

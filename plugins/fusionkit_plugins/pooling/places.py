@@ -80,14 +80,22 @@ def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple
     nearby = nearby.reshape(len(y), *fields.shape[1:])
 
     design = distances - landmarks.mean_distances
-    weighted = known.T[:, None] * design.T
-    ridge = _TREND_RIDGE * np.eye(design.shape[1])
-    trends = np.linalg.solve(weighted @ design + ridge, weighted @ skill)
+    trends = _trends(design, skill, y.weight, fold)
 
     unknown = landmarks.unknown(X)
     often_unknown = np.flatnonzero(unknown is not None and unknown.sum(axis=0) >= _LEAST_UNKNOWN)
     place = Place(graph, fields[:, -1].copy(), landmarks, trends[-1], often_unknown)
     return place, _cues(nearby[rows, fold], (design @ trends)[fold, rows], distances)
+
+
+def _trends(
+    design: np.ndarray, skill: np.ndarray, weight: np.ndarray, fold: np.ndarray
+) -> np.ndarray:
+    """Ridge coefficients without each fold in turn, and then with all."""
+    weighted, both = weight[:, None] * design, np.hstack([design, skill])
+    parts = np.array([weighted[fold == k].T @ both[fold == k] for k in range(_N_FOLDS + 1)])
+    grams, rights = np.split(parts.sum(axis=0) - parts, [design.shape[1]], axis=2)
+    return np.linalg.solve(grams + _TREND_RIDGE * np.eye(design.shape[1]), rights)
 
 
 @fk.compiled

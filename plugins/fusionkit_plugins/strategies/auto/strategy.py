@@ -30,7 +30,7 @@ _SCORE_EXPERT_ROWS = 2_500
 """Experts on the scores learn from at most this many rows, which keeps prediction quick."""
 _MANY_ROWS = 15_000
 """On this many, a few landmarks learn as much as all those experts, in a fraction of the time."""
-_BLEND_ROWS = 8_000
+_BLEND_ROWS = 5_000
 """Enough for the blend's coefficients."""
 
 
