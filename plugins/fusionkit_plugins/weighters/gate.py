@@ -2,61 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Any
 
 import attrs
 import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues, Space, skill_cues
+from fusionkit_plugins.pooling.gating import CUE_PENALTY, Gating, Source, Trial
 from fusionkit_plugins.pooling.landmarks import Landmarks
-from fusionkit_plugins.pooling.linear import Fit, Linear, Prior, fit_linear, gates
-from fusionkit_plugins.pooling.places import N_CUES, Place
+from fusionkit_plugins.pooling.linear import Prior
+from fusionkit_plugins.pooling.places import Place
 from fusionkit_plugins.pooling.rules import rules_for
 from fusionkit_plugins.weighters.pool import Pool
 
 _LEAST_ROWS = 30
 """Fewer labelled rows can't show that a view's skill varies."""
-_TRIAL_ROWS = 400
+_FIRST_ROWS = 400
 """Scores alone seldom show it, so a small sample is asked first."""
-_CUE_PENALTY = 0.25
-"""On the squared coefficients of standardised cues: a prior deviation of about 1.4."""
-_CUE_LIMIT = 4.0
-"""In standard deviations. A sample unlike any labelled one is not extrapolated further."""
-_GAIN_A_CUE, _LEAST_SHARE = 1.5, 0.003
-"""Cues must save this much loss each, three times what chance does, and this share of it."""
-_DOUBTFUL, _SECOND_LOOK = 0.25, 1.5
-"""The score test can understate a gain severalfold, so from this share of the bar a fit decides.
-
-As a second look at the same rows, it has to clear a higher bar.
-"""
-_FEW_ROWS = 70
-"""Around this many rows, chance saves more than the test's theory says."""
-_SCORES_ALONE = 2.0
-"""They must save this many times as much if all come from the scores, which the pool also sees."""
-
-
-@attrs.frozen(eq=False, slots=False)
-class Gating(fk.Record):
-    """From a sample's cues to a factor between 0 and 2 on each view's exponent."""
-
-    saved_as = "gating"
-
-    sources: list[ScoreCues | SkillCues]
-    mean: Annotated[np.ndarray, "views", "cues"]
-    deviation: Annotated[np.ndarray, "cues"]
-    coefficients: Annotated[np.ndarray, "cues"]
-    plain: Linear
-    """The pool without gates. The gated one counts on them to mute a view, and is bolder."""
-
-    def __call__(self, X: fk.Views, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The (rows, views) factors. If any cue is unknown, also the (rows, 1) share that is."""
-        cues = np.concatenate([source.cues(X, evidence) for source in self.sources], axis=2)
-        cues = _standard(cues, self.mean, self.deviation)
-        if not fk.has_gaps(cues):
-            return gates(cues, self.coefficients), None
-        lost = np.isnan(cues) @ fk.shares(np.square(self.coefficients), axis=0)
-        return gates(np.nan_to_num(cues), self.coefficients), lost.mean(axis=1, keepdims=True)
 
 
 @fk.component
@@ -117,12 +80,9 @@ class Gate(Pool):
     @fk.single_threaded_blas()
     def _learn(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         plain, self.gating_ = super()._learn(X, y), None
-        factors = self._learn_gating(X, y)
-        return (
-            plain
-            if factors is None
-            else self._fit_pool(X.scores, self._values(X.scores), factors, y)
-        )
+        if (factors := self._learn_gating(X, y)) is None:
+            return plain
+        return self._fit_pool(X.scores, self._values(X.scores), factors, y)
 
     def _learn_gating(self, X: fk.Views, y: fk.Labels) -> np.ndarray | None:
         """The rows' held-out gates, or None if the plain pool will do."""
@@ -131,15 +91,14 @@ class Gate(Pool):
         # Rows with like forecasts share their errors, so cues from those alone prove false.
         if not X.feature_views and y.task.averages_views:
             return None
-        if not X.feature_views and len(y) > _TRIAL_ROWS:
-            rows, sample = y.sample(_TRIAL_ROWS)
-            if not self._telling_sources(X[rows], sample):
+        if not X.feature_views and len(y) > _FIRST_ROWS:
+            rows, sample = y.sample(_FIRST_ROWS)
+            if not self._try(X[rows], sample)[1]:
                 return None
         rows, sample = y.sample(self.max_rows)
-        some = X if len(rows) == len(X) else X[rows]
-        if not (sources := self._telling_sources(some, sample)):
-            return None
-        if (found := self._fit_gating(sources, self._values(some.scores), sample)) is None:
+        trial, sources = self._try(X if len(rows) == len(X) else X[rows], sample)
+        loss = None if self.loss is None else self.part("loss")
+        if not sources or (found := trial.fit(sources, self.linear_, loss)) is None:
             return None
         self.gating_, of_sample = found
         factors = np.empty(X.scores.shape[:2])
@@ -150,68 +109,25 @@ class Gate(Pool):
             )
         return factors
 
-    def _telling_sources(self, X: fk.Views, y: fk.Labels) -> list[tuple[Any, np.ndarray]]:
-        """The sources whose cues would lower the plain pool's loss, with their held-out cues.
-
-        Rao's score test mostly tells without a fit. The scores' cues cost nothing, and join any.
-        """
-        values = self._values(X.scores)
-        loss, slope = y.task.loss(y)(self._logits(X.scores, values, None).T)
-        evidence = rules_for(y.task).evidence(values)
-        by_gate = np.einsum("ivc,ci->iv", evidence, slope) * self._say()
-
-        def is_telling(cues: np.ndarray) -> bool:
-            cues = _standard(cues, *_moments(cues))
-            by_row = np.einsum("iv,ivq->iq", by_gate, cues)
-            gradient, n_cues = by_row.sum(axis=0), cues.shape[2]
-            information = by_row.T @ by_row + _CUE_PENALTY * np.eye(n_cues)
-            gain = gradient @ np.linalg.solve(information, gradient) / 2
-            bar = _GAIN_A_CUE * n_cues * (1 + (_FEW_ROWS / len(y)) ** 2) + _LEAST_SHARE * loss
-            bar = bar if X.feature_views else _SCORES_ALONE * bar
-            if not _DOUBTFUL * bar < gain < bar:
-                return bool(gain > bar)
-            plain, gated = self._fits(values, cues, y)
-            return plain.cost - gated.cost > _SECOND_LOOK * bar
-
-        found = () if self.graph is None else skill_cues(lambda: self.part("graph"), X, y)
-        sources: list[tuple[Any, np.ndarray]] = [pair for pair in found if is_telling(pair[1])]
-        of_scores = ScoreCues.fit(evidence)
-        cues = of_scores.cues(X, evidence)
-        return [*sources, (of_scores, cues)] if sources or is_telling(cues) else []
-
-    def _fit_gating(
-        self, sources: list[tuple[Any, np.ndarray]], values: np.ndarray, y: fk.Labels
-    ) -> tuple[Gating, np.ndarray] | None:
-        """The gating and the rows' gates, unless the fit fails to bear the test out."""
-        cues = np.concatenate([its_cues for _, its_cues in sources], axis=2)
-        mean, deviation = _moments(cues)
-        cues = _standard(cues, mean, deviation)
-        plain, gated = self._fits(values, cues, y)
-        if plain.cost - gated.cost < _GAIN_A_CUE * N_CUES:
-            return None
-        if self.loss is not None:
-            gated = fit_linear(values, y, self._prior(y), loss=self.part("loss"), cues=cues)
-        found = gated.cue_coefficients
-        gating = Gating([one for one, _ in sources], mean, deviation, found, self.linear_)
-        return gating, gates(cues, found)
-
-    def _fits(self, values: np.ndarray, cues: np.ndarray, y: fk.Labels) -> list[Fit]:
-        """The views' exponents fitted without the standardised cues, and with them."""
-        return [fit_linear(values, y, self._prior(y), cues=some) for some in (None, cues)]
-
-    def _prior(self, y: fk.Labels) -> Prior:
-        return Prior(
+    def _try(self, X: fk.Views, y: fk.Labels) -> tuple[Trial, list[Source]]:
+        """A trial on these rows, and the sources that pass it. The scores' cues join any other."""
+        values, rules = self._values(X.scores), rules_for(y.task)
+        prior = Prior(
             centre=self._say(),
-            exponent_penalty=self.exponent_penalty * len(self.mixture_),
-            bias_penalty=rules_for(y.task).bias_penalty_for(y, self.bias_penalty),
-            cue_penalty=_CUE_PENALTY,
+            exponent_penalty=self.exponent_penalty * len(X.names),
+            bias_penalty=rules.bias_penalty_for(y, self.bias_penalty),
+            cue_penalty=CUE_PENALTY,
         )
-
-
-def _moments(cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean = cues.mean(axis=0)
-    return mean, np.std(cues - mean, axis=(0, 1)) + np.sqrt(np.finfo(float).eps)
-
-
-def _standard(cues: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    return np.minimum(np.maximum((cues - mean) / deviation, -_CUE_LIMIT), _CUE_LIMIT)
+        trial = Trial(
+            y=y,
+            values=values,
+            evidence=rules.evidence(values),
+            logits=self._logits(X.scores, values, None),
+            prior=prior,
+            has_features=bool(X.feature_views),
+        )
+        found = () if self.graph is None else skill_cues(lambda: self.part("graph"), X, y)
+        sources: list[Source] = [pair for pair in found if trial.is_telling(pair[1])]
+        of_scores = ScoreCues.fit(trial.evidence)
+        cues = of_scores.cues(X, trial.evidence)
+        return trial, [*sources, (of_scores, cues)] if sources or trial.is_telling(cues) else []
