@@ -168,3 +168,17 @@ def test_an_unknown_site_does_not_inherit_the_trust_of_a_known_one(site):
     plain = log_loss(y[800:], pool.predict_proba(scores[800:]))
     assert log_loss(y[800:], gate.predict_proba(known[800:])) < 0.9 * plain
     assert log_loss(y[800:], gate.predict_proba(unknown[800:])) < 1.05 * plain
+
+
+@pytest.mark.parametrize(("failure", "needs_graph"), [("rings", True), ("sites", False)])
+def test_on_many_rows_a_graph_is_kept_only_if_needed(failure, needs_graph, tmp_path):
+    context, is_spoiled = FAILURES[failure]
+    scores, y = spoiled(is_spoiled)
+    X = fk.Views(scores, {"context": context})
+    gate = fk.create("weighter", "gate", max_rows=900)
+    model = fk.ScoreFusion(strategy("weighted", weighter=gate)).fit(X[:1000], y[:1000])
+    (place,) = model.strategy_.weighter_.gating_.sources[0].places
+    assert (place.graph is not None) == needs_graph
+    fk.save(model, tmp_path / "model")
+    weights = fk.load(tmp_path / "model").fusion_weights(X[1000:])[:, :2, 0]
+    assert roc_auc_score(is_spoiled[1000:].ravel(), -weights.ravel()) > 0.9

@@ -11,7 +11,7 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear, gates
-from fusionkit_plugins.pooling.places import N_CUES
+from fusionkit_plugins.pooling.places import N_CUES, N_GRAPH_CUES
 
 CUE_PENALTY = 0.25
 """On the squared coefficients of standardised cues: a prior deviation of about 1.4."""
@@ -71,22 +71,28 @@ class Trial:
 
     def is_telling(self, cues: np.ndarray) -> bool:
         """Whether the cues would lower the loss. Rao's score test mostly tells without a fit."""
-        cues, n_cues = _standard(cues, *_moments(cues)), cues.shape[2]
+        standard, n_cues = _standard(cues, *_moments(cues)), cues.shape[2]
         loss, slope = self.y.task.loss(self.y)(self.logits.T)
         by_gate = np.einsum("ivc,ci->iv", self.evidence, slope) * self.prior.centre
-        by_row = np.einsum("iv,ivq->iq", by_gate, cues)
+        by_row = np.einsum("iv,ivq->iq", by_gate, standard)
         gradient, information = by_row.sum(axis=0), by_row.T @ by_row + CUE_PENALTY * np.eye(n_cues)
         gain = gradient @ np.linalg.solve(information, gradient) / 2
         bar = _GAIN_A_CUE * n_cues * (1 + (_FEW_ROWS / len(self.y)) ** 2) + _LEAST_SHARE * loss
         bar *= 1 if self.has_features else _SCORES_ALONE
         if not _DOUBTFUL * bar < gain < bar:
             return bool(gain > bar)
-        gated = fit_linear(self.values, self.y, self.prior, cues=cues)
-        return self._plain_cost - gated.cost > _SECOND_LOOK * bar
+        return self._plain_cost - self._cost(cues) > _SECOND_LOOK * bar
+
+    def quickest(self, sources: list[Source]) -> list[Source]:
+        """The sources without their graphs, unless those save enough to repay their searches."""
+        lean = [_without_graphs(*source) for source in sources]
+        with_graphs, without = (self._cost(_joined(some)) for some in (sources, lean))
+        bar = _GAIN_A_CUE * N_GRAPH_CUES + _LEAST_SHARE * without
+        return sources if without - with_graphs > bar else lean
 
     def fit(self, sources: list[Source], plain: Linear, loss: Any) -> tuple[Gating, Any] | None:
         """The gating and these rows' factors, unless the fit fails to bear the tests out."""
-        cues = np.concatenate([its_cues for _, its_cues in sources], axis=2)
+        cues = _joined(sources)
         mean, deviation = _moments(cues)
         cues = _standard(cues, mean, deviation)
         gated = fit_linear(self.values, self.y, self.prior, cues=cues)
@@ -98,9 +104,24 @@ class Trial:
         gating = Gating([source for source, _ in sources], mean, deviation, found, plain)
         return gating, gates(cues, found)
 
+    def _cost(self, cues: np.ndarray) -> float:
+        cues = _standard(cues, *_moments(cues))
+        return fit_linear(self.values, self.y, self.prior, cues=cues).cost
+
     @functools.cached_property
     def _plain_cost(self) -> float:
         return fit_linear(self.values, self.y, self.prior).cost
+
+
+def _joined(sources: list[Source]) -> np.ndarray:
+    return np.concatenate([cues for _, cues in sources], axis=2)
+
+
+def _without_graphs(source: ScoreCues | SkillCues, cues: np.ndarray) -> Source:
+    if isinstance(source, ScoreCues):
+        return source, cues
+    places = [place.without_graph() for place in source.places]
+    return SkillCues(source.spaces, places), cues * (np.arange(N_CUES) >= N_GRAPH_CUES)
 
 
 def _moments(cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

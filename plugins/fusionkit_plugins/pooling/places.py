@@ -12,8 +12,8 @@ import fusionkit as fk
 from fusionkit_plugins.cells import equal_rows
 from fusionkit_plugins.pooling.landmarks import Landmarks
 
-N_CUES = 4
-"""Skill among the neighbours, skill further along the graph, its broad trend, and remoteness."""
+N_CUES, N_GRAPH_CUES = 4, 2
+"""By the graph, skill nearby and further off. By the landmarks, its broad trend and remoteness."""
 _N_FOLDS = 10
 """A labelled row's cues come from the other folds, so they have nine tenths of the evidence."""
 _STEPS = 3
@@ -34,7 +34,8 @@ class Place(fk.Record):
 
     saved_as = "place"
 
-    graph: fk.Graph
+    graph: fk.Graph | None
+    """Without it, the cues that it would carry are zero."""
     fields: Annotated[np.ndarray, "points", "fields"]
     """At each point, each view's summed skill and the rows' weight; and then the same, diffused."""
     landmarks: Landmarks
@@ -50,11 +51,17 @@ class Place(fk.Record):
         to some known one, and inherit a skill that says nothing about it.
         """
         distances = self.landmarks.distances(X)
-        nearby = self.graph.average(self.landmarks.reduced(X, distances), self.fields)
+        if self.graph is None:
+            nearby = np.zeros((len(X), self.fields.shape[1]))
+        else:
+            nearby = self.graph.average(self.landmarks.reduced(X, distances), self.fields)
         cues = _cues(nearby, (distances - self.landmarks.mean_distances) @ self.trend, distances)
         if (unknown := self.landmarks.unknown(X)) is not None:
             cues[np.delete(unknown, self.often_unknown, axis=1).any(axis=1)] = np.nan
         return cues
+
+    def without_graph(self) -> Place:
+        return attrs.evolve(self, graph=None, fields=self.fields[:0].copy())
 
 
 def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple[Place, np.ndarray]:

@@ -38,7 +38,8 @@ class Gate(Pool):
     graph
         Joins a sample to the labelled rows. None leaves only the cues from the scores.
     max_rows
-        The graph is built on at most this many labelled rows.
+        The graph is built on at most this many labelled rows. With more, searching it takes most
+        of the time, so it is kept only if it tells more than the distances to a few rows do.
     """
 
     graph: Any = "knn-gaussian"
@@ -97,6 +98,8 @@ class Gate(Pool):
                 return None
         rows, sample = y.sample(self.max_rows)
         trial, sources = self._try(X if len(rows) == len(X) else X[rows], sample)
+        if len(sources) > 1 and len(rows) < len(X):
+            sources = trial.quickest(sources)
         loss = None if self.loss is None else self.part("loss")
         if not sources or (found := trial.fit(sources, self.linear_, loss)) is None:
             return None
