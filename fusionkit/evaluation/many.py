@@ -16,6 +16,7 @@ from fusionkit.data.ranking import ratio
 from fusionkit.data.text_table import Grid, printable
 from fusionkit.evaluation.compare import compare
 from fusionkit.evaluation.per_task import profile_of
+from fusionkit.evaluation.progress import with_progress
 from fusionkit.evaluation.rank_tests import fewest_samples, friedman, holm, signed_rank
 from fusionkit.evaluation.scoring import p_value_text
 from fusionkit.evaluation.values import figure
@@ -177,7 +178,8 @@ def compare_many(
         options["metric"] = _common_metric(sets, options.get("task"))
     options["leave_out"] = False
     scores, in_sample = {}, []
-    for name, (X, y, own) in sets.items():
+    in_turn = with_progress(sets.items(), len(sets), "Data sets", options.get("progress"))
+    for name, (X, y, own) in in_turn:
         try:
             result = compare(X, y, strategies, **(options | own))
         except Exception as error:

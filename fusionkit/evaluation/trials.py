@@ -8,7 +8,6 @@ from typing import Any
 
 import attrs
 import numpy as np
-from tqdm.auto import tqdm
 
 from fusionkit.data.folds import read_splits
 from fusionkit.data.labels import Labels, Split
@@ -17,6 +16,7 @@ from fusionkit.data.views import Views
 from fusionkit.estimators.selection import rank_views
 from fusionkit.estimators.view_learners import with_scores
 from fusionkit.evaluation.per_task import TaskProfile, profile_of
+from fusionkit.evaluation.progress import with_progress
 from fusionkit.evaluation.scoring import Predictions
 from fusionkit.registry.names import resolve
 from fusionkit.runtime import sharing
@@ -82,12 +82,14 @@ class Trials:
             (self.profile.trainer("average", **options), self.X[a], self.y[a], self.X[b])
             for a, b in self.splits
         )
-        self._scores = list(self._shown(map_jobs(_score, jobs), len(self.splits), "Training views"))
+        self._scores = self._by_split(_score, jobs, "Training views")
         self.normalizer = "identity"
 
     def run(self, methods: list[Method], title: str) -> list[Predictions]:
         total = len(methods) * len(self.splits)
-        outcomes = list(self._shown(map_jobs(_try, self._jobs(methods)), total, title))
+        outcomes = list(
+            with_progress(map_jobs(_try, self._jobs(methods)), total, title, self.progress)
+        )
         return [_joined(outcomes[number :: len(methods)]) for number in range(len(methods))]
 
     def hiding(self, view: int, models: Sequence[Any]) -> Predictions:
@@ -98,7 +100,7 @@ class Trials:
     def rank_views(self, n_views: int) -> list[list[int]]:
         """For each split, the views that its training rows find most useful, the best first."""
         jobs = ((train, y, n_views, self.normalizer) for train, y, _ in self._data())
-        return list(self._shown(map_jobs(rank_views, jobs), len(self.splits), "Ranking views"))
+        return self._by_split(rank_views, jobs, "Ranking views")
 
     def rank_views_overall(self, n_views: int) -> list[int]:
         """The same for all rows; or for the last split's, if the views had to be trained."""
@@ -135,11 +137,8 @@ class Trials:
                 views = None if method.views is None else tuple(sorted(method.views[number]))
                 yield cache, model, views, *data, joint, method.keeps_models
 
-    def _shown(self, results: Iterator[Any], total: int, title: str) -> Any:
-        hidden = None if self.progress is None else not self.progress  # None: only on a terminal.
-        return tqdm(
-            results, title, total, leave=False, disable=hidden, delay=0 if self.progress else 1
-        )
+    def _by_split(self, function: Any, jobs: Any, title: str) -> list[Any]:
+        return list(with_progress(map_jobs(function, jobs), len(self.splits), title, self.progress))
 
 
 def _score(model: Any, train: Views, y: Labels, test: Views) -> tuple[np.ndarray, np.ndarray]:

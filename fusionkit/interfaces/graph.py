@@ -38,8 +38,9 @@ class Graph(Trainable):
 
     affinity_: sparse.csr_array
     points_: Points
+    """The fitted rows."""
+    # False in graphs fitted by release 0.1, which all attach a row to its k nearest.
     follows_connect_: bool = True
-    """False in graphs fitted by release 0.1, which all attach a row to its k nearest."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -56,8 +57,9 @@ class Graph(Trainable):
         """
 
     def connect_new(self, points: Points) -> Edges:
-        """The edges to the fitted rows that each new row would get if it alone were added.
+        """Each new row's edges to the fitted rows, weighed as if that row alone were added.
 
+        Edges that only a fitted row would choose may be left out.
         By default, :meth:`connect` is called on each new row with the fitted rows around it.
         Override this with a vectorised form of the same rule, for speed:
         ``points.neighbors(self.k, self.points_).edges(weights)``.
@@ -92,6 +94,9 @@ class Graph(Trainable):
     def _edges(self, X: Views) -> Edges:
         points = self.points_.locate(X)
         if self.follows_connect_:
-            return self.connect_new(points)
+            edges = self.connect_new(points)
+            if not isinstance(edges, Edges):
+                raise TypeError(f"In {self}, connect_new must return what Neighbors.edges gives.")
+            return edges
         found = points.neighbors(self.k, self.points_)
         return found.edges(np.exp(found.distances[:, :1] - found.distances))

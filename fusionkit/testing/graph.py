@@ -71,8 +71,12 @@ def attaches_by_its_own_rule(graph: Any) -> None:
         affinity = sparse.csr_array(graph.connect(points[np.r_[:N_TRAIN, row]]))
         if (wanted := affinity.toarray()[-1, :-1]).any():
             wanted = wanted * (found > 0)
-            expect(wanted.any(), "attach joins other rows than connect does")
-            expect_close(found / found.sum(), wanted / wanted.sum(), "attach ignores connect")
+            expect(wanted.any(), "a new row is joined to other rows than connect would join it to")
+            expect_close(
+                found / found.sum(),
+                wanted / wanted.sum(),
+                "a new row's edges weigh otherwise than in connect",
+            )
 
 
 def attaches_a_row_to_its_equal(graph: Any) -> None:
