@@ -160,6 +160,18 @@ def test_tables_of_different_patients_are_joined_on_request():
     assert fk.ScoreFusion().fit(X, pd.Series(Y[:300], index)).view_names_ == list("abc")
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_an_outer_join_keeps_huge_ids_apart(order):
+    huge = [2**63 + 1, 2**63 + 2]  # As floats, these are equal.
+    views = {
+        "a": pd.Series([0.1, 0.2], np.array([-5, 7], np.int32)),
+        "b": pd.Series([0.3, 0.4, 0.5], np.array([7, *huge], np.uint64)),
+    }
+    X = fk.Views({name: views[name] for name in order}, view_names=["a", "b"], join="outer")
+    wanted = {-5: [0.1, np.nan], 7: [0.2, 0.3], huge[0]: [np.nan, 0.4], huge[1]: [np.nan, 0.5]}
+    np.testing.assert_equal(dict(zip(X.index.tolist(), X.scores.tolist())), wanted)
+
+
 def test_one_row_from_a_dict():
     model = fk.ScoreFusion().fit(
         fk.Views(SCORES, view_names=list("abc")), np.array(list("wxyz"))[Y]

@@ -21,6 +21,7 @@ from fusionkit.files.follow import follow, locate, match
 from fusionkit.files.inputs import Inputs, Sources, named, open_sheet
 from fusionkit.files.options import Options, Source
 from fusionkit.files.per_task import READERS
+from fusionkit.files.roles import empty_marks
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import read_label_file
 
@@ -165,6 +166,7 @@ def read_new_rows(
     inputs.join(settled, blueprint.key, [*data, *blueprint.reserved, *blueprint.unused])
     reserved = [name for name in blueprint.reserved if name not in data]
     reserve(inputs, reserved, READERS[blueprint.task], settled)
+    empty_marks(inputs.scores.values(), settled.missing_values, blueprint.classes)
     blueprint = locate(blueprint, inputs, settled, spare)
     unscaled = [n for n, v in blueprint.scores.items() if v.form == "single" and v.scale is None]
     known = {} if isinstance(like, Dataset) else {n: gave_probabilities(like, n) for n in unscaled}

@@ -17,7 +17,7 @@ from fusionkit.files.matrices import categorical, find_features
 from fusionkit.files.names import loose, match_views
 from fusionkit.files.options import Options
 from fusionkit.files.per_task import READERS, TaskReader, task_shown
-from fusionkit.files.roles import candidates, numbers_among
+from fusionkit.files.roles import candidates, empty_marks, numbers_among
 from fusionkit.files.scores import read_view
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import Holders, Target, class_called, label_column
@@ -38,9 +38,13 @@ def decide_target(
     holders, sheets = _holders(inputs, names, options), list(inputs.scores.values())
     if not holders and not sheets:
         raise ValueError("No labels: give a file with --labels, or a column with --target.")
+    if not holders:  # The scores alone must then show the task and the classes.
+        empty_marks(sheets, options.missing_values, options.classes)
     task = task or task_shown(holders, sheets, options)
     target = READERS[task].read_target(holders, sheets, options)
-    return task, target, reserve(inputs, list(holders), READERS[task], options)
+    namesakes = reserve(inputs, list(holders), READERS[task], options)
+    empty_marks(sheets, options.missing_values, target.classes)
+    return task, target, namesakes
 
 
 def _holders(inputs: Inputs, names: list[str], options: Options) -> dict[str, Holders]:

@@ -17,7 +17,7 @@ def blueprint_of(model: Any) -> Blueprint:
     views = {name: ScoreColumns("unsettled", []) for name in model.view_names_ if shape}
     features = {v: list(map(str, names)) if names else None for v, names in layout.columns.items()}
     classes = np.asarray(layout.classes or model.classes_).tolist()
-    options = {"missing_values": getattr(model, "missing_values", None)}
+    options = {"missing_values": layout.score_columns.missing}
     return Blueprint(
         classes,
         views,

@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.data.columns import is_marked
 from fusionkit.data.views import Views
 from fusionkit.files import checks, roles, value_checks, values
 from fusionkit.files.blueprint import Blueprint, ScoreColumns
@@ -101,7 +100,7 @@ def _refuse_bare_numbers(sheet: Sheet, options: Options) -> None:
     fractional = [column for column in columns if not sheet.table.is_discrete(column)]
     if len(fractional) == 1:
         numbers = sheet.table.numbers(fractional[0])
-        if (((numbers < 0) | (numbers > 1)) & ~is_marked(numbers, options.missing_values)).any():
+        if ((numbers < 0) | (numbers > 1)).any():
             raise ValueError(
                 f"No labels, and {sheet.source}, column {fractional[0]!r} may hold amounts or one "
                 "class's scores. Give --task regression or --task classification."

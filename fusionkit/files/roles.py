@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from fusionkit.files.names import class_groups, class_named_by, class_within, gr
 from fusionkit.files.options import Options
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.table import Table
-from fusionkit.files.target import NO_VALUE, Target, encode, typed
+from fusionkit.files.target import NO_VALUE, Target, encode, encode_predicted, plain, typed
 
 _FOLD = re.compile(r"(cv_?|k_?)?fold", re.IGNORECASE)
 _ROWS_TO_JUDGE = 2_000
@@ -73,6 +73,22 @@ def find_views(
 
 def candidates(sheet: Sheet) -> list[str]:
     return [column for column in sheet.free if not _FOLD.fullmatch(column)]
+
+
+def empty_marks(sheets: Iterable[Sheet], marks: Sequence[float], classes: Sequence[Any]) -> None:
+    """Empty the cells that mean "no score", so that they don't count in finding a column's role.
+
+    Columns that already have a role, such as the key, keep theirs. So does a vote for a class.
+    """
+    no_classes = [mark for mark in marks if plain(mark) not in map(plain, classes)]
+    for sheet in sheets if marks else ():
+        table = sheet.table.emptied(sheet.free, no_classes)
+        scores = [column for column in sheet.free if not _holds_classes(table, column, classes)]
+        sheet.table = table.emptied(scores, marks)
+
+
+def _holds_classes(table: Table, column: str, classes: Sequence[Any]) -> bool:
+    return table.is_discrete(column) and not encode_predicted(table.text(column), classes)[1]
 
 
 def classes_without_labels(sheet: Sheet, options: Options) -> list[Any]:

@@ -23,7 +23,7 @@ def read_view(
     table, columns = sheet.table, sheet.found(view.columns) or view.columns
     sheet.assign(columns, _ROLES.get(view.form, "scores"))
     if view.form in ("votes", "confidence"):
-        return sheet.take(_from_predictions(sheet, columns, classes))
+        return sheet.take(_from_predictions(sheet, columns, classes, missing))
     if view.form == "array":
         values = table.arrays[columns[0]]
         values = values if view.part is None else values[:, view.part]
@@ -33,12 +33,18 @@ def read_view(
     return sheet.take(without(values, missing))
 
 
-def _from_predictions(sheet: Sheet, columns: list[str], classes: Sequence[Any]) -> np.ndarray:
+def _from_predictions(
+    sheet: Sheet, columns: list[str], classes: Sequence[Any], missing: Sequence[float]
+) -> np.ndarray:
     """The predicted class gets the confidence, or all; the others share what is left."""
     codes, unmatched = encode_predicted(sheet.table.text(columns[0]), classes)
     if unmatched:
         raise ValueError(f"{sheet.source}, {columns[0]!r}: {examples(unmatched)} is not a class.")
-    top = sheet.table.matrix(columns[1:]) if columns[1:] else np.ones((len(codes), 1))
+    top = (
+        without(sheet.table.matrix(columns[1:]), missing)
+        if columns[1:]
+        else np.ones((len(codes), 1))
+    )
     is_predicted = codes[:, None] == np.arange(len(classes))
     values = np.where(is_predicted, top, (1 - top) / (len(classes) - 1))
     values[codes < 0] = np.nan

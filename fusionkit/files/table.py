@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 import polars as pl
 
+from fusionkit.data.columns import is_marked
 from fusionkit.files.cells import mostly_numbers, parse
 
 
@@ -55,6 +56,15 @@ class Table:
         """The other reading of a table that ``may_be_one_row``."""
         arrays = {name: cells.to_numpy()[np.newaxis] for name, cells in self.columns.items()}
         return attrs.evolve(self, columns={}, arrays=arrays, may_be_one_row=False)
+
+    def emptied(self, columns: Sequence[str], marks: Sequence[float]) -> Table:
+        """The table with an empty cell wherever one of these columns holds one of the ``marks``."""
+        changed = {
+            name: self.columns[name].set(pl.Series(is_mark), None)
+            for name in columns
+            if (is_mark := is_marked(self._parsed(name)[0], marks)).any()
+        }
+        return attrs.evolve(self, columns=self.columns | changed) if changed else self
 
     def numbers(self, column: str) -> np.ndarray:
         """A column as floats, with NaN for a missing cell, or an error that names the bad one."""
