@@ -111,6 +111,59 @@ def test_a_pinball_metric_fits_its_quantile():
     assert np.mean(y[1000:] < model.predict(X[1000:])) == pytest.approx(0.9, abs=0.03)
 
 
+class Nearest(fk.Strategy):
+    """Repeats the nearest training target, so it makes no error on its own rows."""
+
+    tasks = ("regression",)
+    needs_labels = True
+
+    def learn(self, X, y):
+        self.means_, self.truth_ = X.scores.mean(axis=1), y.truth
+
+    def fuse(self, X):
+        return self.truth_[np.abs(X.scores.mean(axis=1) - self.means_.T).argmin(axis=1)]
+
+
+@pytest.mark.parametrize("quantile", [0.2, 0.9])
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        *(
+            fk.create("strategy", "weighted", weighter=name)
+            for name in ("best-view", "greedy", "local-competence", "pool")
+        ),
+        *(fk.create("strategy", "auto", weighter=name) for name in ("uniform", "greedy")),
+        fk.create("strategy", "stacking", estimator=Ridge()),
+        Nearest(),
+    ],
+)
+def test_every_strategy_predicts_the_quantile(strategy, quantile):
+    X, y = forecasts(3000)
+    metric = fk.create("metric", "pinball", quantile=quantile)
+    model = fk.RegressionFusion(strategy, metric=metric, coverage=0.8).fit(X[:1000], y[:1000])
+    assert np.mean(y[1000:] < model.predict(X[1000:])) == pytest.approx(quantile, abs=0.04)
+    low, high = model.predict_interval(X[1000:]).T
+    assert np.mean((low <= y[1000:]) & (y[1000:] <= high)) == pytest.approx(0.8, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "about",
+    [
+        {"groups": np.zeros(600)},
+        {"time": np.arange(600)},
+        {"time": np.arange(600), "sample_weight": np.arange(600) >= 200},
+        {"time": np.arange(600), "sample_weight": np.arange(600) >= 510},
+    ],
+)
+def test_a_quantile_is_found_whichever_rows_can_be_held_out(about):
+    X, y = forecasts(2000)
+    X[:300, 1] = np.nan
+    metric = fk.create("metric", "pinball", quantile=0.9)
+    model = fk.RegressionFusion(metric=metric).fit(X[:600], y[:600], unlabeled=X[600:], **about)
+    assert np.mean(y[600:] < model.predict(X[600:])) == pytest.approx(0.9, abs=0.05)
+    assert model.unlabeled_scores_[:, 0] == pytest.approx(model.predict(X[600:]))
+
+
 def test_intervals_cover_and_widen_where_the_views_disagree():
     rng = np.random.default_rng(0)
     y, noise = rng.normal(50, 10, 4000), rng.choice([0.5, 3.0], 4000)

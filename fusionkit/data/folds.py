@@ -32,6 +32,13 @@ def read_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     return [(train, test) for train, test in splits if len(test)]
 
 
+def with_weight(splits: list[Split], labels: Labels) -> list[Split]:
+    """The splits with weight on both sides, each testing only its rows that have some."""
+    counts = labels.weight > 0
+    tested = [(train, test[counts[test]]) for train, test in splits]
+    return [(train, test) for train, test in tested if len(test) and counts[train].any()]
+
+
 def with_time_of(cv: Any, X: Views, labels: Labels) -> Labels:
     """A forward-chaining splitter says that the rows are in time order."""
     if cv is None or isinstance(cv, numbers.Integral) or labels.time is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusionkit.data.arrays import has_gaps
-from fusionkit.data.folds import read_splits
+from fusionkit.data.folds import read_splits, with_weight
 from fusionkit.data.labels import Labels
 from fusionkit.data.sampling import sample_rows
 from fusionkit.data.views import Views
@@ -87,7 +87,8 @@ class Fuser(Estimator):
         inner = type(self)(**self.get_params(deep=False) | {"cv": None, "n_jobs": None})
         inner._is_inner = True
         splits = y.splits() if self.cv is None else read_splits(self.cv, X, y)
-        splits = [(train, test[y.weight[test] > 0]) for train, test in splits]
+        if not (splits := with_weight(splits, y)):
+            raise ValueError("No rows can be held out: no split has weight on both of its sides.")
         rows, predictions = fused_held_out(inner, X, y, splits)
         return X[rows], y[rows].without_class_weight(), predictions
 

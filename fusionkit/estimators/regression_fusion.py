@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from fusionkit.data.folds import with_weight
 from fusionkit.data.labels import Labels
 from fusionkit.data.robust import median_of_rows, weighted_quantile
 from fusionkit.data.views import Views
@@ -35,8 +36,8 @@ class RegressionFusion(Regressor, Fuser):
     coverage
         For ``predict_interval``: the share of the rows whose interval should hold the true value.
     cv
-        How rows are held out for the intervals. By default five folds, or with ``time=`` in
-        ``fit``, five steps forwards.
+        How rows are held out for the intervals and for a quantile. By default five folds, or with
+        ``time=`` in ``fit``, five steps forwards.
     missing_values
         A number, or several, that a view gives when it has no prediction. NaN always means that.
     n_jobs
@@ -57,7 +58,7 @@ class RegressionFusion(Regressor, Fuser):
     offsets_: Annotated[np.ndarray, "used views", "outputs"] | None = None
     """Each view's median error, which a strategy that learns expects of it in a gap too."""
     shift_: Annotated[np.ndarray, "outputs"] | None = None
-    """What moves the result of a fixed rule to the quantile that the metric asks for."""
+    """What moves the strategy's result to the quantile that the metric asks for."""
 
     def __init__(
         self,
@@ -85,19 +86,34 @@ class RegressionFusion(Regressor, Fuser):
             errors = self._used(given).scores[rows] - some.truth[:, None]
             self.offsets_ = median_of_rows(errors)
         super()._fit_components(given, y, unlabeled)
-        if y is not None and not strategy.needs_labels:
-            self._fit_shift(given, y)
 
-    def _fit_shift(self, X: Views, y: Labels) -> None:
-        """A fixed rule stands for the middle. It sees no labels, so it can't aim anywhere else."""
-        quantile = None if y.metric is None else y.metric.task_settings.get("quantile")
-        if quantile is None or quantile == 0.5:
-            return
-        rows, y = y.sample(_SHIFT_ROWS)
-        residuals = y.truth - self.strategy_.fuse(self._normalized(X[rows])[0])
-        self.shift_ = np.array([weighted_quantile(one, y.weight, quantile) for one in residuals.T])
+    def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
+        super()._learn(X, y, unlabeled)
+        if y is not None and self._is_shifted(y) and self.shift_ is None:  # No row was held out.
+            counted = np.flatnonzero(self.can_answer(X) & (y.weight > 0))
+            rows, y = y[counted].sample(_SHIFT_ROWS)
+            self._fit_shift(y, self.strategy_.fuse(self._normalized(X[counted[rows]])[0]))
+
+    def _is_shifted(self, y: Labels) -> bool:
+        """Strategies fit the middle of the target. Any other quantile is reached by a shift."""
+        return not self._is_inner and _quantile(y) not in (None, 0.5)
+
+    def _needs_held_out(self, y: Labels) -> bool:
+        # A strategy that learns errs too little on its own rows.
+        is_for_shift = self._is_shifted(y) and self.part("strategy").for_task(y.task).needs_labels
+        return (is_for_shift and _can_be_split(y)) or super()._needs_held_out(y)
+
+    def _fit_on_held_out(self, X: Views, y: Labels, predictions: np.ndarray) -> None:
+        if self._is_shifted(y):
+            predictions = predictions + self._fit_shift(y, predictions)
+        super()._fit_on_held_out(X, y, predictions)
+
+    def _fit_shift(self, y: Labels, predictions: np.ndarray) -> np.ndarray:
+        residuals, level = (y.truth - predictions).T, _quantile(y)
+        self.shift_ = np.array([weighted_quantile(one, y.weight, level) for one in residuals])
         if self.unlabeled_scores_ is not None:
             self.unlabeled_scores_ = self.unlabeled_proba_ = self.unlabeled_scores_ + self.shift_
+        return self.shift_
 
     def _scores(self, X: Views) -> np.ndarray:
         scores = super()._scores(X)
@@ -113,3 +129,11 @@ class RegressionFusion(Regressor, Fuser):
         # scikit-learn's test of skill gives features, which are no predictions of the target.
         tags.regressor_tags.poor_score = True
         return tags
+
+
+def _quantile(y: Labels) -> Any:
+    return None if y.metric is None else y.metric.task_settings.get("quantile")
+
+
+def _can_be_split(y: Labels) -> bool:
+    return bool(y.units.any() and with_weight(y.splits(), y))

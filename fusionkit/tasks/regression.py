@@ -45,7 +45,10 @@ class Regression(RowTask):
     is_flat: bool = True
     """Whether the target came without an axis of outputs."""
     quantile: float | None = None
-    """The quantile to predict, or None for the mean."""
+    """The quantile to predict, or None for the mean.
+
+    For any quantile, components fit the median, and the estimator shifts their result.
+    """
     is_logarithmic: bool = False
     """Whether errors are measured in log(1 + y)."""
     is_relative: bool = False
@@ -133,9 +136,9 @@ class Regression(RowTask):
         return weights * shares / shares.mean(axis=0)
 
     def location(self, residuals: np.ndarray, weights: np.ndarray) -> float:
-        """The constant that best corrects one output's residuals: their mean, or their quantile."""
+        """The constant that best corrects one output's residuals: their mean, or their median."""
         if self.quantile is not None:
-            return weighted_quantile(residuals, weights, self.quantile)
+            return weighted_quantile(residuals, weights, 0.5)
         return float(np.average(self.winsorised(residuals), weights=weights))
 
     @staticmethod

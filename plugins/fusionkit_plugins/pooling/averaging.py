@@ -142,8 +142,7 @@ def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     slope *= _trust_in_target(y)
     residuals -= slope * (fused - mean)
     bias = np.array([task.location(*output) for output in zip(residuals.T, weights.T)])
-    if task.quantile in (None, 0.5):  # Any other quantile is meant to lie off the middle.
-        bias = _shrunk(bias, (_CLEAR_SHIFT + _CHANCE / y.weight.sum()) * left.var(axis=0))
+    bias = _shrunk(bias, (_CLEAR_SHIFT + _CHANCE / y.weight.sum()) * left.var(axis=0))
     return attrs.evolve(
         linear, exponents=linear.exponents * max(0, 1 + slope), bias=bias - max(-1, slope) * mean
     )
