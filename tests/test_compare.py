@@ -276,7 +276,8 @@ def test_early_rows_are_left_out_and_counted(order, learner):
     X = {"a": odds[:, :1], "b": odds[:, 1:]} if learner else odds
     result = fk.compare(X, y, "average", learner=learner, **order)
     np.testing.assert_array_equal(result.labels, y[60:])
-    assert "60 early rows have no held-out score" in str(result)
+    assert "60 other rows have no held-out score" in result.method
+    assert "earliest rows nor later copies" in result.method
 
 
 def test_the_views_to_keep_are_the_two_that_know_something():

@@ -136,7 +136,7 @@ def test_forward_splits_never_look_ahead():
     model.fit(time, (np.arange(120) // 30) % 2)
     assert model.n_unscored_ == 30
     np.testing.assert_array_equal(model.held_out_scores_[:, 0, 1], np.repeat([0, 1, 0], 30))
-    assert "30 early rows" in str(model.summary())
+    assert "30 rows with no held-out score" in str(model.summary())
 
 
 @pytest.mark.parametrize("name", ["auto", "sslf", "stacking"])

@@ -7,7 +7,7 @@ from typing import Any
 
 import fusionkit as fk
 from fusionkit.cli import options, outputs
-from fusionkit.data.text_table import Grid
+from fusionkit.data.text_table import TextTable
 
 _DAWN = 8
 """Before this hour, the first view's scores are those of some other digit."""
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
         result.write_report(args.report, args.command_line)
 
 
-def _mean_weights(X: fk.Views, y: Any) -> Grid:
+def _mean_weights(X: fk.Views, y: Any) -> TextTable:
     """Each view's mean weight by night and by day, on rows that the model has not seen."""
     weights = fk.ScoreFusion().fit(X[::2], y[::2]).fusion_weights(X[1::2]).mean(axis=2)
     hour = X[1::2].features["hour"].ravel()
@@ -61,4 +61,4 @@ def _mean_weights(X: fk.Views, y: Any) -> Grid:
     for period, (start, end) in _PERIODS.items():
         means = weights[(start <= hour) & (hour < end)].mean(axis=0)
         rows.append([f"by {period}", *(f"{mean:.2f}" for mean in means)])
-    return Grid(rows)
+    return TextTable(rows)

@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextTable:
     """The first row is the header, and the first column holds names."""
 
     rows: list[list[str]]

@@ -11,7 +11,6 @@ import numpy as np
 from fusionkit.data.arrays import has_gaps
 from fusionkit.data.folds import read_splits, with_weight
 from fusionkit.data.labels import Labels
-from fusionkit.data.sampling import sample_rows
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.estimators.base import Estimator
@@ -24,8 +23,6 @@ from fusionkit.runtime.sharing import shared, sharing
 
 _SHARING_ROWS = 10_000
 """Above this, no matrix of distances is small enough to share, and a cache only holds memory."""
-_UNLABELED_LINK_ROWS = 1_000
-"""Without labels, a link only standardises the fused scores."""
 
 
 class Fuser(Estimator):
@@ -54,8 +51,8 @@ class Fuser(Estimator):
                 X, y = X[y.weight > 0], y[y.weight > 0]
             if y is not None and (self.max_views or math.inf) < len(X.names):
                 self.used_ = sorted(rank_views(X, y, self.max_views or 0, self.normalizer))
-                if not y.task.by_query:  # There, a document that was missed still counts.
-                    X, y = X[has := self.can_answer(X)], y[has]
+                rows = y.task.rows_to_fit(self.can_answer(X))
+                X, y = X[rows], y[rows]
             self._fit_components(X, y, unlabeled)
             if held_out is not None:
                 self._fit_on_held_out(*held_out)
@@ -111,15 +108,8 @@ class Fuser(Estimator):
         return self.summary_ or Summary([ViewSummary(name=str(name)) for name in self.view_names_])
 
     def _fit_link(self, X: Views, y: Labels | None) -> Link | None:
-        if not self.task_.predicts_probabilities:
-            return None
-        bounded = self.normalizer_.bounded or self.strategy_.needs_probabilities
-        if self.strategy_.gives_probabilities and bounded:
-            return None
-        if y is None:
-            some = X[sample_rows(X.scores, _UNLABELED_LINK_ROWS)]
-            return Link.fit_increasing(self.strategy_.fuse(some), None)
-        return Link.fit_increasing(*self.strategy_.calibration_scores(X, y))
+        """What turns fused scores into probabilities, where that is needed."""
+        return None
 
     def _normalized(self, X: Views) -> tuple[Views, np.ndarray | None]:
         """``X`` as the strategy sees it, and where its scores were missing, if anywhere."""

@@ -83,7 +83,7 @@ class Regressor(RegressorMixin, Estimator):
         """
         self._check_fitted()
         names, outputs = tables.column_names(y) or [], self.classes_.tolist()
-        X, y, sample_weight = self._aligned(X, y, sample_weight)
+        X, y, sample_weight = self.aligned(X, y, sample_weight)
         if len(names) > 1 and set(names) == set(outputs):
             y = y[:, arrays.positions(names, outputs, "The columns of y and the outputs")]
         return super().score(X, y, sample_weight)

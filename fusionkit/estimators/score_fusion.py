@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from fusionkit.data.labels import Labels
+from fusionkit.data.sampling import sample_rows
+from fusionkit.data.views import Views
 from fusionkit.estimators.classifier import Classifier
 from fusionkit.estimators.fuser import Fuser
 from fusionkit.estimators.upgrades import estimator_from_1
+from fusionkit.optimize.calibration import Link
+
+_UNLABELED_LINK_ROWS = 1_000
+"""Without labels, a link only standardises the fused scores."""
 
 
 class ScoreFusion(Classifier, Fuser):
@@ -77,6 +84,15 @@ class ScoreFusion(Classifier, Fuser):
         self.class_weight = class_weight
         self.missing_values = missing_values
         self.n_jobs = n_jobs
+
+    def _fit_link(self, X: Views, y: Labels | None) -> Link | None:
+        bounded = self.normalizer_.bounded or self.strategy_.needs_probabilities
+        if self.strategy_.gives_probabilities and bounded:
+            return None
+        if y is None:
+            some = X[sample_rows(X.scores, _UNLABELED_LINK_ROWS)]
+            return Link.fit_increasing(self.strategy_.fuse(some), None)
+        return Link.fit_increasing(*self.strategy_.calibration_scores(X, y))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

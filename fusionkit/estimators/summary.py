@@ -7,7 +7,7 @@ import html
 import attrs
 
 from fusionkit.data.state import Record
-from fusionkit.data.text_table import Grid, printable
+from fusionkit.data.text_table import TextTable, printable
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -39,14 +39,14 @@ class Summary(Record):
     """What each view's ``alone`` is measured in."""
     notes: dict[str, str] = attrs.Factory(dict)
 
-    def table(self) -> Grid:
+    def table(self) -> TextTable:
         rows = [["view", "scale", "present", f"{self.measure} alone", "weight", "left out"]]
         for view in self.views:
             figures = zip((view.coverage, view.alone, view.weight), (".0%", ".4g", ".2f"))
             cells = ["" if value is None else format(value, form) for value, form in figures]
             rows.append([view.name, view.scale, *cells, view.left_out])
         is_filled = [any(column[1:]) for column in zip(*rows)]
-        return Grid([[cell for cell, filled in zip(row, is_filled) if filled] for row in rows])
+        return TextTable([[cell for cell, filled in zip(row, is_filled) if filled] for row in rows])
 
     def __repr__(self) -> str:
         notes = (printable(f"{topic}: {text}") for topic, text in self.notes.items())

@@ -34,7 +34,10 @@ class ViewLearners(Estimator):
     held_out_scores_: np.ndarray
     fusion_: Fuser
     n_unscored_: int = 0
-    """The early rows that forward validation gave no score, and that the fuser never saw."""
+    """How many rows forward validation did not test, so that the fuser never saw them.
+
+    They are the earliest rows, later copies of a row, and any that ``cv`` skips.
+    """
 
     def view_scores(self, X: Any) -> np.ndarray:
         """Each view's own scores, (samples, views, classes); NaN where a row lacks the view."""
@@ -59,8 +62,13 @@ class ViewLearners(Estimator):
             attrs.evolve(view, scale=str(self.learners_.get(name, "")).removeprefix("the "))
             for name, view in zip(self.view_names_, summary.views)
         ]
-        early = {"Left out": f"{self.n_unscored_:,} early rows, which have no held-out score"}
-        return Summary(views, summary.measure, summary.notes | (early if self.n_unscored_ else {}))
+        notes = dict(summary.notes)
+        if self.n_unscored_:
+            notes["Left out"] = (
+                f"{self.n_unscored_:,} rows with no held-out score, such as the earliest and any "
+                "later copies of a row"
+            )
+        return Summary(views, summary.measure, notes)
 
     def _check_input(self, X: Views, y: Any) -> None:
         name = type(self).__name__

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.text_table import Grid, printable
+from fusionkit.data.text_table import TextTable, printable
 from fusionkit.evaluation.coverage import SharedRows
 from fusionkit.evaluation.per_task import TaskProfile, profile_of
 from fusionkit.evaluation.scoring import Difference, Interval, least_gain, p_value_text
@@ -150,10 +150,11 @@ class Comparison:
         rows = self._profile.describe_rows(self.n_rows, self.labels)
         sentences = [f"{rows} in {splits}."]
         if self.n_untested:
-            which = "other" if self.labels.time is None else "early"
             sentences += [
-                f"{self.n_untested:,} {which} rows have no held-out score and are left out."
+                f"{self.n_untested:,} other rows have no held-out score and are left out."
             ]
+            if self.labels.time is not None:
+                sentences += ["Neither the earliest rows nor later copies of a row can be tested."]
         if self.pos_label is not None:
             sentences += [f"The positive class is {self.pos_label}."]
         if self.wanted_coverage is not None:
@@ -172,7 +173,7 @@ class Comparison:
 
     def table(
         self, metrics: Sequence[str] | None = None, tested: bool = True, intervals: bool = False
-    ) -> Grid:
+    ) -> TextTable:
         """A row for each method, with all or some metrics, and their intervals or test if wanted.
 
         If any view has gaps, a column gives each view's coverage.
@@ -189,17 +190,17 @@ class Comparison:
             cells = {view: f"{100 * share:.2f}" for view, share in self.coverage.items()}
             for row, cell in zip(rows, ["present", *(cells.get(n, "") for n in self.metrics)]):
                 row.insert(1, cell)
-        return Grid(rows if tested else [row[:-3] for row in rows])
+        return TextTable(rows if tested else [row[:-3] for row in rows])
 
-    def contribution_table(self) -> Grid:
+    def contribution_table(self) -> TextTable:
         """A row for each view, with what it adds to the others."""
         added = f"{self.metric} added to the rest"
         rows = [[self._noun, "left out of", added, self._interval_title, "p"]]
         for view, change in self.contributions.items():
             rows.append([view, self.measured_with[view], *self._cells(change)])
-        return Grid(rows)
+        return TextTable(rows)
 
-    def shortlist_table(self) -> Grid:
+    def shortlist_table(self) -> TextTable:
         """A row for each number of views that was tried, with its score against that of all."""
         views = f"{self._noun}s"
         rows = [[views, "strategy", self.metric, "against all", self._interval_title, "enough"]]
@@ -209,7 +210,7 @@ class Comparison:
             score = self._figure(size.score.estimate)
             enough = "yes" if size.is_enough else "unproven"
             rows.append([str(size.n_views), size.strategy, score, *change, enough])
-        return Grid(rows)
+        return TextTable(rows)
 
     def to_markdown(self) -> str:
         return self.table(intervals=True).markdown()

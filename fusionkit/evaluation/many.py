@@ -13,7 +13,7 @@ import numpy as np
 from scipy import stats
 
 from fusionkit.data.ranking import ratio
-from fusionkit.data.text_table import Grid, printable
+from fusionkit.data.text_table import TextTable, printable
 from fusionkit.evaluation.compare import compare
 from fusionkit.evaluation.per_task import profile_of
 from fusionkit.evaluation.rank_tests import fewest_samples, friedman, holm, signed_rank
@@ -94,21 +94,21 @@ class ManyComparison:
         )
         return printable(" ".join([opening, *self._findings()]))
 
-    def table(self) -> Grid:
+    def table(self) -> TextTable:
         """A row of scores for each data set, and then the mean ranks."""
         rows = []
         for data_set, scores in self.scores.items():
             largest = max(map(abs, scores.values()))
             rows.append([data_set, *(figure(scores[name], largest) for name in self.strategies)])
         ranks = [f"{rank:.2f}" for rank in self.mean_ranks.values()]
-        return Grid([[self.metric, *self.strategies], *rows, ["mean rank", *ranks]])
+        return TextTable([[self.metric, *self.strategies], *rows, ["mean rank", *ranks]])
 
-    def test_table(self) -> Grid:
+    def test_table(self) -> TextTable:
         """Friedman's test, and then Wilcoxon's for each pair."""
         tests = {"any difference (Friedman)": self.friedman[1]}
         tests |= {f"{a} over {b} (Wilcoxon-Holm)": p for (a, b), p in self.wilcoxon.items()}
         rows = [[test, p_value_text(p)] for test, p in tests.items()]
-        return Grid([["test", "p"], *rows])
+        return TextTable([["test", "p"], *rows])
 
     def to_markdown(self) -> str:
         return f"{self.table().markdown()}\n\n{self.test_table().markdown()}"

@@ -153,10 +153,8 @@ class ScorerMetric(_Wrapped):
         return self
 
     def _score(self, model: _Replay, y: Labels, predictions: np.ndarray, **weights: Any) -> Any:
-        model.classes_, order = y.classes, np.arange(y.n_classes)
-        if y.multilabel:
-            model.classes_ = [np.arange(2)] * y.n_classes
-        elif self.name and y.positive_column is not None:
+        model.classes_, order = y.task.estimator_classes(y.classes), np.arange(y.n_classes)
+        if self.name and y.positive_column is not None:
             model.classes_, order = np.arange(2), np.argsort(order == y.positive_column)
         truth = y.task.predictions(y.positive[:, order], model.classes_)
         return self.scorer(model, predictions[:, order], truth, **weights)

@@ -106,7 +106,7 @@ class IntervalDisplay(Display):
 
 
 def _truth_and_predictions(model: Any, X: Any, y: Any, output: int) -> list[np.ndarray]:
-    X, y, _ = model._aligned(X, y, None)
+    X, y, _ = model.aligned(X, y)
     return [np.asarray(v, float).reshape(len(X), -1)[:, output] for v in (y, model.predict(X))]
 
 

@@ -16,12 +16,16 @@ from fusionkit.data.rows import read_groups, read_sample_weight, read_time
 from fusionkit.data.sampling import row_keys
 from fusionkit.data.state import Record
 from fusionkit.data.views import Views
+from fusionkit.tasks.decision import measure
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From (columns, rows) fused values on the additive scale, to a summed loss and its gradient.
 
 Columns come first because sums across a few long rows are much faster than along short ones.
 """
+
+_DIGITS = 12
+"""Metrics that agree in this many significant digits are tied."""
 
 
 class Task(Record, abc.ABC):
@@ -135,6 +139,10 @@ class Task(Record, abc.ABC):
         """One view's scores and labels as it is judged on them, given the rows that it lacks."""
         return (scores[~lacks], y[~lacks]) if lacks.any() else (scores, y)
 
+    def rows_to_fit(self, has_score: np.ndarray) -> np.ndarray | slice:
+        """The rows to learn from, given those that have a score in any of the views in use."""
+        return has_score
+
     def squashed(self, scores: np.ndarray) -> np.ndarray:
         """Unbounded scores, brought within the range that :meth:`to_additive` takes."""
         return scores
@@ -177,6 +185,19 @@ class RowTask(Task):
     @abc.abstractmethod
     def error(self, predictions: np.ndarray, y: Labels) -> float:
         """The task's own measure of (rows, columns) predictions. Lower is better."""
+
+    def metric_cost(self, scores: np.ndarray, y: Labels) -> float:
+        """The metric of ``y`` for some fused scores, turned so that lower is better."""
+        cost = -y.metric.sign * measure(y.metric, y, self.as_predictions(scores))
+        return np.inf if np.isnan(cost) else float(f"{cost:.{_DIGITS}g}")
+
+    def view_cost(self, scores: np.ndarray, y: Labels) -> float:
+        """What the best single view has least of: by default the metric, or else the error."""
+        return self.error(scores, y) if y.metric is None else self.metric_cost(scores, y)
+
+    @abc.abstractmethod
+    def row_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        """(rows, views): each view's squared error, damped so that no one row decides a mean."""
 
     @abc.abstractmethod
     def curvature(self, predictions: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from typing import Self
+from typing import Any, Self
 
 import attrs
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import special
 
 from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
+from fusionkit.data.ranking import mean_average_precision
 from fusionkit.data.views import Views
 from fusionkit.runtime.compiling import compiled
 from fusionkit.tasks.base import Objective, RowTask
@@ -76,6 +77,12 @@ class Categorical(RowTask):
         losses = -np.log(np.minimum(self.likelihoods(predictions[:, None], y), 1))
         return float(y.weight @ losses.reshape(len(y), -1).mean(axis=1) / y.weight.sum())
 
+    def view_cost(self, scores: np.ndarray, y: Labels) -> float:
+        return -mean_average_precision(y, scores)
+
+    def row_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        return np.square(scores - y.truth[:, None]).sum(axis=2)
+
     def curvature(self, predictions: np.ndarray) -> np.ndarray:
         return np.maximum(predictions * (1 - predictions), _LEAST_CURVATURE)
 
@@ -125,6 +132,10 @@ class Categorical(RowTask):
     @abc.abstractmethod
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """What ``predict`` returns, from (rows, classes) indicators."""
+
+    def estimator_classes(self, names: np.ndarray) -> Any:
+        """The columns' names in the form of a scikit-learn classifier's ``classes_``."""
+        return names
 
     def margins(self, scores: np.ndarray) -> np.ndarray:
         """(rows, classes) ranking scores in the shape of scikit-learn's ``decision_function``."""

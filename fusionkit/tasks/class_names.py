@@ -24,8 +24,8 @@ def name_columns(X: Views, y: np.ndarray) -> np.ndarray:
     if is_numeric and seen[0] >= 0 and seen[-1] < n_columns:
         return _numbered(X, y, n_columns)
     if X.classes is not None:
-        strangers = [label for label in seen.tolist() if label not in X.classes]
-        raise ValueError(f"y holds {examples(strangers)}, not among classes={list(X.classes)}.")
+        unknown = [label for label in seen.tolist() if label not in X.classes]
+        raise ValueError(f"y holds {examples(unknown)}, not among classes={list(X.classes)}.")
     if X.scores.ndim == 3:
         raise ValueError(
             f"The scores have {n_columns} class columns, but y has {len(seen)} labels "

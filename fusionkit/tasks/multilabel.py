@@ -68,3 +68,6 @@ class Multilabel(Categorical):
 
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return decided.astype(int)
+
+    def estimator_classes(self, names: np.ndarray) -> list[np.ndarray]:
+        return [np.arange(2)] * len(names)

@@ -150,6 +150,9 @@ class Regression(RowTask):
         squares = np.average(np.square(predictions - y.truth), axis=0, weights=y.weight)
         return float(np.sqrt(squares).mean())
 
+    def row_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        return np.log1p(np.square(self._view_errors(scores, y))).mean(axis=2)
+
     def curvature(self, predictions: np.ndarray) -> np.ndarray:
         return np.ones(predictions.shape)
 
@@ -158,7 +161,7 @@ class Regression(RowTask):
 
     def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
         """How much smaller a view's log error is than the others': a hard row is no one's fault."""
-        errors = self.to_additive(scores) - self.to_additive(y.truth)[:, None]
+        errors = self._view_errors(scores, y)
         sizes = np.log1p(np.square(errors - np.median(errors, axis=0))).mean(axis=2)
         return sizes.mean(axis=1, keepdims=True) - sizes
 
@@ -174,6 +177,9 @@ class Regression(RowTask):
     @property
     def _unit(self) -> Any:
         return 1.0 if self.unit is None else self.unit
+
+    def _view_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        return self.to_additive(scores) - self.to_additive(y.truth)[:, None]
 
     def _straight(self, values: np.ndarray) -> np.ndarray:
         return np.log1p(np.maximum(values, 0)) if self.is_logarithmic else values

@@ -96,6 +96,10 @@ class Retrieval(Task):
     def answered(self, scores: np.ndarray, lacks: np.ndarray, y: Labels) -> tuple[Any, Labels]:
         return np.where(lacks[:, None], -np.inf, scores), y
 
+    def rows_to_fit(self, has_score: np.ndarray) -> slice:
+        """All of them, since a document that was missed still counts."""
+        return slice(None)
+
     def column_names(self, X: Views) -> np.ndarray:
         return np.arange(1)
 

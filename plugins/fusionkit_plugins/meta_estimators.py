@@ -39,8 +39,8 @@ def prepared_copy(estimator: Any, names: list[Any], seen: np.ndarray) -> Any:
     codes = {place: code for code, place in enumerate(seen.tolist())}
 
     def encoded(weights: dict[Any, float]) -> dict[int, float]:
-        if strangers := [label for label in weights if label not in places]:
-            raise ValueError(f"class_weight in {estimator!r} names {strangers}; y has {names}.")
+        if unknown := [label for label in weights if label not in places]:
+            raise ValueError(f"class_weight in {estimator!r} names {unknown}; y has {names}.")
         return {codes[places[k]]: weight for k, weight in weights.items() if places[k] in codes}
 
     def adapted(path: str, value: Any) -> Any:

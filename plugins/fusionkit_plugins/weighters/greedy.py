@@ -6,7 +6,6 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.weighters.costs import metric_cost
 
 
 @fk.component
@@ -35,9 +34,8 @@ class Greedy(fk.FixedWeighter):
         for n_picks in range(1, self.n_rounds + 1):
             costs = np.zeros(len(gram))
             if y.metric is not None:
-                costs[:] = [
-                    metric_cost(y, (total + view) / n_picks) for view in X.scores.swapaxes(0, 1)
-                ]
+                means = ((total + view) / n_picks for view in X.scores.swapaxes(0, 1))
+                costs[:] = [y.task.metric_cost(mean, y) for mean in means]
             best = np.lexsort((2 * gram @ picks + gram.diagonal(), costs))[0]
             picks[best] += 1
             total += X.scores[:, best]

@@ -49,7 +49,7 @@ class LocalCompetence(fk.Weighter):
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         distinct, members = merge_equal_rows(features_or_scores(X, self.task_))
         self.points_, self.weight_ = fk.Points.of(distinct).kept(), members @ y.weight
-        errors = _errors(X.scores, y)
+        errors = y.task.row_errors(X.scores, y)
         self.errors_ = members @ (errors * y.weight[:, None]) / self.weight_[:, None]
         self.counts_ = members.sum(axis=1) if len(distinct) < len(set(y.units)) else None
 
@@ -60,10 +60,3 @@ class LocalCompetence(fk.Weighter):
         if self.counts_ is not None:
             weights[:, 1:] *= np.cumsum(self.counts_[found.indices], axis=1)[:, :-1] < self.k
         return fk.softmax(-self.sharpness * found.edges(weights).mean(self.errors_))
-
-
-def _errors(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
-    if y.task.predicts_probabilities:
-        return np.square(scores - y.truth[:, None]).sum(axis=2)
-    errors = y.task.to_additive(scores) - y.task.to_additive(y.truth)[:, None]
-    return np.log1p(np.square(errors)).mean(axis=2)
