@@ -44,15 +44,14 @@ def align(data: Any, index: Any, what: str) -> Any:
     """
     if index is None or not is_pandas(data) or data.index.equals(index):
         return data
-    if _is_default(index) or _is_default(data.index):
-        if len(index) == len(data) and not data.index.isin(index).all():
+    if len(index) == len(data) and (_is_default(index) or _is_default(data.index)):
+        if not data.index.isin(index).all():
             return data
-        if len(index) == len(data):
-            raise ValueError(
-                f"The index of {what} and that of X hold the same numbers in different orders, and "
-                "one of them is just 0, 1, 2, ... To match the rows by position, pass arrays or "
-                "call reset_index(drop=True). To match them by index, name it with rename_axis."
-            )
+        raise ValueError(
+            f"The index of {what} and that of X hold the same numbers in different orders, and "
+            "one of them is just 0, 1, 2, ... To match the rows by position, pass arrays or "
+            "call reset_index(drop=True). To match them by index, name it with rename_axis."
+        )
     return data.iloc[positions(list(data.index), list(index), f"The row labels of {what}")]
 
 
@@ -150,9 +149,8 @@ def read_scores(
     if array.shape[2:] == (1,):
         array = array[:, :, 0]
     names = _names(view_names, array.shape[1], "view_names")
-    n_classes = (
-        array.shape[2] if array.ndim == 3 else max(2, len(() if classes is None else classes))
-    )
+    n_named = 0 if classes is None else len(classes)
+    n_classes = array.shape[2] if array.ndim == 3 else max(2, n_named)
     return array, names, _names(classes, n_classes, "classes")
 
 

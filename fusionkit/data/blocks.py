@@ -11,7 +11,7 @@ import numpy as np
 
 from fusionkit.data.views import Views
 from fusionkit.runtime.memory import require_memory
-from fusionkit.runtime.threads import block_rows, map_blocks, single_threaded_blas
+from fusionkit.runtime.threads import block_rows, map_blocks, map_items, single_threaded_blas
 from fusionkit.runtime.workers import map_jobs
 
 _QUERY_BLOCK_SCORES = 100_000
@@ -48,9 +48,8 @@ def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) 
         map_blocks(fill, len(rest), size)
     else:
         blocks = [slice(start, start + size) for start in range(0, len(rest), size)]
-        for part, rows in zip(
-            map_jobs(function, ((rest[b],) for b in blocks)), blocks, strict=True
-        ):
+        parts = map_jobs(function, ((rest[rows],) for rows in blocks))
+        for part, rows in zip(parts, blocks, strict=True):
             unfilled[rows] = part
     return result
 
@@ -61,5 +60,5 @@ def _map_queries(function: Callable[[Views], np.ndarray], X: Views, size: int) -
     ends = np.unique(starts[np.searchsorted(starts, [*range(0, len(X), size), len(X)])])
     blocks = [X[start:end] for start, end in itertools.pairwise(ends)]
     if joblib.effective_n_jobs(None) == 1:
-        return np.concatenate(map_blocks(lambda one: function(*blocks[one]), len(blocks), 1))
+        return np.concatenate(map_items(function, blocks))
     return np.concatenate(list(map_jobs(function, ((block,) for block in blocks))))

@@ -154,9 +154,8 @@ def line_up_query(
     scores.fill(np.nan)
     for name, found, its_values, column in zip(names, lists, values, scores):
         if not isinstance(found, Mapping):
-            for doc in found if len(set(found)) < len(found) else ():
-                if doc != NO_DOCUMENT and list(found).count(doc) > 1:
-                    raise ValueError(f"Run {name!r} lists document {doc!r} twice.")
+            if len(set(found)) < len(found):
+                _refuse_repeats_in_list(name, list(found))
         elif name in falling:
             its_values = -its_values
         column[np.fromiter(map(row_of, found), np.intp, len(found))] = its_values
@@ -211,3 +210,9 @@ def _refuse_repeats(parts: dict[str, pl.DataFrame]) -> None:
     for what, part in parts.items():
         for query, doc in repeated_rows(part)["query", "doc"][:1].rows():
             raise ValueError(f"{what}: document {doc!r} is listed twice for query {query!r}.")
+
+
+def _refuse_repeats_in_list(run: Any, docs: list[Any]) -> None:
+    for doc in docs:
+        if doc != NO_DOCUMENT and docs.count(doc) > 1:
+            raise ValueError(f"Run {run!r} lists document {doc!r} twice.")

@@ -83,10 +83,11 @@ class Layout(Record):
         scores = X.scores
         fields: dict[str, Any] = {}
         if self.view_names and X.view_names is None:
-            fields = {"view_names": self.view_names}
+            fields["view_names"] = self.view_names
         elif self.view_names and list(X.view_names) != self.view_names:
             order = arrays.positions(X.view_names, self.view_names, "The views and the fitted ones")
-            scores, fields = scores[:, order], {"view_names": self.view_names}
+            scores = scores[:, order]
+            fields["view_names"] = self.view_names
         if self.classes and X.classes is not None and list(X.classes) != self.classes:
             order = arrays.positions(X.classes, self.classes, "The classes and the fitted ones")
             if scores.ndim == 2 and len(order) == 2:
@@ -94,10 +95,8 @@ class Layout(Record):
                     f"These scores are for class {examples(X.classes[1:])}, "
                     f"and the fitted ones were for {examples(self.classes[1:])}."
                 )
-            scores, fields = (
-                scores[..., order] if scores.ndim == 3 else scores,
-                fields | {"classes": self.classes},
-            )
+            scores = scores[..., order] if scores.ndim == 3 else scores
+            fields["classes"] = self.classes
         if scores.shape[1] != shape[0]:
             raise ValueError(
                 f"X has {scores.shape[1]} features, but {model} is expecting {shape[0]} features "

@@ -52,9 +52,8 @@ def first_queries(runs: Any, n_queries: int) -> dict[Any, pl.DataFrame]:
         return run_tables({name: only(run, queries) for name, run in runs.items()})
     given = run_tables(runs)
     heads = (stretches(run["query"])["query"][:n_queries] for run in given.values())
-    is_kept = (
-        pl.col("query").cast(pl.String).is_in({str(query) for query in itertools.chain(*heads)})
-    )
+    kept = {str(query) for query in itertools.chain(*heads)}
+    is_kept = pl.col("query").cast(pl.String).is_in(kept)
     return {name: run.filter(is_kept) for name, run in given.items()}
 
 

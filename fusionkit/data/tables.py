@@ -38,11 +38,8 @@ def column_names(data: Any) -> list[Any] | None:
 
 def take_rows(data: Any, rows: Any) -> Any:
     """Some rows, by slice, numbers or mask, in the type that they came in."""
-    if (
-        type(data) is type(rows) is np.ndarray
-        and rows.dtype.kind == "i"
-        and data.flags.c_contiguous
-    ):
+    are_arrays = type(data) is type(rows) is np.ndarray
+    if are_arrays and rows.dtype.kind == "i" and data.flags.c_contiguous:
         return data.take(rows, axis=0)  # For short rows, several times as quick as indexing.
     if is_pandas(data):
         return data.iloc[rows]

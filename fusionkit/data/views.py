@@ -151,10 +151,8 @@ class Views(Record):
             return self.feature_views
         if self.view_names is not None:
             return list(self.view_names)
-        n_views, own = (
-            self.scores.shape[1],
-            [name for name in self.feature_views if name != CONTEXT],
-        )
+        n_views = self.scores.shape[1]
+        own = [name for name in self.feature_views if name != CONTEXT]
         return own if len(own) == n_views else [f"view {view}" for view in range(n_views)]
 
     @property
@@ -235,10 +233,10 @@ class Views(Record):
 
     def join(self, other: Views) -> Views:
         """These rows followed by those of ``other``, which has the same views."""
-        parts = {
-            noun: {k: shared(_join, m, getattr(other, noun)[k], k) for k, m in views.items()}
-            for noun, views in ((noun, getattr(self, noun)) for noun in MATRICES)
-        }
+        parts = {}
+        for noun in MATRICES:
+            own, theirs = getattr(self, noun), getattr(other, noun)
+            parts[noun] = {name: shared(_join, own[name], theirs[name], name) for name in own}
         scores = None if self.scores is None else shared(_join, self.scores, other.scores, "scores")
         return self.replace(scores=scores, index=None, _n_rows=len(self) + len(other), **parts)
 

@@ -39,11 +39,8 @@ def _places(view: str, columns: Any, names: list[Any]) -> list[int] | int:
         wanted = [columns] if isinstance(columns, str) else list(columns)
     if absent := [column for column in wanted if column not in place]:
         raise ValueError(f"The table lacks columns of view {view!r}: {examples(absent)}.")
-    if (
-        repeated := [column for column in wanted if names.count(column) > 1]
-        if len(place) < len(names)
-        else []
-    ):
+    has_repeats = len(place) < len(names)
+    if has_repeats and (repeated := [column for column in wanted if names.count(column) > 1]):
         raise ValueError(f"The table has several columns called {examples(repeated)}.")
     if isinstance(columns, slice):
         first, last = place.get(columns.start, 0), place.get(columns.stop, len(names) - 1)

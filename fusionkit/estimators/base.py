@@ -176,8 +176,8 @@ class Estimator(Composite, abc.ABC):
     def _check_requests(self, y: Any) -> None:
         check_coverage(self.coverage)
         check_max_views(self.max_views)
-        for name in ("metric", "max_views", "coverage") if y is None else ():
-            if getattr(self, name) is not None:
+        for name in ("metric", "max_views", "coverage"):
+            if y is None and getattr(self, name) is not None:
                 raise ValueError(f"{name}= requires y to be passed, but the target y is None.")
 
     def _check_fitted(self) -> None:

@@ -103,7 +103,7 @@ class Classifier(ClassifierMixin, Estimator):
         decision, least = self._fuser.decision_, self._fuser.least_in_set_
         notes = {"Decision": "whatever is most probable" if decision is None else decision.rule}
         if least is not None:
-            others = f", and any other with probability {least:.3g} or more" * (least <= 1)
+            others = f", and any other with probability {least:.3g} or more" if least <= 1 else ""
             notes["Sets"] = f"for coverage {self.coverage:g}, the predicted class{others}"
         return notes
 

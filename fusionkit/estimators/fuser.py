@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from typing import Any
 
 import numpy as np
@@ -47,21 +46,28 @@ class Fuser(Estimator):
         self.n_features_in_ = len(X.names)
         with sharing() if len(X) <= _SHARING_ROWS else contextlib.nullcontext():
             held_out = self._held_out(X, y) if y is not None and self._needs_held_out(y) else None
-            if y is not None and not y.weight.all():
-                X, y = X[y.weight > 0], y[y.weight > 0]
-            if y is not None and (self.max_views or math.inf) < len(X.names):
-                self.used_ = sorted(rank_views(X, y, self.max_views or 0, self.normalizer))
-                rows = y.task.rows_to_fit(self.can_answer(X))
-                X, y = X[rows], y[rows]
+            if y is not None:
+                X, y = self._select(X, y)
             self._fit_components(X, y, unlabeled)
             if held_out is not None:
                 self._fit_on_held_out(*held_out)
 
+    def _select(self, X: Views, y: Labels) -> tuple[Views, Labels]:
+        """Choose the views that ``max_views`` allows, and return the rows to learn from."""
+        if not y.weight.all():
+            X, y = X[y.weight > 0], y[y.weight > 0]
+        if self.max_views is None or self.max_views >= len(X.names):
+            return X, y
+        self.used_ = sorted(rank_views(X, y, self.max_views, self.normalizer))
+        rows = y.task.rows_to_fit(self.can_answer(X))
+        return X[rows], y[rows]
+
     def _fit_components(self, given: Views, y: Labels | None, unlabeled: Views | None) -> None:
-        self.strategy_, X = self._new_strategy(), self._used(given)
-        scores = X.only([]).replace(scores=X.scores, view_names=X.names)
+        self.strategy_, used = self._new_strategy(), self._used(given)
+        scores = used.only([]).replace(scores=used.scores, view_names=used.names)
         self.normalizer_ = self._fit_normalizer(scores, y)
-        X, jointly = self._normalized(given)[0], np.empty((0, len(self.classes_)))
+        X = self._normalized(given)[0]
+        jointly = np.empty((0, len(self.classes_)))
         if unlabeled is not None and len(unlabeled):
             self.strategy_.check_input(X, y)
             jointly = self.strategy_.fit_jointly(X, y, self._normalized(unlabeled)[0])

@@ -17,18 +17,13 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.queries import best_first, floor_gaps, is_retrieved, query_starts, ranks_within
 from fusionkit.data.run_batches import are_dicts, first_hits, first_queries, only, query_batches
-from fusionkit.data.run_tables import (
-    asked_queries,
-    nested,
-    run_names,
-    run_tables,
-)
+from fusionkit.data.run_tables import asked_queries, nested, run_names, run_tables
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
 from fusionkit.estimators.base import Step
 from fusionkit.estimators.fuser import Fuser
 from fusionkit.interfaces.read_metric import read_metric
-from fusionkit.runtime.threads import map_blocks
+from fusionkit.runtime.threads import map_items
 from fusionkit.tasks.retrieval import Retrieval
 from fusionkit.tasks.training import Training
 
@@ -147,7 +142,7 @@ class RankFusion(Fuser):
             fused = self._ranked(hits, depth)
             return nested(fused["query"], _doc_ids(fused, hits, batch), fused["score"])
 
-        for part in map_blocks(lambda one: fuse_batch(*batches[one]), len(batches), 1):
+        for part in map_items(fuse_batch, batches):
             results |= part
         return results
 
@@ -178,9 +173,11 @@ class RankFusion(Fuser):
         if absent := [name for name in self.used_views_ if name not in given]:
             raise ValueError(f"The model was fitted with run {examples(absent)}, which is absent.")
         needed = {name: given[name] for name in self.used_views_}
-        asked = set() if qrels is None else asked_queries(runs)
-        for name in given.keys() - needed.keys() if qrels is not None else ():
-            asked.update(given[name]["query"].unique().cast(pl.String))
+        asked = set()
+        if qrels is not None:  # A query that only an unused run answered is still judged.
+            asked = asked_queries(runs)
+            for name in given.keys() - needed.keys():
+                asked.update(given[name]["query"].unique().cast(pl.String))
         return Hits(needed, run_names(self.lower_is_better), qrels, asked)
 
     def _refuse_unknown(self, runs: Mapping[Any, Any]) -> None:
@@ -192,7 +189,7 @@ class RankFusion(Fuser):
         normalizer = self.part("normalizer").for_task(self.task_)
         if not normalizer.needs_labels:
             return normalizer
-        return normalizer.fit(X, y and self.task_.relevant_or_not(y))
+        return normalizer.fit(X, None if y is None else self.task_.relevant_or_not(y))
 
     def _normalized(self, X: Views) -> tuple[Views, np.ndarray | None]:
         X = X if self.used_ is None else self._used(X)

@@ -53,8 +53,7 @@ class Regressor(RegressorMixin, Estimator):
 
     def _fit_on_held_out(self, X: Views, y: Labels, predictions: np.ndarray) -> None:
         if self.coverage is not None:
-            scores = self._fuser._used(X).scores
-            has = ~np.isnan(scores).all(axis=1).any(axis=1)
+            scores, has = self._fuser._used(X).scores, self._fuser.can_answer(X)
             self.intervals_ = Intervals.fit(scores[has], predictions[has], y[has], self.coverage)
 
     def _new_strategy(self) -> Any:
@@ -64,9 +63,8 @@ class Regressor(RegressorMixin, Estimator):
     def _notes(self) -> dict[str, str]:
         notes = {}
         if (shift := self._fuser.shift_) is not None:
-            notes["Shift"] = (
-                ", ".join(f"{one:+.3g}" for one in shift) + ", to the metric's quantile"
-            )
+            amounts = ", ".join(f"{one:+.3g}" for one in shift)
+            notes["Shift"] = f"{amounts}, to the metric's quantile"
         if (intervals := self._fuser.intervals_) is not None:
             reach = ", ".join(f"±{fixed:.3g}" for fixed in intervals.fixed)
             reach += " and more as views disagree"

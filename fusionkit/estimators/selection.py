@@ -33,20 +33,25 @@ def rank_views(X: Views, y: Labels, n_views: int, normalizer: Any = "auto") -> l
     """
     rows, y = y.sample(_ROWS)
     if y.task.by_query:
-        return _forward(_judge_runs(X[rows], y), len(X.names), n_views)
-    X = X.only([]).replace(scores=X.scores[rows], view_names=X.names)
+        cost = _judge_runs(X[rows], y)
+    else:
+        scores = X.only([]).replace(scores=X.scores[rows], view_names=X.names)
+        cost = _judge_views(scores, y, normalizer)
+    return _forward(cost, len(X.names), n_views)
+
+
+def _judge_views(X: Views, y: Labels, normalizer: Any) -> Callable[[list[int]], Any]:
+    """A set of views is judged by its linear fusion, with the pool of all as the teacher."""
     scores = resolve("normalizer", normalizer).fit(X, y).transform(X.scores)
     scores, y = y.task.bounded(scores), y.task.prepare(X, y)
     is_gap = np.isnan(scores)
     # The pool makes do with the other views. In a set, a view's gaps count as knowing nothing.
     others = np.where(is_gap, median_of_views(scores), scores)
-    pool = create("weighter", "pool")
-    teacher = pool.fit_held_out(
-        X.replace(scores=np.where(np.isnan(others), y.frequency, others)), y
-    )
+    filled = X.replace(scores=np.where(np.isnan(others), y.frequency, others))
+    teacher = create("weighter", "pool").fit_held_out(filled, y)
     values = y.task.to_additive(np.where(is_gap, y.frequency, scores))
-    fuse, cost = _least_squares(values, teacher, y), _judge(teacher, y)
-    return _forward(lambda views: cost(fuse(views)), len(X.names), n_views)
+    fuse, cost = _least_squares(values, teacher, y), _sort_key(teacher, y)
+    return lambda views: cost(fuse(views))
 
 
 def _forward(cost: Callable[[list[int]], Any], n_given: int, n_wanted: int) -> list[int]:
@@ -63,7 +68,8 @@ def _judge_runs(X: Views, y: Labels) -> Callable[[list[int]], float]:
 
     ranks, metric = ranks_within(X.scores, query_starts(X.queries)), metric_of(y)
     by_rank = create("weighter", "listwise", rank_share=1.0, n_draws=_DRAWS)
-    by_rank.fit(X := X.replace(scores=np.zeros(ranks.shape), ranks=ranks), y)
+    X = X.replace(scores=np.zeros(ranks.shape), ranks=ranks)
+    by_rank.fit(X, y)
     by_query = metric.by_query(y)
 
     def cost(views: list[int]) -> float:
@@ -100,7 +106,7 @@ def _least_squares(
     return fuse
 
 
-def _judge(teacher: np.ndarray, y: Labels) -> Callable[[np.ndarray], tuple[float, ...]]:
+def _sort_key(teacher: np.ndarray, y: Labels) -> Callable[[np.ndarray], tuple[float, ...]]:
     """A key by which the better fused values sort first."""
     loss, metric = y.task.loss(attrs.evolve(y, truth=(y.truth + teacher) / 2)), y.metric
     if metric is None:

@@ -87,17 +87,8 @@ class ViewLearners(Estimator):
         elif self.cv is not None:
             y = with_folds(y, self.cv, X)
         with sharing():
-            jobs = [(self._learner_for(name), X.only([name]), y, splits) for name in X.names]
-            learners, scores = zip(*map_jobs(_fit_view, jobs))
-            self.learners_ = dict(zip(self.view_names_, learners))
-            self.held_out_scores_ = np.stack(scores, axis=1)
-            scored, counts = with_scores(X, self.held_out_scores_), y.weight > 0
-            if splits is not None:
-                is_tested = np.isin(np.arange(len(y)), np.concatenate([test for _, test in splits]))
-                self.n_unscored_, counts = int(np.sum(counts & ~is_tested)), counts & is_tested
-            if not counts.all():
-                scored, y = scored[counts], y[counts]
-                self.held_out_scores_ = scored.scores
+            scored, y = self._fit_learners(X, y, splits)
+            self.held_out_scores_ = scored.scores
             if unlabeled is not None:
                 new_scores = map_rows(self._view_scores, unlabeled)
                 unlabeled = with_scores(unlabeled, new_scores, scored.feature_views)
@@ -106,6 +97,20 @@ class ViewLearners(Estimator):
         if unlabeled is not None:
             self.unlabeled_scores_ = self.fusion_.unlabeled_scores_
             self.unlabeled_proba_ = self.fusion_.unlabeled_proba_
+
+    def _fit_learners(
+        self, X: Views, y: Labels, splits: list[Split] | None
+    ) -> tuple[Views, Labels]:
+        """Fit each view's learner, and return the rows that have weight and held-out scores."""
+        jobs = [(self._learner_for(name), X.only([name]), y, splits) for name in X.names]
+        learners, scores = zip(*map_jobs(_fit_view, jobs))
+        self.learners_ = dict(zip(self.view_names_, learners))
+        scored, counts = with_scores(X, np.stack(scores, axis=1)), y.weight > 0
+        if splits is not None:
+            is_tested = np.isin(np.arange(len(y)), np.concatenate([test for _, test in splits]))
+            self.n_unscored_ = int(np.sum(counts & ~is_tested))
+            counts &= is_tested
+        return (scored, y) if counts.all() else (scored[counts], y[counts])
 
     def _learner_for(self, name: str) -> Learner:
         choice = self.learner
@@ -154,7 +159,8 @@ def _fit_view(
     learner: Learner, X: Views, y: Labels, splits: list[Split] | None
 ) -> tuple[Learner, np.ndarray]:
     learner.check_task(y.task)
-    present = X.present(name := X.feature_views[0]) & (y.weight > 0)
+    (name,) = X.feature_views
+    present = X.present(name) & (y.weight > 0)
     if not learner.reads_text and not placed_views(X):
         raise ValueError(
             f"View {name!r} has a column of text in which nearly every value differs, like ids or "

@@ -20,11 +20,10 @@ _MANY_ROWS = 20_000  # From here, one class's prox repays a thread.
 
 
 class ProximalOperator:
-    """Applies the prox to every class. It keeps warm starts, so each solve needs its own.
+    """Applies the prox of ``loss_weight`` times ``loss`` to every class.
 
     ``sides`` maps a column to its :class:`LossTerm`, or to its positives' and negatives' rows.
-
-    The prox is that of ``loss``, multiplied by ``loss_weight``.
+    It keeps warm starts, so each solve needs its own.
     """
 
     def __init__(

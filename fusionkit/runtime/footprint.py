@@ -44,6 +44,5 @@ def _size_and_parts(value: Any) -> tuple[int, Iterable[Any]]:
         return int(value.estimated_size()), ()
     # A wrapper such as a pandas frame reports its parts' bytes too, which would count them twice.
     is_wrapper = hasattr(value, "__dict__") and not isinstance(value, str | bytes | int)
-    return type(value).__basicsize__ if is_wrapper else sys.getsizeof(value), gc.get_referents(
-        value
-    )
+    size = type(value).__basicsize__ if is_wrapper else sys.getsizeof(value)
+    return size, gc.get_referents(value)

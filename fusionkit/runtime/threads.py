@@ -6,9 +6,9 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
 import threadpoolctl
@@ -65,6 +65,11 @@ def map_blocks(function: Callable[[slice], T], n_rows: int, block_rows: int) -> 
             return [function(block) for block in blocks]
     with single_threaded_blas():
         return list(_pool(n_threads(), os.getpid()).map(function, blocks))
+
+
+def map_items(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """:func:`map_blocks` for work that is already cut up. There must be at least one item."""
+    return map_blocks(lambda one: function(items[one.start]), len(items), 1)
 
 
 @functools.cache

@@ -68,7 +68,11 @@ class Task(Record, abc.ABC):
         matrices = X.matrices()
         keys = row_keys(*matrices)
         labels = Labels(
-            *(truth, weight, keys, names, self),
+            truth,
+            weight,
+            keys,
+            names,
+            self,
             groups=read_groups(X, groups),
             copies=find_copies(keys, matrices, truth, self.strata(truth)),
             time=read_time(X, time),

@@ -27,9 +27,7 @@ class Decision(Record):
     def __call__(self, probabilities: np.ndarray, task: Any) -> np.ndarray:
         """(rows, classes), True for what is predicted."""
         expected = np.einsum("iqo,qod->iqd", task.to_outcomes(probabilities), self.gains)
-        return task.from_outcomes(
-            expected.argmax(axis=2)[..., None] == np.arange(expected.shape[2])
-        )
+        return task.from_outcomes(_is_largest(expected))
 
 
 def decide(probabilities: np.ndarray, task: Any, decision: Decision | None = None) -> np.ndarray:
@@ -39,8 +37,12 @@ def decide(probabilities: np.ndarray, task: Any, decision: Decision | None = Non
     """
     if decision is not None:
         return decision(probabilities, task)
-    outcomes = task.to_outcomes(probabilities)
-    return task.from_outcomes(outcomes.argmax(axis=2)[..., None] == np.arange(outcomes.shape[2]))
+    return task.from_outcomes(_is_largest(task.to_outcomes(probabilities)))
+
+
+def _is_largest(by_outcome: np.ndarray) -> np.ndarray:
+    """(rows, questions, outcomes), True for the first of each question's largest values."""
+    return by_outcome.argmax(axis=2)[..., None] == np.arange(by_outcome.shape[2])
 
 
 def measure(
