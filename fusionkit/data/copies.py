@@ -37,7 +37,7 @@ def find_copies(
     """
     if np.diff(np.sort(keys)).all():
         return None
-    _, first, sets, sizes = np.unique_all(keys)
+    first, sets, sizes = _equal_sets(keys)
     truth_keys = row_keys(truth)
     n_conflicts = np.bincount(sets, truth_keys != truth_keys[first][sets])
     is_copied = (sizes > 1) & (n_conflicts == 0) & (2 * sizes <= np.bincount(strata)[strata[first]])
@@ -59,10 +59,15 @@ def without_recurring(copies: np.ndarray, strata: np.ndarray) -> np.ndarray | No
 
     Over time that is a state to which things return, such as the forecasts for a closed shop.
     """
-    _, first, sets, sizes = np.unique_all(copies)
+    first, sets, sizes = _equal_sets(copies)
     n_rows, n_distinct = (np.bincount(some)[strata[first]] for some in (strata, strata[first]))
     is_copied = (sizes > 1) & (sizes * (n_distinct - 1) <= _RECURRING * (n_rows - sizes))
     return np.where(is_copied[sets], first[sets], np.arange(len(sets))) if is_copied.any() else None
+
+
+def _equal_sets(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first row of each set of equal keys, each row's set, and each set's size."""
+    return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
 
 
 def _are_rare(
