@@ -164,6 +164,17 @@ def test_a_quantile_is_found_whichever_rows_can_be_held_out(about):
     assert model.unlabeled_scores_[:, 0] == pytest.approx(model.predict(X[600:]))
 
 
+def test_a_target_is_aligned_by_index_and_by_name():
+    X, y = forecasts(50)
+    index = pd.Index(range(50), name="day")
+    views = {
+        name: pd.DataFrame({"a": X[:, v], "b": -X[:, v]}, index) for v, name in enumerate("pq")
+    }
+    target = pd.DataFrame({"a": y, "b": -y}, index)
+    model = fk.RegressionFusion("average").fit(views, target)
+    assert np.array_equal(model.aligned_target(views, target.iloc[::-1, ::-1]), target)
+
+
 def test_intervals_cover_and_widen_where_the_views_disagree():
     rng = np.random.default_rng(0)
     y, noise = rng.normal(50, 10, 4000), rng.choice([0.5, 3.0], 4000)

@@ -119,12 +119,6 @@ class Estimator(Composite, abc.ABC):
         """What each view counted for: (samples, views, classes), views as in ``view_names_``."""
         return self._map(self._weights, X, self._shape_by_view)
 
-    def aligned(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Views, Any, Any]:
-        """``X`` as :class:`Views`, and ``y`` and any weights as arrays that match its rows."""
-        X = self._views(X)
-        weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
-        return X, per_row(X, y, "y"), weights
-
     @property
     @abc.abstractmethod
     def _fuser(self) -> Any:
@@ -159,6 +153,11 @@ class Estimator(Composite, abc.ABC):
     def _shape_by_view(self) -> tuple[int, int]:
         self._check_fitted()
         return len(self.view_names_), len(self.classes_)
+
+    def _aligned(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        X = self._views(X)
+        weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
+        return X, per_row(X, y, "y"), weights
 
     def _for_fuser(self, X: Views) -> Views:
         """Conforming rows as :attr:`_fuser` takes them."""

@@ -71,7 +71,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. As in ``fit``, pandas labels are matched to the rows by their index."""
-        return super().score(*self.aligned(X, y, sample_weight))
+        return super().score(*self._aligned(X, y, sample_weight))
 
     def _predictions(self, probabilities: np.ndarray) -> np.ndarray:
         return self.task_.predictions(self.decisions(probabilities), self.classes_)

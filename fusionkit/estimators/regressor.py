@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 
 from fusionkit.data import arrays, tables
 from fusionkit.data.labels import Labels
+from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.estimators.base import Estimator
@@ -75,13 +76,18 @@ class Regressor(RegressorMixin, Estimator):
         return task_of(y, Regression.name)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R². As in ``fit``, pandas targets are matched to the rows by their index.
+        """R², with ``y`` matched to the predictions as in :meth:`aligned_target`."""
+        X = self._views(X)
+        return super().score(*self._aligned(X, self.aligned_target(X, y), sample_weight))
 
-        Named outputs are matched by name.
+    def aligned_target(self, X: Any, y: Any) -> np.ndarray:
+        """``y`` as an array in the order of ``predict(X)``.
+
+        As in ``fit``, pandas targets are matched to the rows by index, and outputs by name.
         """
         self._check_fitted()
         names, outputs = tables.column_names(y) or [], self.classes_.tolist()
-        X, y, sample_weight = self.aligned(X, y, sample_weight)
+        target = per_row(self._views(X), y, "y")
         if len(names) > 1 and set(names) == set(outputs):
-            y = y[:, arrays.positions(names, outputs, "The columns of y and the outputs")]
-        return super().score(X, y, sample_weight)
+            return target[:, arrays.positions(names, outputs, "The columns of y and the outputs")]
+        return target

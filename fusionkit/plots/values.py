@@ -106,8 +106,8 @@ class IntervalDisplay(Display):
 
 
 def _truth_and_predictions(model: Any, X: Any, y: Any, output: int) -> list[np.ndarray]:
-    X, y, _ = model.aligned(X, y)
-    return [np.asarray(v, float).reshape(len(X), -1)[:, output] for v in (y, model.predict(X))]
+    both = model.aligned_target(X, y), model.predict(X)
+    return [np.asarray(values, float).reshape(len(values), -1)[:, output] for values in both]
 
 
 def _evenly(n_rows: int, most: int) -> np.ndarray:
