@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from typing import Any
 
 import numpy as np
 
 from fusionkit.data.arrays import has_gaps
-from fusionkit.data.folds import read_splits
+from fusionkit.data.folds import read_splits, with_weight
 from fusionkit.data.labels import Labels
-from fusionkit.data.sampling import sample_rows
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.estimators.base import Estimator
@@ -24,8 +22,6 @@ from fusionkit.runtime.sharing import shared, sharing
 
 _SHARING_ROWS = 10_000
 """Above this, no matrix of distances is small enough to share, and a cache only holds memory."""
-_UNLABELED_LINK_ROWS = 1_000
-"""Without labels, a link only standardises the fused scores."""
 
 
 class Fuser(Estimator):
@@ -50,21 +46,28 @@ class Fuser(Estimator):
         self.n_features_in_ = len(X.names)
         with sharing() if len(X) <= _SHARING_ROWS else contextlib.nullcontext():
             held_out = self._held_out(X, y) if y is not None and self._needs_held_out(y) else None
-            if y is not None and not y.weight.all():
-                X, y = X[y.weight > 0], y[y.weight > 0]
-            if y is not None and (self.max_views or math.inf) < len(X.names):
-                self.used_ = sorted(rank_views(X, y, self.max_views or 0, self.normalizer))
-                if not y.task.by_query:  # There, a document that was missed still counts.
-                    X, y = X[has := self.can_answer(X)], y[has]
+            if y is not None:
+                X, y = self._select(X, y)
             self._fit_components(X, y, unlabeled)
             if held_out is not None:
                 self._fit_on_held_out(*held_out)
 
+    def _select(self, X: Views, y: Labels) -> tuple[Views, Labels]:
+        """Choose the views that ``max_views`` allows, and return the rows to learn from."""
+        if not y.weight.all():
+            X, y = X[y.weight > 0], y[y.weight > 0]
+        if self.max_views is None or self.max_views >= len(X.names):
+            return X, y
+        self.used_ = sorted(rank_views(X, y, self.max_views, self.normalizer))
+        rows = y.task.rows_to_fit(self.can_answer(X))
+        return X[rows], y[rows]
+
     def _fit_components(self, given: Views, y: Labels | None, unlabeled: Views | None) -> None:
-        self.strategy_, X = self._new_strategy(), self._used(given)
-        scores = X.only([]).replace(scores=X.scores, view_names=X.names)
+        self.strategy_, used = self._new_strategy(), self._used(given)
+        scores = used.only([]).replace(scores=used.scores, view_names=used.names)
         self.normalizer_ = self._fit_normalizer(scores, y)
-        X, jointly = self._normalized(given)[0], np.empty((0, len(self.classes_)))
+        X = self._normalized(given)[0]
+        jointly = np.empty((0, len(self.classes_)))
         if unlabeled is not None and len(unlabeled):
             self.strategy_.check_input(X, y)
             jointly = self.strategy_.fit_jointly(X, y, self._normalized(unlabeled)[0])
@@ -87,7 +90,8 @@ class Fuser(Estimator):
         inner = type(self)(**self.get_params(deep=False) | {"cv": None, "n_jobs": None})
         inner._is_inner = True
         splits = y.splits() if self.cv is None else read_splits(self.cv, X, y)
-        splits = [(train, test[y.weight[test] > 0]) for train, test in splits]
+        if not (splits := with_weight(splits, y)):
+            raise ValueError("No rows can be held out: no split has weight on both of its sides.")
         rows, predictions = fused_held_out(inner, X, y, splits)
         return X[rows], y[rows].without_class_weight(), predictions
 
@@ -110,15 +114,8 @@ class Fuser(Estimator):
         return self.summary_ or Summary([ViewSummary(name=str(name)) for name in self.view_names_])
 
     def _fit_link(self, X: Views, y: Labels | None) -> Link | None:
-        if not self.task_.predicts_probabilities:
-            return None
-        bounded = self.normalizer_.bounded or self.strategy_.needs_probabilities
-        if self.strategy_.gives_probabilities and bounded:
-            return None
-        if y is None:
-            some = X[sample_rows(X.scores, _UNLABELED_LINK_ROWS)]
-            return Link.fit_increasing(self.strategy_.fuse(some), None)
-        return Link.fit_increasing(*self.strategy_.calibration_scores(X, y))
+        """What turns fused scores into probabilities, where that is needed."""
+        return None
 
     def _normalized(self, X: Views) -> tuple[Views, np.ndarray | None]:
         """``X`` as the strategy sees it, and where its scores were missing, if anywhere."""

@@ -45,7 +45,10 @@ class Regression(RowTask):
     is_flat: bool = True
     """Whether the target came without an axis of outputs."""
     quantile: float | None = None
-    """The quantile to predict, or None for the mean."""
+    """The quantile to predict, or None for the mean.
+
+    For any quantile, components fit the median, and the estimator shifts their result.
+    """
     is_logarithmic: bool = False
     """Whether errors are measured in log(1 + y)."""
     is_relative: bool = False
@@ -133,9 +136,9 @@ class Regression(RowTask):
         return weights * shares / shares.mean(axis=0)
 
     def location(self, residuals: np.ndarray, weights: np.ndarray) -> float:
-        """The constant that best corrects one output's residuals: their mean, or their quantile."""
+        """The constant that best corrects one output's residuals: their mean, or their median."""
         if self.quantile is not None:
-            return weighted_quantile(residuals, weights, self.quantile)
+            return weighted_quantile(residuals, weights, 0.5)
         return float(np.average(self.winsorised(residuals), weights=weights))
 
     @staticmethod
@@ -147,6 +150,9 @@ class Regression(RowTask):
         squares = np.average(np.square(predictions - y.truth), axis=0, weights=y.weight)
         return float(np.sqrt(squares).mean())
 
+    def row_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        return np.log1p(np.square(self._view_errors(scores, y))).mean(axis=2)
+
     def curvature(self, predictions: np.ndarray) -> np.ndarray:
         return np.ones(predictions.shape)
 
@@ -155,7 +161,7 @@ class Regression(RowTask):
 
     def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
         """How much smaller a view's log error is than the others': a hard row is no one's fault."""
-        errors = self.to_additive(scores) - self.to_additive(y.truth)[:, None]
+        errors = self._view_errors(scores, y)
         sizes = np.log1p(np.square(errors - np.median(errors, axis=0))).mean(axis=2)
         return sizes.mean(axis=1, keepdims=True) - sizes
 
@@ -171,6 +177,9 @@ class Regression(RowTask):
     @property
     def _unit(self) -> Any:
         return 1.0 if self.unit is None else self.unit
+
+    def _view_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        return self.to_additive(scores) - self.to_additive(y.truth)[:, None]
 
     def _straight(self, values: np.ndarray) -> np.ndarray:
         return np.log1p(np.maximum(values, 0)) if self.is_logarithmic else values
