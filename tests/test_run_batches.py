@@ -140,6 +140,12 @@ def test_nothing_to_fuse_or_write(tmp_path):
         assert (tmp_path / "a.run").read_bytes() == b""
 
 
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int8, np.float16])
+def test_ranks_within_takes_any_type_of_number(dtype):
+    scores = np.array([0, 1, 1, 1, 0], dtype).reshape(5, 1, 1)
+    assert fk.ranks_within(scores, np.array([0, 3, 5])).ravel().tolist() == [3, 1.5, 1.5, 1, 2]
+
+
 def test_ranks_within_queries_equal_scipys():
     rng = np.random.default_rng(0)
     scores = rng.choice([np.nan, -np.inf, -1, -0.0, 0, 2, np.inf], (300, 3, 2))

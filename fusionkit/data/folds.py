@@ -55,6 +55,11 @@ def in_time_order(labels: Labels, time: np.ndarray) -> Labels:
 
 def _checked_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     if isinstance(cv, numbers.Integral):
+        if labels.time is not None and not labels.units.any():
+            raise ValueError(
+                "Rows with times are tested on models of earlier rows, but these form one period: "
+                "nearly all have the same time, or their groups overlap in time. Leave out time."
+            )
         return labels.splits(check_cv(cv).get_n_splits())
     rows, pairs = np.arange(len(X)), check_cv(cv).split(X, np.asarray(labels), labels.groups)
     splits = [(rows[train], rows[test]) for train, test in pairs]

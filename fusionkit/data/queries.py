@@ -29,6 +29,7 @@ def ranks_within(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
     ``scores`` are ranked within each query. ``starts`` comes from :func:`query_starts`.
     """
+    scores = scores.astype(np.result_type(scores, np.float32), copy=False)  # For the minus sign.
     keys = np.fmin(-scores, np.inf)  # A NaN would slow the sort.
     return _mean_ranks(scores, keys.argsort(axis=0), starts)
 

@@ -80,12 +80,16 @@ def _read_missing_values(missing_values: Any) -> list[float]:
     if missing_values is None:
         return []
     try:
-        # By way of text, so that a float32 stands for the number that it was written as.
-        return np.ravel(missing_values).astype(str).astype(float).tolist()
+        return [_read_mark(mark) for mark in np.ravel(missing_values)]
     except (TypeError, ValueError):
         raise ValueError(
             f"missing_values takes one or more numbers; got {missing_values!r}."
         ) from None
+
+
+def _read_mark(mark: Any) -> float:
+    """A float32 stands for the number that it was written as, which matches in both precisions."""
+    return float(str(mark) if isinstance(mark, np.float32) else mark)
 
 
 def _refuse_absent_views(X: Views) -> None:
