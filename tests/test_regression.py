@@ -288,6 +288,29 @@ def test_a_few_spikes_among_few_labels_do_not_decide_the_model(kind):
     assert np.mean(shares) < 1.04
 
 
+def test_a_lone_spike_does_not_set_the_slope():
+    y = np.append(np.zeros(99), 20)
+    model = fk.RegressionFusion("weighted").fit(y[:, None] * [0.5, 0.6, 0.7], y)
+    assert model.predict([[10, 10, 10]]) == pytest.approx(10, rel=0.02)
+
+
+@pytest.mark.parametrize(("gain", "noise"), [(1, [0.02, 0.3, 0.3]), (0.7, 0.05)])
+@pytest.mark.parametrize("target", ["skewed", "mostly zero", "one wild label"])
+def test_what_the_rows_agree_on_is_learned_however_uneven_the_target(target, gain, noise):
+    shares, n = [], 1000 if target == "one wild label" else 100
+    for rng in map(np.random.default_rng, range(5)):
+        y = {
+            "skewed": rng.lognormal(0, 2, 3000),
+            "mostly zero": (rng.random(3000) < 0.1) * rng.gamma(2, 50, 3000),
+            "one wild label": np.append(9999, rng.normal(0, 10, 2999)),
+        }[target]
+        X = y[:, None] * rng.normal(gain, noise, (3000, 3)) + rng.normal(0, 0.1, (3000, 3))
+        X[y == 9999] = 0
+        fused = fk.RegressionFusion("weighted").fit(X[:n], y[:n]).predict(X[n:])
+        shares.append(rmse(fused, y[n:]) / rmse(X[n:].mean(axis=1), y[n:]))
+    assert np.median(shares) < 0.55
+
+
 @pytest.mark.parametrize(("name", "rule"), [("average", np.mean), ("median", np.median)])
 def test_a_fixed_rule_is_shifted_to_the_quantile(name, rule, tmp_path):
     X, y = forecasts()
@@ -314,6 +337,20 @@ def test_a_mark_for_no_value_is_found_in_either_precision(mark):
     for train in forms:
         model = fk.RegressionFusion("average", missing_values=mark).fit(train, y)
         assert all(model.predict(new) == pytest.approx(expected) for new in forms)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_least_number_of_a_type_can_be_the_mark(dtype):
+    mark = np.finfo(dtype).min
+    X = np.array([[mark, 2, 2], [1, 1, 1], [3, 3, 3]], dtype)
+    model = fk.RegressionFusion("average", missing_values=mark).fit(X, [2.0, 1, 3])
+    assert model.predict(X) == pytest.approx([2, 1, 3])
+
+
+def test_rows_of_one_time_are_refused_by_name():
+    X, y = forecasts(60)
+    with pytest.raises(ValueError, match="the same time"):
+        fk.FusionRegressor().fit(fk.Views(features={"a": X, "b": -X}), y, time=np.zeros(60))
 
 
 def test_a_value_near_the_mark_is_a_value():

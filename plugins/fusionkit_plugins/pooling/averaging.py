@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from scipy import special
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
@@ -32,10 +33,10 @@ Errors come in runs and clusters, so more rows say less than their number sugges
 """
 _CLEAR_GAIN = 0.05
 """The share of the squared error that clipping must cost before it is loosened."""
-_ENOUGH_ROWS, _DENSE_SHARE = 30, 1 / 3
-"""A sum is trusted once this many rows carry it, or this share. Normal errors have twice that."""
-_LEAST_TRUST = 1e-6
-"""Keeps a penalty finite where no row carries the sum."""
+_HEADROOM = 3.0
+"""A loosened reach is this many times the largest label, since later spikes may go higher."""
+_ROUNDING = 1e-9
+"""A smaller share of a sum may be only the rounding error of a subtraction."""
 _PINNED = 1e12
 """A penalty that holds the bias at zero."""
 
@@ -63,24 +64,27 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
 def _widened(tamer: Tamer, values: np.ndarray, y: fk.Labels) -> Tamer:
     """With a longer reach if the labels side with the outliers, as they do for a sparse target.
 
-    Its calm rows set the reach, and its spikes may be too few to object or to show how high they
-    go. It is then the short reach that needs proof.
+    Its calm rows set the reach, and its spikes may be too few to object. The short reach must
+    then win by a margin.
     """
-    truth, trust = y.task.to_additive(y.truth), _trust_in_target(y)
+    truth = y.task.to_additive(y.truth)
 
-    def error(tried: Tamer) -> float:
-        return float(np.sum(y.weight @ np.square(tried(values).mean(axis=1) - truth)))
+    def errors(tried: Tamer, truth: np.ndarray) -> np.ndarray:
+        return y.weight * np.square(tried(values).mean(axis=1) - truth).sum(axis=1)
 
-    widest = np.abs(truth).max() * (trust + (1 - trust) * _REACH)
-    wide = attrs.evolve(tamer, reach=np.maximum(tamer.reach, widest))
-    return wide if trust * error(wide) < (1 - _CLEAR_GAIN) * error(tamer) else tamer
+    wide = attrs.evolve(tamer, reach=np.maximum(tamer.reach, _HEADROOM * np.abs(truth).max()))
+    # A label beyond every prediction is missed with any reach, so it casts no doubt on either.
+    doubts = errors(tamer, truth.clip(values.min(), values.max()))
+    margin = (_t_inflation(doubts) - 1) * np.linalg.norm(doubts)
+    limit = (1 - _CLEAR_GAIN) * errors(tamer, truth).sum() + margin
+    return wide if errors(wide, truth).sum() < limit else tamer
 
 
 def mixture_weights(scores: np.ndarray, values: np.ndarray, y: fk.Labels) -> np.ndarray:
     rows, y = y.sample(_SAMPLE_ROWS)
-    errors = np.abs(_errors(values[rows], y))
-    sizes = np.einsum("ivc,ic->v", errors, y.task.error_weights(y)) + np.finfo(float).tiny
-    merits = (sizes.min() / sizes) ** _trust(errors.mean(axis=(1, 2)), y)
+    errors = np.einsum("ivc,ic->iv", np.abs(_errors(values[rows], y)), y.task.error_weights(y))
+    sizes = errors.sum(axis=0) + np.finfo(float).tiny
+    merits = (sizes.min() / sizes) ** _agreement(errors)
     return (1 - _EQUAL_SHARE) * fk.shares(merits**_SHARPNESS) + _EQUAL_SHARE * fk.shares(merits)
 
 
@@ -107,8 +111,9 @@ def fit(pool: Any, scores: np.ndarray, members: np.ndarray, y: fk.Labels) -> Lin
     # Only rows on which the views differ say anything about weights, and they may be few.
     rows, some = y.sample(_SAMPLE_ROWS)
     spread = np.abs(evidence(members[rows])).mean(axis=(1, 2))
-    penalty *= fk.ratio(np.mean(spread**2), np.mean(spread) ** 2, 1.0) / _trust(spread, some)
-    median_share = _MEDIAN_SHARE * _trust_in_target(some)  # It misses a spike that few views see.
+    inflation = _t_inflation(some.weight * spread**2) ** 2
+    penalty *= inflation * fk.ratio(np.mean(spread**2), np.mean(spread) ** 2, 1.0)
+    median_share = _MEDIAN_SHARE / inflation  # It misses a spike that few views see.
     prior = Prior(
         centre=np.append((1 - median_share) * pool.mixture_, median_share),
         exponent_penalty=penalty * np.append(np.full(n_views, n_views), 1),
@@ -134,12 +139,10 @@ def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     residuals = task.to_additive(y.truth) - fused
     tame = task.winsorised(residuals)
     mean = np.average(fused, axis=0, weights=weights)
-    levers = (fused - mean) * weights
-    moment = np.vdot(levers, fused - mean) + np.finfo(float).tiny
-    slope = np.vdot(levers, tame) / moment
-    left = tame - np.average(tame, axis=0, weights=weights) - slope * (fused - mean)
-    slope = float(_shrunk(slope, _CHANCE * np.sum(np.square(levers * left / moment))))
-    slope *= _trust_in_target(y)
+    tame -= np.average(tame, axis=0, weights=weights)
+    slope, variance = _slope(fused - mean, tame, weights)
+    left = tame - slope * (fused - mean)
+    slope = float(_shrunk(slope, _CHANCE * variance))
     residuals -= slope * (fused - mean)
     bias = np.array([task.location(*output) for output in zip(residuals.T, weights.T)])
     bias = _shrunk(bias, (_CLEAR_SHIFT + _CHANCE / y.weight.sum()) * left.var(axis=0))
@@ -148,19 +151,42 @@ def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     )
 
 
-def _trust(sizes: np.ndarray, y: fk.Labels) -> float:
-    """From 0 to 1: whether enough rows carry the sum of these sizes, by Kish's effective number.
+def _slope(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The slope of centred ``y`` on centred ``x``, and its jackknife variance.
 
-    Of a hundred rows with three spikes, only those three say how the views do when it matters.
+    The line passes through a lone spike, so only leaving that row out shows the doubt.
     """
-    n_carrying = fk.ratio((y.weight @ sizes) ** 2, y.weight @ np.square(sizes), 0.0)
-    n_wanted = min(_ENOUGH_ROWS, _DENSE_SHARE * y.weight.sum())
-    return float(np.clip((n_carrying / n_wanted) ** 2, _LEAST_TRUST, 1))
+    products, squares = weights * x * y, weights * x * x
+    moment = squares.sum() + np.finfo(float).tiny
+    slope = products.sum() / moment
+    # Leaving a row out moves the means as well.
+    recentring = 1 / np.maximum(1 - fk.shares(weights, axis=0), _ROUNDING)
+    covariances = products.sum() - np.sum(recentring * products, axis=1)
+    moments = np.maximum(moment - np.sum(recentring * squares, axis=1), _ROUNDING * moment)
+    return slope, np.sum(np.square(covariances / moments - slope))
 
 
-def _trust_in_target(y: fk.Labels) -> float:
-    truth = y.task.to_additive(y.truth)
-    return _trust(np.abs(truth - np.median(truth, axis=0)).mean(axis=1), y)
+def _agreement(errors: np.ndarray) -> float:
+    """From 0 to 1: how far the rows of (rows, views) errors rank the views as their totals do.
+
+    A row of more than the mean size is scaled down to that, so three spikes are three votes, while
+    the small rows of a skewed target can confirm its large ones. The fewer rows decide the totals,
+    the clearer the vote must be; where many do, it hardly matters.
+    """
+    n_views, sizes = errors.shape[1], errors.mean(axis=1)
+    support = errors @ (fk.shares(errors.sum(axis=0)) - 1 / n_views)
+    votes = support / np.maximum(sizes, sizes.mean() + np.finfo(float).tiny)
+    # The totals come from the same rows, so each further view is a further chance to agree.
+    noise = _CHANCE * (n_views - 1) * (_t_inflation(support**2) ** 2 - 1) * np.vdot(votes, votes)
+    signal = max(votes.sum(), 0.0) ** 2
+    return float(1 - noise / signal) if signal > noise else 0.0
+
+
+def _t_inflation(terms: np.ndarray) -> float:
+    """Student's quantile over the normal one, for the effective number of rows in a sum."""
+    n_rows = fk.ratio(terms.sum() ** 2, np.vdot(terms, terms), 0.0)
+    normal = np.sqrt(_CHANCE)
+    return float(special.stdtrit(max(n_rows - 1, 1), special.ndtr(normal)) / normal)
 
 
 def _errors(values: np.ndarray, y: fk.Labels) -> np.ndarray:
