@@ -7,12 +7,16 @@ import fusionkit as fk
 from helpers import held_out_accuracy, make_features, make_scores, make_views
 
 
-def test_on_many_rows_one_small_expert_sees_what_no_weighting_can():
-    scores = np.random.default_rng(0).dirichlet(np.ones(3), (17_000, 2))
-    y = scores.argmax(axis=2).sum(axis=1) % 3
-    model = fk.ScoreFusion().fit(scores[:16_000], y[:16_000])
-    assert model.score(scores[16_000:], y[16_000:]) > 0.7
-    assert model.summary().notes["Experts"] == "KernelRidge on all the scores"
+@pytest.mark.parametrize(("n_kinds", "needs_votes"), [(1, False), (200, True)])
+def test_on_many_rows_landmarks_suffice_unless_votes_add_to_them(n_kinds, needs_votes):
+    random = np.random.default_rng(0)
+    y, centres = random.integers(4, size=7000), random.normal(size=(4, n_kinds, 3, 4))
+    logits = (centres + np.eye(4)[:, None, None])[y, random.integers(n_kinds, size=7000)]
+    scores = fk.softmax(logits + (0.2 if needs_votes else 2) * random.normal(size=logits.shape))
+    fewer, many = (fk.ScoreFusion().fit(scores[:n], y[:n]) for n in (4999, 5000))
+    assert ("Neighbors" in many.summary().notes["Experts"]) == needs_votes
+    before, after = (log_loss(y[5000:], m.predict_proba(scores[5000:])) for m in (fewer, many))
+    assert after < before + 0.01
 
 
 def test_it_is_calibrated_and_near_the_best_possible():

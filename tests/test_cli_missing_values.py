@@ -1,5 +1,7 @@
 """A number named by --missing-values reads as an empty cell does."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,3 +85,11 @@ def test_a_vote_for_a_class_is_no_mark(cli):
     write(votes, [-1, 1], 999)
     data = fk.read_dataset(FILES.split(), target="label", missing_values=[-1, 999])
     assert np.array_equal(np.isnan(data.X.scores[:, 0, 0]), GAPS)
+
+
+def test_a_mirrored_score_is_no_mark(cli):
+    Path("scores.csv").write_text(
+        "id,a_no,b_yes,label\n1,1,2,no\n2,-1,3,yes\n3,-2,1,yes\n4,3,0,no\n"
+    )
+    data = fk.read_dataset(["scores.csv"], target="label", missing_values=[-1], trust=True)
+    assert np.isnan(data.X.scores[:, 0]).tolist() == [False, True, False, False]

@@ -92,3 +92,19 @@ def test_a_link_has_the_least_log_loss(per_class, signal, increasing):
     best = optimize.minimize(lambda w: loss(w[0] * raw.T + w[1])[0], [0.1, 0], bounds=bounds)
     assert loss(link.slope * raw.T + link.offset)[0] < best.fun + 1e-6
     assert link.slope > 0 or not increasing
+
+
+def test_the_other_byte_order_gives_the_same_result():
+    scores, y = make_scores(100)
+    features = RANDOM.normal(size=(100, 3))
+    ways = [fk.Views(scores.astype(t), {"context": features.astype(t)}) for t in ("<f8", ">f8")]
+    np.testing.assert_allclose(*(fk.ScoreFusion("sslf").fit(X, y).predict_proba(X) for X in ways))
+    np.testing.assert_allclose(fk.softmax(features.astype(">f8")), fk.softmax(features))
+
+
+@pytest.mark.parametrize("width", [2, 20])
+def test_the_scan_refuses_rows_of_another_width(width):
+    graph = fk.create("graph", "knn-gaussian", distance="l2")
+    graph.fit(fk.Views(features={"a": RANDOM.normal(size=(30, 5))}))
+    with pytest.raises(ValueError, match=f"{width} columns; fitted were 5"):
+        graph.attach(fk.Views(features={"a": np.ones((1, width))}))

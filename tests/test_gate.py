@@ -25,6 +25,7 @@ FAILURES = {
         np.tanh(PLACES @ np.random.default_rng(1).normal(size=(2, 90))),
         np.c_[RADII < 0.9, RADII > 1.5],
     ),
+    "one-hot sites": (np.eye(45)[SITES], np.c_[SITES % 3 == 0, SITES % 3 == 1]),
     "sites": (
         pd.DataFrame({"site": [f"s{n}" for n in SITES]}),
         np.c_[SITES % 3 == 0, SITES % 3 == 1],

@@ -134,3 +134,11 @@ def test_held_out_scores_of_categories_say_little_of_their_own_fold():
         scores - (np.bincount(category[:, 0], scores) / np.bincount(category[:, 0]))[category[:, 0]]
     )
     assert np.corrcoef(within, y)[0, 1] > -0.18  # By all the other folds, it is about -0.28.
+
+
+@pytest.mark.parametrize("cv", [2, 3, None])
+@pytest.mark.parametrize("n_positives", [3, 200])
+def test_a_view_of_categories_fits_with_few_folds_or_a_rare_class(cv, n_positives):
+    y = np.arange(400) < n_positives
+    X = fk.Views(features={"a": np.eye(4)[np.arange(400) % 2 + 2 * y]})
+    assert fk.FusionClassifier("average", cv=cv).fit(X, y).ranking_scores(X)[:, 1].argmax() < 200

@@ -15,6 +15,8 @@ from fusionkit.data.square import Square
 from fusionkit.data.tables import column_names, is_pandas
 from fusionkit.errors import examples
 
+FLOATS = frozenset(map(np.dtype, "fd"))
+"""What compiled loops take: single and double precision, in this machine's byte order."""
 _SCAN_CELLS = 1_000_000
 """Checked at a time, so that an array on disk is not copied whole."""
 _SYMMETRY_ROWS, _ROUNDING = 64, 1e-3
@@ -89,7 +91,7 @@ def _is_default(index: Any) -> bool:
 
 def numbers(data: Any, what: str) -> np.ndarray:
     """A float32 or float64 array, not copied if it already is one."""
-    if type(data) is np.ndarray and data.dtype.char in "fd":
+    if type(data) is np.ndarray and data.dtype in FLOATS:
         return data
     if sparse.issparse(data):
         raise TypeError(f"{what} must be dense, not sparse.")
@@ -99,7 +101,7 @@ def numbers(data: Any, what: str) -> np.ndarray:
         array = tables.to_numbers(data) if tables.is_table(data) else np.asarray(data)
         if array.dtype.kind == "c":
             raise ValueError("Complex data not supported")
-        return array if array.dtype.char in "fd" else array.astype(np.float64)
+        return array if array.dtype in FLOATS else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{what} must be an array of numbers: {error}") from None
 
@@ -189,7 +191,7 @@ def read_features(name: str, data: Any) -> Any:
     """A dense or CSR matrix. Tables and text stay as they are, for the learners."""
     what = f"The features of view {name!r}"
     if sparse.issparse(data):
-        matrix = sparse.csr_array(data, dtype=data.dtype if data.dtype.char in "fd" else float)
+        matrix = sparse.csr_array(data, dtype=data.dtype if data.dtype in FLOATS else float)
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()

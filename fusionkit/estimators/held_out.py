@@ -16,6 +16,8 @@ from fusionkit.tasks.training import Training
 
 _ROWS_A_CATEGORY = 10
 """With this many equal rows on average, a view is one of categories."""
+_LEAST_OF_A_CLASS = 10
+"""A learner that holds rows out for itself then has two in each of five folds."""
 _ENOUGH_ROWS = 20_000
 """These fix a threshold or a quantile well, so large data needs fewer splits."""
 
@@ -46,13 +48,14 @@ def learner_held_out(
 
     A row that no split tests gets NaN.
     """
-    if splits is None and not y.units.any():
-        return learner.fit_held_out(X, y)
     if splits is None:
         cells = np.unique(X.row_keys(), return_inverse=True)[1]
-        if len(y) < _ROWS_A_CATEGORY * (cells.max() + 1):
-            return learner.fit_held_out(X, _with_equal_rows_in_folds(cells, y))
+        if cells.max() + 1 == len(y) or not y.units.any():
+            return learner.fit_held_out(X, y)
         splits = _half_splits(y)
+        is_of_categories = len(y) >= _ROWS_A_CATEGORY * (cells.max() + 1)
+        if not (is_of_categories and all(_is_enough(y, train) for train, _ in splits)):
+            return learner.fit_held_out(X, _with_equal_rows_in_folds(cells, y))
     scores = np.full(y.truth.shape, np.nan)
     for train, test in splits:
         if len(train) > 1 and len(test):
@@ -66,8 +69,6 @@ def _with_equal_rows_in_folds(cells: np.ndarray, y: Labels) -> Labels:
 
     Left out one by one, their scores would differ only by their own labels, and give these away.
     """
-    if cells.max() + 1 == len(y):
-        return y
     return attrs.evolve(y, copies=cells * y.n_folds + y.fold_numbers(y.n_folds))
 
 
@@ -84,3 +85,9 @@ def _half_splits(y: Labels) -> list[Split]:
         (np.flatnonzero((lag > 0) & (lag <= n_folds // 2)), np.flatnonzero(lag == 0))
         for lag in lags
     ]
+
+
+def _is_enough(y: Labels, rows: np.ndarray) -> bool:
+    """Whether any learner can be fitted on these rows, though it may split them again."""
+    sizes = np.bincount(y.codes[rows], minlength=y.codes.max() + 1)[np.unique(y.codes)]
+    return bool(sizes.min() >= _LEAST_OF_A_CLASS and y[rows].units.any())

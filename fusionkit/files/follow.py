@@ -17,7 +17,7 @@ from fusionkit.files.matrices import categorical, read_features, read_pairs
 from fusionkit.files.names import match_views
 from fusionkit.files.options import Options
 from fusionkit.files.per_task import READERS
-from fusionkit.files.scores import read_view
+from fusionkit.files.scores import off_the_marks, read_view
 from fusionkit.files.sheets import Sheet
 from fusionkit.files.target import Target
 from fusionkit.files.value_checks import wild_views
@@ -37,6 +37,8 @@ def follow(
         values[name] = read_view(sheet, view, blueprint.classes, options.missing_values)
         doubts += checks.changed_scale(name, values[name], view.scale) if view.scale else ()
     scores = READERS[blueprint.task].stack(blueprint, values, is_probability) if values else None
+    if values and options.missing_values:
+        scores = off_the_marks(scores, options.missing_values)
     features = {}
     for name, sheet in inputs.features.items():
         columns = blueprint.features.get(name)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit.data.columns import without
+from fusionkit.data.columns import is_marked, without
 from fusionkit.errors import examples
 from fusionkit.files.blueprint import Blueprint, Scale, ScoreColumns
 from fusionkit.files.sheets import Sheet
@@ -49,6 +49,12 @@ def _from_predictions(
     values = np.where(is_predicted, top, (1 - top) / (len(classes) - 1))
     values[codes < 0] = np.nan
     return values
+
+
+def off_the_marks(scores: Any, missing: Sequence[float]) -> np.ndarray:
+    """Move a worked-out score, such as 1 - p, by its last digit if it is a ``missing`` value."""
+    scores = np.asarray(scores, float)
+    return np.where(is_marked(scores, missing), np.nextafter(scores, 0.5), scores)
 
 
 def scale_of(values: np.ndarray) -> Scale | None:

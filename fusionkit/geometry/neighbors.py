@@ -124,6 +124,10 @@ class _Search:
         if others or space.tiles is None or mine.absent is not None:
             return None
         rows, power, found = mine.dense_rows, space.distance.euclidean_power, self._blank()
+        if rows.shape[1] != space.rows.shape[1]:  # The scan checks no bounds.
+            raise ValueError(
+                f"View {name!r} has {rows.shape[1]} columns; fitted were {space.rows.shape[1]}."
+            )
         floor = (self.floor * space.scale) ** (2 / power) if self.floor > 0 else self.floor
 
         def search_block(some: slice) -> None:

@@ -6,6 +6,7 @@ import functools
 
 import numpy as np
 
+from fusionkit.data.arrays import FLOATS
 from fusionkit.data.labels import Labels
 from fusionkit.runtime.compiling import compiled
 from fusionkit.tasks.base import Objective
@@ -17,7 +18,7 @@ _LEAST_LOGIT = -60
 def softmax(logits: np.ndarray) -> np.ndarray:
     """The softmax of ``logits`` over their last axis."""
     logits = np.ascontiguousarray(logits)
-    return _softmax(logits if logits.dtype.char in "fd" else logits.astype(float))
+    return _softmax(logits if logits.dtype in FLOATS else logits.astype(float))
 
 
 # Compiled, since NumPy's reductions are slow along a short axis, and on a single row.

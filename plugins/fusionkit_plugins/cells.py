@@ -13,13 +13,7 @@ _STRAY_SHARE, _STRAY_ROWS = 0.05, 3
 
 def merge_equal_rows(X: fk.Views) -> tuple[fk.Views, sparse.csr_array]:
     """The distinct rows of ``X``, and the (cells, rows) matrix that sums rows into their cells."""
-    first, members = equal_rows(X)
-    return X if len(first) == len(X) else X[first], members
-
-
-def equal_rows(X: fk.Views) -> tuple[np.ndarray, sparse.csr_array]:
-    """As :func:`merge_equal_rows`, with the number of one row of each cell."""
     _, first, cells = np.unique(X.row_keys(), return_index=True, return_inverse=True)
     if len(X) - len(first) <= _STRAY_SHARE * len(X) and np.bincount(cells).max() <= _STRAY_ROWS:
-        return np.arange(len(X)), sparse.eye_array(len(X), format="csr")
-    return first, sparse.csr_array((np.ones(len(X)), (cells, np.arange(len(X)))))
+        return X, sparse.eye_array(len(X), format="csr")
+    return X[first], sparse.csr_array((np.ones(len(X)), (cells, np.arange(len(X)))))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 import fusionkit as fk
@@ -13,15 +11,12 @@ _SQUARED = Euclidean(squared=True)
 """Under it, the kernel exp(-d) is Gaussian."""
 
 
-def as_features(X: fk.Views, spaces: dict[str, np.ndarray], distance: fk.Distance) -> fk.Views:
-    """The rows of ``X`` with nothing but these (rows, columns) features."""
-    nothing: dict[str, Any] = {"scores": None, "view_names": None, "distances": {}, "kernels": {}}
-    return X.replace(features=spaces, metrics=dict.fromkeys(spaces, distance), **nothing)
-
-
 def in_scores(X: fk.Views, name: str, values: np.ndarray) -> fk.Views:
-    """The rows of ``X``, placed by some of their scores on the additive scale."""
-    return as_features(X, {name: values.reshape(len(values), -1)}, _SQUARED)
+    """The rows of ``X``, placed by nothing but some of their scores on the additive scale."""
+    features, metrics = {name: values.reshape(len(values), -1)}, {name: _SQUARED}
+    return X.replace(
+        scores=None, view_names=None, features=features, metrics=metrics, distances={}, kernels={}
+    )
 
 
 def features_or_scores(X: fk.Views, task: fk.Task) -> fk.Views:

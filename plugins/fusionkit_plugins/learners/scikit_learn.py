@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,9 +56,14 @@ class Estimator(fk.Learner):
     upgrade_from_2 = staticmethod(add_outputs)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        self.fit_held_out(X, y)
+        self._learn(X, y)
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        scores = self._learn(X, y)()
+        return scores if self.link_ is None else self.link_(scores)
+
+    def _learn(self, X: fk.Views, y: fk.Labels) -> Callable[[], np.ndarray]:
+        """Fit, and return what gives the held-out scores. They cost more fits, so only if asked."""
         estimator = self.estimator
         if estimator is None:
             logistic = LogisticRegression(max_iter=1000, tol=1e-8)
@@ -74,18 +81,18 @@ class Estimator(fk.Learner):
         data = self._data(X)
         if _is_fitted(estimator):
             fitted = read_fitted(estimator, data, y)
-            scores = self._scores(fitted, data)
+            held_out = functools.cache(lambda: self._scores(fitted, data))
             if not isinstance(estimator, FrozenEstimator):
-                self._refuse_if_memorised(scores, estimator, X, y)
+                self._refuse_if_memorised(held_out(), estimator, X, y)
         else:
             fitted = fit_copies(estimator, data, y)
-            scores = self._cross_validate(estimator, X, y)
+            held_out = functools.cache(lambda: self._cross_validate(estimator, X, y))
         self.estimators_, self.outputs_ = fitted
         self.link_ = None
         has_margins = not all(hasattr(one, "predict_proba") for one in self.estimators_)
         if y.task.predicts_probabilities and has_margins:
-            self.link_ = fk.Link.fit_increasing(scores, y)
-        return scores if self.link_ is None else self.link_(scores)
+            self.link_ = fk.Link.fit_increasing(held_out(), y)
+        return held_out
 
     def predict(self, X: fk.Views) -> np.ndarray:
         scores = self._scores((self.estimators_, self.outputs_), self._data(X))

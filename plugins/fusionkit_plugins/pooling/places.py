@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 
 import fusionkit as fk
-from fusionkit_plugins.cells import equal_rows
-from fusionkit_plugins.pooling.landmarks import Landmarks
+from fusionkit_plugins.cells import merge_equal_rows
 
 N_CUES, N_GRAPH_CUES = 4, 2
 """By the graph, skill nearby and further off. By the landmarks, its broad trend and remoteness."""
@@ -20,6 +19,8 @@ _STEPS = 3
 """Along a graph of six neighbours, this reaches a few dozen rows."""
 _PRIOR_MASS = 0.1
 """Draws the skill to its mean where hardly any labelled row is near."""
+_N_LANDMARKS = 32
+"""A trend is linear in the distances to this many rows."""
 _N_NEAREST, _NEAR = 3, 0.1
 """Remoteness is the log distance to this many landmarks, and is level under this distance."""
 _TREND_RIDGE = 1.0
@@ -38,9 +39,9 @@ class Place(fk.Record):
     """Without it, the cues that it would carry are zero."""
     fields: Annotated[np.ndarray, "points", "fields"]
     """At each point, each view's summed skill and the rows' weight; and then the same, diffused."""
-    landmarks: Landmarks
+    landmarks: fk.Points
+    mean_distances: Annotated[np.ndarray, "landmarks"]
     trend: Annotated[np.ndarray, "landmarks", "views"]
-    """The skill's broad trend is linear in the distances to the landmarks."""
     often_unknown: np.ndarray
     """The columns of features in which the labelled rows show what a gap means."""
 
@@ -50,13 +51,13 @@ class Place(fk.Record):
         They are NaN for a row that can't be placed, as with a new category. It would lie nearest
         to some known one, and inherit a skill that says nothing about it.
         """
-        distances = self.landmarks.distances(X)
+        distances = self.landmarks.locate(X).distances(self.landmarks)
         if self.graph is None:
             nearby = np.zeros((len(X), self.fields.shape[1]))
         else:
-            nearby = self.graph.average(self.landmarks.reduced(X, distances), self.fields)
-        cues = _cues(nearby, (distances - self.landmarks.mean_distances) @ self.trend, distances)
-        if (unknown := self.landmarks.unknown(X)) is not None:
+            nearby = self.graph.average(X, self.fields)
+        cues = _cues(nearby, (distances - self.mean_distances) @ self.trend, distances)
+        if (unknown := _unknown(self.landmarks, X)) is not None:
             cues[np.delete(unknown, self.often_unknown, axis=1).any(axis=1)] = np.nan
         return cues
 
@@ -69,13 +70,9 @@ def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple
     rows, fold = np.arange(len(y)), y.fold_numbers(_N_FOLDS)
     # The last "fold" leaves nothing out, and is the one that new rows use.
     known = y.weight[:, None] * (fold[:, None] != np.arange(_N_FOLDS + 1))
-    landmarks, distances = Landmarks.fit(X, graph.distance, y)
-
-    first, members = equal_rows(X)
-    distinct = landmarks.reduced(X if len(first) == len(X) else X[first], distances[first])
+    distinct, members = merge_equal_rows(X)
     # A point that stands for many equal rows needs fewer neighbours.
     graph.k = max(1, round(graph.k * len(distinct) / len(X)))
-    graph.distance = graph.distance if landmarks.axes is None else None
     graph.fit(distinct)
     by_fold = known[:, :, None] * np.column_stack([skill, np.ones(len(y))])[:, None]
     sums = members @ by_fold.reshape(len(y), -1)
@@ -86,13 +83,22 @@ def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple
     nearby = members.T @ graph.average(distinct, fields.reshape(len(fields), -1))
     nearby = nearby.reshape(len(y), *fields.shape[1:])
 
-    design = distances - landmarks.mean_distances
+    points = fk.Points.of(X, graph.distance)
+    landmarks = points[np.argsort(y.keys)[:_N_LANDMARKS]].kept()
+    distances = points.distances(landmarks)
+    design = distances - (centre := distances.mean(axis=0))
     trends = _trends(design, skill, y.weight, fold)
 
-    unknown = landmarks.unknown(X)
+    unknown = _unknown(points, X)
     often_unknown = np.flatnonzero(unknown is not None and unknown.sum(axis=0) >= _LEAST_UNKNOWN)
-    place = Place(graph, fields[:, -1].copy(), landmarks, trends[-1], often_unknown)
+    place = Place(graph, fields[:, -1].copy(), landmarks, centre, trends[-1], often_unknown)
     return place, _cues(nearby[rows, fold], (design @ trends)[fold, rows], distances)
+
+
+def _unknown(points: fk.Points, X: fk.Views) -> np.ndarray | None:
+    """(rows, columns), True at gaps and new categories. None if there can be none."""
+    ((name, space),) = points.spaces.items()
+    return space.unknown(X.features[name]) if name in X.features else None
 
 
 def _trends(

@@ -10,7 +10,6 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues, Space, skill_cues
 from fusionkit_plugins.pooling.gating import CUE_PENALTY, Gating, Source, Trial
-from fusionkit_plugins.pooling.landmarks import Landmarks
 from fusionkit_plugins.pooling.linear import Prior
 from fusionkit_plugins.pooling.places import Place
 from fusionkit_plugins.pooling.rules import rules_for
@@ -47,8 +46,16 @@ class Gate(Pool):
 
     gating_: Gating | None
 
-    records = (*Pool.records, Gating, ScoreCues, SkillCues, Space, Place, Landmarks)
+    records = (*Pool.records, Gating, ScoreCues, SkillCues, Space, Place)
     state_version = 2
+
+    def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        self.check_input(X, y)
+        self.check_task(y.task)
+        y = y.task.prepare(X, y)
+        self.task_ = y.task
+        logits = self._learn(X, y)
+        return y.task.from_additive(logits) if len(logits) == len(X) else fk.map_rows(self.prior, X)
 
     def prior(self, X: fk.Views) -> np.ndarray:
         X = self.arranged(X)

@@ -77,14 +77,6 @@ class Pool(fk.FixedWeighter):
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self._learn(X, y)
 
-    def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
-        self.check_input(X, y)
-        self.check_task(y.task)
-        y = y.task.prepare(X, y)
-        self.task_ = y.task
-        logits = self._learn(X, y)
-        return y.task.from_additive(logits) if len(logits) == len(X) else fk.map_rows(self.prior, X)
-
     def prior(self, X: fk.Views) -> np.ndarray:
         scores = self.arranged(X).scores
         return self.task_.from_additive(self._logits(scores, self._values(scores), None))

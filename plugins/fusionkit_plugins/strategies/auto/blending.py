@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.pooling.linear import Prior, fit_linear
+from fusionkit_plugins.pooling.linear import Fit, Prior, fit_linear
 from fusionkit_plugins.pooling.rules import rules_for
 from fusionkit_plugins.strategies.auto.experts import Trained
 from fusionkit_plugins.strategies.auto.predictor import Blend
@@ -29,20 +29,30 @@ def helpful(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> list[Trai
     """The experts whose held-out scores improve on ``base``, the weighter's."""
     if not trained:
         return []
-    values = y.task.to_additive(_members(base, trained, y.task))
-    alone, together = (
-        fit_linear(values[:, : 1 + count], y, _prior(count, 0.0, y)) for count in (0, len(trained))
-    )
+    alone, together = _fits(base, trained, y, 0)
     bar = max(min(_LEAST_GAIN, _AMPLE_SHARE * alone.cost), _LEAST_SHARE * alone.cost)
     if alone.cost - together.cost < bar:
         return []
     return list(itertools.compress(trained, together.linear.exponents[1:] > _LEAST_EXPONENT))
 
 
+def share_saved_by_last(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> float:
+    """How much of the loss the last expert saves, beside the others."""
+    without, together = _fits(base, trained, y, len(trained) - 1)
+    return 1 - together.cost / without.cost
+
+
 def fit_blend(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> Blend:
     members = _members(base, trained, y.task)
     prior = attrs.evolve(_prior(len(trained), _EXPERTS_SHARE, y), mixing_penalty=_MIXING_PENALTY)
     return Blend(y.task, rules_for(y.task).fit_blend(members, y, prior))
+
+
+def _fits(base: np.ndarray, trained: list[Trained], y: fk.Labels, n_first: int) -> list[Fit]:
+    """Plain blends of ``base`` with the first few experts, and with all."""
+    values = y.task.to_additive(_members(base, trained, y.task))
+    counts = n_first, len(trained)
+    return [fit_linear(values[:, : 1 + n], y, _prior(n, 0.0, y)) for n in counts]
 
 
 def _members(base: np.ndarray, trained: list[Trained], task: fk.Task) -> np.ndarray:

@@ -20,8 +20,8 @@ NewLearner = Callable[[str], fk.Learner | None]
 """From the name of a part of ``auto`` to a fresh learner, or None if that part is turned off."""
 
 
-def on_scores(new_learner: NewLearner, X: fk.Views, strength: np.ndarray | None) -> list[Expert]:
-    """A learner on all the scores, and given the views' strength, votes by all and by each.
+def on_scores(new_learner: NewLearner, X: fk.Views, strength: np.ndarray) -> list[Expert]:
+    """A learner on all the scores, and votes by all of them and by each view's.
 
     Views with features of their own vote by those instead. Their scores may be leave-one-out, in
     which nearness gives a row's own label away.
@@ -29,11 +29,14 @@ def on_scores(new_learner: NewLearner, X: fk.Views, strength: np.ndarray | None)
     if X.scores[0].size > _MOST_WIDTH:
         return []
     views = list(range(len(X.names)))
-    voters = []
-    if strength is not None and X.context == X.feature_views:
-        voters = _voters(views, sorted(np.argsort(-strength)[:_MOST_SINGLE_VIEWS].tolist()))
+    strongest = sorted(np.argsort(-strength)[:_MOST_SINGLE_VIEWS].tolist())
+    voters = _voters(views, strongest) if X.context == X.feature_views else []
     plans = _plans(new_learner, "score_learner", views, voters)
     return [Expert(learner, spaces={"scores": some}) for learner, some in plans]
+
+
+def on_all_scores(learner: fk.Learner, X: fk.Views) -> Expert:
+    return Expert(learner, spaces={"scores": list(range(len(X.names)))})
 
 
 def on_features(new_learner: NewLearner, X: fk.Views) -> list[Expert]:

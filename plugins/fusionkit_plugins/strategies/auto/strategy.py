@@ -9,11 +9,13 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.learners.kernel_ridge import KernelRidge
+from fusionkit_plugins.learners.neighbors import Neighbors
 from fusionkit_plugins.pooling.linear import Linear
-from fusionkit_plugins.strategies.auto import blending, experts
+from fusionkit_plugins.strategies.auto import experts
 from fusionkit_plugins.strategies.auto.gaps import GapFiller, MeanFiller
 from fusionkit_plugins.strategies.auto.predictor import Blend, Expert, Inputs, Predictor
 from fusionkit_plugins.strategies.auto.screening import screen
+from fusionkit_plugins.strategies.auto.trials import Trials
 from fusionkit_plugins.strategies.auto.upgrades import from_version_1
 from fusionkit_plugins.strategies.weighted import Weighted
 from fusionkit_plugins.weighters.listwise import Listwise
@@ -22,20 +24,20 @@ from fusionkit_plugins.weighters.pool import Pool, most_rows
 _DEFAULT_GRAPH = "knn-gaussian"
 _LEAST_ROWS = 50
 """Experts that learn from fewer rows add only noise."""
-_SCORE_TRIAL_ROWS, _FEATURE_TRIAL_ROWS, _TRIAL_SHARE = 400, 2_000, 1 / 8
-"""A trial takes this share of the rows, or at least this many. Features have more to learn."""
-_TRIAL_ROWS_A_CLASS = 100
-"""With fewer, an expert has not yet seen enough of each class to show its worth."""
+_SCORE_TRIAL_ROWS, _FEATURE_TRIAL_ROWS = 400, 2_000
+"""A trial takes at least this many rows. Features have more to learn."""
 _SCORE_EXPERT_ROWS = 2_500
 """Experts on the scores learn from at most this many rows, which keeps prediction quick."""
-_MANY_ROWS = 15_000
-"""On this many, a few landmarks learn as much as all those experts, in a fraction of the time."""
+_MANY_ROWS, _LANDMARK_EXPERT_ROWS = 5_000, 15_000
+"""From the first of these, a quick expert on landmarks goes first. It learns from the second."""
+_N_LANDMARKS, _LANDMARKS_A_CLASS = 256, 2
+"""With fewer landmarks for each class, that expert can't stand in for the others."""
 _BLEND_ROWS = 5_000
 """Enough for the blend's coefficients."""
 
 
 def _small_kernel_ridge() -> fk.Learner:
-    return KernelRidge(exact_rows=_SCORE_EXPERT_ROWS, n_landmarks=256, regions=False)
+    return KernelRidge(exact_rows=_SCORE_EXPERT_ROWS, n_landmarks=_N_LANDMARKS, regions=False)
 
 
 @fk.component
@@ -104,17 +106,14 @@ class Automatic(fk.Strategy):
         self.predictor_ = Predictor(inputs, weighter)
         if len(y) < _LEAST_ROWS:
             return
+        trials = Trials(X, y, base)
         on_features = experts.on_features(self._learner, X)
-        if not _pass_trial(on_features, _FEATURE_TRIAL_ROWS, X, y, base):
-            on_features = []
-        on_scores, n_rows = self._score_experts(X, y, base, strength)
-        trained = experts.train(on_features, X, y, base)
-        rows, y = y.sample(max(n_rows, _BLEND_ROWS) if trained else n_rows)
-        trained = [one[rows] for one in trained]
-        trained += experts.train(on_scores, X[rows], y, base[rows], n_rows)
-        if kept := blending.helpful(base := base[rows], trained, y):
-            blend = blending.fit_blend(base, kept, y)
-            self.predictor_ = Predictor(inputs, weighter, [one.expert for one in kept], blend)
+        if trials.are_promising(on_features, _FEATURE_TRIAL_ROWS):
+            trials = trials.train(on_features)
+        # Rows with like forecasts share errors, which flatters an expert on the scores.
+        if not y.task.averages_views:
+            trials = self._with_score_experts(trials, strength)
+        self.predictor_ = Predictor(inputs, weighter, *trials.sample(_BLEND_ROWS).blend())
 
     def fuse(self, X: fk.Views) -> np.ndarray:
         return self.predictor_.predict(X)
@@ -134,23 +133,27 @@ class Automatic(fk.Strategy):
         experts = "; ".join(expert.describe(kept) for expert in predictor.experts) or "none"
         return (predictor.weighter.describe() if predictor.weighter else {}) | {"Experts": experts}
 
-    def _score_experts(
-        self, X: fk.Views, y: fk.Labels, base: np.ndarray, strength: np.ndarray
-    ) -> tuple[list[Expert], int]:
-        """The experts on the scores that are worth training, and on how many rows."""
-        # Rows with like forecasts share errors, which flatters an expert.
-        if y.task.averages_views:
-            return [], _BLEND_ROWS
-        is_binary = y.task.is_exclusive and y.n_classes == 2
+    def _with_score_experts(self, trials: Trials, strength: np.ndarray) -> Trials:
+        X, y = trials.X, trials.y
         is_default = _is_like(self.score_learner, _small_kernel_ridge())
+        is_binary = y.task.is_exclusive and y.n_classes == 2
         if is_binary and is_default and self.binary_learner is not None:
-            views = {"scores": list(range(len(X.names)))}
-            return [Expert(self.part("binary_learner"), spaces=views)], _BLEND_ROWS
+            forest = experts.on_all_scores(self.part("binary_learner"), X)
+            return trials.sample(_BLEND_ROWS).train([forest])
+        if not (planned := experts.on_scores(self._learner, X, strength)):
+            return trials
         if len(y) >= _MANY_ROWS and is_default:
-            return experts.on_scores(self._learner, X, None), _MANY_ROWS
-        planned = experts.on_scores(self._learner, X, strength)
-        is_worth_it = _pass_trial(planned, _SCORE_TRIAL_ROWS, X, y, base)
-        return planned if is_worth_it else [], _SCORE_EXPERT_ROWS
+            by_landmarks = experts.on_all_scores(self.part("score_learner"), X)
+            trials = trials.sample(_LANDMARK_EXPERT_ROWS).train([by_landmarks])
+            # Votes show cheaply whether there is finer structure than the landmarks can hold.
+            votes = experts.on_all_scores(Neighbors(), X)
+            is_covered = _LANDMARKS_A_CLASS * y.n_classes <= _N_LANDMARKS
+            if is_covered and not trials.would_gain_from(votes):
+                return trials
+        elif not trials.are_promising(planned, _SCORE_TRIAL_ROWS):
+            return trials
+        n_rows = _BLEND_ROWS if trials.trained else _SCORE_EXPERT_ROWS
+        return trials.sample(n_rows).train(planned, _SCORE_EXPERT_ROWS)
 
     def _weighter(self) -> fk.Weighter:
         weighter = self.part("weighter")
@@ -164,15 +167,3 @@ class Automatic(fk.Strategy):
 
 def _is_like(given: Any, learner: fk.Learner) -> bool:
     return type(given) is type(learner) and vars(given) == vars(learner)
-
-
-def _pass_trial(
-    planned: list[Expert], least_rows: int, X: fk.Views, y: fk.Labels, base: np.ndarray
-) -> bool:
-    """Whether experts help on a sample. Often they don't, and their full training is saved."""
-    wanted = max(least_rows, _TRIAL_ROWS_A_CLASS * y.n_classes, int(_TRIAL_SHARE * len(y)))
-    n_rows = min(wanted, _SCORE_EXPERT_ROWS)
-    if not planned or len(y) < 3 * n_rows:
-        return True
-    rows, y = y.sample(n_rows)
-    return bool(blending.helpful(base[rows], experts.train(planned, X[rows], y, base[rows]), y))
