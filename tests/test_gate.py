@@ -183,3 +183,19 @@ def test_on_many_rows_a_graph_is_kept_only_if_needed(failure, needs_graph, tmp_p
     fk.save(model, tmp_path / "model")
     weights = fk.load(tmp_path / "model").fusion_weights(X[1000:])[:, :2, 0]
     assert roc_auc_score(is_spoiled[1000:].ravel(), -weights.ravel()) > 0.9
+
+
+@pytest.mark.parametrize("n_sites", [20, 100])
+def test_a_column_of_many_categories_does_as_well_as_its_indicators(n_sites):
+    sites = np.random.default_rng(2).integers(n_sites, size=N_ROWS)
+    scores, y = spoiled(np.c_[sites % 3 == 0, sites % 3 == 1])
+    losses, accuracies = [], []
+    for context in (pd.DataFrame({"site": [f"s{n}" for n in sites]}), np.eye(n_sites)[sites]):
+        X = fk.Views(scores, {"context": context})
+        gate = fk.create("weighter", "gate").fit(X[:1000], y[:1000])
+        losses.append(log_loss(y[1000:], gate.prior(X[1000:])))
+        rows = X.only(["context"])
+        votes = fk.create("learner", "neighbors", k=1).fit(rows[:1000], sites[:1000] % 3)
+        accuracies.append(np.mean(votes.predict(rows[1000:]).argmax(axis=1) == sites[1000:] % 3))
+    assert losses[0] < 1.1 * losses[1]
+    assert min(accuracies) > 0.99

@@ -63,6 +63,8 @@ class Views(Record):
     """In a search: (rows,) integers, equal within a query, whose rows stand together."""
     ranks: Any = None
     """In a search, as a strategy sees it: each score's rank in its query. NaN was not retrieved."""
+    is_merged: bool = False
+    """Whether equal rows were merged into one, so that a category seen once may be common."""
     _n_rows: int
 
     def __init__(

@@ -24,9 +24,10 @@ class Categories(Record):
     codes: Annotated[np.ndarray, "levels", "width"]
 
     @classmethod
-    def fit(cls, column: np.ndarray) -> Categories:
+    def fit(cls, column: np.ndarray, is_merged: bool) -> Categories:
         levels, counts = np.unique(column[~tables.is_missing(column)], return_counts=True)
-        if len(levels) > _MOST_WIDTH:  # Such as ids. A category of one row has nothing to teach.
+        # A category of one row, such as an id, has nothing to teach.
+        if len(levels) > _MOST_WIDTH and not is_merged:
             levels, counts = levels[counts > 1], counts[counts > 1]
         codes = np.eye(len(levels), max(1, min(len(levels), _MOST_WIDTH)))
         if len(levels) > _MOST_WIDTH:
@@ -73,9 +74,12 @@ class Measurements(Record):
 Encoding = list[Categories | Measurements]
 
 
-def fit_encoding(data: Any) -> Encoding:
+def fit_encoding(data: Any, is_merged: bool) -> Encoding:
     columns = tables.to_columns(data)
-    return [(Measurements if c.dtype.kind == "f" else Categories).fit(c) for c in columns]
+    return [
+        Measurements.fit(c) if c.dtype.kind == "f" else Categories.fit(c, is_merged)
+        for c in columns
+    ]
 
 
 def encode(encoding: Encoding, data: Any) -> np.ndarray:

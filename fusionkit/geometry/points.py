@@ -48,7 +48,7 @@ class Points(Record):
         spaces: dict[str, Any] = {}
         for name, data in X.features.items():
             choice = resolve("distance", distance or X.metrics.get(name, "auto"))
-            spaces[name] = shared(FeatureSpace.fit, name, data, choice)
+            spaces[name] = shared(FeatureSpace.fit, name, data, choice, X.is_merged)
         for name, square in (X.distances | X.kernels).items():
             spaces[name] = shared(TableSpace.fit, name, square, name in X.kernels)
         return cls(spaces)

@@ -49,8 +49,8 @@ class FeatureSpace(Record):
         _check_scale(self.name, self.scale)
 
     @classmethod
-    def fit(cls, name: str, given: Any, distance: RowDistance) -> FeatureSpace:
-        encoding = fit_encoding(given) if tables.has_categories(given) else None
+    def fit(cls, name: str, given: Any, distance: RowDistance, is_merged: bool) -> FeatureSpace:
+        encoding = fit_encoding(given, is_merged) if tables.has_categories(given) else None
         data = _matrix(name, given, encoding)
         fill = np.asarray(data.mean(axis=0, dtype=float))
         known = data

@@ -16,4 +16,5 @@ def merge_equal_rows(X: fk.Views) -> tuple[fk.Views, sparse.csr_array]:
     _, first, cells = np.unique(X.row_keys(), return_index=True, return_inverse=True)
     if len(X) - len(first) <= _STRAY_SHARE * len(X) and np.bincount(cells).max() <= _STRAY_ROWS:
         return X, sparse.eye_array(len(X), format="csr")
-    return X[first], sparse.csr_array((np.ones(len(X)), (cells, np.arange(len(X)))))
+    members = sparse.csr_array((np.ones(len(X)), (cells, np.arange(len(X)))))
+    return X[first].replace(is_merged=True), members
