@@ -171,7 +171,7 @@ def test_an_unknown_site_does_not_inherit_the_trust_of_a_known_one(site):
     assert log_loss(y[800:], gate.predict_proba(unknown[800:])) < 1.05 * plain
 
 
-@pytest.mark.parametrize(("failure", "needs_graph"), [("rings", True), ("sites", False)])
+@pytest.mark.parametrize(("failure", "needs_graph"), [("rings", True), ("wide", False)])
 def test_on_many_rows_a_graph_is_kept_only_if_needed(failure, needs_graph, tmp_path):
     context, is_spoiled = FAILURES[failure]
     scores, y = spoiled(is_spoiled)

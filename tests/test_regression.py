@@ -376,3 +376,11 @@ def test_dates_give_the_order_of_time(days, form):
 def test_every_row_needs_a_date(last):
     with pytest.raises(ValueError, match="a date for every row"):
         fk.RegressionFusion().fit(*forecasts(60), time=pd.Series([*DAYS.date[1:], last]))
+
+
+@pytest.mark.parametrize("n_times", [2, 6])
+def test_views_are_learned_from_rows_of_few_times(n_times):
+    X, y = forecasts(120)
+    views = fk.Views(features={"a": X[:, :2], "b": X[:, 2:]})
+    model = fk.FusionRegressor().fit(views, y, time=np.arange(120) % n_times)
+    assert rmse(model.predict(views), y) < y.std()

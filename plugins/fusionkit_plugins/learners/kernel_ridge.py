@@ -58,18 +58,22 @@ class KernelRidge(fk.Learner):
     state_version = 2
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        self.fit_held_out(X, y)
+        self._fit(X, y)
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        errors, centred = self._fit(X, y), y.truth - y.frequency
+        recentring = errors[:, -1:] * _mean_without_unit(centred, y)
+        return self._predictions(centred - errors[:, :-1] + recentring)
+
+    def _fit(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        """Fit, and return the held-out errors on the centred target and on a constant."""
         self.task_, self.frequency_, self.sharpness_ = y.task, y.frequency, _SHARPNESS
         points, centred = fk.Points.of(X), y.truth - self.frequency_
         # The fit is linear, so the errors on a constant tell what another centring would change.
         targets = np.column_stack([centred, np.ones(len(y))])
         approximate = self._fit_by_region if self.regions else self._fit_by_landmarks
         fit = self._fit_exactly if len(y) <= self._most_exact_rows else approximate
-        errors = fit(points, targets, y)
-        recentring = errors[:, -1:] * _mean_without_unit(centred, y)
-        return self._predictions(centred - errors[:, :-1] + recentring)
+        return fit(points, targets, y)
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:

@@ -104,7 +104,7 @@ class Automatic(fk.Strategy):
         X, weighter = inputs(X), self._weighter()
         base = weighter.fit_held_out(X, y)
         self.predictor_ = Predictor(inputs, weighter)
-        if len(y) < _LEAST_ROWS:
+        if len(y) < _LEAST_ROWS or not y.units.any():  # Experts are judged on held-out units.
             return
         trials = Trials(X, y, base)
         on_features = experts.on_features(self._learner, X)
