@@ -27,6 +27,8 @@ _DOUBTFUL = 0.25
 """The score test can understate a gain severalfold. From this share of the bar, a fit decides."""
 _SECOND_LOOK = 1.5
 """That fit looks at the same rows again, so its bar is this many times as high."""
+_SEARCH_SHARE = 0.02
+"""On many rows, a graph doubles the time or worse, so it must save this share of the loss."""
 
 Source = tuple[ScoreCues | SkillCues, np.ndarray]
 """What gives some cues, with the (rows, views, cues) held-out cues of the labelled rows."""
@@ -87,8 +89,7 @@ class Trial:
         """The sources without their graphs, unless those save enough to repay their searches."""
         lean = [_without_graphs(*source) for source in sources]
         with_graphs, without = (self._cost(_joined(some)) for some in (sources, lean))
-        bar = _GAIN_A_CUE * N_GRAPH_CUES + _LEAST_SHARE * without
-        return sources if without - with_graphs > bar else lean
+        return sources if with_graphs < (1 - _SEARCH_SHARE) * without else lean
 
     def fit(self, sources: list[Source], plain: Linear, loss: Any) -> tuple[Gating, Any] | None:
         """The gating and these rows' factors, unless the fit fails to bear the tests out."""
