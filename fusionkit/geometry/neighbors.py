@@ -95,12 +95,12 @@ class _Search:
     floor: float
 
     def exactly(self) -> Neighbors:
-        is_measured = self.points.is_measured(self.reference)
-        if not is_measured and (scanned := self._by_scan()) is not None:
+        # Even if the distances are known. They round otherwise, and sharing must change no bit.
+        if (scanned := self._by_scan()) is not None:
             return scanned
         found, all_rows = self._blank(), np.arange(len(self.reference))[None]
         cells = len(self.points) * len(self.reference)
-        if cells <= _WHOLE_CELLS or is_measured:
+        if cells <= _WHOLE_CELLS or self.points.is_measured(self.reference):
             whole = self.points.distances(self.reference)
             map_blocks(
                 lambda r: self._merge(found, r, whole[r], all_rows), len(whole), _SELECTION_ROWS
