@@ -95,7 +95,7 @@ class _Search:
     floor: float
 
     def exactly(self) -> Neighbors:
-        # Even if the distances are known. They round otherwise, and sharing must change no bit.
+        # Shared distances round differently, so using them here would let sharing change results.
         if (scanned := self._by_scan()) is not None:
             return scanned
         found, all_rows = self._blank(), np.arange(len(self.reference))[None]

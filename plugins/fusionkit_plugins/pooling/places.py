@@ -76,10 +76,8 @@ def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple
     graph.fit(distinct)
     by_fold = known[:, :, None] * np.column_stack([skill, np.ones(len(y))])[:, None]
     sums = members @ by_fold.reshape(len(y), -1)
-    scales = [
-        one.reshape(-1, *by_fold.shape[1:]) for one in (sums, _diffused(graph.affinity_, sums))
-    ]
-    fields = np.concatenate(scales, axis=2)
+    scales = sums, _diffused(graph.affinity_, sums)
+    fields = np.concatenate([one.reshape(-1, *by_fold.shape[1:]) for one in scales], axis=2)
     nearby = members.T @ graph.average(distinct, fields.reshape(len(fields), -1))
     nearby = nearby.reshape(len(y), *fields.shape[1:])
 
@@ -111,7 +109,7 @@ def _trends(
     return np.linalg.solve(grams + _TREND_RIDGE * np.eye(design.shape[1]), rights)
 
 
-@fk.compiled
+@fk.compiled(boundscheck=True)
 def _cues(nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.ndarray:
     n_rows, n_views = trend.shape
     cues, nearest = np.empty((n_rows, n_views, N_CUES)), np.empty(_N_NEAREST + 1)

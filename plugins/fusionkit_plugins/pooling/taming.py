@@ -33,6 +33,10 @@ class Tamer(fk.Record):
     size_reach: float = 0.0
     """The reach is at least this share of the median's own distance from the training mean."""
 
+    def validate(self) -> None:
+        if self.reach.shape[1] != 1:
+            raise ValueError("Each view needs one deviation and one reach.")
+
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if values.shape[1:] != self.mean.shape:  # The compiled loops check no bounds.
             raise ValueError(f"A row has shape {values.shape[1:]}; fitted was {self.mean.shape}.")

@@ -28,8 +28,10 @@ _SCORE_TRIAL_ROWS, _FEATURE_TRIAL_ROWS = 400, 2_000
 """A trial takes at least this many rows. Features have more to learn."""
 _SCORE_EXPERT_ROWS = 2_500
 """Experts on the scores learn from at most this many rows, which keeps prediction quick."""
-_MANY_ROWS, _LANDMARK_EXPERT_ROWS = 5_000, 15_000
-"""From the first of these, a quick expert on landmarks goes first. It learns from the second."""
+_MANY_ROWS = 5_000
+"""From here, a quick expert on landmarks goes first, since it can learn from far more rows."""
+_LANDMARK_EXPERT_ROWS = 15_000
+"""More rows hardly improve it."""
 _N_LANDMARKS, _LANDMARKS_A_CLASS = 256, 2
 """With fewer landmarks for each class, that expert can't stand in for the others."""
 _BLEND_ROWS = 5_000
