@@ -9,6 +9,7 @@ from collections.abc import Callable
 import joblib
 import numpy as np
 
+from fusionkit.data.queries import query_starts
 from fusionkit.data.views import Views
 from fusionkit.runtime.memory import require_memory
 from fusionkit.runtime.threads import block_rows, map_blocks, map_items, single_threaded_blas
@@ -56,7 +57,7 @@ def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) 
 
 def _map_queries(function: Callable[[Views], np.ndarray], X: Views, size: int) -> np.ndarray:
     """Blocks of about ``size`` rows, which keep each query whole."""
-    starts = np.flatnonzero(np.diff(X.queries, prepend=-1, append=-1))
+    starts = query_starts(X.queries)
     ends = np.unique(starts[np.searchsorted(starts, [*range(0, len(X), size), len(X)])])
     blocks = [X[start:end] for start, end in itertools.pairwise(ends)]
     if joblib.effective_n_jobs(None) == 1:

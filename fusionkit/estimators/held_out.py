@@ -52,10 +52,11 @@ def learner_held_out(
         cells = np.unique(X.row_keys(), return_inverse=True)[1]
         if cells.max() + 1 == len(y) or not y.units.any():
             return learner.fit_held_out(X, y)
-        splits = _half_splits(y)
+        fold = y.fold_numbers(y.n_folds)
         is_of_categories = len(y) >= _ROWS_A_CATEGORY * (cells.max() + 1)
-        if not (is_of_categories and all(_is_enough(y, train) for train, _ in splits)):
-            return learner.fit_held_out(X, _with_equal_rows_in_folds(cells, y))
+        splits = _half_splits(fold) if is_of_categories else []
+        if not (splits and all(_is_enough(y, train) for train, _ in splits)):
+            return learner.fit_held_out(X, _with_equal_rows_in_folds(cells, fold, y))
     scores = np.full(y.truth.shape, np.nan)
     for train, test in splits:
         if len(train) > 1 and len(test):
@@ -64,21 +65,20 @@ def learner_held_out(
     return scores
 
 
-def _with_equal_rows_in_folds(cells: np.ndarray, y: Labels) -> Labels:
+def _with_equal_rows_in_folds(cells: np.ndarray, fold: np.ndarray, y: Labels) -> Labels:
     """Hold out the rows that are equal in this view a fold at a time.
 
     Left out one by one, their scores would differ only by their own labels, and give these away.
     """
-    return attrs.evolve(y, copies=cells * y.n_folds + y.fold_numbers(y.n_folds))
+    return attrs.evolve(y, copies=cells * y.n_folds + fold)
 
 
-def _half_splits(y: Labels) -> list[Split]:
+def _half_splits(fold: np.ndarray) -> list[Split]:
     """Score each fold by half of the others, in a view of categories.
 
     Scored by all the others, a fold would fall below its category's mean just where its own labels
     lie above it, and the fuser would learn to read them from that.
     """
-    fold = y.fold_numbers(y.n_folds)
     n_folds = fold.max() + 1
     lags = (fold - np.arange(n_folds)[:, None]) % n_folds
     return [

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.queries import query_starts, ranks_within
 from fusionkit.data.robust import median_of_views
 from fusionkit.data.views import Views
 from fusionkit.interfaces.read_metric import metric_of
@@ -64,8 +65,6 @@ def _forward(cost: Callable[[list[int]], Any], n_given: int, n_wanted: int) -> l
 
 def _judge_runs(X: Views, y: Labels) -> Callable[[list[int]], float]:
     """A set of runs is judged by the metric of its reciprocal ranks, under the whole's weights."""
-    from fusionkit.data.queries import query_starts, ranks_within  # It loads numba.
-
     ranks, metric = ranks_within(X.scores, query_starts(X.queries)), metric_of(y)
     by_rank = create("weighter", "listwise", rank_share=1.0, n_draws=_DRAWS)
     X = X.replace(scores=np.zeros(ranks.shape), ranks=ranks)

@@ -9,13 +9,14 @@ import attrs
 import numpy as np
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.queries import query_starts, ranks_within
 from fusionkit.data.ranking import ratio
 from fusionkit.data.sampling import scramble
 from fusionkit.data.views import Views
 from fusionkit.tasks.base import Task
 from fusionkit.tasks.multilabel import Multilabel
 
-# Every estimator imports this file, so polars and numba are loaded only once a search needs them.
+# Every estimator imports this file, so polars is loaded only once a search needs it.
 if TYPE_CHECKING:
     from fusionkit.data.candidates import Candidates
 
@@ -60,8 +61,6 @@ class Retrieval(Task):
 
     def check_reading(self, X: Views, y: Labels) -> None:
         """A rank-sum test within the queries, for runs that put the relevant documents last."""
-        from fusionkit.data.queries import query_starts, ranks_within
-
         starts = query_starts(X.queries)
         ranks, is_relevant = ranks_within(X.scores, starts)[:, :, 0], y.truth > 0
         is_found = ~np.isnan(ranks)
@@ -86,8 +85,6 @@ class Retrieval(Task):
 
     def contrasts(self, y: Labels) -> list[tuple[Any, np.ndarray, float]]:
         """Within each query, the documents that reach each grade against those that don't."""
-        from fusionkit.data.queries import query_starts
-
         assert y.groups is not None
         order = np.argsort(y.groups, kind="stable")
         queries = np.split(order, query_starts(y.groups[order])[1:-1])

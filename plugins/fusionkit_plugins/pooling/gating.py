@@ -74,8 +74,7 @@ class Trial:
     def is_telling(self, cues: np.ndarray) -> bool:
         """Whether the cues would lower the loss. Rao's score test mostly tells without a fit."""
         standard, n_cues = _standard(cues, *_moments(cues)), cues.shape[2]
-        loss, slope = self.y.task.loss(self.y)(self.logits.T)
-        by_gate = np.einsum("ivc,ci->iv", self.evidence, slope) * self.prior.centre
+        loss, by_gate = self._loss_and_slopes
         by_row = np.einsum("iv,ivq->iq", by_gate, standard)
         gradient, information = by_row.sum(axis=0), by_row.T @ by_row + CUE_PENALTY * np.eye(n_cues)
         gain = gradient @ np.linalg.solve(information, gradient) / 2
@@ -108,6 +107,12 @@ class Trial:
     def _cost(self, cues: np.ndarray) -> float:
         cues = _standard(cues, *_moments(cues))
         return fit_linear(self.values, self.y, self.prior, cues=cues).cost
+
+    @functools.cached_property
+    def _loss_and_slopes(self) -> tuple[float, np.ndarray]:
+        """The pool's loss, and its (rows, views) slope in each gate."""
+        loss, slope = self.y.task.loss(self.y)(self.logits.T)
+        return loss, np.einsum("ivc,ci->iv", self.evidence, slope) * self.prior.centre
 
     @functools.cached_property
     def _plain_cost(self) -> float:

@@ -88,12 +88,12 @@ class Pool(fk.FixedWeighter):
         scores = X.scores if len(rows) == len(X) else X.scores[rows]
         values = y.task.to_additive(scores)
         self.tamer_ = rules_for(y.task).fit_tamer(values, y)
-        return self._fit_pool(
-            scores, values if self.tamer_ is None else self.tamer_(values), None, y
-        )
+        return self._fit_pool(scores, self._tamed(values), None, y)
 
     def _values(self, scores: np.ndarray) -> np.ndarray:
-        values = self.task_.to_additive(scores)
+        return self._tamed(self.task_.to_additive(scores))
+
+    def _tamed(self, values: np.ndarray) -> np.ndarray:
         return values if self.tamer_ is None else self.tamer_(values)
 
     def _logits(self, scores: np.ndarray, values: np.ndarray, gates: Any) -> np.ndarray:
