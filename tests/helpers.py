@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 import fusionkit as fk
-from fusionkit.tasks.classification import task_of_classes
+from fusionkit.tasks.classes.classification import task_of_classes
 
 
 def make_scores(n_rows=200, n_views=3, n_classes=3, signal=1.5, seed=0):

@@ -21,8 +21,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _apply_to_tables(args: argparse.Namespace, model: Any) -> None:
-    from fusionkit.files.forms import form_of
-    from fusionkit.files.output import prediction_table
+    from fusionkit.tables.forms import form_of
+    from fusionkit.tables.output import prediction_table
 
     outputs.check_table_outputs(args, args.output)
     data = reading.read_new_rows(model, reading.inputs(args))

@@ -7,7 +7,7 @@ from typing import Any
 
 import fusionkit as fk
 from fusionkit.cli import options, outputs
-from fusionkit.data.text_table import TextTable
+from fusionkit.runtime.text_table import TextTable
 
 _DAWN = 8
 """Before this hour, the first view's scores are those of some other digit."""

@@ -41,8 +41,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _fuse_tables(args: argparse.Namespace) -> None:
-    from fusionkit.files.forms import form_of
-    from fusionkit.files.output import prediction_table
+    from fusionkit.tables.forms import form_of
+    from fusionkit.tables.output import prediction_table
 
     outputs.check_table_outputs(args, args.output, args.save)
     chosen = learning.strategies(args, args.strategy)
@@ -90,7 +90,7 @@ def _refuse_what_needs_labels(args: argparse.Namespace, name: str, strategy: Any
 
 
 def _model(args: argparse.Namespace, data: fk.Dataset, strategy: Any) -> Any:
-    from fusionkit.evaluation.per_task import profile_of
+    from fusionkit.comparing.per_task import profile_of
 
     profile = profile_of(reading.task(data))
     asked = {"metric": learning.metric(args), "pos_label": learning.pos_label(args, data)}

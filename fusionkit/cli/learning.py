@@ -60,7 +60,7 @@ def _as_table(setting: str) -> dict[str, Any]:
 
 def pos_label(args: argparse.Namespace, data: fk.Dataset) -> Any:
     """The class after ``--positive``, if the labels have two."""
-    from fusionkit.files.target import class_called
+    from fusionkit.tables.target import class_called
 
     if args.positive is None or len(classes := sorted(set(data.y.tolist()))) != 2:
         return None
@@ -69,7 +69,7 @@ def pos_label(args: argparse.Namespace, data: fk.Dataset) -> Any:
 
 def class_weight(words: list[str] | None, data: fk.Dataset) -> Any:
     """What follows ``--class-weight``, as the estimators take it."""
-    from fusionkit.files.target import class_called
+    from fusionkit.tables.target import class_called
 
     if not words:
         return None

@@ -16,7 +16,7 @@ from fusionkit.cli.options import MATRICES
 from fusionkit.cli.reading import files
 
 if TYPE_CHECKING:
-    from fusionkit.files.template import Template
+    from fusionkit.tables.template import Template
 
 _NEVER_WRITTEN = (
     *(".npy", ".npz", ".mat", ".json", ".jsonl", ".ndjson"),
@@ -27,7 +27,7 @@ _NEVER_WRITTEN = (
 
 def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
     """Refuse, before any work, to write over an input or where nothing can be written."""
-    from fusionkit.files.formats import split_key
+    from fusionkit.tables.formats import split_key
 
     nouns = ("scores", *MATRICES, "test", "test_features")
     read = [path for noun in nouns for path in files(getattr(args, noun, [])).values()]
@@ -73,8 +73,8 @@ def template(
     args: argparse.Namespace, rows: fk.Dataset, pos_label: Any, has_coverage: bool
 ) -> Template | None:
     """The file after ``--like``, matched to the rows that will be predicted."""
-    from fusionkit.files.options import Options
-    from fusionkit.files.template import read_template
+    from fusionkit.tables.options import Options
+    from fusionkit.tables.template import read_template
 
     if args.like is None:
         if args.fill:
@@ -87,7 +87,7 @@ def template(
 
 
 def write(predictions: Any, output: str | None, model: Any = None, save: str | None = None) -> None:
-    from fusionkit.files.output import write_table
+    from fusionkit.tables.output import write_table
 
     def show() -> None:
         if len(predictions):
@@ -97,7 +97,7 @@ def write(predictions: Any, output: str | None, model: Any = None, save: str | N
 
 
 def write_run(fused: Any, output: str | None, model: Any = None, save: str | None = None) -> None:
-    from fusionkit.files.run_output import as_text, run_lines, write_lines
+    from fusionkit.tasks.search.outputs import as_text, run_lines, write_lines
 
     _write(
         lambda path: write_lines(run_lines(fused), path),

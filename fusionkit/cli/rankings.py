@@ -23,7 +23,7 @@ _ALSO_FOR_RUNS = {
 
 def are_given(args: argparse.Namespace, model: Any = None) -> bool:
     """Whether the files are runs. Options that are for the other kind of file are refused."""
-    from fusionkit.files.runs import is_run_file
+    from fusionkit.tasks.search.run_files import is_run_file
 
     task = model.task_.name if model is not None else args.task
     paths = reading.files(args.scores).values()
@@ -49,7 +49,7 @@ def fuse(args: argparse.Namespace) -> None:
         if getattr(args, option) is not None:
             raise ValueError(f"--{option.replace('_', '-')} needs judgements. Give --qrels.")
     runs, qrels, settings = _training(args)
-    from fusionkit.tasks.retrieval import Retrieval
+    from fusionkit.tasks.search.task import Retrieval
 
     chosen = learning.strategies(args, args.strategy)
     ((name, strategy),) = chosen.items()
@@ -96,7 +96,7 @@ def _given_options(args: argparse.Namespace) -> dict[str, str]:
 
 def _training(args: argparse.Namespace) -> tuple[dict[str, Any], Any, dict[str, Any]]:
     """The runs, the judgements, and the settings that a model and a comparison both take."""
-    from fusionkit.files.runs import read_qrels_file
+    from fusionkit.tasks.search.run_files import read_qrels_file
 
     paths = _paths(args.scores)
     for name in args.lower_is_better:
@@ -104,7 +104,7 @@ def _training(args: argparse.Namespace) -> tuple[dict[str, Any], Any, dict[str, 
             raise ValueError(f"--lower-is-better: {unknown('run', name, paths)}")
     with ThreadPoolExecutor(1) as background:  # Reading large runs takes as long as the imports.
         pending = background.submit(_read, paths, args.lower_is_better, args.trust)
-        importlib.import_module("fusionkit.estimators.rank_fusion")
+        importlib.import_module("fusionkit.tasks.search.estimator")
         runs = pending.result()
     qrels = None if args.qrels is None else read_qrels_file(args.qrels, runs.values())
     settings = {"metric": learning.metric(args), "n_jobs": args.jobs}
@@ -116,7 +116,7 @@ def _training(args: argparse.Namespace) -> tuple[dict[str, Any], Any, dict[str, 
 
 def _runs_for(model: Any, arguments: list[str], args: argparse.Namespace) -> dict[Any, Any]:
     """Only the very name will do, since bm25 and bm25_rm3 are different runs."""
-    from fusionkit.data.run_tables import run_names
+    from fusionkit.tasks.search.run_tables import run_names
 
     paths, known = _paths(arguments), {str(name): name for name in model.view_names_}
     advice = "Say which run a file is with NAME=FILE."
@@ -140,7 +140,7 @@ def _paths(arguments: list[str]) -> dict[str, str]:
 def _read(
     paths: dict[Any, str], falling: Any, trust: bool, is_fitted: bool = False
 ) -> dict[Any, Any]:
-    from fusionkit.files.runs import read_run_file
+    from fusionkit.tasks.search.run_files import read_run_file
 
     runs = {}
     for name, path in paths.items():

@@ -16,7 +16,7 @@ from fusionkit.cli.options import MATRICES
 
 def files(arguments: list[str], dropping: str = "") -> dict[str, str]:
     """Paths by view name. An argument that is itself a file is never split at its ``=``."""
-    from fusionkit.files.names import view_names
+    from fusionkit.tables.names import view_names
 
     pairs = [a.split("=", 1) if "=" in a and not os.path.exists(a) else ["", a] for a in arguments]
     unnamed = [path for name, path in pairs if not name]
@@ -29,7 +29,7 @@ def files(arguments: list[str], dropping: str = "") -> dict[str, str]:
 
 def inputs(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments that both ``read_dataset`` and ``read_new_rows`` take."""
-    from fusionkit.files.options import Options
+    from fusionkit.tables.options import Options
 
     sources = {noun: files(getattr(args, noun)) for noun in ("scores", *MATRICES)}
     return sources | {name: getattr(args, name) for name in attrs.fields_dict(Options)}
@@ -63,17 +63,17 @@ def _print_account(data: fk.Dataset) -> None:
 
 
 def task(data: fk.Dataset) -> Any:
-    from fusionkit.tasks.choosing import task_of
+    from fusionkit.interfaces.choosing import task_of
 
     return task_of(data.y if len(data.y) else None, data.origin.task)
 
 
 def check_scores(args: argparse.Namespace, data: fk.Dataset, new: fk.Views | None = None) -> None:
     """Stop if the labels show that the scores are not what they are taken for."""
-    from fusionkit.evaluation.per_task import profile_of
-    from fusionkit.files.checks import stop_on
-    from fusionkit.files.per_task import READERS
-    from fusionkit.tasks.training import read_training
+    from fusionkit.comparing.per_task import profile_of
+    from fusionkit.model.training import read_training
+    from fusionkit.tables.per_task import READERS
+    from fusionkit.tasks.classes.checks import stop_on
 
     if args.trust or data.X.scores is None:
         return

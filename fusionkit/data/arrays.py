@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fusionkit.data import tables
+from fusionkit.data import frames
+from fusionkit.data.frames import column_names, is_pandas
 from fusionkit.data.sampling import spread
 from fusionkit.data.square import Square
-from fusionkit.data.tables import column_names, is_pandas
 from fusionkit.errors import examples
 
 FLOATS = frozenset(map(np.dtype, "fd"))
@@ -98,7 +98,7 @@ def numbers(data: Any, what: str) -> np.ndarray:
     try:
         if isinstance(data, np.ma.MaskedArray):
             return np.ma.filled(data.astype(np.result_type(data, np.float32)), np.nan)
-        array = tables.to_numbers(data) if tables.is_table(data) else np.asarray(data)
+        array = frames.to_numbers(data) if frames.is_table(data) else np.asarray(data)
         if array.dtype.kind == "c":
             raise ValueError("Complex data not supported")
         return array if array.dtype in FLOATS else array.astype(np.float64)
@@ -137,7 +137,7 @@ def read_scores(
             if view_names is None:
                 view_names = given
             elif set(given) == set(view_names):
-                scores = tables.take_columns(scores, positions(given, view_names, "The views"))
+                scores = frames.take_columns(scores, positions(given, view_names, "The views"))
     array = numbers(scores, "Scores")
     if array.ndim not in (2, 3):
         raise ValueError(
@@ -198,9 +198,9 @@ def read_features(name: str, data: Any) -> Any:
         if not np.isfinite(matrix.data).all():
             raise ValueError(f"{what} are sparse and hold an infinite value (inf) or NaN.")
         return matrix
-    if not tables.is_table(data):
+    if not frames.is_table(data):
         data = np.asarray(data, object if isinstance(data, list | tuple) else None)
-    if tables.has_categories(data):
+    if frames.has_categories(data):
         return data
     array = numbers(data, what)
     array = array[:, None] if array.ndim == 1 else array

@@ -8,9 +8,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.data.state import Record
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
+from fusionkit.runtime.state import Record
 
 _FLOAT32_LEAST, _FLOAT32_END = 2.0**-149, 2.0**128 - 2.0**103
 """Beyond these, float32 rounds a number to zero or infinity, which are other scores."""

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from fusionkit.data.frames import take_rows
 from fusionkit.data.sampling import scramble, spread
-from fusionkit.data.state import Record
-from fusionkit.data.tables import take_rows
+from fusionkit.runtime.state import Record
 
 Split = tuple[np.ndarray, np.ndarray]
 

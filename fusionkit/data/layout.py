@@ -8,11 +8,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.data import arrays, tables
+from fusionkit.data import arrays, frames
 from fusionkit.data.columns import Columns
-from fusionkit.data.state import Record
 from fusionkit.data.views import MATRICES, Views
 from fusionkit.errors import examples
+from fusionkit.runtime.state import Record
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -43,8 +43,8 @@ class Layout(Record):
             None if X.view_names is None else list(X.view_names),
             classes,
             {name: noun for noun in MATRICES for name in getattr(X, noun)},
-            {name: math.prod(tables.shape_of(data)[1:]) for name, data in X.features.items()},
-            {name: tables.column_names(data) for name, data in X.features.items()},
+            {name: math.prod(frames.shape_of(data)[1:]) for name, data in X.features.items()},
+            {name: frames.column_names(data) for name, data in X.features.items()},
             columns or Columns(scored=X.scored),
         )
 
@@ -124,11 +124,11 @@ class Layout(Record):
         return X.replace(scores=scores, view_names=None)
 
     def _conform_columns(self, name: str, data: Any) -> Any:
-        given, fitted = tables.column_names(data), self.columns[name]
+        given, fitted = frames.column_names(data), self.columns[name]
         if given and fitted and given != fitted:
-            return tables.take_columns(
+            return frames.take_columns(
                 data, arrays.positions(given, fitted, f"The columns of view {name!r}")
             )
-        if (width := math.prod(tables.shape_of(data)[1:])) != self.widths[name]:
+        if (width := math.prod(frames.shape_of(data)[1:])) != self.widths[name]:
             raise ValueError(f"View {name!r} has {width} columns; fitted were {self.widths[name]}.")
         return data

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from fusionkit.data import arrays, tables
+from fusionkit.data import arrays, frames
 from fusionkit.data.views import Views
 
 
@@ -45,8 +45,8 @@ def read_groups(X: Views, groups: Any) -> np.ndarray | None:
     is_whole = given.dtype == object and all(isinstance(one, int | np.integer) for one in given)
     if is_whole or (given.dtype.kind in "biuU" and given.ndim == 1):
         return np.unique(given, return_inverse=True)[1]
-    columns = tables.to_columns(given.astype(object))
-    if any(tables.is_missing(column).any() for column in columns):
+    columns = frames.to_columns(given.astype(object))
+    if any(frames.is_missing(column).any() for column in columns):
         raise ValueError("groups has missing values. Every row needs a group.")
     codes = [np.unique(column, return_inverse=True)[1] for column in columns]
     return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from fusionkit.data.sampling import row_keys
-from fusionkit.data.state import Record
+from fusionkit.runtime.state import Record
 
 
 @attrs.frozen(eq=False, slots=False)

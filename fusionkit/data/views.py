@@ -8,13 +8,13 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from fusionkit.data import arrays, tables
+from fusionkit.data import arrays, frames
 from fusionkit.data.sampling import row_keys
 from fusionkit.data.square import Square
-from fusionkit.data.state import Record
 from fusionkit.errors import unknown
 from fusionkit.registry.names import resolve
 from fusionkit.runtime.sharing import shared
+from fusionkit.runtime.state import Record
 
 MATRICES = ("features", "distances", "kernels")
 CONTEXT = "context"
@@ -98,7 +98,7 @@ class Views(Record):
 
     def _adopt_index(self, *candidates: Any) -> None:
         if self.index is None:
-            self.index = next((data.index for data in candidates if tables.is_pandas(data)), None)
+            self.index = next((data.index for data in candidates if frames.is_pandas(data)), None)
 
     def _read_matrices(self, **given: Any) -> None:
         first = None if self.scores is None else "the scores"
@@ -115,10 +115,10 @@ class Views(Record):
                 else:
                     matrix = arrays.read_square(name, data, noun.removesuffix("s"))
                 if first is None:
-                    first, self._n_rows = f"view {name!r}", tables.shape_of(matrix)[0]
-                if tables.shape_of(matrix)[0] != self._n_rows:
+                    first, self._n_rows = f"view {name!r}", frames.shape_of(matrix)[0]
+                if frames.shape_of(matrix)[0] != self._n_rows:
                     raise ValueError(
-                        f"The {noun} of view {name!r} have {tables.shape_of(matrix)[0]} rows, "
+                        f"The {noun} of view {name!r} have {frames.shape_of(matrix)[0]} rows, "
                         f"against {self._n_rows} rows in {first}."
                     )
                 getattr(self, noun)[name] = matrix
@@ -195,7 +195,7 @@ class Views(Record):
             n_rows = int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows)
 
         def take(data: Any) -> Any:
-            return None if data is None else tables.take_rows(data, rows)
+            return None if data is None else frames.take_rows(data, rows)
 
         parts = {n: {k: take(m) for k, m in getattr(self, n).items()} for n in MATRICES}
         if self.queries is not None:
@@ -230,7 +230,7 @@ class Views(Record):
     def select(self, name: str, columns: Sequence[int]) -> Views:
         """One view of features alone, with only some of its columns."""
         data = self.features[name]
-        some = tables.take_columns(data, columns) if tables.is_table(data) else data[:, columns]
+        some = frames.take_columns(data, columns) if frames.is_table(data) else data[:, columns]
         return self.only([name]).replace(features={name: some})
 
     def join(self, other: Views) -> Views:
@@ -250,9 +250,9 @@ class Views(Record):
         data = self.features[name]
         if sparse.issparse(data):
             return np.ones(len(self), bool)
-        if tables.has_categories(data):
-            return ~np.all([tables.is_missing(c) for c in tables.to_columns(data)], axis=0)
-        return ~np.isnan(np.fmax.reduce(tables.to_codes(data), axis=1))
+        if frames.has_categories(data):
+            return ~np.all([frames.is_missing(c) for c in frames.to_columns(data)], axis=0)
+        return ~np.isnan(np.fmax.reduce(frames.to_codes(data), axis=1))
 
     def row_labels(self, rows: Any) -> Any:
         """What to call some rows in a message."""
@@ -262,7 +262,7 @@ class Views(Record):
         """All that is known of the rows, as dense or sparse arrays of numbers."""
         squares = [square.fingerprints() for square in (self.distances | self.kernels).values()]
         given = [] if self.scores is None else [self.scores]
-        return [*given, *map(tables.to_codes, self.features.values()), *squares]
+        return [*given, *map(frames.to_codes, self.features.values()), *squares]
 
     def row_keys(self) -> np.ndarray:
         """A hash of each row's content, equal for equal rows."""
@@ -290,4 +290,4 @@ def _join(first: Any, second: Any, name: str) -> Any:
         return Square(first.matrix, np.concatenate([first.rows, second.rows]), first.names)
     if sparse.issparse(first) or sparse.issparse(second):
         return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], format="csr")
-    return tables.join_rows(first, second)
+    return frames.join_rows(first, second)

@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy import sparse
 
-from fusionkit.data import arrays, tables
+from fusionkit.data import arrays, frames
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 
@@ -19,10 +19,10 @@ def split_columns(table: Any, views: Mapping[str, Any] | None) -> Views:
     if isinstance(table, Mapping) and not sparse.issparse(table):  # A DOK matrix is a dict.
         return Views(features=table)
     if views is None:
-        if tables.is_pandas(table) and table.ndim == 2 and table.columns.nlevels == 2:
+        if frames.is_pandas(table) and table.ndim == 2 and table.columns.nlevels == 2:
             return Views(features={name: table[name] for name in table.columns.unique(0)})
         return Views(features={"features": table})
-    names = tables.column_names(table)
+    names = frames.column_names(table)
     if names is None:
         table = arrays.read_features("table", table)
         return Views(features={name: table[:, columns] for name, columns in views.items()})
@@ -50,7 +50,7 @@ def _places(view: str, columns: Any, names: list[Any]) -> list[int] | int:
 
 def _take(table: Any, places: list[int] | int) -> Any:
     """As in a ColumnTransformer, a lone name gives a column of text to a vectoriser as a series."""
-    taken = tables.take_columns(table, places)
-    if isinstance(places, int) and not tables.has_categories(taken):
-        return tables.take_columns(table, [places])
+    taken = frames.take_columns(table, places)
+    if isinstance(places, int) and not frames.has_categories(taken):
+        return frames.take_columns(table, [places])
     return taken

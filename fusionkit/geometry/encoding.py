@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import attrs
 import numpy as np
 
-from fusionkit.data import tables
-from fusionkit.data.state import Record
+from fusionkit.data import frames
+from fusionkit.runtime.state import Record
 
 _MOST_WIDTH = 32
 """A column with more categories gets random codes this long, which are about equally far apart."""
@@ -25,7 +25,7 @@ class Categories(Record):
 
     @classmethod
     def fit(cls, column: np.ndarray, is_merged: bool) -> Categories:
-        levels, counts = np.unique(column[~tables.is_missing(column)], return_counts=True)
+        levels, counts = np.unique(column[~frames.is_missing(column)], return_counts=True)
         # A category of one row, such as an id, has nothing to teach.
         if len(levels) > _MOST_WIDTH and not is_merged:
             levels, counts = levels[counts > 1], counts[counts > 1]
@@ -36,14 +36,14 @@ class Categories(Record):
 
     def encode(self, column: np.ndarray) -> np.ndarray:
         place = {level: number for number, level in enumerate(self.levels)}
-        texts = [tables.as_text(value) for value in column.tolist()]
+        texts = [frames.as_text(value) for value in column.tolist()]
         places = np.array([place.get(text, -1 if text else -2) for text in texts], int)
         missing, new = np.full(self.codes.shape[1], np.nan), np.zeros(self.codes.shape[1])
         return np.vstack([self.codes, missing, new])[places]
 
     def unknown(self, column: np.ndarray) -> np.ndarray:
         levels = set(self.levels)
-        return np.array([tables.as_text(value) not in levels for value in column.tolist()], bool)
+        return np.array([frames.as_text(value) not in levels for value in column.tolist()], bool)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -62,20 +62,20 @@ class Measurements(Record):
 
     def encode(self, column: np.ndarray) -> np.ndarray:
         try:
-            numbers = np.where(tables.is_missing(column), np.nan, column).astype(float)
+            numbers = np.where(frames.is_missing(column), np.nan, column).astype(float)
         except ValueError as error:
             raise ValueError(f"a column that held numbers now holds text: {error}") from None
         return (numbers[:, None] - self.mean) / self.deviation
 
     def unknown(self, column: np.ndarray) -> np.ndarray:
-        return tables.is_missing(column)
+        return frames.is_missing(column)
 
 
 Encoding = list[Categories | Measurements]
 
 
 def fit_encoding(data: Any, is_merged: bool) -> Encoding:
-    columns = tables.to_columns(data)
+    columns = frames.to_columns(data)
     return [
         Measurements.fit(c) if c.dtype.kind == "f" else Categories.fit(c, is_merged)
         for c in columns
@@ -83,5 +83,5 @@ def fit_encoding(data: Any, is_merged: bool) -> Encoding:
 
 
 def encode(encoding: Encoding, data: Any) -> np.ndarray:
-    columns = zip(encoding, tables.to_columns(data), strict=True)
+    columns = zip(encoding, frames.to_columns(data), strict=True)
     return np.hstack([encoder.encode(column) for encoder, column in columns])

@@ -8,12 +8,12 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from fusionkit.data.state import Record
 from fusionkit.geometry.edges import Edges
 from fusionkit.geometry.index import Finder, Index, Recall, index_of
 from fusionkit.geometry.protocols import PointSet
 from fusionkit.geometry.selection import keep_nearest, scan
 from fusionkit.runtime.sharing import sharing
+from fusionkit.runtime.state import Record
 from fusionkit.runtime.threads import map_blocks
 
 _NO_TAGS = np.empty(0, np.intp)

@@ -8,13 +8,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.data.state import Record
 from fusionkit.data.views import Views
 from fusionkit.geometry.neighbors import Neighbors, find_neighbors
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace, absent_rows
 from fusionkit.registry.names import resolve
 from fusionkit.runtime.memory import require_memory
 from fusionkit.runtime.sharing import current_cache, shared
+from fusionkit.runtime.state import Record
 from fusionkit.runtime.threads import map_blocks
 
 _ALL = slice(None)

@@ -9,13 +9,13 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from fusionkit.data import arrays, tables
+from fusionkit.data import arrays, frames
 from fusionkit.data.sampling import sample_rows, spread
 from fusionkit.data.square import Square
-from fusionkit.data.state import Record
 from fusionkit.geometry.encoding import Encoding, encode, fit_encoding
 from fusionkit.geometry.protocols import RowDistance
 from fusionkit.geometry.selection import MOST_SCANNED_COLUMNS, to_tiles
+from fusionkit.runtime.state import Record
 
 _SCALE_ROWS = 400
 """The mean distance is exact up to this many rows, and estimated from as many above."""
@@ -50,7 +50,7 @@ class FeatureSpace(Record):
 
     @classmethod
     def fit(cls, name: str, given: Any, distance: RowDistance, is_merged: bool) -> FeatureSpace:
-        encoding = fit_encoding(given, is_merged) if tables.has_categories(given) else None
+        encoding = fit_encoding(given, is_merged) if frames.has_categories(given) else None
         data = _matrix(name, given, encoding)
         fill = np.asarray(data.mean(axis=0, dtype=float))
         known = data
@@ -74,7 +74,7 @@ class FeatureSpace(Record):
     def unknown(self, data: Any) -> np.ndarray | None:
         """(rows, columns), True at gaps and new categories. None if there can be none."""
         if self.encoding is not None:
-            columns = zip(self.encoding, tables.to_columns(data), strict=True)
+            columns = zip(self.encoding, frames.to_columns(data), strict=True)
             return np.column_stack([encoder.unknown(column) for encoder, column in columns])
         data = _matrix(self.name, data, None)
         return None if _is_sparse(data) or not arrays.has_gaps(data) else np.isnan(data)

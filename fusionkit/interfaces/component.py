@@ -10,13 +10,13 @@ import attrs
 from sklearn.base import BaseEstimator
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.state import Record, Stateful, fitted_state, is_fitted_name
 from fusionkit.data.views import Views
 from fusionkit.errors import unknown
+from fusionkit.interfaces.task import Task
 from fusionkit.registry.names import KINDS, available, is_of_kind, resolve
 from fusionkit.registry.recipes import write_recipe
 from fusionkit.runtime.sharing import shared
-from fusionkit.tasks.base import Task
+from fusionkit.runtime.state import Record, Stateful, fitted_state, is_fitted_name
 
 T = TypeVar("T")
 
@@ -104,7 +104,7 @@ class Component(Composite, abc.ABC):
 
     def check_task(self, task: Task) -> None:
         """Raise an error that names both sides, unless it serves ``task``."""
-        if task.name not in self.tasks:
+        if not {task.name, *task.served_by} & set(self.tasks):
             raise ValueError(
                 f"The task is {task.name}, and {self} serves only {' and '.join(self.tasks)}."
             )

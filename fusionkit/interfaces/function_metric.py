@@ -14,8 +14,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from fusionkit.data.labels import Labels
 from fusionkit.interfaces.metric import Metric
-from fusionkit.tasks.decision import decide
-from fusionkit.tasks.offsets import with_offsets
+from fusionkit.optimize.decision import decide
+from fusionkit.optimize.offsets import with_offsets
 
 _PROBE_ROWS, _PROBE_ROWS_PER_CLASS = 2000, 30
 """Enough made-up rows that good predictions surely beat bad ones, and every class appears."""

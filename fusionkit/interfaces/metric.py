@@ -7,8 +7,8 @@ import numpy as np
 
 from fusionkit.data.labels import Labels
 from fusionkit.interfaces.component import Component
-from fusionkit.tasks.decision import Decision
-from fusionkit.tasks.offsets import search_offsets, with_offsets
+from fusionkit.optimize.decision import Decision
+from fusionkit.optimize.offsets import search_offsets, with_offsets
 
 _MOVES = (np.arange(-6.0, 7.0), np.arange(-4, 5) / 5)
 """Offsets to try, coarse and then fine. They are few, since each costs a call of the metric."""

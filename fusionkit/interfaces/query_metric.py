@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.queries import query_starts, top_grades
-from fusionkit.data.ranking import leaving_out, ratio
 from fusionkit.interfaces.metric import Metric
+from fusionkit.optimize.ranking import leaving_out, ratio
+from fusionkit.tasks.search.queries import query_starts, top_grades
 
 
 class QueryMetric(Metric):

@@ -9,9 +9,9 @@ import numpy as np
 from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.interfaces.choosing import task_of
 from fusionkit.interfaces.component import Component
-from fusionkit.tasks.choosing import task_of
-from fusionkit.tasks.classification import Classification
+from fusionkit.tasks.classes.classification import Classification
 
 
 class Trainable(Component):

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.state import Record
-from fusionkit.tasks.log_loss import log_loss_of_logits, softmax
+from fusionkit.optimize.log_loss import log_loss_of_logits, softmax
+from fusionkit.runtime.state import Record
 
 _LEAST_SLOPE = 1e-3
 """In standard units. It keeps the order of scores that say next to nothing."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fusionkit.data.labels import Labels
+from fusionkit.interfaces.task import Objective
 from fusionkit.optimize.terms import LossTerm, loss_terms
-from fusionkit.tasks.base import Objective
 
 _ROUNDED_WIDTH = 0.1
 """About how far from a kink, in logits, the smooth stand-in differs from the loss."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import abc
 from typing import Any, Self
 
-from fusionkit.data.text_table import printable
 from fusionkit.errors import missing_extra
+from fusionkit.runtime.text_table import printable
 
 try:
     from matplotlib.figure import Figure as Figure

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from fusionkit.data import tables
+from fusionkit.data import frames
 from fusionkit.data.views import Views
 from fusionkit.geometry import Points
 from fusionkit.optimize.problem import Solution
@@ -70,10 +70,10 @@ class ContextWeightsDisplay(Display):
         if isinstance(context, str | int | np.integer):
             name, context = _feature_column(Views.of(X), context, view)
         weights = estimator.fusion_weights(X).mean(axis=2)
-        columns = tables.to_columns(context if tables.is_table(context) else np.asarray(context))
+        columns = frames.to_columns(context if frames.is_table(context) else np.asarray(context))
         if len(columns) != 1 or len(columns[0]) != len(weights):
             raise ValueError(f"The context needs one value for each of the {len(weights)} rows.")
-        if not (known := ~tables.is_missing(columns[0])).any():
+        if not (known := ~frames.is_missing(columns[0])).any():
             raise ValueError("The context is missing in every row.")
         return cls(weights[known], columns[0][known], estimator.view_names_, name).plot(ax)
 
@@ -100,7 +100,7 @@ class ContextWeightsDisplay(Display):
         for number, name in enumerate(self.view_names):
             offset = (number + 0.5) * width - 0.4
             ax.bar(places + offset, means[:, number], width, label=literal(name))
-        names = [literal(tables.as_text(level)) for level in levels.tolist()]
+        names = [literal(frames.as_text(level)) for level in levels.tolist()]
         ax.set_xticks(places, names, rotation=30, ha="right")
 
 
@@ -108,9 +108,9 @@ def _feature_column(X: Views, column: Any, view: str | None) -> tuple[str, Any]:
     """A column's title and values."""
     found = []
     for name, data in X.features.items():
-        shape = tables.shape_of(data)
+        shape = frames.shape_of(data)
         numbers = range(shape[1] if len(shape) > 1 else 1)
-        keys = list((tables.column_names(data) or []) if isinstance(column, str) else numbers)
+        keys = list((frames.column_names(data) or []) if isinstance(column, str) else numbers)
         if view in (None, name) and column in keys:
             found.append((name, data, keys.index(column)))
     if len(found) != 1:
@@ -122,7 +122,7 @@ def _feature_column(X: Views, column: Any, view: str | None) -> tuple[str, Any]:
     title = column if isinstance(column, str) else f"{name}, column {column}"
     if sparse.issparse(data):
         return title, data[:, [place]].toarray()
-    return title, tables.to_columns(data)[place]
+    return title, frames.to_columns(data)[place]
 
 
 @attrs.define(slots=False, eq=False)

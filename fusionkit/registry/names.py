@@ -30,6 +30,7 @@ KINDS = (
     "normalizer",
     "solver",
     "strategy",
+    "task",
     "weighter",
 )
 BUILT_IN = "fusionkit-ml"
@@ -49,8 +50,8 @@ def plain_spelling(name: str) -> str:
 
 def is_of_kind(candidate: Any, kind: str) -> bool:
     """Whether a class or an instance derives from the interface of this kind."""
-    # Component imports this module, so it is known here by one of its methods.
-    return hasattr(candidate, "part") and getattr(candidate, "kind", None) == kind
+    # The interfaces import this module, so they are known here by what they all have.
+    return hasattr(candidate, "state_version") and getattr(candidate, "kind", None) == kind
 
 
 @dataclass
@@ -227,7 +228,8 @@ def create(kind: str, name: str, /, **params: Any) -> Any:
 
     Nested parameters work too, as in ``graph__k=10``.
     """
-    return registry().find(kind, name).load()().set_params(**params)
+    built = registry().find(kind, name).load()()
+    return built.set_params(**params) if params else built
 
 
 def resolve(kind: str, choice: Any) -> Any:

@@ -43,7 +43,7 @@ def checks_for(kind: str) -> list[Check]:
     One that does not apply raises ``unittest.SkipTest``, which pytest reports as a skip.
     """
     check_kind(kind)
-    return [*_CHECKS[kind], *common.CHECKS]
+    return [*_CHECKS.get(kind, []), *common.CHECKS]
 
 
 def run_checks(kind: str, component: Any) -> Iterator[tuple[str, str | Skipped | None]]:

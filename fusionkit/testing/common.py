@@ -14,11 +14,11 @@ import joblib
 from sklearn.base import clone
 
 from fusionkit.errors import PluginError
+from fusionkit.model.saving import load, save
+from fusionkit.model.saving.declared import check_complete, check_state, declares_state
+from fusionkit.model.saving.rebuild import upgrade_steps
 from fusionkit.registry.names import LOCAL, register, registry
 from fusionkit.runtime.workers import map_jobs
-from fusionkit.saving import load, save
-from fusionkit.saving.declared import check_complete, check_state, declares_state
-from fusionkit.saving.rebuild import upgrade_steps
 from fusionkit.testing.fixtures import (
     ROUNDING,
     expect,

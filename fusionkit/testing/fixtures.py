@@ -12,16 +12,16 @@ import numpy as np
 from scipy import sparse
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.queries import floor_gaps, query_starts, ranks_within
 from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Component
 from fusionkit.optimize.calibration import softmax
+from fusionkit.optimize.decision import measure
 from fusionkit.optimize.problem import Problem
-from fusionkit.tasks.classification import Classification
-from fusionkit.tasks.decision import measure
-from fusionkit.tasks.multilabel import Multilabel
-from fusionkit.tasks.regression import Regression
-from fusionkit.tasks.retrieval import Retrieval
+from fusionkit.tasks.classes.classification import Classification
+from fusionkit.tasks.classes.multilabel import Multilabel
+from fusionkit.tasks.search.queries import floor_gaps, query_starts, ranks_within
+from fusionkit.tasks.search.task import Retrieval
+from fusionkit.tasks.values.task import Regression
 
 N_TRAIN, N_NEW = 60, 30  # Enough for five folds of each class, and quick to fit.
 N_ROWS = N_TRAIN + N_NEW

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from fusionkit.interfaces.metric import Metric
-from fusionkit.tasks.decision import decide, measure
+from fusionkit.optimize.decision import decide, measure
 from fusionkit.testing.fixtures import (
     expect,
     expect_close,

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.estimators.rank_fusion import RankFusion
-from fusionkit.estimators.regression_fusion import RegressionFusion
-from fusionkit.estimators.score_fusion import ScoreFusion
-from fusionkit.tasks.classification import Classification
-from fusionkit.tasks.multilabel import Multilabel
-from fusionkit.tasks.regression import Regression
-from fusionkit.tasks.retrieval import Retrieval
+from fusionkit.tasks.classes.classification import Classification
+from fusionkit.tasks.classes.multilabel import Multilabel
+from fusionkit.tasks.classes.score_fusion import ScoreFusion
+from fusionkit.tasks.search.estimator import RankFusion
+from fusionkit.tasks.search.task import Retrieval
+from fusionkit.tasks.values.regression_fusion import RegressionFusion
+from fusionkit.tasks.values.task import Regression
 from fusionkit.testing.fixtures import (
     N_CLASSES,
     N_NEW,

@@ -111,8 +111,18 @@ COMPONENTS = {
 }
 
 
+TASKS = {
+    "classification": ("classes.classification:Classification", "One class for each sample"),
+    "multilabel": ("classes.multilabel:Multilabel", "Any number of labels for each sample"),
+    "ranking": ("search.task:Retrieval", "The order of each query's documents"),
+    "regression": ("values.task:Regression", "A number for each sample, or several"),
+}
+
+
 @hookimpl
 def fusionkit_register(registry: Registrar) -> None:
+    for name, (path, summary) in TASKS.items():
+        registry.add("task", name, f"fusionkit.tasks.{path}", summary)
     for (kind, folder), components in COMPONENTS.items():
         for name, (cls, summary) in components.items():
             path = cls if ":" in cls else f"{name.replace('-', '_')}:{cls}"

@@ -1,0 +1,251 @@
+"""The function that runs a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fusionkit.comparing.baseline import Baseline, best_single_view, named_baseline
+from fusionkit.comparing.comparison import Comparison
+from fusionkit.comparing.per_task import profile_of
+from fusionkit.comparing.scoring import Interval, interval
+from fusionkit.comparing.study import Study
+from fusionkit.comparing.trials import Trials, make_splits
+from fusionkit.comparing.usefulness import Usefulness, measure_views
+from fusionkit.data.folds import with_time_of
+from fusionkit.data.labels import Labels
+from fusionkit.errors import PluginError, unknown
+from fusionkit.interfaces.choosing import task_of
+from fusionkit.interfaces.metric import Metric
+from fusionkit.interfaces.read_metric import read_metric, with_metric
+from fusionkit.interfaces.strategy import Strategy
+from fusionkit.model.conformal import check_coverage
+from fusionkit.model.estimator import check_max_views
+from fusionkit.optimize.ranking import defined_mean
+from fusionkit.registry.names import registry, resolve
+from fusionkit.runtime.workers import using_jobs
+
+
+def compare(
+    X: Any,
+    y: Any,
+    strategies: Iterable[Any] | Mapping[str, Any] | None = None,
+    *,
+    task: str | None = None,
+    cv: Any = 5,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    baseline: str | None = None,
+    metric: Any = None,
+    pos_label: Any = None,
+    class_weight: Any = None,
+    max_views: int | None = None,
+    coverage: float | None = None,
+    alpha: float = 0.05,
+    leave_out: bool = True,
+    margin: float | None = None,
+    joint: bool = False,
+    views: Mapping[str, Any] | None = None,
+    learner: Any = None,
+    normalizer: Any = "auto",
+    missing_values: Any = None,
+    lower_is_better: Any = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Comparison:
+    """Run strategies and single views on the same held-out rows, and test their differences.
+
+    Parameters
+    ----------
+    X, y
+        A :class:`Views`, a score array or a wide table of features, and the labels. Or runs and
+        qrels, as in :class:`RankFusion`.
+    strategies
+        Names or instances, or a dict from the name to show to either. By default auto and average;
+        for runs auto, rrf and combsum.
+    task
+        ``"classification"``, ``"regression"`` or ``"ranking"``. By default, a fractional ``y`` is a
+        regression, and a dict of dicts is the qrels of a ranking.
+    cv
+        A number of stratified folds, a scikit-learn splitter, or (train, test) pairs. Runs take
+        only a number.
+    groups
+        Rows of one group stay together, in the splits and in the tests.
+    time
+        Each row's time. Rows are then tested only on models of earlier rows.
+    sample_weight
+        Counts in both fitting and scoring.
+    baseline
+        The strategy or view that the others are tested against. By default the best single view,
+        after each has had the chance to be recalibrated.
+    metric
+        What the methods are fitted for and tested on: a name, a :class:`Metric` or a function.
+        By default nDCG@10 for runs, RMSE for a regression, AP for two classes, and otherwise mAP.
+    pos_label
+        Which of two classes AP is for. By default 1 or True, and for other labels the rarer.
+    class_weight, max_views
+        As in :class:`ScoreFusion`. They change what is fitted, and not how it is scored.
+    coverage
+        The strategies also give intervals, or sets of classes, and their coverage is measured.
+    alpha
+        The chance of any false alarm among the differences, and likewise among the contributions.
+    leave_out
+        Whether to measure what each view adds, and how few views are enough.
+    margin
+        How much of the metric a smaller set of views may lose and still be enough. By default
+        0.01 for a metric shown in per cent, and otherwise 3% of its value with all the views.
+    joint
+        Whether the test rows are given as ``unlabeled=``. They always are to a strategy that only
+        ranks a whole batch.
+    views, learner
+        As in :class:`FusionClassifier`. Either one says that a table holds features, not scores.
+    normalizer, missing_values
+        As in :class:`ScoreFusion`.
+    lower_is_better
+        As in :class:`RankFusion`.
+    n_jobs
+        joblib workers for the splits and methods.
+    progress
+        Whether to show progress. By default, long runs on a terminal do.
+    """
+    if y is None or not 0 < alpha < 1:
+        raise ValueError("compare needs labels, and an alpha between 0 and 1.")
+    if margin is not None and not margin > 0:
+        raise ValueError(f"margin must be above 0; got {margin!r}.")
+    check_coverage(coverage)
+    check_max_views(max_views)
+    posed = task_of(y, task)
+    profile = profile_of(posed)
+    reading = _given(
+        groups=groups,
+        time=time,
+        sample_weight=sample_weight,
+        pos_label=pos_label,
+        class_weight=class_weight,
+        views=views,
+        learner=learner,
+        missing_values=missing_values,
+        lower_is_better=lower_is_better,
+    )
+    for option in reading | _given(coverage=coverage, joint=joint or None):
+        if option in profile.refused:
+            raise ValueError(f"{option} has no meaning when the task is {posed.name}.")
+    profile.check_cv(cv)
+    named = _by_name(profile.strategies if strategies is None else strategies)
+    normalizer = profile.normalizer(normalizer)
+    training = profile.read(X, y, task, **reading)
+    assert training.y is not None
+    X, labels = training.X, with_time_of(cv, training.X, training.y)
+    if metric is not None:
+        labels = with_metric(labels, metric)
+    metrics, tested = _metrics(labels)
+    splits = make_splits(cv, X, labels)
+    trials = Trials(X, labels, splits, normalizer, joint, progress, max_views, coverage)
+    study = Study(trials, named, tested, alpha)
+    if baseline is not None and baseline not in study.methods:
+        raise ValueError(unknown("baseline", baseline, study.methods))
+    with using_jobs(n_jobs):
+        if X.scores is None:
+            trials.train_views(learner)
+        study.run(study.methods, "Comparing")
+        rival = best_single_view(study) if baseline is None else named_baseline(study, baseline)
+        usefulness = measure_views(study, margin) if leave_out else Usefulness()
+    return _result(study, metrics, rival, usefulness)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _metrics(y: Labels) -> tuple[dict[str, Metric], Metric]:
+    """The metrics to show, by title, and the one to test."""
+    usual = [read_metric(name, y) for name in y.task.metrics(y)]
+    tested = usual[0] if y.metric is None else y.metric
+    return {metric.title: metric for metric in [*usual, tested]}, tested
+
+
+def _result(
+    study: Study, metrics: dict[str, Metric], baseline: Baseline, usefulness: Usefulness
+) -> Comparison:
+    trials, scorer, alpha = study.trials, study.scorer, study.alpha
+    shown = {name: study.predictions[name] for name in [*study.methods, baseline.name]}
+    intervals = {name: _intervals(study, name, metrics) for name in shown}
+    y, theirs = trials.y, study.replicates[baseline.name]
+    return Comparison(
+        metrics={
+            name: {title: one.estimate for title, one in intervals[name].items()}
+            | {"seconds": shown[name].seconds}
+            for name in shown
+        },
+        intervals=intervals,
+        per_class_ap={name: _by_column(study, name) for name in shown},
+        differences={
+            name: scorer.difference(study.replicates[name], theirs, baseline.n_tests, alpha)
+            for name in shown
+            if name != baseline.name
+        },
+        contributions=usefulness.contributions,
+        measured_with=usefulness.measured_with,
+        shortlist=usefulness.shortlist,
+        coverage=dict(zip(study.views, study.present.mean(axis=0).tolist())),
+        shared=baseline.shared,
+        wanted_coverage=trials.coverage,
+        regions={n: one.answers["regions"] for n, one in shown.items() if "regions" in one.answers},
+        in_sample=trials.profile.in_sample_views(trials.X, y),
+        pos_label=None if y.positive_column is None else y.classes.tolist()[y.positive_column],
+        strategies=study.strategies,
+        best=study.best,
+        baseline=baseline.name,
+        baseline_in_words=baseline.in_words,
+        metric=scorer.metric.title,
+        definitions=metrics,
+        alpha=alpha,
+        n_rows=scorer.n_rows,
+        n_untested=int(np.count_nonzero(y.weight)) - scorer.n_rows,
+        n_splits=len(trials.splits),
+        labels=scorer.labels,
+        scores={name: one.answers["scores"] for name, one in shown.items()},
+        predictions={name: one.answers[trials.profile.common_scale] for name, one in shown.items()},
+    )
+
+
+def _intervals(study: Study, name: str, metrics: dict[str, Metric]) -> dict[str, Interval]:
+    def replicates(metric: Metric) -> np.ndarray:
+        if metric is study.scorer.metric:
+            return study.replicates[name]
+        return study.scorer.replicates(study.predictions[name], metric)
+
+    return {title: interval(replicates(one), one, study.alpha) for title, one in metrics.items()}
+
+
+def _by_column(study: Study, name: str) -> np.ndarray:
+    y, scores = study.scorer.labels, study.predictions[name].answers["scores"]
+    measure = study.trials.profile.by_column
+    return defined_mean(
+        np.array([measure(y[part], scores[part]) for part in study.scorer.parts]), axis=0
+    )
+
+
+def _by_name(strategies: Any) -> dict[str, Any]:
+    """The strategies as instances, by the names to show."""
+    if isinstance(strategies, Mapping):
+        named = {str(name): resolve("strategy", one) for name, one in strategies.items()}
+    else:
+        named = {}
+        for choice in [strategies] if isinstance(strategies, str | Strategy) else strategies:
+            strategy = resolve("strategy", choice)
+            name = choice if isinstance(choice, str) else _registered_name(strategy)
+            named[f"{name} #{len(named) + 1}" if name in named else name] = strategy
+    if not named:
+        raise ValueError("compare needs at least one strategy.")
+    return named
+
+
+def _registered_name(strategy: Any) -> str:
+    try:
+        return registry().name_of(type(strategy))
+    except PluginError:
+        return type(strategy).__name__

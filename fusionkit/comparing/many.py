@@ -1,0 +1,227 @@
+"""Compare strategies over several data sets, by their ranks on each."""
+
+from __future__ import annotations
+
+import html
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import stats
+
+from fusionkit.comparing.compare import compare
+from fusionkit.comparing.per_task import profile_of
+from fusionkit.comparing.progress import with_progress
+from fusionkit.comparing.rank_tests import fewest_samples, friedman, holm, signed_rank
+from fusionkit.comparing.scoring import p_value_text
+from fusionkit.interfaces.choosing import task_of
+from fusionkit.optimize.ranking import ratio
+from fusionkit.runtime.text_table import TextTable, printable
+from fusionkit.tasks.values.comparison import figure
+
+_DECIMALS = 9
+"""Scores that agree this far are tied, so that rounding errors never decide a rank."""
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class ManyComparison:
+    """What :func:`compare_many` found. It can also be built from scores that you already have."""
+
+    scores: dict[str, dict[str, float]]
+    """For each data set, each strategy's ``metric``."""
+    metric: str
+    """The metric's title."""
+    greater_is_better: bool = True
+    """False for a loss or an error."""
+    alpha: float = 0.05
+    """The significance level."""
+    in_sample: Sequence[str] = ()
+    """The data sets with a view that looks scored on its own training rows."""
+
+    def __attrs_post_init__(self) -> None:
+        if not self.scores or len(self.strategies) < 2:
+            raise ValueError("Ranks need at least one data set and two strategies.")
+        for data_set, scores in self.scores.items():
+            for name in self.strategies:
+                if not np.isfinite(scores.get(name, np.nan)):
+                    raise ValueError(f"{name} has no {self.metric} on {data_set!r}.")
+
+    @property
+    def strategies(self) -> list[str]:
+        return list(dict.fromkeys(name for scores in self.scores.values() for name in scores))
+
+    @property
+    def mean_ranks(self) -> dict[str, float]:
+        """By strategy. The best on a data set has rank 1, and ties share their ranks."""
+        return dict(zip(self.strategies, self._ranks.mean(axis=0).tolist()))
+
+    @property
+    def friedman(self) -> tuple[float, float]:
+        """Friedman's statistic and p-value, for whether the strategies differ at all."""
+        return friedman(self._ranks)
+
+    @property
+    def wilcoxon(self) -> dict[tuple[str, str], float]:
+        """For each pair, with the better first, the p-value after Holm's correction."""
+        size = np.abs(self._merits).max() or 1.0
+        merits, found = dict(zip(self.strategies, self._merits.T / size)), {}
+        for one, other in itertools.combinations(merits, 2):
+            lead, p_value = signed_rank((merits[one] - merits[other]).round(_DECIMALS))
+            found[(one, other) if lead >= 0 else (other, one)] = p_value
+        return dict(zip(found, holm(list(found.values()))))
+
+    @property
+    def significant_pairs(self) -> list[tuple[str, str]]:
+        """Each (better, worse) whose corrected p-value is below ``alpha``."""
+        return [pair for pair, p_value in self.wilcoxon.items() if p_value < self.alpha]
+
+    @property
+    def verdict(self) -> str:
+        """The finding in a few sentences."""
+        if self.in_sample:
+            return printable(
+                f"These figures can't be trusted: in {', '.join(self.in_sample)}, a view looks "
+                "scored on its own training rows. Use out-of-fold scores."
+            )
+        ranks, n_sets = self.mean_ranks, len(self.scores)
+        leaders = [name for name, rank in ranks.items() if rank == min(ranks.values())]
+        opening = (
+            f"On {n_sets} data set{'s' * (n_sets > 1)}, {' and '.join(leaders)} "
+            f"{'share' if leaders[1:] else 'has'} the best mean rank in {self.metric}, "
+            f"{ranks[leaders[0]]:.2f}."
+        )
+        return printable(" ".join([opening, *self._findings()]))
+
+    def table(self) -> TextTable:
+        """A row of scores for each data set, and then the mean ranks."""
+        rows = []
+        for data_set, scores in self.scores.items():
+            largest = max(map(abs, scores.values()))
+            rows.append([data_set, *(figure(scores[name], largest) for name in self.strategies)])
+        ranks = [f"{rank:.2f}" for rank in self.mean_ranks.values()]
+        return TextTable([[self.metric, *self.strategies], *rows, ["mean rank", *ranks]])
+
+    def test_table(self) -> TextTable:
+        """Friedman's test, and then Wilcoxon's for each pair."""
+        tests = {"any difference (Friedman)": self.friedman[1]}
+        tests |= {f"{a} over {b} (Wilcoxon-Holm)": p for (a, b), p in self.wilcoxon.items()}
+        rows = [[test, p_value_text(p)] for test, p in tests.items()]
+        return TextTable([["test", "p"], *rows])
+
+    def to_markdown(self) -> str:
+        return f"{self.table().markdown()}\n\n{self.test_table().markdown()}"
+
+    def to_latex(self) -> str:
+        return f"{self.table().latex()}\n\n{self.test_table().latex()}"
+
+    def __repr__(self) -> str:
+        return "\n\n".join([self.table().text(), self.test_table().text(), self.verdict])
+
+    def _repr_html_(self) -> str:
+        return f"{self.table().html()}{self.test_table().html()}<p>{html.escape(self.verdict)}</p>"
+
+    @property
+    def _merits(self) -> np.ndarray:
+        """(data sets, strategies), where more is better."""
+        names = self.strategies
+        values = np.array([[scores[name] for name in names] for scores in self.scores.values()])
+        return values if self.greater_is_better else -values
+
+    @property
+    def _ranks(self) -> np.ndarray:
+        sizes = np.abs(self._merits).max(axis=1, keepdims=True)  # Each set has its own units.
+        return stats.rankdata(-ratio(self._merits, sizes, 0.0).round(_DECIMALS), axis=1)
+
+    def _findings(self) -> list[str]:
+        needed = fewest_samples(math.comb(len(self.strategies), 2), self.alpha)
+        if len(self.scores) < needed:
+            return [
+                "There are too few data sets to show that one strategy beats another, even if it "
+                f"won on all of them: that takes at least {needed}."
+            ]
+        beaten: dict[str, list[str]] = {}
+        for better, worse in self.significant_pairs:
+            beaten.setdefault(better, []).append(worse)
+        return [
+            f"{better} is significantly better than {' and '.join(worse)}."
+            for better, worse in beaten.items()
+        ] or ["No strategy is significantly better than another."]
+
+
+def compare_many(
+    data_sets: Mapping[str, Sequence[Any]], strategies: Any = None, **options: Any
+) -> ManyComparison:
+    """Run :func:`compare` on each data set, rank the strategies, and test the ranks.
+
+    Parameters
+    ----------
+    data_sets
+        By name, ``(X, y)``. A third item is a dict of options for that set alone, such as
+        ``groups`` or ``pos_label``.
+    strategies
+        Two or more, as in :func:`compare`.
+    **options
+        Those of :func:`compare`. One ``metric`` serves all the sets: by default R² for regression,
+        which has no units; nDCG@10 for runs; AP if each has two classes; and otherwise mAP.
+    """
+    sets = _unpack(data_sets)
+    if strategies is None:
+        _, y, own = next(iter(sets.values()))
+        strategies = profile_of(task_of(y, (options | own).get("task"))).strategies
+    strategies = list(strategies) if isinstance(strategies, Iterator) else strategies
+    if isinstance(strategies, str) or not isinstance(strategies, Collection) or len(strategies) < 2:
+        raise ValueError("compare_many needs at least two strategies to rank.")
+    if options.get("metric") is None:
+        options["metric"] = _common_metric(sets, options.get("task"))
+    options["leave_out"] = False
+    scores, in_sample = {}, []
+    in_turn = with_progress(sets.items(), len(sets), "Data sets", options.get("progress"))
+    for name, (X, y, own) in in_turn:
+        try:
+            result = compare(X, y, strategies, **(options | own))
+        except Exception as error:
+            error.add_note(f"This arose on the data set {name!r}.")
+            raise
+        scores[name] = {one: result.metrics[one][result.metric] for one in result.strategies}
+        if result.in_sample:
+            in_sample.append(name)
+    return ManyComparison(
+        scores=scores,
+        metric=result.metric,
+        greater_is_better=result.definitions[result.metric].greater_is_better,
+        alpha=result.alpha,
+        in_sample=in_sample,
+    )
+
+
+def _common_metric(sets: dict[str, tuple[Any, Any, dict[str, Any]]], task: str | None) -> str:
+    tasks = [(task_of(y, own.get("task", task)), y) for _, y, own in sets.values()]
+    names = {profile_of(its).common_metric(y) for its, y in tasks}
+    if names == {"AP", "mAP"}:
+        return "mAP"
+    if len(names) > 1 and any(its.by_query for its, _ in tasks):
+        raise ValueError("Only some of the data sets are runs, and no metric serves them all.")
+    if len(names) > 1:
+        raise ValueError(
+            "Some data sets have classes and some have values, and no metric serves both. "
+            "If whole numbers are amounts, pass task='regression'."
+        )
+    return names.pop()
+
+
+def _unpack(data_sets: Any) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
+    """Each set's X, y and own options, checked before any of the work."""
+    if not isinstance(data_sets, Mapping) or not data_sets:
+        raise ValueError("compare_many takes a dict from each data set's name to its (X, y).")
+    found = {}
+    for name, parts in data_sets.items():
+        if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
+            raise ValueError(f"The data set {name!r} must be (X, y) or (X, y, options).")
+        own: dict[str, Any] = dict(*parts[2:])
+        if shared := own.keys() & {"metric", "alpha"}:
+            raise ValueError(f"All data sets share one {min(shared)}; {name!r} sets its own.")
+        found[str(name)] = parts[0], parts[1], own
+    return found

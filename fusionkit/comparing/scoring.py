@@ -1,0 +1,145 @@
+"""Score held-out predictions, and test the difference between two methods."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import stats
+
+from fusionkit.data.labels import Labels
+from fusionkit.interfaces.metric import Metric
+from fusionkit.optimize.ranking import defined_mean
+
+_MANY_ROWS = 100_000
+"""From here the jackknife has fewer blocks, which saves time where power is plentiful."""
+_N_BLOCKS, _FEWER_BLOCKS = 30, 12
+"""With 30 blocks, the t-test has nearly the power of a normal test."""
+_ROUNDING = 1e-9
+"""Added to the standard error, so that rounding alone is never significant."""
+
+
+@attrs.frozen(eq=False)
+class Predictions:
+    """One method's results for the test rows of all splits, one split after another."""
+
+    answers: dict[str, np.ndarray]
+    """An array for each form that a metric may read, such as scores and probabilities."""
+    seconds: float = 0.0
+    models: tuple[Any, ...] = ()
+    """The model of each split, if they were kept."""
+
+
+@attrs.frozen
+class Interval:
+    """A method's metric, with its confidence interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+@attrs.frozen
+class Difference:
+    """A method's metric less another's. The interval and p-value allow for the other tests made.
+
+    ``estimate`` is the difference, ``low`` and ``high`` end its confidence interval, and
+    ``p_value`` tests it against zero.
+    """
+
+    estimate: float
+    low: float
+    high: float
+    p_value: float
+
+    @property
+    def is_significant(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+class Scorer:
+    """Knows the test rows' labels, and the metric that is tested.
+
+    Disjoint test sets are pooled; overlapping ones are averaged. ``unit`` is the size of the
+    metric, against which a difference may be mere rounding.
+    """
+
+    def __init__(
+        self, labels: Labels, tests: list[np.ndarray], metric: Metric, unit: float = 1.0
+    ) -> None:
+        self.unit = unit
+        self.rows = rows = np.concatenate(tests)
+        distinct, place = np.unique(rows, return_inverse=True)
+        self.labels, self.n_rows, self.metric = labels[rows], len(distinct), metric
+        n_blocks = _N_BLOCKS if len(distinct) < _MANY_ROWS else _FEWER_BLOCKS
+        self.blocks = labels[distinct].fold_numbers(n_blocks)[place]
+        self.n_blocks = int(self.blocks.max()) + 1
+        ends = np.cumsum([len(rows)] if len(distinct) == len(rows) else [len(t) for t in tests])
+        self.parts = [slice(start, end) for start, end in zip([0, *ends], ends)]
+
+    def within(self, counted: np.ndarray) -> Scorer:
+        """A scorer of the same predictions, for which only the marked test rows count."""
+        narrower = copy.copy(self)
+        narrower.labels = attrs.evolve(self.labels, weight=self.labels.weight * counted)
+        return narrower
+
+    def replicates(self, predictions: Predictions, metric: Metric | None = None) -> np.ndarray:
+        """The metric on all test rows, and then without each block of whole units."""
+        metric = self.metric if metric is None else metric
+        answers = predictions.answers[metric.reads]
+        values = np.array(
+            [
+                metric.replicates(
+                    self.labels[part], answers[part], self.blocks[part], self.n_blocks
+                )
+                for part in self.parts
+            ]
+        )
+        return defined_mean(np.where(np.isnan(values), values[:, :1], values), axis=0)
+
+    def merit(self, replicates: np.ndarray) -> float:
+        """A key by which the better method sorts last. Rounding errors make no difference to it."""
+        value = self.metric.sign * replicates[0]
+        return -np.inf if np.isnan(value) else round(float(value) / self.unit, 9)
+
+    def difference(
+        self, first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float
+    ) -> Difference:
+        return _t_test(first, second, n_tests, alpha, self.unit)
+
+    def best(self, candidates: Iterable[Predictions]) -> np.ndarray:
+        """The replicates of the best candidate."""
+        return max(map(self.replicates, candidates), key=self.merit)
+
+
+def least_gain(change: Difference, metric: Metric) -> float:
+    """The worse end of the interval, signed so that more is better."""
+    return change.low if metric.greater_is_better else -change.high
+
+
+def p_value_text(p_value: float) -> str:
+    return "< 0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def interval(replicates: np.ndarray, metric: Metric, alpha: float) -> Interval:
+    """A t-interval from the jackknife. That of a share stops at the perfect score."""
+    unit = abs(replicates[0]) or 1.0
+    estimate, low, high, _ = attrs.astuple(_t_test(replicates, 0 * replicates, 1, alpha, unit))
+    if metric.is_share and 0 <= estimate <= 1:
+        low, high = (low, min(high, 1.0)) if metric.greater_is_better else (max(low, 0.0), high)
+    return Interval(estimate, low, high)
+
+
+def _t_test(
+    first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float, unit: float
+) -> Difference:
+    """A paired t-test on the jackknife of two methods' replicates, with Bonferroni's correction."""
+    estimate, replicates = float(first[0] - second[0]), (first - second)[1:]
+    freedom = len(replicates) - 1
+    error = float(np.sqrt(freedom * replicates.var())) + _ROUNDING * unit
+    reach = error * float(stats.t.isf(alpha / n_tests / 2, freedom))
+    p_value = min(1.0, 2 * n_tests * float(stats.t.sf(abs(estimate) / error, freedom)))
+    return Difference(estimate, estimate - reach, estimate + reach, p_value)

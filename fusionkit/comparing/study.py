@@ -1,0 +1,48 @@
+"""The methods of one comparison, and what they have scored so far."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fusionkit.comparing.scoring import Predictions, Scorer
+from fusionkit.comparing.trials import Method, Trials
+from fusionkit.interfaces.metric import Metric
+
+
+class Study:
+    """``methods`` are the user's strategies and the single views. Later steps run more."""
+
+    def __init__(
+        self, trials: Trials, strategies: dict[str, Any], metric: Metric, alpha: float
+    ) -> None:
+        self.trials, self.strategies, self.alpha = trials, strategies, alpha
+        y = trials.y.without_class_weight()  # It shapes the fit, and not the world.
+        tests, unit = [test for _, test in trials.splits], trials.profile.metric_unit(metric, y)
+        self.scorer = Scorer(y, tests, metric, unit)
+        self.present = trials.profile.presence(trials.X)[self.scorer.rows]
+        noun = trials.profile.view_noun
+        self.views = [f"{v} ({noun})" if str(v) in strategies else str(v) for v in trials.X.names]
+        self.methods = {name: Method(one, keeps_models=True) for name, one in strategies.items()}
+        self.methods |= {view: trials.alone(n) for n, view in enumerate(self.views)}
+        self.predictions: dict[str, Predictions] = {}
+        self.replicates: dict[str, np.ndarray] = {}
+
+    @property
+    def best(self) -> str:
+        """The name of the best strategy."""
+        return self.best_of(self.strategies)
+
+    def best_of(self, names: Iterable[str]) -> str:
+        return max(names, key=lambda name: self.scorer.merit(self.replicates[name]))
+
+    def run(self, methods: dict[str, Method], title: str) -> None:
+        """Run methods, and remember their results by name."""
+        for name, found in zip(methods, self.trials.run(list(methods.values()), title)):
+            self.predictions[name], self.replicates[name] = found, self.scorer.replicates(found)
+
+    def measure(self, methods: list[Method], title: str) -> list[np.ndarray]:
+        """Run methods for their replicates alone."""
+        return [self.scorer.replicates(found) for found in self.trials.run(methods, title)]

@@ -1,0 +1,1 @@
+"""The fitting routine, the stages that it returns, the summary, and saving."""

@@ -1,0 +1,101 @@
+"""Read what a user gives to ``fit``, once, into what components learn from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from fusionkit.data.columns import without
+from fusionkit.data.folds import in_time_order
+from fusionkit.data.labels import Labels
+from fusionkit.data.layout import Layout
+from fusionkit.data.views import Views
+from fusionkit.interfaces.task import Task
+from fusionkit.runtime.memory import require_memory
+
+_BYTES_A_SCORE = 24
+"""Fitting holds about three float64 copies: arranged, normalised, and on the additive scale."""
+
+
+@attrs.frozen(eq=False)
+class Training:
+    """Rows and labels whose columns are in the order of ``classes``."""
+
+    task: Task
+    X: Views
+    y: Labels | None
+    classes: np.ndarray
+    layout: Layout
+    """How the rows were given, which is how new ones must come."""
+
+    @classmethod
+    def of(cls, X: Views, y: Labels) -> Training:
+        """From rows that are already in order."""
+        return cls(y.task, X, y, y.classes, Layout.of(X))
+
+
+def read_training(
+    task: Task,
+    X: Views,
+    y: Any,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    groups: Any = None,
+    missing_values: Any = None,
+    time: Any = None,
+    pos_label: Any = None,
+) -> Training:
+    """Decide what every column means, and check that reading against the labels."""
+    missing = _read_missing_values(missing_values)
+    if X.scores is not None:
+        require_memory(
+            _BYTES_A_SCORE * X.scores.size,
+            f"Fitting on scores of shape {X.scores.shape}",
+            "Fit on a sample of the rows; prediction streams over any number.",
+        )
+        X = X.replace(scores=without(X.scores, missing))
+        _refuse_absent_views(X)
+    labels = None
+    if y is not None:
+        labels = task.read(X, y, sample_weight, class_weight, groups, time, pos_label)
+        labels = labels if labels.time is None else in_time_order(labels, labels.time)
+    names = task.column_names(X) if labels is None else labels.classes
+    columns, given = task.columns(X, names), None
+    if X.scores is not None:
+        columns = attrs.evolve(columns, missing=missing)
+        given = X.classes if X.classes is not None or labels is None else list(names)
+    layout = Layout.of(X, given, columns)
+    X = columns.arrange(X)
+    if columns.order is not None:
+        names = names[columns.order]
+        labels = None if labels is None else labels.columns(columns.order)
+    if X.scores is not None and labels is not None:
+        task.check_reading(X, labels)
+    return Training(task, X, labels, names, layout)
+
+
+def _read_missing_values(missing_values: Any) -> list[float]:
+    if missing_values is None:
+        return []
+    try:
+        return [_read_mark(mark) for mark in np.ravel(missing_values)]
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"missing_values takes one or more numbers; got {missing_values!r}."
+        ) from None
+
+
+def _read_mark(mark: Any) -> float:
+    """A float32 stands for the number that it was written as, which matches in both precisions."""
+    return float(str(mark) if isinstance(mark, np.float32) else mark)
+
+
+def _refuse_absent_views(X: Views) -> None:
+    for view in np.flatnonzero(np.isnan(X.scores[0]).reshape(len(X.names), -1).all(axis=1)):
+        if np.isnan(X.scores[:, view]).all():
+            raise ValueError(
+                f"View {X.names[view]!r} is missing (NaN) in every row, so nothing can be learned "
+                "about it. Leave it out."
+            )

@@ -1,0 +1,73 @@
+"""What was decided about a set of files. A model keeps it, and reads new files by it."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import attrs
+
+from fusionkit.runtime.state import Record
+
+
+@attrs.frozen(eq=False, slots=False)
+class Scale(Record):
+    """Where a view's values lay."""
+
+    saved_as = "file-scale"
+
+    low: float
+    high: float
+    share_in_unit: float
+    """The share of them within [0, 1]."""
+
+    @property
+    def is_probability(self) -> bool:
+        return self.share_in_unit == 1
+
+
+@attrs.frozen(eq=False, slots=False)
+class ScoreColumns(Record):
+    """Where one view's scores stand in its file, and what they mean."""
+
+    saved_as = "score-columns"
+
+    form: Literal["classes", "single", "votes", "confidence", "values", "array", "unsettled"]
+    """A column for each class; one for either of two classes; a predicted label; a predicted label
+    and its probability; a predicted number for each output; an array; or columns of which only the
+    names are known."""
+    columns: list[str]
+    classes: list[Any] | None = None
+    """The class of each column, where a name or the user gave it."""
+    file: str = ""
+    """The name that the file went by."""
+    part: int | None = None
+    """In an array of several views, which one this is."""
+    scale: Scale | None = None
+
+
+@attrs.frozen(eq=False, slots=False)
+class Blueprint(Record):
+    """The role of every column that is used."""
+
+    saved_as = "blueprint"
+
+    classes: list[Any]
+    """In the order of the score columns. A single score is for the last. Or the outputs' names."""
+    scores: dict[Any, ScoreColumns]
+    is_single: bool
+    """Whether the estimator gets one score for each view, and not one for each class."""
+    features: dict[str, list[str] | None]
+    """Each view's columns, or None for an array."""
+    categorical: dict[str, list[str]] = attrs.Factory(dict)
+    key: list[str] = attrs.Factory(list)
+    reserved: list[str] = attrs.Factory(list)
+    """The columns of labels, groups and times."""
+    unused: list[str] = attrs.Factory(list)
+    """The columns that had no role. A short new file must not make a key of one."""
+    options: dict[str, Any] = attrs.Factory(dict)
+    """What the user settled that also holds for new files."""
+    is_exclusive: bool = True
+    """Whether each row has one class, so that one class's score tells of the others."""
+    task: str = "classification"
+    usual: dict[Any, list[list[float]]] = attrs.Factory(dict)
+    """For views that predict numbers, where they lay and how far from each other."""

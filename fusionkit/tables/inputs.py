@@ -1,0 +1,121 @@
+"""Open the files of one run, and line up their rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+import polars as pl
+
+from fusionkit.errors import examples, unknown
+from fusionkit.tables.formats import read_table
+from fusionkit.tables.join import join
+from fusionkit.tables.keys import find_keys
+from fusionkit.tables.names import view_names
+from fusionkit.tables.options import Options, Source
+from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.times import read_times
+
+Sources = Sequence[Source] | Mapping[str, Source]
+
+
+def named(sources: Sources) -> dict[str, str]:
+    if isinstance(sources, Mapping):
+        return {name: os.fspath(source) for name, source in sources.items()}
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    paths = [os.fspath(source) for source in listed]
+    return dict(zip(view_names(paths), paths)) if paths else {}
+
+
+def open_sheet(source: Source, options: Options) -> Sheet:
+    return Sheet(read_table(source, options.has_header(source)))
+
+
+@attrs.define(eq=False)
+class Inputs:
+    """Sheets by view name, and those that hold only labels or groups."""
+
+    scores: dict[str, Sheet]
+    features: dict[str, Sheet]
+    distances: dict[str, Sheet]
+    kernels: dict[str, Sheet]
+    labels: list[Sheet] = attrs.Factory(list)
+    groups: list[Sheet] = attrs.Factory(list)
+    ids: pl.Series = attrs.field(init=False)
+
+    @classmethod
+    def open(cls, options: Options, *sources: Sources) -> Inputs:
+        parts = [{n: open_sheet(path, options) for n, path in named(s).items()} for s in sources]
+        if not any(parts):
+            raise ValueError("No input: give score files, or features, distances or kernels.")
+        scores, features, distances, kernels = parts
+        return cls(scores, features, distances, kernels)
+
+    @property
+    def parts(self) -> list[dict[str, Sheet]]:
+        return [self.scores, self.features, self.distances, self.kernels]
+
+    @property
+    def views(self) -> list[Sheet]:
+        return [sheet for part in self.parts for sheet in part.values()]
+
+    @property
+    def sheets(self) -> list[Sheet]:
+        return [*self.views, *self.labels, *self.groups]
+
+    @property
+    def has_ids(self) -> bool:
+        return any(sheet.key for sheet in self.sheets)
+
+    def having(self, name: str, what: str) -> dict[Sheet, str]:
+        """The sheets with this column, of which there must be one, and how each spells it."""
+        found = {sheet: column for sheet in self.sheets for column in sheet.found([name])}
+        if not found:
+            raise ValueError(unknown(what, name, {c for s in self.sheets for c in s.table.columns}))
+        return found
+
+    def join(self, options: Options, key: Sequence[str], data: Sequence[str]) -> None:
+        """Join by the ``key`` of earlier files if it is there, never by a column of ``data``."""
+        for sheet in self.sheets:
+            sheet.set_aside(sheet.found(options.ignore), "as asked")
+        data = [*data, *options.score_columns, *options.confidence]
+        find_keys(self.sheets, options, key, {c for s in self.sheets for c in s.found(data)})
+        leading = list(next(part for part in self.parts if part).values())
+        self.ids = join(leading, self.views[len(leading) :], self.labels, self.groups, options)
+
+    def claim(self, name: str | None, role: str) -> None:
+        """Give a column this role in every file that has it. It may be of the key as well."""
+        for sheet in self.sheets:
+            for column in sheet.found([name]):
+                sheet.assign([column], f"key and {role}" if column in sheet.key else role)
+
+    def read_time(self, name: str, is_labeled: np.ndarray) -> np.ndarray:
+        """The labelled rows' times, from the first file that has them all."""
+        for sheet, column in self.having(name, "time column").items():
+            times = sheet.take(read_times(sheet.table, column))
+            if not (lacking := np.isnan(times) & is_labeled).any():
+                return times[is_labeled]
+        raise ValueError(f"{sheet.source} gives no time for {examples(self.ids.filter(lacking))}.")
+
+    def read_groups(self, name: str | None, is_labeled: np.ndarray) -> np.ndarray:
+        """The labelled rows' groups, from a column of any file or from a file of their own."""
+        if name is None:
+            sheet = self.groups[0]
+            free = [c for c in sheet.free if not sheet.table.text(c).has_nulls()] or sheet.free
+            if len(free) != 1:
+                raise ValueError(
+                    f"{sheet.source} must have one column of groups; found {examples(free)}."
+                )
+            holders = {sheet: free[0]}
+            sheet.assign(free, "groups")
+        else:
+            holders = self.having(name, "file or column of groups:")
+        sheet, column = next(iter(holders.items()))
+        groups = sheet.text(column)
+        if (lacking := groups.is_null() & pl.Series(is_labeled)).any():
+            raise ValueError(
+                f"{sheet.source} gives no group for {examples(self.ids.filter(lacking))}."
+            )
+        return groups.filter(is_labeled).rank("dense").to_numpy()

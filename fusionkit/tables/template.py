@@ -1,0 +1,89 @@
+"""A sample of the output that is wanted, such as a competition's sample submission."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+import numpy as np
+import polars as pl
+
+from fusionkit.errors import examples, unknown
+from fusionkit.tables.dataset import Dataset
+from fusionkit.tables.forms import form_of
+from fusionkit.tables.inputs import open_sheet
+from fusionkit.tables.keys import find_keys, is_row_numbers, places_in
+from fusionkit.tables.options import Options, Source
+from fusionkit.tables.sheets import Sheet
+
+
+@attrs.frozen(eq=False)
+class Template:
+    cells: pl.DataFrame
+    sources: dict[str, str]
+    """For each column to fill, the column of the usual output that it gets. The others stay."""
+    places: np.ndarray
+    """For each row, its place among the predictions."""
+    account: str
+
+    def filled(self, predictions: pl.DataFrame) -> pl.DataFrame:
+        rows = predictions[self.places]
+        return self.cells.with_columns(rows[its].rename(name) for name, its in self.sources.items())
+
+
+def read_template(
+    source: Source, rows: Dataset, fill: Mapping[str, str], has_coverage: bool, options: Options
+) -> Template:
+    """Match a file to the ``rows`` to predict. ``fill`` says what some of its columns get."""
+    sheet, form = open_sheet(source, options), form_of(rows.origin.task)
+    if sheet.table.arrays or not sheet.table.has_header:
+        raise ValueError(
+            f"{source} needs a header. If its first row is one, give --header {source}."
+        )
+    offered = form.names(rows.origin.classes, has_coverage)
+    for column, what in fill.items():
+        if column not in sheet.table.columns:
+            raise ValueError(f"{source}: {unknown('column', column, sheet.table.columns)}")
+        if what not in (choices := [*offered, "id", "keep"]):
+            raise ValueError(f"--fill {column}: {unknown('content', what, choices)}")
+    key = [column for column, what in fill.items() if what == "id"]
+    data = [column for column in (*fill, *offered, *rows.origin.classes) if column not in key]
+    our_key = rows.ids.name.split("|") if rows.has_ids else []
+    find_keys([sheet], attrs.evolve(options, id_column=key), our_key, data)
+    places = _places(sheet, rows, options.by_position)
+    sheet.assign([column for column, what in fill.items() if what == "keep"], "kept")
+    unfilled = [column for column in sheet.free if column not in fill]
+    sources = form.wanted(sheet, unfilled, rows.origin, options.positive, offered)
+    sources |= {column: what for column, what in fill.items() if what in offered}
+    if not sources:
+        raise ValueError(f"{source} has no column for the predictions. Name one with --fill.")
+    for column, what in sources.items():
+        sheet.assign([column], "probabilities" if what == f"p_{column}" else what)
+    sheet.places = np.arange(len(sheet))
+    account = sheet.account()
+    if n_spare := len(rows.ids) - len(places):
+        account += f"; {n_spare:,} predicted rows are not in it, and are left out"
+    return Template(pl.DataFrame(sheet.table.columns), sources, places, account)
+
+
+def _places(sheet: Sheet, rows: Dataset, by_position: bool) -> np.ndarray:
+    if sheet.ids is not None and rows.has_ids:
+        places = places_in(sheet.ids, rows.ids)
+        if (places < 0).any():
+            raise ValueError(
+                f"{sheet.source} has {np.sum(places < 0):,} ids that are not among the rows to "
+                f"predict: {examples(sheet.ids.filter(places < 0))}."
+            )
+        return places
+    if len(sheet) != len(rows.ids):
+        raise ValueError(
+            f"{sheet.source} has {len(sheet):,} rows and {len(rows.ids):,} are to be predicted, "
+            "with no ids to join them by. Name its key with --fill COLUMN id."
+        )
+    ids = rows.ids if rows.has_ids else sheet.ids
+    if not (by_position or ids is None or (sheet.ids is not None and is_row_numbers(ids))):
+        raise ValueError(
+            f"Only one of {sheet.source} and the inputs has ids, so their orders may differ. "
+            "Name the keys with --id and --fill COLUMN id, or join with --by-position."
+        )
+    return np.arange(len(sheet))

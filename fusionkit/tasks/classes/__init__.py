@@ -1,0 +1,1 @@
+"""Classes, one to a row or many."""

@@ -1,0 +1,1 @@
+"""Search: ranked documents for each query."""

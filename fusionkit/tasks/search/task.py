@@ -1,0 +1,120 @@
+"""The target is the relevance of each document to its query."""
+
+from __future__ import annotations
+
+import zlib
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import attrs
+import numpy as np
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.sampling import scramble
+from fusionkit.data.views import Views
+from fusionkit.interfaces.task import Task
+from fusionkit.optimize.ranking import ratio
+from fusionkit.tasks.classes.multilabel import Multilabel
+from fusionkit.tasks.search.queries import query_starts, ranks_within
+
+# Every estimator imports this file, so polars is loaded only once a search needs it.
+if TYPE_CHECKING:
+    from fusionkit.tasks.search.candidates import Candidates
+
+_SURE, _MOST_QUERIES = 4.0, 0.6
+"""A run is backwards if it seems so by this many standard errors, and in this share of queries."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Retrieval(Task):
+    """A row is a (query, document) pair, a view is a run, and a missing score was not retrieved.
+
+    The truth is a grade, and each query is a group. Only the order within a query matters.
+    """
+
+    name = saved_as = "ranking"
+    by_query = True
+    defaults: ClassVar = {
+        "normalizer": "min-max",
+        "weighter": "listwise",
+    }
+    extensions: ClassVar = {
+        "estimator": "fusionkit.tasks.search.estimator:RankFusion",
+        "files": "fusionkit.tasks.search.files:RunFiles",
+        "comparison": "fusionkit.tasks.search.comparison:RunComparison",
+        "fixtures": "fusionkit.tasks.search.fixtures:RunFixtures",
+    }
+    metric_names = {  # noqa: RUF012
+        "map": "query-map",
+        "ap": "query-map",
+        "p": "query-precision",
+        "precision": "query-precision",
+        "recall": "query-recall",
+    }
+
+    def labels(self, candidates: Candidates) -> Labels:
+        """The grades of judged candidates. A query's id alone decides its fold."""
+        assert candidates.grades is not None
+        X, truth = candidates.X, candidates.grades[:, None]
+        hashes = [zlib.crc32(str(query).encode()) for query in candidates.query_ids]
+        keys = scramble(np.array(hashes, np.uint64))[X.queries]
+        y = Labels(truth, np.ones(len(X)), keys, self.column_names(X), self, groups=X.queries)
+        if not truth[~np.isnan(X.scores).all(axis=1)].any():
+            raise ValueError(
+                "No run retrieved any document that the qrels call relevant, so their ids seem to "
+                "be spelt differently."
+            )
+        self.check_reading(X, y)
+        return y
+
+    def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(y, float).reshape(len(X), 1).clip(0), self.column_names(X)
+
+    def check_reading(self, X: Views, y: Labels) -> None:
+        """A rank-sum test within the queries, for runs that put the relevant documents last."""
+        starts = query_starts(X.queries)
+        ranks, is_relevant = ranks_within(X.scores, starts)[:, :, 0], y.truth > 0
+        is_found = ~np.isnan(ranks)
+        found, hits, rank_sums = (
+            np.add.reduceat(by_row, starts[:-1], dtype=float)
+            for by_row in (is_found, is_found & is_relevant, np.nan_to_num(ranks) * is_relevant)
+        )
+        lateness = rank_sums / (found + 1) - hits / 2
+        variance = hits * (found - hits) / (12 * (found + 1))
+        z = ratio(lateness.sum(axis=0), np.sqrt(variance.sum(axis=0)), 0.0)
+        share = ratio(np.sum((lateness > 0) & (variance > 0), axis=0), np.sum(variance > 0, axis=0))
+        for view in np.flatnonzero((z > _SURE) & (share > _MOST_QUERIES)):
+            raise ValueError(
+                f"Run {X.names[view]!r} puts the relevant documents last, in {share[view]:.0%} of "
+                "the queries. lower_is_better must name the runs that score by distance, and "
+                "no others."
+            )
+
+    def relevant_or_not(self, y: Labels) -> Labels:
+        """The rows as one yes-or-no question, for a normalizer that learns probabilities."""
+        return attrs.evolve(y, truth=y.positive, task=Multilabel(), metric=None)
+
+    def contrasts(self, y: Labels) -> list[tuple[Any, np.ndarray, float]]:
+        """Within each query, the documents that reach each grade against those that don't."""
+        assert y.groups is not None
+        order = np.argsort(y.groups, kind="stable")
+        queries = np.split(order, query_starts(y.groups[order])[1:-1])
+        return [(rows, y.truth[rows] >= np.unique(y.truth[rows])[1:], 1.0) for rows in queries]
+
+    def answered(self, scores: np.ndarray, lacks: np.ndarray, y: Labels) -> tuple[Any, Labels]:
+        return np.where(lacks[:, None], -np.inf, scores), y
+
+    def rows_to_fit(self, has_score: np.ndarray) -> slice:
+        """All of them, since a document that was missed still counts."""
+        return slice(None)
+
+    def column_names(self, X: Views) -> np.ndarray:
+        return np.arange(1)
+
+    def to_target(self, truth: np.ndarray) -> np.ndarray:
+        return truth[:, 0]
+
+    def metrics(self, y: Labels) -> list[str]:
+        return ["ndcg@10", "map", "mrr@10", "p@10", "recall@100"]
+
+    def strata(self, truth: np.ndarray) -> np.ndarray:
+        return np.zeros(len(truth), int)

@@ -1,0 +1,1 @@
+"""Numbers: regression and forecasts."""

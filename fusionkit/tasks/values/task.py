@@ -1,0 +1,195 @@
+"""The target is a number, or several."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+from sklearn.utils import check_array, column_or_1d
+
+from fusionkit.data import arrays, frames
+from fusionkit.data.labels import Labels
+from fusionkit.data.rows import per_row
+from fusionkit.data.views import Views
+from fusionkit.interfaces.task import Objective, RowTask
+from fusionkit.optimize.robust import median_of_views, weighted_quantile
+
+_N_STRATA = 5
+"""Folds and samples keep the same share of each fifth of the target's range."""
+_UNIT_ROWS = 2_000
+"""Enough to measure a typical error."""
+_HUBER_WIDTH, _QUANTILE_WIDTH = 0.7, 0.2
+"""In typical errors: where the loss that trains weights turns from squared to absolute.
+
+Even for the squared error a narrow one does better, since real errors have heavy tails.
+"""
+_WILD = 6.0
+"""In deviations: a residual counts towards a mean as no more than this."""
+_LEAST_SIZE = 0.01
+"""For relative errors, a target counts as at least this share of the mean size."""
+
+
+@attrs.frozen(eq=False, slots=False, kw_only=True)
+class Regression(RowTask):
+    """Views are predictions in the target's own units, so they are averaged and not added.
+
+    The additive scale counts in typical errors. A model is thus the same in any units, and its
+    loss is of the same size as a log loss.
+    """
+
+    name = saved_as = "regression"
+    error_name = "RMSE"
+    averages_views = True
+    defaults: ClassVar = {
+        "normalizer": "identity",
+    }
+    extensions: ClassVar = {
+        "estimator": "fusionkit.tasks.values.regression_fusion:RegressionFusion",
+        "learning_estimator": "fusionkit.tasks.values.fusion_regressor:FusionRegressor",
+        "files": "fusionkit.tasks.values.files:ValueFiles",
+        "comparison": "fusionkit.tasks.values.comparison:ValueComparison",
+        "fixtures": "fusionkit.tasks.values.fixtures:ValueFixtures",
+    }
+
+    is_flat: bool = True
+    """Whether the target came without an axis of outputs."""
+    quantile: float | None = None
+    """The quantile to predict, or None for the mean.
+
+    For any quantile, components fit the median, and the estimator shifts their result.
+    """
+    is_logarithmic: bool = False
+    """Whether errors are measured in log(1 + y)."""
+    is_relative: bool = False
+    """Whether errors are measured as shares of the target."""
+    centre: Any = 0.0
+    unit: Any = None
+    """Each output's typical error. None until :meth:`prepare` has seen the views."""
+
+    def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        names = frames.column_names(y)
+        truth = check_array(per_row(X, y, "y"), ensure_2d=False, dtype=float, input_name="y")
+        if X.scores is not None and X.scores.ndim == 2 and truth.shape[1:] == (1,):
+            truth = column_or_1d(truth, warn=True)
+        truth = truth.reshape(len(truth), -1)
+        if X.scores is not None and (n_outputs := len(self.column_names(X))) != truth.shape[1]:
+            raise ValueError(
+                f"y has {truth.shape[1]} output(s), and each view predicts {n_outputs}. "
+                "Predictions go in as (samples, views), or (samples, views, outputs)."
+            )
+        if names and X.classes is not None and truth.shape[1] > 1:
+            order = arrays.positions(names, X.classes, "The columns of y and the views' outputs")
+            truth, names = truth[:, order], list(X.classes)
+        return truth, np.asarray(names or range(truth.shape[1]))
+
+    def column_names(self, X: Views) -> np.ndarray:
+        if X.scores is None or X.scores.ndim == 2:
+            return np.arange(1)
+        return np.asarray(X.classes or range(X.scores.shape[2]))
+
+    def to_target(self, truth: np.ndarray) -> np.ndarray:
+        return truth[:, 0] if self.is_flat and truth.shape[1] == 1 else truth
+
+    def metrics(self, y: Labels) -> list[str]:
+        return ["rmse", "mae", "r2"]
+
+    def strata(self, truth: np.ndarray) -> np.ndarray:
+        edges = np.quantile(truth[:, 0], np.arange(1, _N_STRATA) / _N_STRATA)
+        bins = np.searchsorted(edges, truth[:, 0])
+        return (np.cumsum(np.bincount(bins) > 0) - 1)[bins]
+
+    def prepare(self, X: Views, y: Labels) -> Labels:
+        if self.unit is not None or X.scores is None:
+            return y
+        task = attrs.evolve(self, **({} if y.metric is None else y.metric.task_settings))
+        rows, sample = y.sample(_UNIT_ROWS)
+        truth = task._straight(sample.truth)
+        errors = median_of_views(task._straight(X.scores[rows]))[:, 0] - truth
+        errors = errors[~np.isnan(errors).any(axis=1)]
+        errors -= np.median(errors, axis=0)
+        typical = np.sqrt(np.square(np.clip(errors, *np.quantile(errors, [0.01, 0.99], 0))).mean(0))
+        # Views that are nearly always exact leave no error to count in.
+        unit = np.maximum(typical, np.sqrt(np.finfo(float).eps) * np.abs(truth).max(axis=0))
+        task = attrs.evolve(task, centre=truth.mean(axis=0), unit=np.where(unit > 0, unit, 1))
+        return attrs.evolve(y, task=task)
+
+    def to_additive(self, scores: np.ndarray) -> np.ndarray:
+        return (self._straight(scores) - self.centre) / self._unit
+
+    def from_additive(self, values: np.ndarray) -> np.ndarray:
+        straight = values * self._unit + self.centre
+        return np.expm1(np.maximum(straight, 0)) if self.is_logarithmic else straight
+
+    def loss(self, y: Labels) -> Objective:
+        """Huber's loss. Where the predictions are centred is left to :meth:`location`."""
+        target = np.ascontiguousarray(self.to_additive(y.truth).T)
+        width = _HUBER_WIDTH if self.quantile is None else _QUANTILE_WIDTH
+        weight = np.ascontiguousarray(self.error_weights(y).T) / width
+
+        def evaluate(values: np.ndarray) -> tuple[float, np.ndarray]:
+            errors = values - target
+            pulls = np.clip(errors, -width, width)
+            errors -= pulls / 2
+            pulls *= weight
+            return float(np.vdot(pulls, errors)), pulls.astype(values.dtype)
+
+        return evaluate
+
+    def error_weights(self, y: Labels) -> np.ndarray:
+        """(rows, outputs): how much each error counts."""
+        weights = np.broadcast_to(y.weight[:, None], y.truth.shape)
+        if not self.is_relative:
+            return weights
+        sizes = np.abs(y.truth)
+        shares = 1 / np.maximum(sizes / sizes.mean(axis=0), _LEAST_SIZE)
+        return weights * shares / shares.mean(axis=0)
+
+    def location(self, residuals: np.ndarray, weights: np.ndarray) -> float:
+        """The constant that best corrects one output's residuals: their mean, or their median."""
+        if self.quantile is not None:
+            return weighted_quantile(residuals, weights, 0.5)
+        return float(np.average(self.winsorised(residuals), weights=weights))
+
+    @staticmethod
+    def winsorised(residuals: np.ndarray) -> np.ndarray:
+        middle, reach = np.median(residuals, axis=0), _WILD * residuals.std(axis=0)
+        return np.clip(residuals, middle - reach, middle + reach)
+
+    def error(self, predictions: np.ndarray, y: Labels) -> float:
+        squares = np.average(np.square(predictions - y.truth), axis=0, weights=y.weight)
+        return float(np.sqrt(squares).mean())
+
+    def row_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        return np.log1p(np.square(self._view_errors(scores, y))).mean(axis=2)
+
+    def curvature(self, predictions: np.ndarray) -> np.ndarray:
+        return np.ones(predictions.shape)
+
+    def residuals(self, predictions: np.ndarray, y: Labels) -> np.ndarray:
+        return self.to_additive(y.truth) - self.to_additive(predictions)
+
+    def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        """How much smaller a view's log error is than the others': a hard row is no one's fault."""
+        errors = self._view_errors(scores, y)
+        sizes = np.log1p(np.square(errors - np.median(errors, axis=0))).mean(axis=2)
+        return sizes.mean(axis=1, keepdims=True) - sizes
+
+    def expert_target(self, base: np.ndarray, y: Labels) -> Labels:
+        """An expert learns what the fusion gets wrong, since it could not extrapolate the rest."""
+        residuals = self.winsorised(self.residuals(base, y))
+        residuals -= residuals.mean(axis=0)
+        return attrs.evolve(y, truth=residuals, task=Regression(), metric=None)
+
+    def with_expert(self, base: np.ndarray, expert: np.ndarray) -> np.ndarray:
+        return self.from_additive(self.to_additive(base) + expert)
+
+    @property
+    def _unit(self) -> Any:
+        return 1.0 if self.unit is None else self.unit
+
+    def _view_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        return self.to_additive(scores) - self.to_additive(y.truth)[:, None]
+
+    def _straight(self, values: np.ndarray) -> np.ndarray:
+        return np.log1p(np.maximum(values, 0)) if self.is_logarithmic else values

@@ -1,0 +1,75 @@
+"""Models saved by each release still open, and give the numbers that they gave then."""
+
+import functools
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+
+import fusionkit as fk
+from fixtures.outputs import ask, plain_parameters, read_input, register_plugins
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASES = sorted(path.parent for path in FIXTURES.glob("*/models.tar.xz"))
+TOLERANCE = {"rtol": 1e-9, "atol": 1e-9}
+# What these strategies report as a view's weight is not what 0.1 reported.
+REDEFINED_WEIGHTS = {("0.1", "auto"), ("0.1", "sslf")}
+
+
+@functools.cache
+def read_index(release):
+    with tarfile.open(release / "models.tar.xz") as archive:
+        return json.load(archive.extractfile("index.json"))
+
+
+def cases(section):
+    for release in RELEASES:
+        for name, case in read_index(release)[section].items():
+            yield pytest.param(release, name, case, id=f"{release.name} {name}")
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("releases")
+    for release in RELEASES:
+        with tarfile.open(release / "models.tar.xz") as archive:
+            archive.extractall(folder / release.name, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize(("release", "name", "case"), list(cases("models")))
+def test_a_saved_model_gives_the_same_answers(release, name, case, unpacked, tmp_path, request):
+    if case["scikit-learn"] not in (None, sklearn.__version__):
+        pytest.skip(f"It holds an estimator of scikit-learn {case['scikit-learn']}.")
+    if "template" in name:
+        request.getfixturevalue("fresh_registry")
+        register_plugins(release)
+    with np.load(unpacked / release.name / f"{case['input']}.npz") as arrays:
+        *_, new = read_input(dict(arrays))
+    answers = dict(case["answers"])
+    if (release.name, case.get("strategy")) in REDEFINED_WEIGHTS:
+        del answers["fusion_weights"]
+
+    opened = fk.load(unpacked / release.name / f"{name}.fusion")
+    fk.save(opened, tmp_path / "again.fusion")
+    for model in (opened, fk.load(tmp_path / "again.fusion")):
+        assert plain_parameters(model).items() >= case["parameters"].items()
+        for question, answer in answers.items():
+            found, wanted = ask(model, question, new), np.array(answer)
+            assert found.shape == wanted.shape, question
+            if wanted.dtype.kind == "f":
+                np.testing.assert_allclose(found, wanted, **TOLERANCE, err_msg=question)
+            else:
+                np.testing.assert_array_equal(found, wanted, err_msg=question)
+
+
+@pytest.mark.parametrize(("release", "name", "line"), list(cases("commands")))
+def test_apply_writes_the_same_file(release, name, line, unpacked, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(unpacked / release.name)
+    cli(line, "-o", tmp_path / "found.csv")
+    found, wanted = pd.read_csv(tmp_path / "found.csv"), pd.read_csv(f"{name}.expected.csv")
+    pd.testing.assert_frame_equal(found, wanted, **TOLERANCE)
