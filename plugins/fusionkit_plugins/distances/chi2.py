@@ -5,19 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
-from fusionkit_plugins.distances.termwise import Loops, Termwise
+from fusionkit_plugins.distances.termwise import Loops, Termwise, vectorized
 
 _TINY = np.float32(1e-37)  # Makes 0/0 zero without a branch, in either precision.
 
 
-@register_jitable(error_model="numpy")
+@vectorized
 def _term(a: Any, b: Any) -> Any:
     return (a - b) * (a - b) / max(a + b, _TINY)
 
 
-@register_jitable(error_model="numpy")
+@vectorized
 def _pair(a: Any, b: Any, c: Any, d: Any) -> Any:
     """Two terms over one denominator, since division takes most of the time."""
     if isinstance(a, np.float32):  # The product of the denominators would underflow.

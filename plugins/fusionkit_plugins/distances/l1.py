@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-from numba.extending import register_jitable
 
-from fusionkit_plugins.distances.termwise import Loops, Termwise
+from fusionkit_plugins.distances.termwise import Loops, Termwise, vectorized
 
 
-@register_jitable
+@vectorized
 def _term(a: float, b: float) -> float:
     return abs(a - b)
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 from scipy import sparse
 
 import fusionkit as fk
-from fusionkit_plugins.distances.termwise import ROUNDING, Loops, Prepared
+from fusionkit_plugins.distances.termwise import ROUNDING, Loops, Prepared, vectorized
 
 _BLOCK_CELLS = 500_000  # 4 MB of products, still in the cache when they become distances.
 _LEAST_BLOCK_ROWS = 256  # Matrix products are slow on fewer rows.
 _LEAST_RELIABLE = 1e-6  # Of a row's squared length: a smaller difference has lost six digits.
 
 
-@register_jitable
+@vectorized
 def _term(a: float, b: float) -> float:
     return (a - b) * (a - b)
 

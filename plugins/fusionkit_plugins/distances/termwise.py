@@ -19,6 +19,9 @@ _BLOCK_ROWS = 128  # Repays transposing a tile, and leaves blocks for all cores.
 _NARROW_BLOCK_ROWS = 2048  # Against one tile of B, it takes more rows to repay a thread.
 _SPARSE_BLOCK_COST = 20_000_000  # Keeps a block's dense copy within 20 MB.
 
+vectorized = fk.compiled(error_model="numpy", fastmath={"reassoc", "nsz"})
+"""Lets sums be reordered, so that they vectorise."""
+
 
 def _check_widths(A: Any, B: Any) -> None:
     """The compiled loops check no bounds."""
@@ -60,9 +63,7 @@ class Loops:
     """
 
     def __init__(self, term: Callable[..., float], pair: Callable[..., Any] | None = None) -> None:
-        jit = fk.compiled(error_model="numpy", fastmath={"reassoc", "nsz"})
-
-        @jit
+        @vectorized
         def dense(A: np.ndarray, B: np.ndarray, out: np.ndarray, start: int) -> None:
             # A tile of B is transposed into the first-level cache, for every row of A to use.
             tile, row = np.zeros((_DEPTH, _TILE), out.dtype), np.zeros(_DEPTH, out.dtype)
@@ -88,7 +89,7 @@ class Loops:
                                 total += pair(row[k], tile[k, j], row[m], tile[m, j])
                         totals[j] = total
 
-        @jit
+        @vectorized
         def scattered(A: np.ndarray, B: tuple[np.ndarray, ...], out: np.ndarray) -> None:
             values, columns, ends = B
             for i in range(len(A)):
@@ -101,7 +102,7 @@ class Loops:
                         total += term(A[i, columns[k]], values[k]) - term(A[i, columns[k]], 0.0)
                     out[i, j] = total if total > ROUNDING * from_zero else 0.0
 
-        @jit
+        @vectorized
         def chosen(A: np.ndarray, B: np.ndarray, candidates: np.ndarray, out: np.ndarray) -> None:
             for i in range(len(A)):
                 for place in range(candidates.shape[1]):
