@@ -1,4 +1,7 @@
-"""Upgrade steps that several built-ins share."""
+"""The built-ins' upgrade steps, and the retired stages that only old models hold.
+
+The steps in this file serve several components. The others have a module for each family.
+"""
 
 from __future__ import annotations
 
