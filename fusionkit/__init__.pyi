@@ -86,9 +86,9 @@ from .tasks.values.fusion_regressor import FusionRegressor as FusionRegressor
 from .tasks.values.regression_fusion import RegressionFusion as RegressionFusion
 
 __version__: str
-from .interfaces.query_metric import QueryMetric as QueryMetric
+from .data.groups import query_starts as query_starts
+from .data.groups import ranks_within as ranks_within
 from .interfaces.read_metric import metric_of as metric_of
 from .optimize.offsets import search_offsets as search_offsets
 from .tasks.search.estimator import RankFusion as RankFusion
-from .tasks.search.queries import query_starts as query_starts
-from .tasks.search.queries import ranks_within as ranks_within
+from .tasks.search.metric import QueryMetric as QueryMetric

@@ -9,11 +9,11 @@ from collections.abc import Callable
 import joblib
 import numpy as np
 
+from fusionkit.data.groups import query_starts
 from fusionkit.data.views import Views
 from fusionkit.runtime.memory import require_memory
 from fusionkit.runtime.threads import block_rows, map_blocks, map_items, single_threaded_blas
 from fusionkit.runtime.workers import map_jobs
-from fusionkit.tasks.search.queries import query_starts
 
 _QUERY_BLOCK_SCORES = 100_000
 """A row of a search is so little work that the usual blocks would be mostly overhead."""

@@ -9,13 +9,13 @@ import attrs
 import numpy as np
 from scipy import optimize
 
+from fusionkit.data.groups import query_starts, ranks_within
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.read_metric import metric_of
 from fusionkit.optimize.decision import measure
 from fusionkit.optimize.robust import median_of_views
 from fusionkit.registry.names import create, resolve
-from fusionkit.tasks.search.queries import query_starts, ranks_within
 
 _ROWS = 5_000
 """Enough to tell apart any views whose difference matters."""

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
+from fusionkit.data.groups import query_starts, ranks_within
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Component
@@ -19,7 +20,7 @@ from fusionkit.optimize.decision import measure
 from fusionkit.optimize.problem import Problem
 from fusionkit.tasks.classes.classification import Classification
 from fusionkit.tasks.classes.multilabel import Multilabel
-from fusionkit.tasks.search.queries import floor_gaps, query_starts, ranks_within
+from fusionkit.tasks.search.queries import floor_gaps
 from fusionkit.tasks.search.task import Retrieval
 from fusionkit.tasks.values.task import Regression
 

@@ -11,10 +11,10 @@ import attrs
 import numpy as np
 import polars as pl
 
+from fusionkit.data.groups import dense_ranks, query_starts, row_groups
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.runtime.threads import map_blocks
-from fusionkit.tasks.search.queries import number_pairs, query_starts
 from fusionkit.tasks.search.run_tables import (
     NO_DOCUMENT,
     NO_SCORE,
@@ -98,7 +98,7 @@ class Hits:
     def _block(self, numbers: slice) -> Candidates:
         number, part, source = self._locate(numbers)
         hits = self.rows[source]
-        row = number_pairs(_sort_keys(hits["doc"], number), query_starts(number))
+        row = dense_ranks(row_groups(query_starts(number)), _sort_keys(hits["doc"], number))
         n_pairs = row.max(initial=-1) + 1
         values, hit = np.full((n_pairs, len(self.parts)), np.nan), np.empty(n_pairs, np.uint32)
         values[row, part], hit[row] = hits["value"].to_numpy(), np.arange(len(hits))

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.data import frames
+from fusionkit.data.groups import best_first, query_starts, ranks_within
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import Views
@@ -22,13 +23,7 @@ from fusionkit.model.fuser import Fuser
 from fusionkit.model.training import Training
 from fusionkit.runtime.threads import map_items
 from fusionkit.tasks.search.candidates import Candidates, Hits, line_up_query
-from fusionkit.tasks.search.queries import (
-    best_first,
-    floor_gaps,
-    is_retrieved,
-    query_starts,
-    ranks_within,
-)
+from fusionkit.tasks.search.queries import floor_gaps, is_retrieved
 from fusionkit.tasks.search.run_batches import (
     are_dicts,
     first_hits,

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import attrs
 import numpy as np
 
+from fusionkit.data.groups import query_starts, ranks_within
 from fusionkit.data.labels import Labels
 from fusionkit.data.sampling import scramble
 from fusionkit.data.views import Views
 from fusionkit.interfaces.task import Task
 from fusionkit.optimize.ranking import ratio
 from fusionkit.tasks.classes.multilabel import Multilabel
-from fusionkit.tasks.search.queries import query_starts, ranks_within
 
 # Every estimator imports this file, so polars is loaded only once a search needs it.
 if TYPE_CHECKING:

@@ -7,10 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fusionkit.data.groups import query_starts
 from fusionkit.data.labels import Labels
 from fusionkit.interfaces.metric import Metric
 from fusionkit.optimize.ranking import leaving_out, ratio
-from fusionkit.tasks.search.queries import query_starts, top_grades
+from fusionkit.runtime.compiling import compiled
+
+_SHORT_LIST = 32
+"""Up to this depth, keeping the best so far in order beats sorting all the rows."""
 
 
 class QueryMetric(Metric):
@@ -33,11 +37,11 @@ class QueryMetric(Metric):
         """A function from the (rows,) scores of these rows to each query's value."""
         starts, grades = query_starts(y.groups), np.ascontiguousarray(y.truth[:, 0])
         depth = min(self.k or len(y), int(np.diff(starts).max()))
-        ideal = top_grades(grades, grades, starts, depth)
+        ideal = _top_grades(grades, grades, starts, depth)
         n_relevant = np.add.reduceat(grades > 0, starts[:-1], dtype=float)
         # trec_eval holds scores in single precision, which decides what it calls a tie.
         return lambda scores: self.of_lists(
-            top_grades(scores.astype(np.float32), grades, starts, depth), ideal, n_relevant
+            _top_grades(scores.astype(np.float32), grades, starts, depth), ideal, n_relevant
         )
 
     def value(self, y: Labels, predictions: np.ndarray) -> float:
@@ -52,3 +56,25 @@ class QueryMetric(Metric):
             for amounts in (values, 1)
         )
         return ratio(sums, counts)
+
+
+@compiled
+def _top_grades(scores: np.ndarray, grades: np.ndarray, starts: np.ndarray, k: int) -> np.ndarray:
+    """(queries, k): the grades of the best rows, padded with zeros.
+
+    Of tied rows the earlier comes first, and a row that scores minus infinity is in no list.
+    """
+    top, best = np.zeros((len(starts) - 1, k)), np.empty(k)
+    for query in range(len(top)):
+        best[:] = -np.inf
+        rows = np.arange(starts[query], starts[query + 1])
+        if k > _SHORT_LIST:
+            rows = rows[np.argsort(-scores[rows], kind="mergesort")][:k]
+        for seen, row in enumerate(rows):
+            place = min(seen, k - 1)
+            if scores[row] > best[place]:
+                while place and scores[row] > best[place - 1]:
+                    best[place], top[query, place] = best[place - 1], top[query, place - 1]
+                    place -= 1
+                best[place], top[query, place] = scores[row], grades[row]
+    return top
