@@ -8,8 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import average_precision_score
 
 import fusionkit as fk
-from fusionkit_plugins.weighters.dominant_set import match
-from fusionkit_plugins.weighters.peeling import dominant_sets
+from fusionkit_plugins.weighters.dominant_set import dominant_sets, match
 from helpers import make_scores, make_views
 
 

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import fusionkit as fk
 from fusionkit_plugins.estimators import Fitted, Outputs, class_scores, fit_copies, read_fitted
-from fusionkit_plugins.metrics.r2 import RSquared
+from fusionkit_plugins.metrics.errors import RSquared
 from fusionkit_plugins.upgrades import add_outputs, drop_multilabel_flag
 
 _NEARLY_PERFECT = 0.02

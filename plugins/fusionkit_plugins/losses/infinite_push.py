@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.losses.weights import Sides, shares
+from fusionkit_plugins.losses import Sides, shares
 
 # Newton's method on a piecewise linear function ends in a few steps, so the limits are safeguards.
 _MAX_THRESHOLD_STEPS = 100

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 import fusionkit as fk
-from fusionkit_plugins.losses.weights import Sides, shares
+from fusionkit_plugins.losses import Sides, shares
 
 _THRESHOLD = 0.5  # Fused scores are on the scale of probabilities.
 _MAX_NEWTON_STEPS = 100  # A safeguard: convergence is quadratic.

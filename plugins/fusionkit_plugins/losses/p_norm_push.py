@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.losses.weights import Sides, shares
+from fusionkit_plugins.losses import Sides, shares
 
 _LARGEST_EXPONENT = 500  # exp overflows near 709, and the value is still to be weighted.
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.losses.weights import Sides, shares
+from fusionkit_plugins.losses import Sides, shares
 
 _LEAST_GAIN = 1e-13  # A cut that gains less than this is rounding.
 

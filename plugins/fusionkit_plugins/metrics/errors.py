@@ -1,11 +1,14 @@
-"""The base of the metrics of regression."""
+"""Metrics of the errors of predicted values."""
 
 from __future__ import annotations
 
+from typing import Any
+
+import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.metrics.by_row import MeanOverRows, row_means
+from fusionkit_plugins.metrics.base import MeanOverRows, row_means
 
 
 class OfErrors(MeanOverRows):
@@ -22,10 +25,135 @@ class OfErrors(MeanOverRows):
     def replicates(
         self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
     ) -> np.ndarray:
-        means = output_means(self.by_row(y, predictions), y, blocks, n_blocks)
+        means = _output_means(self.by_row(y, predictions), y, blocks, n_blocks)
         return self.of_means(means).mean(axis=1)
 
 
-def output_means(values: np.ndarray, y: fk.Labels, blocks: np.ndarray, n_blocks: int) -> np.ndarray:
+def _output_means(
+    values: np.ndarray, y: fk.Labels, blocks: np.ndarray, n_blocks: int
+) -> np.ndarray:
     """(replicates, outputs) weighted means of (rows, outputs) values."""
     return np.column_stack([row_means(column, y, blocks, n_blocks) for column in values.T])
+
+
+@fk.component
+class MeanAbsoluteError(OfErrors):
+    """The mean size of the errors, in the target's units. The median minimises it."""
+
+    title = "MAE"
+
+    @property
+    def task_settings(self) -> dict[str, Any]:
+        return {"quantile": 0.5}
+
+    def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
+        return np.abs(predictions - y.truth)
+
+
+@fk.component
+class MeanAbsolutePercentageError(OfErrors):
+    """The mean size of the errors, each as a share of its true value."""
+
+    title = "MAPE"
+    is_share = True
+
+    @property
+    def task_settings(self) -> dict[str, Any]:
+        return {"quantile": 0.5, "is_relative": True}
+
+    def check_labels(self, y: fk.Labels) -> fk.Metric:
+        super().check_labels(y)
+        if n_zeros := np.count_nonzero(y.truth[y.weight > 0] == 0):
+            raise ValueError(
+                f"MAPE divides by the target, and y has {n_zeros:,} zero(s). "
+                "Choose a metric such as mae or rmsle."
+            )
+        return self
+
+    def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
+        return fk.ratio(np.abs(predictions - y.truth), np.abs(y.truth), 0.0)
+
+
+@fk.component
+class Pinball(OfErrors):
+    """Each unit too low costs ``quantile``, and each unit too high costs ``1 - quantile``.
+
+    Parameters
+    ----------
+    quantile
+        The quantile to predict.
+    """
+
+    quantile: float = attrs.field(
+        default=0.5, validator=[attrs.validators.gt(0), attrs.validators.lt(1)]
+    )
+
+    @property
+    def title(self) -> str:
+        return f"pinball loss at {self.quantile:g}"
+
+    @property
+    def task_settings(self) -> dict[str, Any]:
+        return {"quantile": self.quantile}
+
+    def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
+        shortfall = y.truth - predictions
+        return shortfall * (self.quantile - (shortfall < 0))
+
+
+@fk.component
+class RootMeanSquaredError(OfErrors):
+    """The root of the mean squared error, in the target's units."""
+
+    title = "RMSE"
+
+    def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
+        return np.square(predictions - y.truth)
+
+    def of_means(self, means: np.ndarray) -> np.ndarray:
+        return np.sqrt(means.clip(0))
+
+
+@fk.component
+class RootMeanSquaredLogError(RootMeanSquaredError):
+    """The RMSE of log(1 + y). A negative prediction counts as 0."""
+
+    title = "RMSLE"
+
+    @property
+    def task_settings(self) -> dict[str, Any]:
+        return {"is_logarithmic": True}
+
+    def check_labels(self, y: fk.Labels) -> fk.Metric:
+        super().check_labels(y)
+        if n_negative := np.count_nonzero(y.truth[y.weight > 0] < 0):
+            raise ValueError(
+                f"RMSLE takes logarithms, and y has {n_negative:,} negative value(s). "
+                "Choose a metric such as rmse or mae."
+            )
+        return self
+
+    def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
+        return np.square(np.log1p(predictions.clip(0)) - np.log1p(y.truth.clip(0)))
+
+
+@fk.component
+class RSquared(OfErrors):
+    """The share of the target's variance that is explained. Undefined for a constant target."""
+
+    title = "R²"
+    greater_is_better = True
+
+    def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
+        return np.square(predictions - y.truth)
+
+    def replicates(
+        self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
+    ) -> np.ndarray:
+        # Counted from one of its own values, a target keeps its digits and a constant one is 0.
+        shifted = y.truth - y.truth[y.weight.argmax()]
+        errors, mean, square = (
+            _output_means(values, y, blocks, n_blocks)
+            for values in (self.by_row(y, predictions), shifted, np.square(shifted))
+        )
+        return fk.defined_mean(1 - fk.ratio(errors, square - np.square(mean)), axis=1)

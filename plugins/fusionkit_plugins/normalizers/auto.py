@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.normalizers.min_max import MinMax
 from fusionkit_plugins.normalizers.scale import ROUNDING, Range, Scale, are_distributions
+from fusionkit_plugins.normalizers.scaling import MinMax
 from fusionkit_plugins.skill import rank_association
 
 _FITTING_ROWS = 1_000

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.strategies.fixed_rules import Max
 from fusionkit_plugins.strategies.given_weights import read_weights
-from fusionkit_plugins.strategies.max import Max
 
 
 @fk.component

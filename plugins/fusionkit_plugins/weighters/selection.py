@@ -1,4 +1,4 @@
-"""Caruana et al., "Ensemble Selection from Libraries of Models" (2004)."""
+"""Weighters that average some of the views: all of them, the best, or a greedy choice."""
 
 from __future__ import annotations
 
@@ -8,11 +8,36 @@ import numpy as np
 import fusionkit as fk
 
 
+class Uniform(fk.Weighter):
+    """The same weight for every view."""
+
+    tasks = ("classification", "multilabel", "regression", "ranking")
+
+    def weights(self, X: fk.Views) -> np.ndarray:
+        return np.full(len(X.names), 1 / len(X.names))
+
+
+class BestView(fk.FixedWeighter):
+    """All the weight on the view with the best mean average precision on the labelled rows.
+
+    In a regression, it is the view with the best metric, by default the RMSE. This is the baseline
+    that Džeroski and Ženko (2004) hold stacking to.
+    """
+
+    tasks = ("classification", "multilabel", "regression")
+    needs_scores = True
+
+    def learn(self, X: fk.Views, y: fk.Labels) -> None:
+        costs = [y.task.view_cost(view, y) for view in X.scores.swapaxes(0, 1)]
+        self.weights_ = np.eye(len(costs))[np.argmin(costs)]
+
+
 @fk.component
 class Greedy(fk.FixedWeighter):
     """Adds, again and again, the view that most lowers the mean's squared error; keeps the best.
 
     If the model is fitted for a metric, that metric chooses, and the squared error breaks ties.
+    Caruana et al., "Ensemble Selection from Libraries of Models" (2004).
 
     Parameters
     ----------

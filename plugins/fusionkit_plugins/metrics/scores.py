@@ -1,0 +1,268 @@
+"""Metrics of each class's scores: proper scoring rules, and measures of their order."""
+
+from __future__ import annotations
+
+import abc
+import math
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+from fusionkit_plugins.metrics.base import FromReplicates, MeanOverRows, OfPositiveClass
+
+_LEAST_PROBABILITY = 1e-15
+"""Keeps the log loss of a confident mistake finite."""
+_ROWS_PER_THREAD = 100_000
+"""Less work than this does not repay a thread."""
+_ROUNDING = 1e-9
+"""So that 19 of 20 counts as 95%."""
+_SLACK = 8
+"""In units of the last digit: a row that ties with the threshold must pass it."""
+
+
+@fk.component
+class LogLoss(MeanOverRows):
+    """Minus the log probability of the truth. With many labels, the mean over them."""
+
+    title = "log loss"
+    greater_is_better = False
+    is_share = False
+
+    def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
+        of_truth = y.task.to_outcomes(predictions)[y.task.to_outcomes(y.positive)]
+        return -np.log(of_truth.clip(_LEAST_PROBABILITY)).reshape(len(y), -1).mean(axis=1)
+
+
+@fk.component
+class Brier(MeanOverRows):
+    """The squared error of the probabilities, summed over the classes; of two, only one counts."""
+
+    title = "Brier score"
+    greater_is_better = False
+    is_share = False
+
+    def by_row(self, y: fk.Labels, predictions: np.ndarray) -> np.ndarray:
+        errors = np.square(y.task.to_outcomes(predictions) - y.task.to_outcomes(y.positive))
+        return errors.sum(axis=2).mean(axis=1) / (2 if errors.shape[2] == 2 else 1)
+
+
+class OfRanking(fk.Metric):
+    """The mean of :meth:`measure` over the classes for which it is defined."""
+
+    reads = "scores"
+
+    @abc.abstractmethod
+    def measure(self, ranking: fk.Ranking) -> np.ndarray:
+        """One class's value, for each of the ranking's replicates."""
+
+    def columns(self, y: fk.Labels) -> list[int]:
+        return list(range(y.n_classes))
+
+    def value(self, y: fk.Labels, predictions: np.ndarray) -> float:
+        return float(self._mean(y, predictions, None, 1)[0])
+
+    def replicates(
+        self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
+    ) -> np.ndarray:
+        """A class that lies within one block keeps its whole value when that block is out."""
+        return self._mean(y, predictions, blocks, n_blocks)
+
+    def _mean(
+        self, y: fk.Labels, scores: np.ndarray, blocks: np.ndarray | None, n_blocks: int
+    ) -> np.ndarray:
+        columns = self.columns(y)
+
+        def measure_some(some: slice) -> list[np.ndarray]:
+            return [
+                self.measure(fk.Ranking(scores[:, c], y.positive[:, c], y.weight, blocks, n_blocks))
+                for c in columns[some]
+            ]
+
+        n_at_once = 1 + _ROWS_PER_THREAD // max(1, len(y))
+        values = np.concatenate(fk.map_blocks(measure_some, len(columns), n_at_once))
+        return fk.defined_mean(np.where(np.isnan(values), values[:, :1], values), axis=0)
+
+
+@fk.component
+class MeanAveragePrecision(OfRanking):
+    """The mean of the average precisions of the classes that have rows."""
+
+    title = "mAP"
+
+    def measure(self, ranking: fk.Ranking) -> np.ndarray:
+        return ranking.average_precision()
+
+
+@fk.component
+class AveragePrecision(OfPositiveClass, OfRanking):
+    """The mean precision at the scores of the positives."""
+
+    title = "AP"
+
+    def measure(self, ranking: fk.Ranking) -> np.ndarray:
+        return ranking.average_precision()
+
+
+@fk.component
+class RocAuc(OfRanking):
+    """The chance that a class's row outscores another row, averaged over the classes."""
+
+    title = "ROC AUC"
+
+    def measure(self, ranking: fk.Ranking) -> np.ndarray:
+        return ranking.roc_auc()
+
+
+@fk.component
+class TopPrecision(OfRanking):
+    """R-precision: that among as many top rows as a class has, averaged over the classes."""
+
+    title = "top precision"
+
+    def measure(self, ranking: fk.Ranking) -> np.ndarray:
+        return ranking.top_precision()
+
+
+@fk.component
+class EqualErrorRate(OfPositiveClass, OfRanking):
+    """The point on the ROC curve where false positives and false negatives are equally likely."""
+
+    title = "EER"
+    greater_is_better = False
+
+    def measure(self, ranking: fk.Ranking) -> np.ndarray:
+        return ranking.equal_error_rate()
+
+
+class AtOperatingPoint(OfPositiveClass, OfRanking):
+    """Reads scores, and sets the threshold that finds :attr:`wanted` of new positives."""
+
+    @property
+    @abc.abstractmethod
+    def wanted(self) -> float:
+        """The sensitivity, which is also called recall."""
+
+    @property
+    def sets_decision(self) -> bool:
+        return True
+
+    def at_point(self, ranking: fk.Ranking, curve: np.ndarray) -> np.ndarray:
+        """A (replicates, places) curve at the highest threshold that finds enough positives."""
+        is_enough = ranking.found >= self.wanted * (1 - _ROUNDING) * ranking.n_positive[:, None]
+        values = curve[np.arange(len(curve)), is_enough.argmax(axis=1)]
+        return np.where(ranking.n_positive > 0, values, np.nan)
+
+    def decide(self, y: fk.Labels, probabilities: np.ndarray) -> fk.Decision | None:
+        y, columns = y.without_class_weight(), self.columns(y)
+        thresholds = np.array([self._threshold(y, probabilities, column) for column in columns])
+        limits = np.finfo(probabilities.dtype)
+        lowered = thresholds * (1 - _SLACK * limits.eps) - limits.tiny
+        # Yes gains the probability of yes, and no gains the threshold whatever is true.
+        is_yes = y.task.to_outcomes(np.isin(np.arange(y.n_classes), columns))
+        gains = np.where(is_yes[:, None], is_yes[:, :, None], lowered[:, None, None])
+        each = ", ".join(
+            f"{name!r} from a probability of {threshold:.3g}"
+            for name, threshold in zip(y.classes[columns].tolist(), thresholds)
+        )
+        return fk.Decision(gains.astype(float), f"{each}, to find {100 * self.wanted:g}% of them")
+
+    def _threshold(self, y: fk.Labels, probabilities: np.ndarray, column: int) -> float:
+        """A new positive falls below the k-th lowest of n with a chance of k / (n + 1)."""
+        rows = y.positive[:, column] & (y.weight > 0)
+        scores, weight = probabilities[rows, column], y.weight[rows]
+        # Unequal weights are worth fewer rows: Kish's effective number.
+        n = weight.sum() ** 2 / np.square(weight).sum() if rows.any() else 0.0
+        allowed = (1 - self.wanted) * (n + 1) + _ROUNDING
+        if allowed < 1:
+            needed = "no number of rows is enough"
+            if self.wanted < 1:
+                needed = f"it takes {math.ceil(self.wanted / (1 - self.wanted) - _ROUNDING)}"
+            raise ValueError(
+                f"A sensitivity (recall) of {100 * self.wanted:g}% can't be set from {n:.0f} rows "
+                f"of {y.classes.tolist()[column]!r}: {needed}. The most that these allow is "
+                f"{math.floor(1000 * n / (n + 1)) / 10:g}%."
+            )
+        order = np.argsort(scores)
+        ranks = weight[order].cumsum() * n / weight.sum()
+        return float(scores[order[max(0, int(np.sum(ranks <= allowed)) - 1)]])
+
+
+@fk.component
+class Specificity(AtOperatingPoint):
+    """The share of negatives below the highest threshold that finds enough positives.
+
+    Parameters
+    ----------
+    sensitivity
+        The share of the positives to find.
+    """
+
+    sensitivity: float = attrs.field(
+        default=0.95, validator=[attrs.validators.gt(0), attrs.validators.le(1)]
+    )
+
+    @property
+    def wanted(self) -> float:
+        return self.sensitivity
+
+    @property
+    def title(self) -> str:
+        return f"specificity at {100 * self.sensitivity:g}% sensitivity"
+
+    def measure(self, ranking: fk.Ranking) -> np.ndarray:
+        return 1 - fk.ratio(self.at_point(ranking, ranking.false), ranking.n_negative)
+
+
+@fk.component
+class Precision(FromReplicates, AtOperatingPoint):
+    """The share of positives among the rows that are called positive.
+
+    Parameters
+    ----------
+    recall
+        The share of the positives to find. None measures the decisions, and sets no threshold.
+    """
+
+    recall: float | None = attrs.field(
+        default=None,
+        validator=attrs.validators.optional([attrs.validators.gt(0), attrs.validators.le(1)]),
+    )
+
+    @property
+    def wanted(self) -> float:
+        assert self.recall is not None
+        return self.recall
+
+    @property
+    def reads(self) -> str:  # type: ignore[override]
+        return "decisions" if self.recall is None else "scores"
+
+    @property
+    def sets_decision(self) -> bool:
+        return self.recall is not None
+
+    @property
+    def title(self) -> str:
+        return "precision" if self.recall is None else f"precision at {100 * self.recall:g}% recall"
+
+    def measure(self, ranking: fk.Ranking) -> np.ndarray:
+        return self.at_point(ranking, ranking.precision())
+
+    def replicates(
+        self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
+    ) -> np.ndarray:
+        if self.recall is not None:
+            return super().replicates(y, predictions, blocks, n_blocks)
+        by_class = []
+        for column in self.columns(y):
+            called = y.weight * predictions[:, column]
+            hits, decided = (
+                fk.leaving_out(np.bincount(blocks, amounts, n_blocks))
+                for amounts in (called * y.positive[:, column], called)
+            )
+            by_class.append(fk.ratio(hits, decided, 0.0))
+        return np.mean(by_class, axis=0)
+
+    def decide(self, y: fk.Labels, probabilities: np.ndarray) -> fk.Decision | None:
+        return super().decide(y, probabilities) if self.sets_decision else None
