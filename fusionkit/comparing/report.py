@@ -13,10 +13,9 @@ import string
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from fusionkit import plots
+from fusionkit.comparing.displays import ComparisonLike, DifferenceDisplay, Figure, ViewCountDisplay
 from fusionkit.comparing.per_task import profile_of
-from fusionkit.plots.display import Figure
-from fusionkit.plots.protocols import ComparisonLike, DifferenceLike
+from fusionkit.comparing.scoring import Difference
 from fusionkit.registry.names import LOCAL, registry
 from fusionkit.runtime.atomic import replacing
 from fusionkit.runtime.text_table import TextTable
@@ -29,7 +28,7 @@ class Reportable(ComparisonLike, Protocol):
     """What the page shows of a comparison, besides its plots."""
 
     @property
-    def contributions(self) -> Mapping[str, DifferenceLike]: ...
+    def contributions(self) -> Mapping[str, Difference]: ...
     @property
     def is_gain(self) -> bool: ...
     @property
@@ -52,9 +51,9 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
         shortlist = (
             f'<p>{html.escape(result.advice)}</p><div class="pair">'
             f'<div class="scroll">{result.shortlist_table().html()}</div>'
-            f"{_image(plots.ViewCountDisplay, result, counts)}</div>"
+            f"{_image(ViewCountDisplay, result, counts)}</div>"
         )
-    displays = {**profile.plots, **(profile.region_plots if result.regions else {})}
+    displays = [d for d in result.labels.task.extension("displays", ()) if d.is_reported(result)]
     page = string.Template(
         importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     )
@@ -64,10 +63,10 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
         verdict=html.escape(result.verdict),
         method=html.escape(result.method),
         table=result.table().html(),
-        differences=_image(plots.DifferenceDisplay, result, "Differences from the baseline"),
+        differences=_image(DifferenceDisplay, result, "Differences from the baseline"),
         intervals=result.table(tested=False, intervals=True).html(),
-        plots=_images(displays, result, _HALF_PAGE),
-        wide_plots=_images(profile.wide_plots, result, 2 * _HALF_PAGE),
+        plots=_images([one for one in displays if not one.is_wide], result, _HALF_PAGE),
+        wide_plots=_images([one for one in displays if one.is_wide], result, 2 * _HALF_PAGE),
         shortlist=shortlist,
         contributions=contributions,
         command=f"<pre>{html.escape(command)}</pre>" if command else "",
@@ -78,8 +77,8 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
         draft.write_text(text, "utf-8")
 
 
-def _images(displays: Mapping[str, str], result: Reportable, width: float) -> str:
-    return " ".join(_image(getattr(plots, n), result, text, width) for n, text in displays.items())
+def _images(displays: list[Any], result: Reportable, width: float) -> str:
+    return " ".join(_image(display, result, display.caption, width) for display in displays)
 
 
 def _image(display: Any, result: Reportable, description: str, width: float = _HALF_PAGE) -> str:
@@ -87,7 +86,7 @@ def _image(display: Any, result: Reportable, description: str, width: float = _H
     display.from_comparison(result, ax=figure.subplots())
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
     data = base64.b64encode(buffer.getvalue()).decode()
-    return f'<img alt="{description}" src="data:image/png;base64,{data}">'
+    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{data}">'
 
 
 def _recipe(name: str, result: Reportable) -> str:

@@ -1,35 +1,32 @@
-"""Plots in the style of scikit-learn's displays. They need the extra ``plot``."""
+"""Plots in the style of scikit-learn's displays. They need the extra ``plot``.
 
-from fusionkit.plots.comparisons import ClassAPDisplay, DifferenceDisplay
-from fusionkit.plots.models import (
-    ContextWeightsDisplay,
-    ConvergenceDisplay,
-    DominantSetDisplay,
-    WeightsDisplay,
-)
-from fusionkit.plots.ranks import CriticalDifferenceDisplay
-from fusionkit.plots.view_counts import ViewCountDisplay
-from fusionkit.tasks.classes.plots import (
-    CalibrationDisplay,
-    PrecisionRecallDisplay,
-    RocCurveDisplay,
-)
-from fusionkit.tasks.search.plots import QueryGainDisplay
-from fusionkit.tasks.values.plots import IntervalDisplay, ResidualDisplay
+Besides those imported here, it has the displays of every registered task.
+"""
 
-__all__ = [
-    "CalibrationDisplay",
-    "ClassAPDisplay",
-    "ContextWeightsDisplay",
-    "ConvergenceDisplay",
-    "CriticalDifferenceDisplay",
-    "DifferenceDisplay",
-    "DominantSetDisplay",
-    "IntervalDisplay",
-    "PrecisionRecallDisplay",
-    "QueryGainDisplay",
-    "ResidualDisplay",
-    "RocCurveDisplay",
-    "ViewCountDisplay",
-    "WeightsDisplay",
-]
+from typing import Any
+
+from fusionkit.comparing.displays import DifferenceDisplay as DifferenceDisplay
+from fusionkit.comparing.displays import ViewCountDisplay as ViewCountDisplay
+from fusionkit.plots.models import ContextWeightsDisplay as ContextWeightsDisplay
+from fusionkit.plots.models import ConvergenceDisplay as ConvergenceDisplay
+from fusionkit.plots.models import DominantSetDisplay as DominantSetDisplay
+from fusionkit.plots.models import WeightsDisplay as WeightsDisplay
+from fusionkit.plots.ranks import CriticalDifferenceDisplay as CriticalDifferenceDisplay
+from fusionkit.registry.names import registry
+
+
+def _of_tasks() -> dict[str, type]:
+    tasks = (entry.load()() for entry in registry().of_kind("task") if not entry.find_fault())
+    return {one.__name__: one for task in tasks for one in task.extension("displays", ())}
+
+
+def __dir__() -> list[str]:
+    return sorted({name for name in globals() if name.endswith("Display")} | _of_tasks().keys())
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return __dir__()
+    if name not in (displays := _of_tasks()):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return displays[name]

@@ -8,11 +8,11 @@ import attrs
 import numpy as np
 from scipy import sparse
 
+from fusionkit.comparing.displays import Display, literal
 from fusionkit.data import frames
 from fusionkit.data.views import Views
 from fusionkit.geometry import Points
 from fusionkit.optimize.problem import Solution
-from fusionkit.plots.display import Display, literal
 
 _CURVE_POINTS = 100
 _BANDWIDTH = 0.04  # As a share of the rows, so that sparse stretches are smoothed as much as dense.

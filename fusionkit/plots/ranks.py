@@ -3,23 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import attrs
 
-from fusionkit.plots.display import Display, literal
-
-
-class RanksLike(Protocol):
-    """The figures of a :class:`fusionkit.ManyComparison`."""
-
-    @property
-    def mean_ranks(self) -> Mapping[str, float]: ...
-    @property
-    def significant_pairs(self) -> Sequence[tuple[str, str]]: ...
-    @property
-    def metric(self) -> str: ...
+from fusionkit.comparing.displays import Display, literal
+from fusionkit.comparing.many import ManyComparison
 
 
 @attrs.define(slots=False, eq=False)
@@ -34,7 +24,7 @@ class CriticalDifferenceDisplay(Display):
     metric: str
 
     @classmethod
-    def from_comparison(cls, result: RanksLike, ax: Any = None) -> Self:
+    def from_comparison(cls, result: ManyComparison, ax: Any = None) -> Self:
         """From the result of :func:`fusionkit.compare_many`."""
         return cls(dict(result.mean_ranks), result.significant_pairs, result.metric).plot(ax)
 

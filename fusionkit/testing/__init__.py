@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import SkipTest
 
 import attrs
 
 from fusionkit.registry.names import available, check_kind, resolve
-from fusionkit.testing import common, distance, graph, loss, metric, solver, trainable
-
-Check = Callable[[Any], None]
+from fusionkit.testing import common, distance, graph, loss, metric, solver, task, trainable
+from fusionkit.testing.fixtures import Check, TaskCheck, all_fixtures, for_each_task
+from fusionkit.testing.fixtures import TaskFixtures as TaskFixtures
 
 _CHECKS: dict[str, Sequence[Check]] = {
     "distance": distance.CHECKS,
@@ -43,7 +43,14 @@ def checks_for(kind: str) -> list[Check]:
     One that does not apply raises ``unittest.SkipTest``, which pytest reports as a skip.
     """
     check_kind(kind)
-    return [*_CHECKS.get(kind, []), *common.CHECKS]
+    if kind == "task":  # It has no parameters and is not fitted, so the common checks don't apply.
+        return list(task.CHECKS)
+    owners: dict[TaskCheck, list[str]] = {}
+    for fixtures in all_fixtures():
+        for check in fixtures.checks.get(kind, ()):
+            owners.setdefault(check, []).append(fixtures.task.name)
+    of_tasks = [for_each_task(check, names) for check, names in owners.items()]
+    return [*_CHECKS[kind], *of_tasks, *common.CHECKS]
 
 
 def run_checks(kind: str, component: Any) -> Iterator[tuple[str, str | Skipped | None]]:

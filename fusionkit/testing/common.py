@@ -21,56 +21,50 @@ from fusionkit.registry.names import LOCAL, register, registry
 from fusionkit.runtime.workers import map_jobs
 from fusionkit.testing.fixtures import (
     ROUNDING,
+    TaskFixtures,
     expect,
     expect_close,
-    fit,
-    for_tasks,
-    inputs,
+    for_each_task,
     output,
     skip_unless,
 )
 
 
-def _result(component: Any, task: str) -> Any:
-    given = inputs(component, task)
-    return output(fit(component, given), given)
-
-
-@for_tasks()
-def clone_behaves_the_same(component: Any, task: str) -> None:
+@for_each_task
+def clone_behaves_the_same(component: Any, fixtures: TaskFixtures) -> None:
     type(component)()  # The registry builds it without arguments.
     copy = clone(component)
     expect_close(
-        _result(copy, task), _result(component, task), "a clone gives another result", ROUNDING
+        fixtures.result(copy), fixtures.result(component), "a clone gives another result", ROUNDING
     )
 
 
-@for_tasks()
-def parameters_are_left_alone(component: Any, task: str) -> None:
+@for_each_task
+def parameters_are_left_alone(component: Any, fixtures: TaskFixtures) -> None:
     before = joblib.hash(component.get_params(deep=False))
-    _result(component, task)
+    fixtures.result(component)
     expect(joblib.hash(component.get_params(deep=False)) == before, "using it changed a parameter")
 
 
-@for_tasks()
-def inputs_are_left_alone(component: Any, task: str) -> None:
-    given = inputs(component, task)
+@for_each_task
+def inputs_are_left_alone(component: Any, fixtures: TaskFixtures) -> None:
+    given = fixtures.inputs(component)
     before = joblib.hash(given)
-    output(fit(component, given), given)
+    fixtures.result(component, given)
     expect(joblib.hash(given) == before, "it changed its input")
 
 
-@for_tasks()
-def survives_pickling(component: Any, task: str) -> None:
-    wanted = _result(component, task)
+@for_each_task
+def survives_pickling(component: Any, fixtures: TaskFixtures) -> None:
+    wanted = fixtures.result(component)
     copy = pickle.loads(cloudpickle.dumps(component))
-    expect_close(output(copy, inputs(copy, task)), wanted, "an unpickled copy differs", ROUNDING)
+    expect_close(output(copy, fixtures.inputs(copy)), wanted, "an unpickled copy differs", ROUNDING)
 
 
-@for_tasks()
-def state_is_as_declared(component: Any, task: str) -> None:
+@for_each_task
+def state_is_as_declared(component: Any, fixtures: TaskFixtures) -> None:
     skip_unless(declares_state(type(component)), "it declares no state")
-    _result(component, task)
+    fixtures.result(component)
     check_complete(component)
     check_state(component, strict=True)
 
@@ -80,19 +74,19 @@ def every_upgrade_step_exists(component: Any) -> None:
     upgrade_steps(type(component), 1)
 
 
-@for_tasks()
-def survives_saving(component: Any, task: str) -> None:
-    wanted = _result(component, task)
+@for_each_task
+def survives_saving(component: Any, fixtures: TaskFixtures) -> None:
+    wanted = fixtures.result(component)
     with _registered(component), tempfile.TemporaryDirectory() as folder:
         save(component, path := Path(folder, "component.fusion"))
         with joblib.parallel_config(backend="loky", n_jobs=2):
-            (found,) = map_jobs(_output_of_saved, [(path, task)])
+            (found,) = map_jobs(_output_of_saved, [(path, fixtures)])
     expect_close(found, wanted, "the saved copy differs in another process", ROUNDING)
 
 
-def _output_of_saved(path: Path, task: str) -> Any:
+def _output_of_saved(path: Path, fixtures: TaskFixtures) -> Any:
     component = load(path)
-    return output(component, inputs(component, task))
+    return output(component, fixtures.inputs(component))
 
 
 @contextlib.contextmanager

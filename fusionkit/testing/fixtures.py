@@ -2,37 +2,145 @@
 
 from __future__ import annotations
 
+import abc
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar
 from unittest import SkipTest
 
 import attrs
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
-from fusionkit.data.groups import query_starts, ranks_within
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Component
-from fusionkit.optimize.calibration import softmax
+from fusionkit.interfaces.task import Task
 from fusionkit.optimize.decision import measure
 from fusionkit.optimize.problem import Problem
-from fusionkit.tasks.classes.classification import Classification
-from fusionkit.tasks.classes.multilabel import Multilabel
-from fusionkit.tasks.search.queries import floor_gaps
-from fusionkit.tasks.search.task import Retrieval
-from fusionkit.tasks.values.task import Regression
+from fusionkit.registry.names import registry
 
 N_TRAIN, N_NEW = 60, 30  # Enough for five folds of each class, and quick to fit.
 N_ROWS = N_TRAIN + N_NEW
 N_CLASSES = 3  # The fewest that get no special treatment as two classes.
-N_DOCS = 10  # A query's rows. It divides both counts, so no query is cut.
-_LEAST_RETRIEVED = 0.25  # Runs miss most other documents, and few relevant ones.
 ROUNDING = 1e-12  # The tolerance where the same arithmetic is only repeated.
-_TASKS: dict[str, Any] = {
-    task.name: task for task in (Classification, Multilabel, Regression, Retrieval)
-}
+
+Check = Callable[[Any], None]
+TaskCheck = Callable[[Any, "TaskFixtures"], None]
+
+
+@attrs.frozen
+class TaskFixtures(abc.ABC):
+    """A task's inputs for the checks. The task names its subclass in ``extensions["fixtures"]``."""
+
+    task: Task
+
+    checks: ClassVar[Mapping[str, Sequence[TaskCheck]]] = {}
+    """By kind, the checks that are this task's own."""
+    group_size: ClassVar[int] = 1
+    """How many neighbouring rows must stay together."""
+
+    @abc.abstractmethod
+    def samples(self, n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray]:
+        """``N_ROWS`` easy rows and their target, which differs between neighbouring rows."""
+
+    def labels(self, X: Views, y: np.ndarray) -> Labels:
+        return self.task.read(X, y)
+
+    def without_gaps(self, X: Views) -> Views:
+        """The samples as a component gets them if it can't handle missing scores."""
+        return X
+
+    def groups(self, X: Views) -> np.ndarray:
+        """(groups, ``group_size``): the numbers of the rows that stay together."""
+        return np.arange(len(X)).reshape(-1, self.group_size)
+
+    def predicted(self) -> tuple[Labels, np.ndarray]:
+        """Labels and one view's predictions. Classes are two, which nearly any metric measures."""
+        X, y = self.samples(2)
+        return self.labels(X, y), X.scores[:, 0]
+
+    def inputs(self, component: Any) -> Any:
+        """Fresh input for :meth:`fit` and :func:`output`."""
+        match component.kind:
+            case "loss":
+                return sides(7)
+            case "metric":
+                labels, predictions = self.predicted()
+                return labels.truth, labels.weight, predictions, self
+            case "solver":
+                return (small_problem("infinite-push", loss_weight=0),)
+            case "distance":
+                features = samples()[0].features
+                return features["a"], features["b"]
+        X, y = self.samples()
+        if component.kind == "learner":
+            X = X.only(["a"])
+        elif not getattr(component, "handles_missing", False):
+            X = self.without_gaps(X)
+        return X[:N_TRAIN], y[:N_TRAIN], X[N_TRAIN:]
+
+    def fit(self, component: Any, given: Any) -> Any:
+        if component.kind == "distance":
+            return component.fit(given[0])
+        if not hasattr(component, "fit"):
+            return component
+        X, y = given[:2]
+        component.task_ = self.task
+        return component.fit(X, self.labels(X, y) if isinstance(y, np.ndarray) else y)
+
+    def result(self, component: Any, given: Any = None) -> np.ndarray:
+        """Fit the component and return its output, by default for :meth:`inputs`."""
+        given = self.inputs(component) if given is None else given
+        return output(self.fit(component, given), given)
+
+
+def all_fixtures() -> list[TaskFixtures]:
+    """Those of every registered task that has some."""
+    tasks = (entry.load()() for entry in registry().of_kind("task") if not entry.find_fault())
+    return [cls(task) for task in tasks if (cls := task.extension("fixtures"))]
+
+
+def fixtures_for(component: Any) -> list[TaskFixtures]:
+    """Those of the tasks that it serves. One that declares no tasks is checked on the first.
+
+    So is a loss, which gets the same input in every task.
+    """
+    if component.tasks is Component.tasks or component.kind == "loss":
+        return [one for one in all_fixtures() if one.task.name == Component.tasks[0]]
+    return [one for one in all_fixtures() if _serves(component, one.task)]
+
+
+def _serves(component: Any, task: Task) -> bool:
+    """A part that it was given may rule out a task that its class serves."""
+    try:
+        component.for_task(task).check_task(task)
+    except ValueError:
+        return False
+    return bool({task.name, *task.served_by} & set(component.tasks))
+
+
+def with_task(component: Any) -> Any:
+    """The component with ``task_`` set, as an estimator sets it before a fit without labels."""
+    skip_unless(served := fixtures_for(component), "it serves no task that is checked")
+    component.task_ = served[0].task
+    return component
+
+
+def for_each_task(check: TaskCheck, among: Collection[str] = ()) -> Check:
+    """Make a check run for each task that the component serves, or each ``among`` some."""
+
+    @functools.wraps(check)
+    def run(component: Any) -> None:
+        served = [one for one in fixtures_for(component) if not among or one.task.name in among]
+        skip_unless(served, f"it is not checked for {' or '.join(among) or 'any task'}")
+        for fixtures in served:
+            try:
+                check(component.for_task(fixtures.task), fixtures)
+            except AssertionError as error:
+                raise AssertionError(f"for {fixtures.task.name}, {error}") from error
+
+    return run
 
 
 def skip_unless(applies: Any, reason: str) -> None:
@@ -57,24 +165,16 @@ def samples(n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray]:
     random = np.random.default_rng(0)
     y = np.arange(N_ROWS) % n_classes
     truth = np.eye(n_classes)[y]
-    scores = softmax(2 * truth[:, None] + random.normal(size=(N_ROWS, 3, n_classes)))
+    scores = special.softmax(2 * truth[:, None] + random.normal(size=(N_ROWS, 3, n_classes)), -1)
     features = {name: random.random((N_ROWS, 4)) + np.eye(4)[y] for name in "abc"}
     return Views(scores, features), y
 
 
-def search() -> tuple[Views, np.ndarray]:
-    """Three runs as a strategy gets them, gaps and ranks included, and each row's grade."""
-    X, y = samples(2)
-    queries = np.arange(N_ROWS) // N_DOCS
-    scores = X.scores[:, :, 1:].copy()
-    scores[:, 1:][scores[:, 1:] < _LEAST_RETRIEVED] = np.nan  # The first run has every row.
-    X = Views.by_query(scores, X.names, queries)
-    return X.replace(ranks=ranks_within(scores, query_starts(queries))), y * (1.0 + queries % 2)
-
-
-def units(X: Views) -> np.ndarray:
-    """(units, rows of each): the row numbers that stay together, which are queries or lone rows."""
-    return np.arange(len(X)).reshape(-1, 1 if X.queries is None else N_DOCS)
+def noise() -> tuple[Views, np.ndarray, np.ndarray]:
+    """Each group is three near copies with one random label, which only a leak could reveal."""
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(60), 3)
+    rows = random.random((60, 30))[groups] + 1e-3 * random.random((180, 30))
+    return Views(features={"noise": rows}), random.integers(N_CLASSES, size=60)[groups], groups
 
 
 def sides(seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,112 +192,6 @@ def small_problem(loss: Any, loss_weight: float = 5.0) -> Problem:
     return Problem(sparse.csr_array(ring + ring.T), prior, range(5), positive, loss, 2, loss_weight)
 
 
-def served_tasks(component: Any) -> list[str]:
-    """The tasks to check. A component that declares none is checked on classes alone.
-
-    So is a loss, which gets the same input in every task.
-    """
-    if component.tasks is Component.tasks or component.kind == "loss":
-        return [Classification.name]
-    return [name for name in component.tasks if name in _TASKS and _accepts(component, name)]
-
-
-def _accepts(component: Any, task: str) -> bool:
-    """A part that it was given may rule out a task that its class serves."""
-    try:
-        component.for_task(_TASKS[task]()).check_task(_TASKS[task]())
-    except ValueError:
-        return False
-    return True
-
-
-def with_task(component: Any) -> Any:
-    """The component with ``task_`` set, as an estimator sets it before a fit without labels."""
-    tasks = served_tasks(component)
-    skip_unless(tasks, "it serves no task that is checked")
-    component.task_ = _TASKS[tasks[0]]()
-    return component
-
-
-def for_tasks(*names: str) -> Callable[[Callable[[Any, str], None]], Callable[[Any], None]]:
-    """Make a check run for each of these tasks that the component serves; by default, for all."""
-
-    def decorate(check: Callable[[Any, str], None]) -> Callable[[Any], None]:
-        @functools.wraps(check)
-        def run(component: Any) -> None:
-            tasks = [task for task in served_tasks(component) if task in (names or _TASKS)]
-            skip_unless(tasks, f"it is not checked for {' or '.join(names or _TASKS)}")
-            for task in tasks:
-                try:
-                    check(component.for_task(_TASKS[task]()), task)
-                except AssertionError as error:
-                    raise AssertionError(f"for {task}, {error}") from error
-
-        return run
-
-    return decorate
-
-
-def samples_of(task: str, n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray]:
-    """:func:`samples` with the target of this task. Values are far from 0, and from [0, 1]."""
-    if task == Retrieval.name:
-        return search()
-    X, y = samples(n_classes)
-    if task != Regression.name:
-        return X, y if task == Classification.name else np.eye(n_classes, dtype=int)[y]
-    random = np.random.default_rng(0)
-    values = 50.0 + 10 * y + random.normal(size=N_ROWS)
-    return X.replace(scores=values[:, None, None] + random.normal(0, 2, (N_ROWS, 3, 1))), values
-
-
-def labels_of(task: str, X: Views, y: np.ndarray, **options: Any) -> Labels:
-    if task == Retrieval.name:
-        keys = X.queries.astype(np.uint64)
-        return Labels(y[:, None], np.ones(len(y)), keys, np.arange(1), Retrieval(), X.queries)
-    return _TASKS[task]().read(X, y, **options)
-
-
-def predicted(task: str) -> tuple[Labels, np.ndarray]:
-    """Labels and one view's predictions. Classes are two, which nearly every metric measures."""
-    X, y = samples_of(task, 2)
-    assert X.scores is not None
-    # The last run of a search has gaps, which a metric gets as minus infinity.
-    scores = X.scores[:, 0 if X.queries is None else -1]
-    return labels_of(task, X, y), np.where(np.isnan(scores), -np.inf, scores)
-
-
-def inputs(component: Any, task: str) -> Any:
-    """Fresh input for :func:`fit` and :func:`output`."""
-    X, y = samples_of(Classification.name if component.kind == "distance" else task)
-    match component.kind:
-        case "loss":
-            return sides(7)
-        case "metric":
-            labels, predictions = predicted(task)
-            return labels.truth, labels.weight, predictions, task
-        case "solver":
-            return (small_problem("infinite-push", loss_weight=0),)
-        case "distance":
-            return X.features["a"], X.features["b"]
-        case "learner":
-            X = X.only(["a"])
-    if X.queries is not None and not getattr(component, "handles_missing", False):
-        X = X.replace(scores=floor_gaps(X.scores, query_starts(X.queries)))
-    return X[:N_TRAIN], y[:N_TRAIN], X[N_TRAIN:]
-
-
-def fit(component: Any, given: Any) -> Any:
-    if component.kind == "distance":
-        return component.fit(given[0])
-    if not hasattr(component, "fit"):
-        return component
-    X, y = given[:2]
-    if X.queries is not None:
-        component.task_ = Retrieval()
-        y = None if y is None else labels_of(Retrieval.name, X, y)
-    return component.fit(X, y)
-
-
 def output(component: Any, given: Any) -> np.ndarray:
     """What a fitted component is there to compute. Trainable ones get the new rows."""
     match component.kind:
@@ -206,7 +200,7 @@ def output(component: Any, given: Any) -> np.ndarray:
             moves += [component.gradient(*given)] if hasattr(component, "gradient") else []
             return np.hstack([component.value(*given), *(side for m in moves for side in m)])
         case "metric":
-            y = attrs.evolve(predicted(given[3])[0], truth=given[0], weight=given[1])
+            y = attrs.evolve(given[3].predicted()[0], truth=given[0], weight=given[1])
             return np.array(measure(component.check_labels(y), y, given[2]))
         case "solver":
             return component.solve(*given).scores

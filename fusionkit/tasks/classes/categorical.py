@@ -42,6 +42,7 @@ class Categorical(RowTask):
         "learning_estimator": "fusionkit.tasks.classes.fusion_classifier:FusionClassifier",
         "files": "fusionkit.tasks.classes.files:ClassFiles",
         "comparison": "fusionkit.tasks.classes.comparison:ClassComparison",
+        "displays": "fusionkit.tasks.classes.plots:DISPLAYS",
         "fixtures": "fusionkit.tasks.classes.fixtures:ClassFixtures",
     }
 

@@ -1,4 +1,4 @@
-"""Precision-recall, ROC and calibration curves of a comparison's held-out predictions."""
+"""Precision-recall, ROC and calibration curves, and each class's AP, on held-out rows."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
+from fusionkit.comparing.displays import ComparisonLike, Display, chosen_methods, literal
 from fusionkit.errors import unknown
 from fusionkit.optimize.ranking import Ranking
-from fusionkit.plots.comparisons import chosen_methods
-from fusionkit.plots.display import Display, literal
-from fusionkit.plots.protocols import ComparisonLike
 
 _N_POINTS = 501  # About one for each pixel.
+_MOST_BARS = 30  # More classes than this leave no room for their names.
 
 
 @attrs.define(slots=False, eq=False)
@@ -23,6 +22,8 @@ class PrecisionRecallDisplay(Display):
 
     ``precision`` holds each method's values at the levels in ``recall``. ``title`` heads the plot.
     """
+
+    caption = "Precision against recall"
 
     recall: np.ndarray
     precision: dict[str, np.ndarray]
@@ -60,6 +61,8 @@ class RocCurveDisplay(Display):
     ``true_positive_rate`` holds each method's values at the levels in ``false_positive_rate``.
     ``title`` heads the plot.
     """
+
+    caption = "True against false positives"
 
     false_positive_rate: np.ndarray
     true_positive_rate: dict[str, np.ndarray]
@@ -100,6 +103,8 @@ class CalibrationDisplay(Display):
     plot.
     """
 
+    caption = "Observed against predicted probability"
+
     predicted: dict[str, np.ndarray]
     observed: dict[str, np.ndarray]
     title: str = ""
@@ -132,6 +137,42 @@ class CalibrationDisplay(Display):
             ax.plot(predicted, self.observed[name], "o-", markersize=4, label=literal(name))
         ax.set(xlabel="Predicted probability", ylabel="Observed share", title=literal(self.title))
         _diagonal_and_legend(ax)
+
+
+@attrs.define(slots=False, eq=False)
+class ClassAPDisplay(Display):
+    """Bars of each class's average precision. Of more than 30 classes, the hardest are shown.
+
+    For each method, ``average_precision`` has an entry for each of ``classes``.
+    """
+
+    caption = "Average precision of each class"
+    is_wide = True
+
+    classes: np.ndarray
+    average_precision: dict[str, np.ndarray]
+
+    @classmethod
+    def from_comparison(
+        cls, result: ComparisonLike, methods: Sequence[str] | None = None, ax: Any = None
+    ) -> Self:
+        chosen = {name: result.per_class_ap[name] for name in chosen_methods(result, methods)}
+        return cls(result.labels.classes, chosen).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        shown = np.sort(np.argsort(next(iter(self.average_precision.values())))[:_MOST_BARS])
+        places, width = np.arange(len(shown)), 0.8 / len(self.average_precision)
+        for number, (name, values) in enumerate(self.average_precision.items()):
+            left = places - 0.4 + number * width
+            ax.bar(left, 100 * values[shown], width, align="edge", label=literal(name))
+        names = [literal(label) for label in self.classes[shown]]
+        ax.set_xticks(places, names, rotation=90 * (sum(map(len, names)) > 60))
+        title = "Class" if len(shown) == len(self.classes) else f"The {len(shown)} hardest classes"
+        ax.set(xlabel=title, ylabel="Average precision (%)")
+        ax.legend(frameon=False, ncols=5, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+
+DISPLAYS = (PrecisionRecallDisplay, RocCurveDisplay, CalibrationDisplay, ClassAPDisplay)
 
 
 def _chosen_classes(result: ComparisonLike, label: Any, several: str) -> tuple[list[int], str]:

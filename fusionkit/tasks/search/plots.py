@@ -7,9 +7,7 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from fusionkit.plots.comparisons import chosen_methods
-from fusionkit.plots.display import Display, literal
-from fusionkit.plots.protocols import ComparisonLike
+from fusionkit.comparing.displays import ComparisonLike, Display, chosen_methods, literal
 
 
 @attrs.define(slots=False, eq=False)
@@ -18,6 +16,8 @@ class QueryGainDisplay(Display):
 
     ``metric``, ``method`` and ``baseline`` are the names that label the plot.
     """
+
+    caption = "Gain over the baseline on each query"
 
     gains: np.ndarray
     """Positive where the method does better."""
@@ -51,3 +51,6 @@ class QueryGainDisplay(Display):
         ax.set(xlabel="Queries, from the largest gain to the largest loss")
         ax.set(ylabel=f"Gain in {literal(self.metric)}")
         ax.legend(frameon=False, title=f"{literal(self.method)} against {literal(self.baseline)}")
+
+
+DISPLAYS = (QueryGainDisplay,)

@@ -41,6 +41,7 @@ class Retrieval(Task):
         "estimator": "fusionkit.tasks.search.estimator:RankFusion",
         "files": "fusionkit.tasks.search.files:RunFiles",
         "comparison": "fusionkit.tasks.search.comparison:RunComparison",
+        "displays": "fusionkit.tasks.search.plots:DISPLAYS",
         "fixtures": "fusionkit.tasks.search.fixtures:RunFixtures",
     }
     metric_names = {  # noqa: RUF012

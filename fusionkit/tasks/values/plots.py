@@ -8,10 +8,8 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
+from fusionkit.comparing.displays import ComparisonLike, Display, chosen_methods, literal
 from fusionkit.errors import unknown
-from fusionkit.plots.comparisons import chosen_methods
-from fusionkit.plots.display import Display, literal
-from fusionkit.plots.protocols import ComparisonLike
 
 _MOST_POINTS, _MOST_INTERVALS = 1_500, 150  # More would hide each other.
 
@@ -22,6 +20,8 @@ class ResidualDisplay(Display):
 
     ``predicted`` holds each method's predictions of ``truth``.
     """
+
+    caption = "Errors against predictions"
 
     truth: np.ndarray
     predicted: dict[str, np.ndarray]
@@ -62,6 +62,8 @@ class IntervalDisplay(Display):
     ``truth``, ``predicted`` and any ``weight`` have an entry for each row.
     """
 
+    caption = "Prediction intervals and true values"
+
     truth: np.ndarray
     predicted: np.ndarray
     ends: np.ndarray
@@ -69,6 +71,10 @@ class IntervalDisplay(Display):
     coverage: float
     """The share of the rows that the intervals were meant to hold."""
     weight: np.ndarray | None = None
+
+    @classmethod
+    def is_reported(cls, result: ComparisonLike) -> bool:
+        return bool(result.regions)
 
     @classmethod
     def from_comparison(
@@ -103,6 +109,9 @@ class IntervalDisplay(Display):
         ax.set(xlabel="Rows, from the narrowest interval to the widest (%)")
         ax.set(ylabel="True less predicted")
         _legend_above(ax, f"{100 * self.coverage:g}% intervals hold {held:.1%} of the rows")
+
+
+DISPLAYS = (ResidualDisplay, IntervalDisplay)
 
 
 def _truth_and_predictions(model: Any, X: Any, y: Any, output: int) -> list[np.ndarray]:

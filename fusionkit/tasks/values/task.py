@@ -49,6 +49,7 @@ class Regression(RowTask):
         "learning_estimator": "fusionkit.tasks.values.fusion_regressor:FusionRegressor",
         "files": "fusionkit.tasks.values.files:ValueFiles",
         "comparison": "fusionkit.tasks.values.comparison:ValueComparison",
+        "displays": "fusionkit.tasks.values.plots:DISPLAYS",
         "fixtures": "fusionkit.tasks.values.fixtures:ValueFixtures",
     }
 
