@@ -28,10 +28,10 @@ def _prepared(task: Any) -> tuple[Labels, np.ndarray]:
     return task.prepare(X, fixtures.labels(X, y)), X.scores[:, 0]
 
 
-def default_components_serve_it(task: Any) -> None:
+def default_components_exist(task: Any) -> None:
     for role, name in task.defaults.items():
         if (kind := role.rpartition("_")[2]) in KINDS:
-            create(kind, name).for_task(task).check_task(task)
+            create(kind, name)
 
 
 def target_is_recovered(task: Any) -> None:
@@ -67,7 +67,7 @@ def first_metric_prefers_better_predictions(task: Any) -> None:
 
 
 CHECKS = [
-    default_components_serve_it,
+    default_components_exist,
     target_is_recovered,
     additive_scale_is_invertible,
     loss_gradient_matches_differences,

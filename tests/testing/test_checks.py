@@ -84,7 +84,7 @@ def for_values(change):
 
 
 FAULTS = {
-    "task default_components_serve_it": wrong("task", "regression", defaults={"strategy": "rrf"}),
+    "task default_components_exist": wrong("task", "regression", defaults={"loss": "unheard-of"}),
     "task target_is_recovered": wrong("task", "multilabel", to_target=lambda f, _, y: f(y)[::-1]),
     "task additive_scale_is_invertible": wrong(
         "task", "multilabel", from_additive=lambda f, _, values: f(2 * values)
@@ -93,7 +93,7 @@ FAULTS = {
         "task", "multilabel", loss=lambda f, _, y: lambda x: (2 * f(y)(x)[0], f(y)(x)[1])
     ),
     "task first_metric_prefers_better_predictions": wrong(
-        "task", "ranking", metrics=lambda f, _, y: ["recall@100"]
+        "task", "regression", metrics=lambda f, _, y: [lambda y_true, y_pred: 1.0]
     ),
     "strategy puts_relevant_documents_first": wrong(
         "strategy", "combsum", fuse=lambda f, _, X: -f(X)

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fusionkit.data.groups import query_starts, ranks_within
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.tasks.search.estimator import RankFusion
-from fusionkit.tasks.search.queries import floor_gaps, query_starts, ranks_within
+from fusionkit.tasks.search.queries import floor_gaps
 from fusionkit.testing.fixtures import (
     N_NEW,
     N_ROWS,
