@@ -116,7 +116,7 @@ def _training(args: argparse.Namespace) -> tuple[dict[str, Any], Any, dict[str, 
 
 def _runs_for(model: Any, arguments: list[str], args: argparse.Namespace) -> dict[Any, Any]:
     """Only the very name will do, since bm25 and bm25_rm3 are different runs."""
-    from fusionkit.tasks.search.run_tables import run_names
+    from fusionkit.tasks.search.runs import run_names
 
     paths, known = _paths(arguments), {str(name): name for name in model.view_names_}
     advice = "Say which run a file is with NAME=FILE."

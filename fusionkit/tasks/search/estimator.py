@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from itertools import chain, islice
+from collections.abc import Mapping
 from typing import Any, Self
 
 import joblib
-import narwhals.stable.v2 as nw
 import numpy as np
-import polars as pl
 
 from fusionkit.data import frames
-from fusionkit.data.groups import best_first, query_starts, ranks_within
+from fusionkit.data.groups import query_starts, ranks_within
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import Views
@@ -21,17 +18,9 @@ from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.model.estimator import Step
 from fusionkit.model.fuser import Fuser
 from fusionkit.model.training import Training
-from fusionkit.runtime.threads import map_items
-from fusionkit.tasks.search.candidates import Candidates, Hits, line_up_query
+from fusionkit.tasks.search.candidates import Hits, all_queries
 from fusionkit.tasks.search.queries import floor_gaps, is_retrieved
-from fusionkit.tasks.search.run_batches import (
-    are_dicts,
-    first_hits,
-    first_queries,
-    only,
-    query_batches,
-)
-from fusionkit.tasks.search.run_tables import asked_queries, nested, run_names, run_tables
+from fusionkit.tasks.search.runs import UNNAMED, Run, as_qrels, as_runs, run_names
 from fusionkit.tasks.search.task import Retrieval
 
 _UNJUDGED_QUERIES = 20
@@ -108,14 +97,13 @@ class RankFusion(Fuser):
 
         ``depth`` keeps only that many documents a query.
         """
-        _check_depth(depth)
-        if are_dicts(runs):
-            return self._fuse_dicts(runs, depth)
-        fused = self._ranked(self._hits(runs), depth).drop("source")
+        read = self._read(runs)
+        fused = self._rank(read, depth)
         given = list(runs.values()) if isinstance(runs, Mapping) else [runs]
         if all(map(frames.is_table, given)):
-            return _in_library_of(given[0], fused)
-        return _no_results(given) | nested(fused["query"], fused["doc"].to_list(), fused["score"])
+            return fused.to_table(like=given[0])
+        by_query = fused.to_dict()
+        return {query: by_query[query] for query in all_queries(read)}
 
     def fuse_query(self, hits: Mapping[Any, Any], depth: int | None = None) -> dict[Any, float]:
         """One query's ``{document: score}``, best first, from each run's hits by its name.
@@ -123,74 +111,39 @@ class RankFusion(Fuser):
         A run that is left out found nothing.
         """
         self._check_fitted()
-        _check_depth(depth)
-        self._refuse_unknown(hits)
-        docs, X = line_up_query(hits, self.view_names_, run_names(self.lower_is_better))
-        scores = self._scores(X)[:, 0]
-        order = best_first(scores, query_starts(X.queries), depth)
-        return dict(zip(map(docs.__getitem__, order.tolist()), scores[order].tolist()))
+        found = dict.fromkeys(self.used_views_, ()) | dict(hits)
+        runs = self._read({name: {UNNAMED: its} for name, its in found.items()})
+        return self._rank(runs, depth).to_dict()[UNNAMED]
 
     def score(self, runs: Any, qrels: Any, metric: Any = None) -> float:
         """A metric of the fused runs, as a mean over the judged queries. By default the model's."""
-        found = self._hits(runs, qrels).line_up()
+        read = self._read(runs)
+        # A query that only an unused run answered is still judged.
+        found = Hits.judged(self._needed(read), all_queries(read), as_qrels(qrels)).line_up()
         y = self.task_.labels(found)
         metric = read_metric(metric or self.metric or self.task_.metrics(y)[0], y)
         return metric.value(y, self.ranking_scores(found.X))
 
-    def _fuse_dicts(self, runs: Mapping[Any, Any], depth: int | None) -> dict[Any, Any]:
-        """A batch at a time, after a check of what no one batch shows: that the ids are alike."""
-        self._hits({name: first_hits(run, f"Run {name!r}") for name, run in runs.items()})
-        results = _no_results(runs.values())
-        batches = [list(results)] if self._has_workers() else query_batches(runs.values())
-
-        def fuse_batch(queries: list[Any]) -> dict[Any, Any]:
-            batch = {name: only(run, queries) for name, run in runs.items()}
-            hits = self._hits(batch)
-            fused = self._ranked(hits, depth)
-            return nested(fused["query"], _doc_ids(fused, hits, batch), fused["score"])
-
-        for part in map_items(fuse_batch, batches):
-            results |= part
-        return results
-
-    def _ranked(self, hits: Hits, depth: int | None) -> pl.DataFrame:
-        """Each query's best documents: the query, the doc, its source in ``hits``, the score."""
-
-        def rank(found: Candidates) -> pl.DataFrame:
-            scores = self.ranking_scores(found.X)[:, 0]
-            rows = best_first(scores, query_starts(found.X.queries), depth)
-            return pl.DataFrame(
-                {
-                    "query": found.query_ids.gather(found.X.queries[rows]),
-                    "doc": found.docs.gather(rows),
-                    "source": found.sources[rows],
-                    "score": scores[rows],
-                }
-            )
-
-        return rank(hits.line_up()) if self._has_workers() else pl.concat(hits.map_candidates(rank))
-
-    def _has_workers(self) -> bool:
-        """If so, ``ranking_scores`` gets all the queries, and shares them out through joblib."""
-        return joblib.effective_n_jobs(self.n_jobs) > 1
-
-    def _hits(self, runs: Any, qrels: Any = None) -> Hits:
+    def _read(self, runs: Any) -> dict[Any, Run]:
         self._check_fitted()
-        self._refuse_unknown(given := run_tables(runs))
-        if absent := [name for name in self.used_views_ if name not in given]:
-            raise ValueError(f"The model was fitted with run {examples(absent)}, which is absent.")
-        needed = {name: given[name] for name in self.used_views_}
-        asked = set()
-        if qrels is not None:  # A query that only an unused run answered is still judged.
-            asked = asked_queries(runs)
-            for name in given.keys() - needed.keys():
-                asked.update(given[name]["query"].unique().cast(pl.String))
-        return Hits(needed, run_names(self.lower_is_better), qrels, asked)
-
-    def _refuse_unknown(self, runs: Mapping[Any, Any]) -> None:
-        for name in runs:
+        read = as_runs(runs, self.lower_is_better)
+        for name in read:
             if name not in self.view_names_:
                 raise ValueError(unknown("run", name, map(str, self.view_names_)))
+        return read
+
+    def _needed(self, runs: dict[Any, Run]) -> dict[Any, Run]:
+        if absent := [name for name in self.used_views_ if name not in runs]:
+            raise ValueError(f"The model was fitted with run {examples(absent)}, which is absent.")
+        return {name: runs[name] for name in self.used_views_}
+
+    def _rank(self, runs: dict[Any, Run], depth: int | None) -> Run:
+        if depth is not None and depth < 1:
+            raise ValueError(f"depth must be at least 1; got {depth!r}.")
+        hits = Hits(self._needed(runs), all_queries(runs))
+        # Given all the queries, ranking_scores shares them out among joblib's workers.
+        has_workers = joblib.effective_n_jobs(self.n_jobs) > 1
+        return hits.rank(self.ranking_scores, depth, at_once=has_workers)
 
     def _fit_normalizer(self, X: Views, y: Labels | None) -> Any:
         normalizer = self.part("normalizer").for_task(self.task_)
@@ -244,41 +197,17 @@ class RankFusion(Fuser):
 
 def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
     """Runs and their judgements, if any, as the rows and labels that components learn from."""
-    given = run_tables(runs) if qrels is not None else first_queries(runs, _UNJUDGED_QUERIES)
-    falling, task = run_names(lower_is_better), Retrieval()
-    for name in falling:
+    given, task = as_runs(runs, lower_is_better), Retrieval()
+    for name in run_names(lower_is_better):
         if name not in given:
             raise ValueError(unknown("run in lower_is_better:", name, map(str, given)))
     for name, run in given.items():
-        if run.is_empty():
+        if not len(run.docs):
             raise ValueError(f"Run {name!r} is empty, so nothing can be learned about it.")
-    found = Hits(given, falling, qrels, asked_queries(runs)).line_up()
-    y = None if qrels is None else task.labels(found)
+    if qrels is None:
+        firsts = [query for run in given.values() for query in run.answered()[:_UNJUDGED_QUERIES]]
+        found, y = Hits(given, firsts).line_up(), None
+    else:
+        found = Hits.judged(given, all_queries(given), as_qrels(qrels)).line_up()
+        y = task.labels(found)
     return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))
-
-
-def _check_depth(depth: int | None) -> None:
-    if depth is not None and depth < 1:
-        raise ValueError(f"depth must be at least 1; got {depth!r}.")
-
-
-def _no_results(runs: Iterable[Any]) -> dict[Any, Any]:
-    """The queries that dicts name, in the order given. Those for which nothing is found stay."""
-    return {query: {} for run in runs if isinstance(run, Mapping) for query in run}
-
-
-def _doc_ids(fused: pl.DataFrame, hits: Hits, runs: Mapping[Any, Any]) -> list[Any]:
-    """The caller's own strings where possible, since copies would double the result's memory."""
-    lists = [docs for name in hits.names for docs in runs[name].values()]
-    are_plain = all(type(doc) is str for docs in lists for doc in islice(docs, 1))
-    if not are_plain or sum(map(len, lists)) > len(hits.rows):  # Padding has shifted the sources.
-        return fused["doc"].to_list()
-    given = np.fromiter(chain(*lists), object, len(hits.rows))
-    return given[fused["source"].to_numpy()].tolist()
-
-
-def _in_library_of(like: Any, table: pl.DataFrame) -> Any:
-    if isinstance(like, pl.DataFrame):
-        return table
-    columns = {column.name: column.to_numpy() for column in table}
-    return nw.from_dict(columns, backend=nw.get_native_namespace(like)).to_native()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,8 +14,8 @@ import polars as pl
 from fusionkit.runtime.atomic import replacing
 from fusionkit.tables.options import Source
 from fusionkit.tables.text import is_gzipped
-from fusionkit.tasks.search.run_batches import first_hits, only, query_batches
-from fusionkit.tasks.search.run_tables import read_values, repeated_rows, stretches
+from fusionkit.tasks.search.run_tables import repeated_rows, stretches
+from fusionkit.tasks.search.runs import as_run
 
 TAG = "fusionkit"
 _LAYOUT: dict[str, Any] = {"include_header": False, "separator": " ", "quote_style": "never"}
@@ -40,12 +40,7 @@ def write_run(run: Any, path: Source, tag: str = TAG) -> None:
 
 def run_lines(run: Any, tag: str = TAG) -> Iterator[pl.DataFrame]:
     """The six columns of a TREC run, in batches of whole queries."""
-    parts: Iterable[Any] = [run]
-    if isinstance(run, Mapping):
-        _in_order(first_hits(run, "The run"), tag)  # Refuses ids that differ between batches.
-        parts = (only(run, queries) for queries in query_batches([run]))
-    for part in parts:
-        yield from _lines(_in_order(part, tag), tag)
+    yield from _lines(_in_order(run, tag), tag)
 
 
 def write_lines(batches: Iterable[pl.DataFrame], path: Source) -> None:
@@ -72,9 +67,7 @@ def as_text(batches: Iterable[pl.DataFrame]) -> Iterator[str]:
 
 def _in_order(run: Any, tag: str) -> pl.DataFrame:
     """A table of query, doc and score, with each query's rows together and best first."""
-    table = read_values(run, "score", "The run").select(
-        pl.col("query", "doc").cast(pl.String), score="value"
-    )
+    table = as_run(run, "The run").to_polars().cast({"query": pl.String, "doc": pl.String})
     queries = stretches(table["query"])["query"]
     for words in (pl.Series("tag", [tag]), queries, table["doc"]):
         for word in words.filter(words.str.contains(r"[ \t\r\n]") | (words == ""))[:1]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -15,10 +15,7 @@ from fusionkit.data.views import Views
 from fusionkit.interfaces.task import Task
 from fusionkit.optimize.ranking import ratio
 from fusionkit.tasks.classes.multilabel import Multilabel
-
-# Every estimator imports this file, so polars is loaded only once a search needs it.
-if TYPE_CHECKING:
-    from fusionkit.tasks.search.candidates import Candidates
+from fusionkit.tasks.search.candidates import Candidates
 
 _SURE, _MOST_QUERIES = 4.0, 0.6
 """A run is backwards if it seems so by this many standard errors, and in this share of queries."""
@@ -54,7 +51,6 @@ class Retrieval(Task):
 
     def labels(self, candidates: Candidates) -> Labels:
         """The grades of judged candidates. A query's id alone decides its fold."""
-        assert candidates.grades is not None
         X, truth = candidates.X, candidates.grades[:, None]
         hashes = [zlib.crc32(str(query).encode()) for query in candidates.query_ids]
         keys = scramble(np.array(hashes, np.uint64))[X.queries]

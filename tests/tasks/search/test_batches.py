@@ -23,7 +23,6 @@ IDS = {
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("fusionkit.tasks.search.run_batches._BATCH_HITS", 60)
     monkeypatch.setattr("fusionkit.tasks.search.candidates._BLOCK_HITS", 25)
     monkeypatch.setattr("fusionkit.tasks.search.outputs._CHUNK_ROWS", 7)
 

@@ -220,7 +220,7 @@ def test_runs_are_matched_by_name():
         model.fuse({"x": RUNS["x"]})
     with pytest.raises(ValueError, match="Unknown run 'z'"):
         model.fuse_query({"z": ["a"]})
-    with pytest.raises(ValueError, match="lists document 'a' twice"):
+    with pytest.raises(ValueError, match=r"'x': document 'a' is listed twice\.$"):
         model.fuse_query({"x": ["a", "a"]})
 
 
