@@ -77,18 +77,25 @@ from .tables.dataset import read_new_rows as read_new_rows
 from .tables.formats import read_table as read_table
 from .tables.output import write_predictions as write_predictions
 from .tables.table import Table as Table
-from .tasks.classes.fusion_classifier import FusionClassifier as FusionClassifier
-from .tasks.classes.score_fusion import ScoreFusion as ScoreFusion
+from .tasks.classes.estimators import FusionClassifier as FusionClassifier
+from .tasks.classes.estimators import ScoreFusion as ScoreFusion
 from .tasks.search.outputs import write_run as write_run
 from .tasks.search.run_files import read_qrels as read_qrels
 from .tasks.search.run_files import read_run as read_run
-from .tasks.values.fusion_regressor import FusionRegressor as FusionRegressor
-from .tasks.values.regression_fusion import RegressionFusion as RegressionFusion
+from .tasks.values.estimators import FusionRegressor as FusionRegressor
+from .tasks.values.estimators import RegressionFusion as RegressionFusion
 
 __version__: str
 from .data.groups import query_starts as query_starts
 from .data.groups import ranks_within as ranks_within
 from .interfaces.read_metric import metric_of as metric_of
+from .model.estimator import Estimator as Estimator
+from .model.estimator import Fusion as Fusion
+from .model.fitting import Fitting as Fitting
+from .model.stages import Stage as Stage
+from .optimize.log_loss import sigmoid as sigmoid
 from .optimize.offsets import search_offsets as search_offsets
+from .tasks.classes.task import Categorical as Categorical
 from .tasks.search.estimator import RankFusion as RankFusion
 from .tasks.search.metric import QueryMetric as QueryMetric
+from .tasks.values.task import Regression as Regression

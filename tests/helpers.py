@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 import fusionkit as fk
-from fusionkit.tasks.classes.classification import task_of_classes
+from fusionkit.tasks.classes.task import Classification
 
 
 def make_scores(n_rows=200, n_views=3, n_classes=3, signal=1.5, seed=0):
@@ -26,7 +26,7 @@ def make_views(n_rows=200, n_classes=3, seed=0):
 
 
 def labels_of(X, y, **options):
-    return task_of_classes(y).read(fk.Views.of(X), y, **options)
+    return Classification().read(fk.Views.of(X), y, **options)
 
 
 def strategy(name, **params):

@@ -63,7 +63,7 @@ def _print_account(data: fk.Dataset) -> None:
 
 
 def task(data: fk.Dataset) -> Any:
-    from fusionkit.interfaces.choosing import task_of
+    from fusionkit.interfaces.task import task_of
 
     return task_of(data.y if len(data.y) else None, data.origin.task)
 

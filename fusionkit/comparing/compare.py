@@ -17,10 +17,10 @@ from fusionkit.comparing.usefulness import Usefulness, measure_views
 from fusionkit.data.folds import with_time_of
 from fusionkit.data.labels import Labels
 from fusionkit.errors import PluginError, unknown
-from fusionkit.interfaces.choosing import task_of
 from fusionkit.interfaces.metric import Metric
 from fusionkit.interfaces.read_metric import read_metric, with_metric
 from fusionkit.interfaces.strategy import Strategy
+from fusionkit.interfaces.task import task_of
 from fusionkit.model.conformal import check_coverage
 from fusionkit.model.estimator import check_max_views
 from fusionkit.optimize.ranking import defined_mean

@@ -17,7 +17,7 @@ from fusionkit.comparing.per_task import profile_of
 from fusionkit.comparing.progress import with_progress
 from fusionkit.comparing.rank_tests import fewest_samples, friedman, holm, signed_rank
 from fusionkit.comparing.scoring import p_value_text
-from fusionkit.interfaces.choosing import task_of
+from fusionkit.interfaces.task import task_of
 from fusionkit.optimize.ranking import ratio
 from fusionkit.runtime.text_table import TextTable, printable
 from fusionkit.tasks.values.comparison import figure

@@ -17,16 +17,14 @@ from fusionkit.interfaces.strategy import Strategy
 from fusionkit.interfaces.task import Task
 from fusionkit.model.training import Training
 from fusionkit.tasks.classes import comparison as classes
-from fusionkit.tasks.classes.classification import Classification
-from fusionkit.tasks.classes.fusion_classifier import FusionClassifier
+from fusionkit.tasks.classes.estimators import FusionClassifier, ScoreFusion
 from fusionkit.tasks.classes.leaks import in_sample_views
-from fusionkit.tasks.classes.multilabel import Multilabel
-from fusionkit.tasks.classes.score_fusion import ScoreFusion
+from fusionkit.tasks.classes.task import Classification, Multilabel
 from fusionkit.tasks.search import comparison as runs
 from fusionkit.tasks.search.task import Retrieval
 from fusionkit.tasks.values import comparison as values
 from fusionkit.tasks.values import leaks as value_leaks
-from fusionkit.tasks.values.fusion_regressor import FusionRegressor
+from fusionkit.tasks.values.estimators import FusionRegressor
 from fusionkit.tasks.values.task import Regression
 
 

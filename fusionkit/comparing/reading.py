@@ -10,8 +10,7 @@ import numpy as np
 from fusionkit.data import frames
 from fusionkit.data.views import Views
 from fusionkit.data.wide import split_columns
-from fusionkit.interfaces.choosing import MANY_VALUES, task_of
-from fusionkit.interfaces.task import Task
+from fusionkit.interfaces.task import MANY_VALUES, Task, task_of
 from fusionkit.model.training import Training, read_training
 
 

@@ -16,7 +16,6 @@ from fusionkit.data.folds import read_splits
 from fusionkit.data.labels import Labels, Split
 from fusionkit.data.views import Views
 from fusionkit.interfaces.task import Task
-from fusionkit.model.selection import rank_views
 from fusionkit.model.training import Training
 from fusionkit.model.view_learners import with_scores
 from fusionkit.optimize.ranking import defined_mean
@@ -100,13 +99,17 @@ class Trials:
     def rank_views(self, n_views: int) -> list[list[int]]:
         """For each split, the views that its training rows find most useful, the best first."""
         jobs = ((train, y, n_views, self.normalizer) for train, y, _ in self._data())
-        return self._by_split(rank_views, jobs, "Ranking views")
+        return self._by_split(self._rank_views, jobs, "Ranking views")
 
     def rank_views_overall(self, n_views: int) -> list[int]:
         """The same for all rows; or for the last split's, if the views had to be trained."""
         counts = self.y.weight > 0
         X, y = self._split(-1)[:2] if self._scores else (self.X[counts], self.y[counts])
-        return rank_views(X, y, n_views, self.normalizer)
+        return self._rank_views(X, y, n_views, self.normalizer)
+
+    @staticmethod
+    def _rank_views(X: Views, y: Labels, n_views: int, normalizer: Any) -> list[int]:
+        return y.task.extension("estimator").fitting.rank_views(X, y, n_views, normalizer)
 
     def _data(self) -> Iterator[tuple[Views, Labels, Views]]:
         return map(self._split, range(len(self.splits)))

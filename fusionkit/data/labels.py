@@ -19,8 +19,8 @@ from fusionkit.runtime.state import Record
 Split = tuple[np.ndarray, np.ndarray]
 
 _BY_ROW = ("truth", "weight", "keys", "groups", "copies", "time", "class_weight")
-_LEAST_QUERIES = 200
-"""Queries differ so much that a sample of fewer says little, however many rows it has."""
+_N_STRATA = 5
+"""Folds and samples keep the same share of each fifth of a numeric target's range."""
 _N_PERIODS = 30
 """Rows in time order are held out in this many runs, which outlast most autocorrelation."""
 
@@ -99,7 +99,7 @@ class Labels(Record):
     @property
     def multilabel(self) -> bool:
         """Whether a row may belong to several classes."""
-        return self.task.is_multilabel
+        return getattr(self.task, "is_multilabel", False)
 
     @property
     def n_classes(self) -> int:
@@ -107,8 +107,13 @@ class Labels(Record):
 
     @functools.cached_property
     def codes(self) -> np.ndarray:
-        """Each row's stratum: its class number, or for multi-label rows their rarest label's."""
-        return self.task.strata(self.truth)
+        """Each row's stratum: its class number, its rarest label's, or the fifth of its value."""
+        if self.truth.dtype == bool:
+            by_rarity = np.argsort(self.truth.sum(axis=0), kind="stable")
+            return by_rarity[self.truth[:, by_rarity].argmax(axis=1)]
+        edges = np.quantile(self.truth[:, 0], np.arange(1, _N_STRATA) / _N_STRATA)
+        bins = np.searchsorted(edges, self.truth[:, 0])
+        return (np.cumsum(np.bincount(bins) > 0) - 1)[bins]
 
     @functools.cached_property
     def order(self) -> np.ndarray:
@@ -169,6 +174,10 @@ class Labels(Record):
         periods = earlier * _N_PERIODS // len(times)
         return np.searchsorted(np.unique(periods[is_original])[1:], periods, "right")
 
+    def contrasts(self) -> list[tuple[Any, np.ndarray, float]]:
+        """What a ranking loss compares: sets of rows, each with its positives and its weight."""
+        return [(slice(None), self.positive, self.weight.sum())]
+
     def folds(self, n_folds: int | None = None) -> list[Split]:
         """Stratified (train, test) row numbers that keep each unit whole; fewer if units are."""
         fold = self.fold_numbers(n_folds or self.n_folds)
@@ -227,16 +236,10 @@ class Labels(Record):
     def sample(self, n_rows: int) -> tuple[np.ndarray, Labels]:
         """At most about ``n_rows`` row numbers, and their labels.
 
-        Large classes are thinned first, and weighted up so that every class keeps its share. A
-        search keeps whole queries, and never fewer than 200.
+        Large classes are thinned first, and weighted up so that every class keeps its share.
         """
         if len(self) <= n_rows:
             return np.arange(len(self)), self
-        if self.task.by_query:
-            n_queries = self.units.max() + 1
-            n_kept = max(_LEAST_QUERIES, n_queries * n_rows // len(self))
-            rows = np.flatnonzero(self.fold_numbers(n_queries) < n_kept)
-            return rows, self[rows]
         sizes = np.bincount(self.codes)
         ascending = np.sort(sizes)
         smaller = np.cumsum(ascending) - ascending

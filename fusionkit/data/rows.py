@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import attrs
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
+from sklearn.utils import check_array, column_or_1d
 
 from fusionkit.data import arrays, frames
+from fusionkit.data.copies import find_copies
+from fusionkit.data.labels import Labels
+from fusionkit.data.sampling import row_keys
 from fusionkit.data.views import Views
 
 
@@ -24,6 +28,64 @@ def per_row(X: Views, values: Any, what: str) -> np.ndarray:
             "samples. Scores go in as (samples, views, classes)."
         )
     return array
+
+
+def read_labels(
+    task: Any,
+    X: Views,
+    truth: np.ndarray,
+    names: np.ndarray,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    by_class: np.ndarray | None = None,
+    **unknown: Any,
+) -> Labels:
+    """The (rows, columns) ``truth`` of ``X`` in a ``task``, with the columns' ``names``.
+
+    ``by_class`` is each row's class weight.
+    """
+    for option, value in unknown.items():
+        if value is not None:
+            raise ValueError(f"The task {task.name} takes no {option}.")
+    weight = read_sample_weight(X, sample_weight) * (1 if by_class is None else by_class)
+    # Weights count rows. Fractions of a total would make the data look smaller than it is.
+    weight = weight / min(1.0, weight[weight > 0].mean())
+    matrices = X.matrices()
+    y = Labels(truth, weight, row_keys(*matrices), names, task, class_weight=by_class)
+    y = attrs.evolve(
+        y,
+        groups=read_groups(X, groups),
+        copies=find_copies(y.keys, matrices, truth, y.codes),
+        time=read_time(X, time),
+    )
+    _refuse_groups_across_time(y)
+    return y
+
+
+def read_numbers(X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A target with a number for each column of the views, and the columns' names."""
+    names = frames.column_names(y)
+    truth = check_array(per_row(X, y, "y"), ensure_2d=False, dtype=float, input_name="y")
+    if X.scores is not None and X.scores.ndim == 2 and truth.shape[1:] == (1,):
+        truth = column_or_1d(truth, warn=True)
+    truth = truth.reshape(len(truth), -1)
+    if X.scores is not None and (n_outputs := X.scores[0, 0].size) != truth.shape[1]:
+        raise ValueError(
+            f"y has {truth.shape[1]} output(s), and each view predicts {n_outputs}. "
+            "Predictions go in as (samples, views), or (samples, views, outputs)."
+        )
+    if names and X.classes is not None and truth.shape[1] > 1:
+        order = arrays.positions(names, X.classes, "The columns of y and the views' outputs")
+        truth, names = truth[:, order], list(X.classes)
+    return truth, np.asarray(names or range(truth.shape[1]))
+
+
+def has_fractions(y: Any) -> bool:
+    """Whether a target holds numbers that can't be classes."""
+    values = np.asarray(y.data if sparse.issparse(y) else y)
+    return values.dtype.kind == "f" and bool((np.abs(values - np.rint(values)) > 0).any())
 
 
 def read_sample_weight(X: Views, sample_weight: Any) -> np.ndarray:
@@ -70,3 +132,14 @@ def read_time(X: Views, time: Any) -> np.ndarray | None:
     raise ValueError(
         "time needs a number or a date for every row, all of one kind. Parse text into dates first."
     )
+
+
+def _refuse_groups_across_time(y: Labels) -> None:
+    if y.time is None or y.groups is None:
+        return
+    if y.units.max() < min(y.n_folds, attrs.evolve(y, groups=None).units.max()):
+        raise ValueError(
+            "The groups overlap in time, so too few splits both look forwards and keep each group "
+            "whole. Give only the times to predict later rows of these groups, or only the groups "
+            "to predict new ones."
+        )

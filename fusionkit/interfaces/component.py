@@ -58,7 +58,7 @@ class Composite(Stateful, BaseEstimator):
 
     def fit_part(self, name: str, X: Views, y: Labels | None = None) -> Any:
         """That component, fitted. Strategies in one comparison may share it, so don't change it."""
-        return shared(_fit, self.part(name), X, y, None if y else getattr(self, "task_", None))
+        return fit_shared(self.part(name), X, y, getattr(self, "task_", None))
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, resolving a component's name before descending into it."""
@@ -115,6 +115,11 @@ class Component(Composite, abc.ABC):
 
     def cache_key(self) -> Any:
         return id(self) if fitted_state(self) else (type(self), vars(self))
+
+
+def fit_shared(unfitted: Any, X: Views, y: Labels | None, task: Task | None) -> Any:
+    """The component fitted, or its like if that was fitted on the same rows before."""
+    return shared(_fit, unfitted, X, y, None if y else task)
 
 
 def _fit(unfitted: Any, X: Views, y: Labels | None, task: Task | None) -> Any:

@@ -39,8 +39,6 @@ class Graph(Trainable):
     affinity_: sparse.csr_array
     points_: Points
     """The fitted rows."""
-    # False in graphs fitted by release 0.1, which all attach a row to its k nearest.
-    follows_connect_: bool = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -68,7 +66,8 @@ class Graph(Trainable):
 
     def learn(self, X: Views, y: Any) -> None:
         points = Points.of(X, self.distance)
-        self.points_, self.follows_connect_ = points.kept(), True
+        self.points_ = points.kept()
+        vars(self).pop("connect_new", None)  # An upgraded graph's rule ends with its old rows.
         with sharing():
             self.learn_points(points)
 
@@ -92,11 +91,7 @@ class Graph(Trainable):
         return affinity @ values / affinity.sum(axis=1)[:, None]
 
     def _edges(self, X: Views) -> Edges:
-        points = self.points_.locate(X)
-        if self.follows_connect_:
-            edges = self.connect_new(points)
-            if not isinstance(edges, Edges):
-                raise TypeError(f"In {self}, connect_new must return what Neighbors.edges gives.")
-            return edges
-        found = points.neighbors(self.k, self.points_)
-        return found.edges(np.exp(found.distances[:, :1] - found.distances))
+        edges = self.connect_new(self.points_.locate(X))
+        if not isinstance(edges, Edges):
+            raise TypeError(f"In {self}, connect_new must return what Neighbors.edges gives.")
+        return edges

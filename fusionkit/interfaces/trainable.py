@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+import attrs
 import numpy as np
 
 from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
-from fusionkit.interfaces.choosing import task_of
 from fusionkit.interfaces.component import Component
-from fusionkit.tasks.classes.classification import Classification
+from fusionkit.interfaces.task import Task, task_of
+
+
+class _UsualTask:
+    """The task of a component that was told of none: that of an absent target."""
+
+    def __get__(self, instance: Any, owner: type) -> Task:
+        return task_of(None)
 
 
 class Trainable(Component):
@@ -23,7 +30,7 @@ class Trainable(Component):
     needs_features: bool = False
     """Whether it needs at least one view given as features, distances or a kernel."""
 
-    task_: Any = Classification()
+    task_: Any = _UsualTask()
     """The :class:`Task` that it was fitted for. Without labels, its owner sets it beforehand."""
     columns_: Columns | None = None
     """If it was fitted directly on one score a view: how those became columns."""
@@ -40,8 +47,9 @@ class Trainable(Component):
         self.task_ = self.task_ if y is None else y.task
         self.check_task(self.task_)
         if X.scores is not None and X.scores.ndim == 2:
-            names = np.arange(2) if y is None or y.n_classes == 2 else y.classes
-            self.columns_ = self.task_.columns(X, names)
+            # A lone score is for the second of two columns, whatever their names.
+            labels = y if y is None or y.n_classes != 2 else attrs.evolve(y, classes=np.arange(2))
+            self.columns_ = self.task_.columns(X.replace(classes=[0, 1]), labels)[1]
         X = self.arranged(X)
         if y is not None:
             y = y.task.prepare(X, y)

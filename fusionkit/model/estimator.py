@@ -1,4 +1,4 @@
-"""What all estimators share: reading the training data, checking new input, and chunks."""
+"""The shell around the fitting routine and its stages: parameters, checks, and chunks of rows."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import abc
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
@@ -21,13 +21,16 @@ from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Composite
 from fusionkit.interfaces.read_metric import with_metric
+from fusionkit.interfaces.task import Task, task_of
 from fusionkit.model.conformal import check_coverage
+from fusionkit.model.fitting import Fitting
+from fusionkit.model.stages import Fuse, Normalize, Select, Stage, output_of, run, weights_of
 from fusionkit.model.summary import Summary, size_in_words
 from fusionkit.model.training import Training, read_training
 from fusionkit.registry.local import pack_local, unpack_local
 from fusionkit.runtime.footprint import footprint
 from fusionkit.runtime.sharing import sharing
-from fusionkit.runtime.state import fitted_state
+from fusionkit.runtime.state import Record, fitted_state
 from fusionkit.runtime.workers import using_jobs
 
 _READING_OPTIONS = ("class_weight", "missing_values", "pos_label")
@@ -38,21 +41,28 @@ Step = Callable[[Views], np.ndarray]
 
 
 class Estimator(Composite, abc.ABC):
-    """A subclass learns from checked rows and answers for one chunk; this class does the rest."""
+    """A subclass names its task and its :class:`Fitting`, and gives its outputs their methods."""
+
+    fitting: ClassVar[type[Fitting]] = Fitting
+    records: ClassVar[tuple[type[Record], ...]] = ()
+    """The stages of its own, and any other records that they hold."""
 
     strategy: Any
+    normalizer: Any = "identity"
     metric: Any
     max_views: int | None
-    coverage: float | None
-    cv: Any
+    coverage: float | None = None
+    cv: Any = None
     n_jobs: int | None
 
     layout_: Layout
-    task_: Any
+    task_: Task
     classes_: np.ndarray
     view_names_: list[Any]
-    unlabeled_scores_: Any = None
-    unlabeled_proba_: Any = None
+    stages_: list[Stage]
+    summary_: Summary
+    unlabeled_scores_: np.ndarray | None = None
+    unlabeled_proba_: np.ndarray | None = None
     origin_: Any = None
     """For a model from the command line, how its files were read."""
 
@@ -78,9 +88,8 @@ class Estimator(Composite, abc.ABC):
         self._check_input(X, y)
         self._check_requests(y)
         options = {name: getattr(self, name, None) for name in _READING_OPTIONS}
-        options |= {"groups": groups, "time": time}
-        training = read_training(self._task_for(y), X, y, sample_weight, **options)
-        return self.fit_training(training, unlabeled)
+        options |= {"sample_weight": sample_weight, "groups": groups, "time": time}
+        return self.fit_training(read_training(self._task_for(y), X, y, **options), unlabeled)
 
     def fit_training(self, training: Training, unlabeled: Any = None) -> Self:
         """:meth:`fit`, for a caller that has already read the rows and their labels."""
@@ -95,82 +104,101 @@ class Estimator(Composite, abc.ABC):
             y = with_metric(y, self.metric)
         with using_jobs(self.n_jobs):
             self._learn(training.X, y, unlabeled)
-        self.layout_ = training.layout.needing(self.view_names_, self._fuser.used_)
+        self.layout_ = training.layout.needing(self.view_names_, self.used_)
         return self
+
+    def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
+        names = ("strategy", "normalizer", "max_views", "coverage", "cv")
+        fitting = self.fitting(task=self.task_, **{name: getattr(self, name) for name in names})
+        self.stages_, self.summary_, jointly = fitting.fit(X, y, unlabeled)
+        if jointly is not None:
+            outputs = run(self.stages_, {"scores": jointly})
+            self.unlabeled_scores_ = outputs["scores"]
+            self.unlabeled_proba_ = outputs.get("probabilities", outputs["scores"])
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of views."""
+        return len(self.view_names_)
+
+    @property
+    def strategy_(self) -> Any:
+        """The fitted strategy."""
+        return self._stage(Fuse).strategy
+
+    @property
+    def normalizer_(self) -> Any:
+        """The fitted normalizer."""
+        return self._stage(Normalize).normalizer
+
+    @property
+    def used_(self) -> list[int] | None:
+        """The numbers of the views that ``max_views`` chose."""
+        return self._stage(Select).used
 
     @property
     def used_views_(self) -> list[Any]:
         """Those of ``view_names_`` that prediction needs."""
-        names, used = self.view_names_, self._fuser.used_
+        names, used = self.view_names_, self.used_
         return list(names) if used is None else [names[view] for view in used]
+
+    def can_answer(self, X: Views) -> np.ndarray:
+        """Which of some arranged rows have any of the views that the model uses."""
+        return self._stage(Select).can_answer(X)
 
     def summary(self) -> Summary:
         """What was learned about each view, with the experts, the decision rule and the size."""
         self._check_fitted()
-        summary = self._summary()
         size = {"Size": size_in_words(footprint(fitted_state(self))[0])}
-        return attrs.evolve(summary, notes=summary.notes | self._notes() | size)
+        return attrs.evolve(self.summary_, notes=self.summary_.notes | self._notes() | size)
 
     def ranking_scores(self, X: Any) -> np.ndarray:
         """The strategy's own (samples, classes) scores, which may leave [0, 1]."""
-        return self._map(self._scores, X)
+        return self._output("scores", X)
 
     def fusion_weights(self, X: Any) -> np.ndarray:
         """What each view counted for: (samples, views, classes), views as in ``view_names_``."""
-        return self._map(self._weights, X, self._shape_by_view)
+        self._check_fitted()
+        shape = len(self.view_names_), len(self.classes_)
+        return self._map(functools.partial(weights_of, self.stages_), X, shape)
 
-    @property
-    @abc.abstractmethod
-    def _fuser(self) -> Any:
-        """The estimator that fuses the scores: this one, or the one inside it."""
+    def outputs(self, X: Any) -> dict[str, np.ndarray]:
+        """All that the model says of ``X``, by name: the scores, and whatever follows them."""
+        found = self.outputs_from(self.ranking_scores(X))
+        later = [stage.output for stage in self.stages_ if "scores" in stage.inputs]
+        return found | {name: self._output(name, X) for name in later if name not in found}
+
+    def outputs_from(self, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """The outputs that follow from this model's :meth:`ranking_scores` alone."""
+        later = [stage for stage in self.stages_ if stage.output != "scores"]
+        return run(later, {"scores": scores})
 
     @abc.abstractmethod
-    def _summary(self) -> Summary: ...
+    def _task_for(self, y: Any) -> Task: ...
 
-    @abc.abstractmethod
     def _notes(self) -> dict[str, str]:
         """What the summary says about how a result is decided."""
+        return {}
 
-    @abc.abstractmethod
-    def _task_for(self, y: Any) -> Any: ...
+    def _stage(self, kind: type[Stage]) -> Any:
+        """The stage of this class, or None."""
+        return next((stage for stage in self.stages_ if isinstance(stage, kind)), None)
 
-    @abc.abstractmethod
-    def _check_input(self, X: Views, y: Any) -> None: ...
-
-    @abc.abstractmethod
-    def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None: ...
-
-    @abc.abstractmethod
-    def _scores(self, X: Views) -> np.ndarray: ...
-
-    @abc.abstractmethod
-    def _calibrated(self, X: Views) -> np.ndarray: ...
-
-    @abc.abstractmethod
-    def _weights(self, X: Views) -> np.ndarray: ...
-
-    @property
-    def _shape_by_view(self) -> tuple[int, int]:
-        self._check_fitted()
-        return len(self.view_names_), len(self.classes_)
+    def _views(self, X: Any) -> Views:
+        return Views.of(X)
 
     def _aligned(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         X = self._views(X)
         weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
         return X, per_row(X, y, "y"), weights
 
-    def _for_fuser(self, X: Views) -> Views:
-        """Conforming rows as :attr:`_fuser` takes them."""
-        return X
-
-    def _new_strategy(self) -> Any:
-        strategy = self.part("strategy").for_task(self.task_)
-        strategy.task_ = self.task_
-        return strategy
-
     def _forget(self) -> None:
         for name in fitted_state(self):
             delattr(self, name)
+
+    def _check_input(self, X: Views, y: Any) -> None:
+        self.part("strategy").for_task(self._task_for(y)).check_input(X, y)
+        self.part("normalizer").check_input(X, y)
 
     def _check_requests(self, y: Any) -> None:
         check_coverage(self.coverage)
@@ -183,8 +211,9 @@ class Estimator(Composite, abc.ABC):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
-    def _views(self, X: Any) -> Views:
-        return Views.of(X)
+    def _output(self, name: str, X: Any, row_shape: Any = None, finish: Any = None) -> Any:
+        self._check_fitted()
+        return self._map(functools.partial(output_of, self.stages_, name), X, row_shape, finish)
 
     def _map(self, step: Step, X: Any, row_shape: Any = None, finish: Any = None) -> Any:
         """``step`` over chunks of ``X``, and then ``finish``, if given, over the whole result."""
@@ -228,6 +257,60 @@ class Estimator(Composite, abc.ABC):
     def __setstate__(self, state: dict[str, Any]) -> None:
         unpack_local(state.pop("_local_components"))
         super().__setstate__(state)
+
+
+class Fusion(Estimator):
+    """Fuse views for any registered task, such as one that a plugin adds.
+
+    Parameters
+    ----------
+    strategy
+        The fusion method, by name or as an instance.
+    task
+        The task's name. By default, the one that the target poses.
+    normalizer
+        What brings each view's raw scores to a common scale.
+    metric
+        What to fit for: a metric's name, an instance or a function.
+    max_views
+        Keep only this many views. Prediction then needs only ``used_views_``.
+    missing_values
+        A number, or several, that a view gives when it has no score. NaN always means that.
+    n_jobs
+        joblib workers for a strategy's independent parts and for chunks of predictions.
+    """
+
+    saved_as = "fusion"
+    state_version = 1
+
+    def __init__(
+        self,
+        strategy: Any = "auto",
+        *,
+        task: str | None = None,
+        normalizer: Any = "identity",
+        metric: Any = None,
+        max_views: int | None = None,
+        missing_values: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.strategy = strategy
+        self.task = task
+        self.normalizer = normalizer
+        self.metric = metric
+        self.max_views = max_views
+        self.missing_values = missing_values
+        self.n_jobs = n_jobs
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The fused result, in the shape of ``y``."""
+        return self._output("scores", X, finish=lambda scores: self.task_.to_target(scores))
+
+    def _task_for(self, y: Any) -> Task:
+        task = task_of(y, self.task)
+        if not issubclass(own := task.extension("estimator", Fusion), Fusion):
+            raise ValueError(f"The task {task.name} has an estimator of its own: {own.__name__}.")
+        return task
 
 
 def check_max_views(max_views: Any) -> None:

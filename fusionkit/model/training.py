@@ -37,15 +37,7 @@ class Training:
 
 
 def read_training(
-    task: Task,
-    X: Views,
-    y: Any,
-    sample_weight: Any = None,
-    class_weight: Any = None,
-    groups: Any = None,
-    missing_values: Any = None,
-    time: Any = None,
-    pos_label: Any = None,
+    task: Task, X: Views, y: Any, missing_values: Any = None, **options: Any
 ) -> Training:
     """Decide what every column means, and check that reading against the labels."""
     missing = _read_missing_values(missing_values)
@@ -59,10 +51,10 @@ def read_training(
         _refuse_absent_views(X)
     labels = None
     if y is not None:
-        labels = task.read(X, y, sample_weight, class_weight, groups, time, pos_label)
+        labels = task.read(X, y, **options)
         labels = labels if labels.time is None else in_time_order(labels, labels.time)
-    names = task.column_names(X) if labels is None else labels.classes
-    columns, given = task.columns(X, names), None
+        task = labels.task
+    (names, columns), given = task.columns(X, labels), None
     if X.scores is not None:
         columns = attrs.evolve(columns, missing=missing)
         given = X.classes if X.classes is not None or labels is None else list(names)
@@ -71,8 +63,6 @@ def read_training(
     if columns.order is not None:
         names = names[columns.order]
         labels = None if labels is None else labels.columns(columns.order)
-    if X.scores is not None and labels is not None:
-        task.check_reading(X, labels)
     return Training(task, X, labels, names, layout)
 
 

@@ -1,9 +1,9 @@
-"""The base of the estimators that train a learner for each view, and then fuse the learners."""
+"""Start from features: train a learner for each view, and fuse the learners' held-out scores."""
 
 from __future__ import annotations
 
-import abc
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -13,26 +13,66 @@ from fusionkit.data import arrays, frames
 from fusionkit.data.blocks import map_rows
 from fusionkit.data.folds import read_splits, with_folds
 from fusionkit.data.labels import Labels, Split
+from fusionkit.data.layout import Layout
 from fusionkit.data.views import Views
 from fusionkit.data.wide import split_columns
 from fusionkit.interfaces.learner import Learner
 from fusionkit.model.estimator import Estimator
-from fusionkit.model.fuser import Fuser
-from fusionkit.model.held_out import learner_held_out
+from fusionkit.model.stages import Stage
 from fusionkit.model.summary import Summary
 from fusionkit.model.training import Training
 from fusionkit.registry.names import create, resolve
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.workers import map_jobs
 
+_ROWS_A_CATEGORY = 10
+"""With this many equal rows on average, a view is one of categories."""
+_LEAST_OF_A_CLASS = 10
+"""A learner that holds rows out for itself then has two in each of five folds."""
 
-class ViewLearners(Estimator):
+
+@attrs.frozen(eq=False, slots=False)
+class ScoreViews(Stage):
+    """Each view's learner scores the rows that have the view."""
+
+    saved_as = "score-views"
+    output = "views"
+
+    learners: dict[Any, Learner]
+    names: list[Any]
+    n_columns: int
+    placed: list[Any]
+    """The views whose features go on to the strategy, beside the scores."""
+
+    def __call__(self, X: Views) -> Views:
+        return X.only(self.placed).replace(scores=self.scores(X), view_names=self.names)
+
+    def scores(self, X: Views) -> np.ndarray:
+        scores = np.full((len(X), len(self.names), self.n_columns), np.nan)
+        for name, learner in self.learners.items():
+            view, present, number = X.only([name]), X.present(name), self.names.index(name)
+            if present.any():
+                scores[present, number] = learner.predict(view if present.all() else view[present])
+        return scores
+
+
+class FromFeatures:
+    """Puts :class:`ScoreViews` in front of the stages of the task's own estimator."""
+
+    strategy: Any
     learner: Any
     views: Mapping[str, Any] | None
+    cv: Any
+    max_views: int | None
+    coverage: float | None
+    part: Callable[[str], Any]
+    _map: Callable[..., Any]
+    _check_fitted: Callable[[], None]
 
-    learners_: dict[Any, Learner]
+    layout_: Layout
+    scoring_: ScoreViews
     held_out_scores_: np.ndarray
-    fusion_: Fuser
+    fusion_: Estimator
     n_unscored_: int = 0
     """How many rows forward validation did not test, so that the fuser never saw them.
 
@@ -41,26 +81,29 @@ class ViewLearners(Estimator):
 
     def view_scores(self, X: Any) -> np.ndarray:
         """Each view's own scores, (samples, views, classes); NaN where a row lacks the view."""
-        return self._map(self._view_scores, X, self._shape_by_view)
-
-    @abc.abstractmethod
-    def _new_fuser(self) -> Fuser: ...
-
-    def _views(self, X: Any) -> Views:
-        views = self.views
-        if views is not None and self.__sklearn_is_fitted__():
-            views = {name: views[name] for name in self.used_views_ if name in views}
-        return split_columns(X, views)
+        self._check_fitted()
+        scoring = self.scoring_
+        return self._map(scoring.scores, X, (len(scoring.names), scoring.n_columns))
 
     @property
-    def _fuser(self) -> Fuser:
-        return self.fusion_
+    def learners_(self) -> dict[Any, Learner]:
+        return self.scoring_.learners
 
-    def _summary(self) -> Summary:
-        summary = self.fusion_._summary()
+    @property
+    def stages_(self) -> list[Stage]:
+        return [self.scoring_, *self.fusion_.stages_]
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns, in all the views of features that the model needs."""
+        return sum(self.layout_.widths.values())
+
+    @property
+    def summary_(self) -> Summary:
+        summary = self.fusion_.summary_
         views = [
             attrs.evolve(view, scale=str(self.learners_.get(name, "")).removeprefix("the "))
-            for name, view in zip(self.view_names_, summary.views)
+            for name, view in zip(self.scoring_.names, summary.views)
         ]
         notes = dict(summary.notes)
         if self.n_unscored_:
@@ -70,10 +113,16 @@ class ViewLearners(Estimator):
             )
         return Summary(views, summary.measure, notes)
 
+    def _views(self, X: Any) -> Views:
+        views = self.views
+        if views is not None and hasattr(self, "layout_"):
+            views = {name: views[name] for name in self.learners_ if name in views}
+        return split_columns(X, views)
+
     def _check_input(self, X: Views, y: Any) -> None:
         name = type(self).__name__
         if X.scores is not None:
-            fuser = type(self._new_fuser()).__name__
+            fuser = self._task_for(y).extension("estimator").__name__  # type: ignore[attr-defined]
             raise ValueError(f"X has scores, which {name} would ignore. Use {fuser}.")
         if y is None:
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
@@ -86,62 +135,51 @@ class ViewLearners(Estimator):
             splits = read_splits(y.n_folds if self.cv is None else self.cv, X, y)
         elif self.cv is not None:
             y = with_folds(y, self.cv, X)
+        fuser = y.task.extension("estimator")(
+            self.strategy, max_views=self.max_views, coverage=self.coverage
+        )
+        if "normalizer" in fuser.get_params(deep=False):
+            fuser.normalizer = "identity"  # Learners give probabilities.
         with sharing():
-            scored, y = self._fit_learners(X, y, splits)
-            self.held_out_scores_ = scored.scores
+            scoring, scored, y = self._fit_learners(X, y, splits)
             if unlabeled is not None:
-                new_scores = map_rows(self._view_scores, unlabeled)
-                unlabeled = with_scores(unlabeled, new_scores, scored.feature_views)
-            self.fusion_ = self._new_fuser().fit_training(Training.of(scored, y), unlabeled)
-        self.learners_ = {name: self.learners_[name] for name in self.used_views_}
+                unlabeled = with_scores(
+                    unlabeled, map_rows(scoring.scores, unlabeled), scoring.placed
+                )
+            self.fusion_ = fuser.fit_training(Training.of(scored, y), unlabeled)
+        self.scoring_ = attrs.evolve(
+            scoring,
+            learners={name: scoring.learners[name] for name in fuser.used_views_},
+            placed=list(fuser.layout_.matrices),
+        )
+        self.held_out_scores_ = scored.scores
         if unlabeled is not None:
-            self.unlabeled_scores_ = self.fusion_.unlabeled_scores_
-            self.unlabeled_proba_ = self.fusion_.unlabeled_proba_
+            self.unlabeled_scores_ = fuser.unlabeled_scores_
+            self.unlabeled_proba_ = fuser.unlabeled_proba_
 
     def _fit_learners(
         self, X: Views, y: Labels, splits: list[Split] | None
-    ) -> tuple[Views, Labels]:
-        """Fit each view's learner, and return the rows that have weight and held-out scores."""
-        jobs = [(self._learner_for(name), X.only([name]), y, splits) for name in X.names]
+    ) -> tuple[ScoreViews, Views, Labels]:
+        """The learners, and the rows that have weight and held-out scores."""
+        jobs = [(self._learner_for(name, X.names), X.only([name]), y, splits) for name in X.names]
         learners, scores = zip(*map_jobs(_fit_view, jobs))
-        self.learners_ = dict(zip(self.view_names_, learners))
         scored, counts = with_scores(X, np.stack(scores, axis=1)), y.weight > 0
         if splits is not None:
             is_tested = np.isin(np.arange(len(y)), np.concatenate([test for _, test in splits]))
             self.n_unscored_ = int(np.sum(counts & ~is_tested))
             counts &= is_tested
-        return (scored, y) if counts.all() else (scored[counts], y[counts])
+        by_name = dict(zip(X.names, learners))
+        scoring = ScoreViews(by_name, X.names, y.n_classes, scored.feature_views)
+        return (scoring, scored, y) if counts.all() else (scoring, scored[counts], y[counts])
 
-    def _learner_for(self, name: str) -> Learner:
+    def _learner_for(self, name: str, names: list[Any]) -> Learner:
         choice = self.learner
         if isinstance(choice, Mapping):
-            arrays.positions(list(choice), self.view_names_, "The keys of learner and the views")
+            arrays.positions(list(choice), names, "The keys of learner and the views")
             choice = choice[name]
         if hasattr(choice, "fit") and not isinstance(choice, Learner):
             return create("learner", "scikit-learn", estimator=choice)
         return resolve("learner", choice)
-
-    def _for_fuser(self, X: Views) -> Views:
-        placed = X.only(list(self.fusion_.layout_.matrices))
-        return placed.replace(scores=self._view_scores(X), view_names=self.view_names_)
-
-    def _view_scores(self, X: Views) -> np.ndarray:
-        scores = np.full((len(X), len(self.view_names_), len(self.classes_)), np.nan)
-        for name, learner in self.learners_.items():
-            number = self.view_names_.index(name)
-            view, present = X.only([name]), X.present(name)
-            if present.any():
-                scores[present, number] = learner.predict(view if present.all() else view[present])
-        return scores
-
-    def _scores(self, X: Views) -> np.ndarray:
-        return self.fusion_._scores(self._for_fuser(X))
-
-    def _calibrated(self, X: Views) -> np.ndarray:
-        return self.fusion_._calibrated(self._for_fuser(X))
-
-    def _weights(self, X: Views) -> np.ndarray:
-        return self.fusion_._weights(self._for_fuser(X))
 
 
 def with_scores(X: Views, scores: np.ndarray, placed: Sequence[str] | None = None) -> Views:
@@ -176,3 +214,55 @@ def _fit_view(
         splits = splits and [(place[a[present[a]]], place[b[present[b]]]) for a, b in splits]
     scores[present] = learner_held_out(learner, X, y, splits)
     return learner, scores
+
+
+def learner_held_out(
+    learner: Learner, X: Views, y: Labels, splits: list[Split] | None
+) -> np.ndarray:
+    """Fit a learner, and score each row without it: in its own way, or by the given splits.
+
+    A row that no split tests gets NaN.
+    """
+    if splits is None:
+        cells = np.unique(X.row_keys(), return_inverse=True)[1]
+        if cells.max() + 1 == len(y) or not y.units.any():
+            return learner.fit_held_out(X, y)
+        fold = y.fold_numbers(y.n_folds)
+        is_of_categories = len(y) >= _ROWS_A_CATEGORY * (cells.max() + 1)
+        splits = _half_splits(fold) if is_of_categories else []
+        if not (splits and all(_is_enough(y, train) for train, _ in splits)):
+            return learner.fit_held_out(X, _with_equal_rows_in_folds(cells, fold, y))
+    scores = np.full(y.truth.shape, np.nan)
+    for train, test in splits:
+        if len(train) > 1 and len(test):
+            scores[test] = copy.deepcopy(learner).fit(X[train], y[train]).predict(X[test])
+    learner.fit(X, y)
+    return scores
+
+
+def _with_equal_rows_in_folds(cells: np.ndarray, fold: np.ndarray, y: Labels) -> Labels:
+    """Hold out the rows that are equal in this view a fold at a time.
+
+    Left out one by one, their scores would differ only by their own labels, and give these away.
+    """
+    return attrs.evolve(y, copies=cells * y.n_folds + fold)
+
+
+def _half_splits(fold: np.ndarray) -> list[Split]:
+    """Score each fold by half of the others, in a view of categories.
+
+    Scored by all the others, a fold would fall below its category's mean just where its own labels
+    lie above it, and the fuser would learn to read them from that.
+    """
+    n_folds = fold.max() + 1
+    lags = (fold - np.arange(n_folds)[:, None]) % n_folds
+    return [
+        (np.flatnonzero((lag > 0) & (lag <= n_folds // 2)), np.flatnonzero(lag == 0))
+        for lag in lags
+    ]
+
+
+def _is_enough(y: Labels, rows: np.ndarray) -> bool:
+    """Whether any learner can be fitted on these rows, though it may split them again."""
+    sizes = np.bincount(y.codes[rows], minlength=y.codes.max() + 1)[np.unique(y.codes)]
+    return bool(sizes.min() >= _LEAST_OF_A_CLASS and y[rows].units.any())

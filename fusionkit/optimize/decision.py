@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import attrs
 import numpy as np
 
+from fusionkit.runtime.arrays import namespace
 from fusionkit.runtime.state import Record
 
 
@@ -26,7 +27,9 @@ class Decision(Record):
 
     def __call__(self, probabilities: np.ndarray, task: Any) -> np.ndarray:
         """(rows, classes), True for what is predicted."""
-        expected = np.einsum("iqo,qod->iqd", task.to_outcomes(probabilities), self.gains)
+        xp = namespace(probabilities)
+        by_question = xp.permute_dims(task.to_outcomes(probabilities), (1, 0, 2))
+        expected = xp.permute_dims(by_question @ xp.asarray(self.gains), (1, 0, 2))
         return task.from_outcomes(_is_largest(expected))
 
 
@@ -42,7 +45,8 @@ def decide(probabilities: np.ndarray, task: Any, decision: Decision | None = Non
 
 def _is_largest(by_outcome: np.ndarray) -> np.ndarray:
     """(rows, questions, outcomes), True for the first of each question's largest values."""
-    return by_outcome.argmax(axis=2)[..., None] == np.arange(by_outcome.shape[2])
+    xp = namespace(by_outcome)
+    return xp.argmax(by_outcome, axis=2, keepdims=True) == xp.arange(by_outcome.shape[2])
 
 
 def measure(

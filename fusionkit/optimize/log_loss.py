@@ -6,40 +6,26 @@ import functools
 
 import numpy as np
 
-from fusionkit.data.arrays import FLOATS
 from fusionkit.data.labels import Labels
-from fusionkit.interfaces.task import Objective
-from fusionkit.runtime.compiling import compiled
+from fusionkit.optimize.objective import Objective
+from fusionkit.runtime.arrays import Array, namespace
 
 _LEAST_LOGIT = -60
 """Lower ones add nothing to a sum, and give subnormal numbers, which are slow."""
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
+def softmax(logits: Array) -> Array:
     """The softmax of ``logits`` over their last axis."""
-    logits = np.ascontiguousarray(logits)
-    return _softmax(logits if logits.dtype in FLOATS else logits.astype(float))
+    xp = namespace(logits)
+    heights = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))
+    return heights / xp.sum(heights, axis=-1, keepdims=True)
 
 
-# Compiled, since NumPy's reductions are slow along a short axis, and on a single row.
-@compiled
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    result = logits.copy()
-    for row in result.reshape(-1, result.shape[-1]):
-        largest = row.max()
-        for j in range(len(row)):
-            row[j] = np.exp(row[j] - largest)
-    return normalise(result)
-
-
-@compiled(error_model="numpy")
-def normalise(scores: np.ndarray) -> np.ndarray:
-    """Divide C-ordered ``scores`` by their sums over the last axis, in place."""
-    for row in scores.reshape(-1, scores.shape[-1]):
-        total = row.sum()
-        for j in range(len(row)):
-            row[j] /= total
-    return scores
+def sigmoid(logits: Array) -> Array:
+    """``1 / (1 + exp(-logits))``, in a form that can't overflow."""
+    xp = namespace(logits)
+    rise = xp.exp(-xp.abs(logits))
+    return xp.where(logits > 0, 1.0, rise) / (1 + rise)
 
 
 def log_loss_of_logits(y: Labels, per_class: bool, smoothing: float = 0.0) -> Objective:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fusionkit.data.labels import Labels
-from fusionkit.interfaces.task import Objective
 from fusionkit.optimize.terms import LossTerm, loss_terms
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From (columns, rows) fused values on the additive scale, to a summed loss and its gradient.
+
+Columns come first because sums across a few long rows are much faster than along short ones.
+"""
 
 _ROUNDED_WIDTH = 0.1
 """About how far from a kink, in logits, the smooth stand-in differs from the loss."""
@@ -27,7 +33,7 @@ def objective_of(loss: Any, y: Labels) -> Objective:
     loss.check_task(y.task)
     sets = [
         (rows, loss_terms(loss, positive, y.weight[rows]), weight)
-        for rows, positive, weight in y.task.contrasts(y)
+        for rows, positive, weight in y.contrasts()
     ]
 
     def evaluate(logits: np.ndarray) -> tuple[float, np.ndarray]:

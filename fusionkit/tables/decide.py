@@ -10,7 +10,7 @@ import numpy as np
 
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
-from fusionkit.interfaces.choosing import MANY_VALUES
+from fusionkit.interfaces.task import MANY_VALUES
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 from fusionkit.tables.inputs import Inputs
 from fusionkit.tables.matrices import categorical, find_features

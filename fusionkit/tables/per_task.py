@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.interfaces.choosing import MANY_VALUES
+from fusionkit.interfaces.task import MANY_VALUES
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet

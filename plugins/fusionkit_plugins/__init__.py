@@ -163,8 +163,8 @@ COMPONENTS = {
 
 
 TASKS = {
-    "classification": ("classes.classification:Classification", "One class for each sample"),
-    "multilabel": ("classes.multilabel:Multilabel", "Any number of labels for each sample"),
+    "classification": ("classes.task:Classification", "One class for each sample"),
+    "multilabel": ("classes.task:Multilabel", "Any number of labels for each sample"),
     "ranking": ("search.task:Retrieval", "The order of each query's documents"),
     "regression": ("values.task:Regression", "A number for each sample, or several"),
 }

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import fusionkit as fk
 from fusionkit.model.conformal import conformal_quantile
-from fusionkit.tasks.classes.classification import Classification
+from fusionkit.tasks.classes.task import Classification
 from helpers import make_features, make_scores, make_views, strategy
 
 SCORES, Y = make_scores(3000, n_classes=4, signal=1.0)

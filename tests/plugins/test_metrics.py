@@ -9,7 +9,7 @@ from sklearn import metrics as sk
 
 import fusionkit as fk
 from fusionkit.interfaces.read_metric import read_metric
-from fusionkit.tasks.classes.classification import task_of_classes
+from fusionkit.tasks.classes.task import Classification
 
 
 def as_read(metric, y, probabilities):
@@ -28,7 +28,7 @@ def draw(kind, n=400, seed=0, shift=-1.0, names=None, weighted=False):
         p = fk.softmax(logits)
         target = (logits + random.gumbel(size=p.shape)).argmax(axis=1)
         target = target if names is None else np.array(names)[target]
-    y = task_of_classes(target).read(fk.Views(p[:, None]), target)
+    y = Classification().read(fk.Views(p[:, None]), target)
     return (attrs.evolve(y, weight=random.integers(0, 4, n) / 2) if weighted else y), p
 
 

@@ -7,8 +7,8 @@ import pytest
 from sklearn import metrics
 
 import fusionkit as fk
-from fusionkit.interfaces.choosing import task_of
 from fusionkit.interfaces.read_metric import read_metric
+from fusionkit.interfaces.task import task_of
 
 PEERS = [
     ("rmse", metrics.root_mean_squared_error),

@@ -14,7 +14,7 @@ from fusionkit.model.saving.codec import Decoder, Encoder
 from fusionkit.runtime.atomic import replacing
 from fusionkit.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 
 
 def save(model: Any, path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> None:

@@ -12,11 +12,11 @@ from sklearn.base import BaseEstimator
 
 from fusionkit.errors import ModelFileError, PluginError
 from fusionkit.interfaces.component import Component
-from fusionkit.model.saving import foreign, format1
+from fusionkit.model.saving import foreign, upgrades
 from fusionkit.model.saving.bounds import check_sparse
 from fusionkit.model.saving.declared import check_state, stored_attributes
 from fusionkit.model.saving.rebuild import rebuild
-from fusionkit.model.saving.records import CORE, records_within
+from fusionkit.model.saving.records import known_records, records_within
 from fusionkit.registry.names import LOCAL, registry
 from fusionkit.runtime.state import Record
 
@@ -27,7 +27,8 @@ _SPANS = {"slice": slice, "range": range}
 class _Walker:
     """Knows which records may stand at the current place in a model."""
 
-    records = CORE
+    def __init__(self) -> None:
+        self.records = known_records() | upgrades.RETIRED
 
     @contextlib.contextmanager
     def _inside(self, component: type) -> Iterator[None]:
@@ -42,6 +43,7 @@ class Encoder(_Walker):
     """Turns an object into a tree of JSON values, and collects its arrays, each only once."""
 
     def __init__(self, trusted: Sequence[str]) -> None:
+        super().__init__()
         self.trusted = trusted
         self.arrays: dict[str, np.ndarray] = {}
         self._keys: dict[int, str] = {}
@@ -116,8 +118,8 @@ class Decoder(_Walker):
     def __init__(
         self, archive: Mapping[str, np.ndarray], trusted: Sequence[str], file_format: int
     ) -> None:
-        self.arrays, self.trusted = dict(archive), trusted
-        self.is_format_1 = file_format == 1
+        super().__init__()
+        self.arrays, self.trusted, self.format = dict(archive), trusted, file_format
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -140,11 +142,9 @@ class Decoder(_Walker):
                 check_sparse(matrix)
                 return matrix
             case "component":
-                return self._component(
-                    format1.component_node(content) if self.is_format_1 else content
-                )
+                return self._component(upgrades.upgrade_node(tag, content, self.format))
             case "record":
-                return self._record(format1.record_node(content) if self.is_format_1 else content)
+                return self._record(upgrades.upgrade_node(tag, content, self.format))
             case "skops":
                 return foreign.restore(self.arrays[content].tobytes(), self.trusted)
             case "slice" | "range":
@@ -155,19 +155,22 @@ class Decoder(_Walker):
         cls = _find(node["kind"], node["name"], node["provider"])
         with self._inside(cls):
             state = self._state(node)
-        if self.is_format_1:
-            state = format1.upgrade_component(cls, state)
+        state = upgrades.upgrade_component(cls, state, self.format, self.records)
         title = f"the {node['kind']} {node['name']!r}"
-        return rebuild(cls, title, node["version"], state, node["attributes"])
+        return rebuild(cls, title, node["version"], state, state.keys() - node["parameters"])
 
     def _record(self, node: dict[str, Any]) -> Any:
         title = f"the record {node['name']!r}"
         if node["name"] not in self.records:
             raise ModelFileError(
-                f"{title} is unknown. The file is damaged, or from a newer release."
+                f"{title} is unknown. The file is damaged, is from a newer release, or needs a "
+                "task from a plugin that is not installed."
             )
         cls = self.records[node["name"]]
-        return rebuild(cls, title, node["version"], self._state(node), node["attributes"])
+        state, version = upgrades.upgrade_record(
+            cls, self._state(node), node["version"], self.format, self.records
+        )
+        return rebuild(cls, title, version, state, node["attributes"])
 
     def _state(self, node: dict[str, Any]) -> dict[str, Any]:
         fields = node["parameters"] | node["attributes"]

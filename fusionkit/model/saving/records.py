@@ -12,33 +12,31 @@ from fusionkit.data.views import Views
 from fusionkit.geometry import Neighbors, Points
 from fusionkit.geometry.encoding import Categories, Measurements
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace
+from fusionkit.interfaces.task import all_tasks
+from fusionkit.model.estimator import Fusion
+from fusionkit.model.stages import FillGaps, Fuse, Normalize, Select
 from fusionkit.model.summary import Summary, ViewSummary
-from fusionkit.model.upgrades import OneColumnNormalizer
+from fusionkit.model.view_learners import ScoreViews
 from fusionkit.optimize.calibration import Link
 from fusionkit.optimize.decision import Decision
 from fusionkit.optimize.problem import Solution
 from fusionkit.tables.blueprint import Blueprint, Scale, ScoreColumns
-from fusionkit.tasks.classes.classification import Classification
-from fusionkit.tasks.classes.fusion_classifier import FusionClassifier
-from fusionkit.tasks.classes.multilabel import Multilabel
-from fusionkit.tasks.classes.score_fusion import ScoreFusion
-from fusionkit.tasks.search.estimator import RankFusion
-from fusionkit.tasks.search.task import Retrieval
-from fusionkit.tasks.values.fusion_regressor import FusionRegressor
-from fusionkit.tasks.values.intervals import GapCost, Intervals
-from fusionkit.tasks.values.per_output import PerOutput
-from fusionkit.tasks.values.regression_fusion import RegressionFusion
-from fusionkit.tasks.values.task import Regression
 
-_CLASSES: list[Any] = [
-    *(ScoreFusion, FusionClassifier, OneColumnNormalizer, Classification, Multilabel),
-    *(RegressionFusion, FusionRegressor, Regression, PerOutput, Intervals, GapCost),
-    *(RankFusion, Retrieval),
+_CORE: list[Any] = [
+    *(Fusion, ScoreViews, Select, Normalize, FillGaps, Fuse),
     *(Views, Square, Labels, Layout, Columns, Decision, Summary, ViewSummary, Link, Solution),
     *(Blueprint, ScoreColumns, Scale),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),
 ]
-CORE: dict[str, type] = {cls.saved_as: cls for cls in _CLASSES}
+
+
+def known_records() -> dict[str, type]:
+    """By name: the core's own, and each registered task with its estimators and their stages."""
+    found = list(_CORE)
+    for task in all_tasks():
+        estimators = filter(None, map(task.extension, ("estimator", "learning_estimator")))
+        found += [type(task), *(cls for one in estimators for cls in (one, *one.records))]
+    return {cls.saved_as: cls for cls in found}
 
 
 def records_within(component: Any, outer: dict[str, type]) -> dict[str, type]:

@@ -47,7 +47,7 @@ class Recalibrated(Strategy):
 
 
 def answers(model: Any, scores: np.ndarray) -> dict[str, np.ndarray]:
-    probabilities = model.to_probabilities(scores)
+    probabilities = model.outputs_from(scores)["probabilities"]
     decisions = model.decisions(probabilities)
     return {"scores": scores, "probabilities": probabilities, "decisions": decisions}
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.tasks.classes.score_fusion import ScoreFusion
+from fusionkit.tasks.classes.estimators import ScoreFusion
 from fusionkit.testing.fixtures import (
     N_CLASSES,
     N_NEW,

@@ -9,27 +9,22 @@ import joblib
 import numpy as np
 
 from fusionkit.data import frames
-from fusionkit.data.groups import query_starts, ranks_within
-from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
 from fusionkit.interfaces.read_metric import read_metric
-from fusionkit.model.estimator import Step
-from fusionkit.model.fuser import Fuser
+from fusionkit.model.estimator import Estimator, Step
 from fusionkit.model.training import Training
 from fusionkit.tasks.search.candidates import Hits, all_queries
-from fusionkit.tasks.search.queries import floor_gaps, is_retrieved
+from fusionkit.tasks.search.fitting import FuseRetrieved, NormalizeRuns, RunFitting
 from fusionkit.tasks.search.runs import UNNAMED, Run, as_qrels, as_runs, run_names
-from fusionkit.tasks.search.task import Retrieval
+from fusionkit.tasks.search.task import Grades, Retrieval
 
 _UNJUDGED_QUERIES = 20
 """Without judgements there is little to learn, so fitting reads only this many of each run."""
-_SPLITTER = 2.0**10 + 1
-"""Veltkamp's factor for dropping a number's last ten bits, so that equal sums tie exactly."""
 
 
-class RankFusion(Fuser):
+class RankFusion(Estimator):
     """Fuse several retrievers' results, query by query.
 
     A run is ``{query: {document: score}}``, ``{query: [documents, best first]}``, or a table with
@@ -62,7 +57,8 @@ class RankFusion(Fuser):
 
     saved_as = "rank-fusion"
     state_version = 1
-    coverage = cv = None
+    fitting = RunFitting
+    records = (NormalizeRuns, FuseRetrieved, Grades)
 
     def __init__(
         self,
@@ -145,43 +141,6 @@ class RankFusion(Fuser):
         has_workers = joblib.effective_n_jobs(self.n_jobs) > 1
         return hits.rank(self.ranking_scores, depth, at_once=has_workers)
 
-    def _fit_normalizer(self, X: Views, y: Labels | None) -> Any:
-        normalizer = self.part("normalizer").for_task(self.task_)
-        if not normalizer.needs_labels:
-            return normalizer
-        return normalizer.fit(X, None if y is None else self.task_.relevant_or_not(y))
-
-    def _normalized(self, X: Views) -> tuple[Views, np.ndarray | None]:
-        X = X if self.used_ is None else self._used(X)
-        starts, normalizer = query_starts(X.queries), self.normalizer_
-        if normalizer.needs_labels:
-            scores = normalizer.transform(X.scores)
-        else:
-            scores = normalizer.within_queries(X, starts)
-        if not self.strategy_.handles_missing:
-            scores = floor_gaps(scores, starts)
-        return X.replace(scores=scores, ranks=ranks_within(X.scores, starts)), None
-
-    def _scores(self, X: Views) -> np.ndarray:
-        """Minus infinity for a document that no run in use retrieved."""
-        X = self._normalized(X)[0]
-        is_found = is_retrieved(X.ranks)
-        if is_found.all():
-            return self._fused(X)
-        scores = np.full((len(X), 1), -np.inf)
-        scores[is_found] = self._fused(X[is_found])
-        return scores
-
-    def _fused(self, X: Views) -> np.ndarray:
-        scores = self.strategy_.fuse(X) if len(X) else np.empty((0, 1))
-        split = scores * _SPLITTER
-        return split - (split - scores)
-
-    def _fit_components(self, given: Views, y: Labels | None, unlabeled: Views | None) -> None:
-        super()._fit_components(given, y, None)
-        if unlabeled is not None:
-            self.unlabeled_scores_ = self._scores(unlabeled)
-
     def _map(self, step: Step, X: Any, row_shape: Any = None, finish: Any = None) -> Any:
         if not isinstance(X, Views) or X.queries is None:
             raise TypeError("Give runs to fuse or fuse_query. summary() shows each run's weight.")
@@ -210,4 +169,4 @@ def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
     else:
         found = Hits.judged(given, all_queries(given), as_qrels(qrels)).line_up()
         y = task.labels(found)
-    return Training(task, found.X, y, task.column_names(found.X), Layout.of(found.X))
+    return Training(task, found.X, y, np.arange(1), Layout.of(found.X))

@@ -2,23 +2,64 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
+from scipy import sparse
 
 from fusionkit.data.groups import query_starts, ranks_within
 from fusionkit.data.labels import Labels
+from fusionkit.data.rows import read_labels
 from fusionkit.data.sampling import scramble
 from fusionkit.data.views import Views
 from fusionkit.interfaces.task import Task
 from fusionkit.optimize.ranking import ratio
-from fusionkit.tasks.classes.multilabel import Multilabel
+from fusionkit.registry.names import create
 from fusionkit.tasks.search.candidates import Candidates
 
 _SURE, _MOST_QUERIES = 4.0, 0.6
 """A run is backwards if it seems so by this many standard errors, and in this share of queries."""
+
+
+_LEAST_QUERIES = 200
+"""Queries differ so much that a sample of fewer says little, however many rows it has."""
+
+
+class Grades(Labels):
+    """Labels whose groups are queries. A row means nothing apart from its query's others."""
+
+    saved_as = "grades"
+
+    @functools.cached_property
+    def codes(self) -> np.ndarray:
+        return np.zeros(len(self), int)
+
+    def sample(self, n_rows: int) -> tuple[np.ndarray, Labels]:
+        """Whole queries with about ``n_rows`` rows, and never fewer than 200."""
+        if len(self) <= n_rows:
+            return np.arange(len(self)), self
+        n_queries = self.units.max() + 1
+        n_kept = max(_LEAST_QUERIES, n_queries * n_rows // len(self))
+        rows = np.flatnonzero(self.fold_numbers(n_queries) < n_kept)
+        return rows, self[rows]
+
+    def contrasts(self) -> list[tuple[Any, np.ndarray, float]]:
+        """In each query, the documents that reach each grade against the rest."""
+        assert self.groups is not None
+        order = np.argsort(self.groups, kind="stable")
+        queries = np.split(order, query_starts(self.groups[order])[1:-1])
+        return [
+            (rows, self.truth[rows] >= np.unique(self.truth[rows])[1:], 1.0) for rows in queries
+        ]
+
+    def relevant_or_not(self) -> Labels:
+        """The rows as one yes-or-no question, for a normalizer that learns probabilities."""
+        task = create("task", "multilabel")
+        return Labels(self.positive, self.weight, self.keys, self.classes, task, self.groups)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -28,7 +69,7 @@ class Retrieval(Task):
     The truth is a grade, and each query is a group. Only the order within a query matters.
     """
 
-    name = saved_as = "ranking"
+    name = "ranking"
     by_query = True
     defaults: ClassVar = {
         "normalizer": "min-max",
@@ -49,12 +90,21 @@ class Retrieval(Task):
         "recall": "query-recall",
     }
 
+    def matches(self, y: Any) -> bool:
+        return isinstance(y, Mapping) and not sparse.issparse(y)
+
+    def read(self, X: Views, y: Any, **options: Any) -> Labels:
+        """From a grade for each row."""
+        grades = np.asarray(y, float).reshape(len(X), 1).clip(0)
+        labels = read_labels(self, X, grades, np.arange(1), **options)
+        return Grades(**attrs.asdict(labels, recurse=False))
+
     def labels(self, candidates: Candidates) -> Labels:
         """The grades of judged candidates. A query's id alone decides its fold."""
         X, truth = candidates.X, candidates.grades[:, None]
         hashes = [zlib.crc32(str(query).encode()) for query in candidates.query_ids]
         keys = scramble(np.array(hashes, np.uint64))[X.queries]
-        y = Labels(truth, np.ones(len(X)), keys, self.column_names(X), self, groups=X.queries)
+        y = Grades(truth, np.ones(len(X)), keys, np.arange(1), self, groups=X.queries)
         if not truth[~np.isnan(X.scores).all(axis=1)].any():
             raise ValueError(
                 "No run retrieved any document that the qrels call relevant, so their ids seem to "
@@ -62,9 +112,6 @@ class Retrieval(Task):
             )
         self.check_reading(X, y)
         return y
-
-    def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        return np.asarray(y, float).reshape(len(X), 1).clip(0), self.column_names(X)
 
     def check_reading(self, X: Views, y: Labels) -> None:
         """A rank-sum test within the queries, for runs that put the relevant documents last."""
@@ -86,32 +133,5 @@ class Retrieval(Task):
                 "no others."
             )
 
-    def relevant_or_not(self, y: Labels) -> Labels:
-        """The rows as one yes-or-no question, for a normalizer that learns probabilities."""
-        return attrs.evolve(y, truth=y.positive, task=Multilabel(), metric=None)
-
-    def contrasts(self, y: Labels) -> list[tuple[Any, np.ndarray, float]]:
-        """Within each query, the documents that reach each grade against those that don't."""
-        assert y.groups is not None
-        order = np.argsort(y.groups, kind="stable")
-        queries = np.split(order, query_starts(y.groups[order])[1:-1])
-        return [(rows, y.truth[rows] >= np.unique(y.truth[rows])[1:], 1.0) for rows in queries]
-
-    def answered(self, scores: np.ndarray, lacks: np.ndarray, y: Labels) -> tuple[Any, Labels]:
-        return np.where(lacks[:, None], -np.inf, scores), y
-
-    def rows_to_fit(self, has_score: np.ndarray) -> slice:
-        """All of them, since a document that was missed still counts."""
-        return slice(None)
-
-    def column_names(self, X: Views) -> np.ndarray:
-        return np.arange(1)
-
-    def to_target(self, truth: np.ndarray) -> np.ndarray:
-        return truth[:, 0]
-
     def metrics(self, y: Labels) -> list[str]:
         return ["ndcg@10", "map", "mrr@10", "p@10", "recall@100"]
-
-    def strata(self, truth: np.ndarray) -> np.ndarray:
-        return np.zeros(len(truth), int)

@@ -12,7 +12,7 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.metric import Metric
 from fusionkit.interfaces.strategy import Strategy
-from fusionkit.tasks.values.regression_fusion import RegressionFusion
+from fusionkit.tasks.values.estimators import RegressionFusion
 
 _CALIBRATION_ROWS = 20_000
 """Plenty for a slope and a bias."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.tasks.values.regression_fusion import RegressionFusion
+from fusionkit.tasks.values.estimators import RegressionFusion
 from fusionkit.testing.fixtures import (
     N_CLASSES,
     N_NEW,

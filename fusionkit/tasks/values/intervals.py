@@ -9,8 +9,10 @@ import attrs
 import numpy as np
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
 from fusionkit.interfaces.fixed_weighter import shares
 from fusionkit.model.conformal import conformal_quantile
+from fusionkit.model.stages import Stage
 from fusionkit.optimize.robust import median_of_rows, median_of_views
 from fusionkit.runtime.state import Record
 
@@ -53,10 +55,12 @@ class GapCost(Record):
 
 
 @attrs.frozen(eq=False, slots=False)
-class Intervals(Record):
+class Intervals(Stage):
     """The half-width of each output's interval is ``fixed + slope · disagreement``."""
 
     saved_as = "intervals"
+    output = "intervals"
+    inputs = ("views", "scores")
 
     offsets: Annotated[np.ndarray, "views", "outputs"]
     """Each view's usual distance from the views' median, which is no disagreement."""
@@ -79,8 +83,9 @@ class Intervals(Record):
         fixed, slope = np.transpose([_narrowest(*pair, y.weight, coverage) for pair in outputs])
         return cls(offsets, most, fixed, slope, gap_cost)
 
-    def __call__(self, scores: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    def __call__(self, X: Views, predictions: np.ndarray) -> np.ndarray:
         """(rows, outputs, 2): the lower and the upper end."""
+        scores = X.scores
         reach = self.fixed + self.slope * np.minimum(_disagreement(scores, self.offsets), self.most)
         if self.gap_cost is not None:
             reach = np.sqrt(np.square(reach) + self.gap_cost(scores))

@@ -6,17 +6,15 @@ from typing import Any, ClassVar
 
 import attrs
 import numpy as np
-from sklearn.utils import check_array, column_or_1d
 
-from fusionkit.data import arrays, frames
 from fusionkit.data.labels import Labels
-from fusionkit.data.rows import per_row
+from fusionkit.data.rows import has_fractions, read_labels, read_numbers
 from fusionkit.data.views import Views
-from fusionkit.interfaces.task import Objective, RowTask
+from fusionkit.interfaces.task import Task
+from fusionkit.optimize.objective import Objective
 from fusionkit.optimize.robust import median_of_views, weighted_quantile
+from fusionkit.runtime.arrays import Array, namespace
 
-_N_STRATA = 5
-"""Folds and samples keep the same share of each fifth of the target's range."""
 _UNIT_ROWS = 2_000
 """Enough to measure a typical error."""
 _HUBER_WIDTH, _QUANTILE_WIDTH = 0.7, 0.2
@@ -31,22 +29,21 @@ _LEAST_SIZE = 0.01
 
 
 @attrs.frozen(eq=False, slots=False, kw_only=True)
-class Regression(RowTask):
+class Regression(Task):
     """Views are predictions in the target's own units, so they are averaged and not added.
 
     The additive scale counts in typical errors. A model is thus the same in any units, and its
     loss is of the same size as a log loss.
     """
 
-    name = saved_as = "regression"
-    error_name = "RMSE"
+    name = "regression"
     averages_views = True
     defaults: ClassVar = {
         "normalizer": "identity",
     }
     extensions: ClassVar = {
-        "estimator": "fusionkit.tasks.values.regression_fusion:RegressionFusion",
-        "learning_estimator": "fusionkit.tasks.values.fusion_regressor:FusionRegressor",
+        "estimator": "fusionkit.tasks.values.estimators:RegressionFusion",
+        "learning_estimator": "fusionkit.tasks.values.estimators:FusionRegressor",
         "files": "fusionkit.tasks.values.files:ValueFiles",
         "comparison": "fusionkit.tasks.values.comparison:ValueComparison",
         "displays": "fusionkit.tasks.values.plots:DISPLAYS",
@@ -68,37 +65,18 @@ class Regression(RowTask):
     unit: Any = None
     """Each output's typical error. None until :meth:`prepare` has seen the views."""
 
-    def encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        names = frames.column_names(y)
-        truth = check_array(per_row(X, y, "y"), ensure_2d=False, dtype=float, input_name="y")
-        if X.scores is not None and X.scores.ndim == 2 and truth.shape[1:] == (1,):
-            truth = column_or_1d(truth, warn=True)
-        truth = truth.reshape(len(truth), -1)
-        if X.scores is not None and (n_outputs := len(self.column_names(X))) != truth.shape[1]:
-            raise ValueError(
-                f"y has {truth.shape[1]} output(s), and each view predicts {n_outputs}. "
-                "Predictions go in as (samples, views), or (samples, views, outputs)."
-            )
-        if names and X.classes is not None and truth.shape[1] > 1:
-            order = arrays.positions(names, X.classes, "The columns of y and the views' outputs")
-            truth, names = truth[:, order], list(X.classes)
-        return truth, np.asarray(names or range(truth.shape[1]))
+    def matches(self, y: Any) -> bool:
+        return has_fractions(y)
 
-    def column_names(self, X: Views) -> np.ndarray:
-        if X.scores is None or X.scores.ndim == 2:
-            return np.arange(1)
-        return np.asarray(X.classes or range(X.scores.shape[2]))
+    def read(self, X: Views, y: Any, **options: Any) -> Labels:
+        task = attrs.evolve(self, is_flat=np.asarray(y).ndim < 2)
+        return read_labels(task, X, *read_numbers(X, y), **options)
 
     def to_target(self, truth: np.ndarray) -> np.ndarray:
         return truth[:, 0] if self.is_flat and truth.shape[1] == 1 else truth
 
     def metrics(self, y: Labels) -> list[str]:
         return ["rmse", "mae", "r2"]
-
-    def strata(self, truth: np.ndarray) -> np.ndarray:
-        edges = np.quantile(truth[:, 0], np.arange(1, _N_STRATA) / _N_STRATA)
-        bins = np.searchsorted(edges, truth[:, 0])
-        return (np.cumsum(np.bincount(bins) > 0) - 1)[bins]
 
     def prepare(self, X: Views, y: Labels) -> Labels:
         if self.unit is not None or X.scores is None:
@@ -115,12 +93,14 @@ class Regression(RowTask):
         task = attrs.evolve(task, centre=truth.mean(axis=0), unit=np.where(unit > 0, unit, 1))
         return attrs.evolve(y, task=task)
 
-    def to_additive(self, scores: np.ndarray) -> np.ndarray:
-        return (self._straight(scores) - self.centre) / self._unit
+    def to_additive(self, scores: Array) -> Array:
+        xp = namespace(scores)
+        return (self._straight(scores) - xp.asarray(self.centre)) / xp.asarray(self._unit)
 
-    def from_additive(self, values: np.ndarray) -> np.ndarray:
-        straight = values * self._unit + self.centre
-        return np.expm1(np.maximum(straight, 0)) if self.is_logarithmic else straight
+    def from_additive(self, values: Array) -> Array:
+        xp = namespace(values)
+        straight = values * xp.asarray(self._unit) + xp.asarray(self.centre)
+        return xp.expm1(xp.maximum(straight, 0.0)) if self.is_logarithmic else straight
 
     def loss(self, y: Labels) -> Objective:
         """Huber's loss. Where the predictions are centred is left to :meth:`location`."""
@@ -164,9 +144,6 @@ class Regression(RowTask):
     def row_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
         return np.log1p(np.square(self._view_errors(scores, y))).mean(axis=2)
 
-    def curvature(self, predictions: np.ndarray) -> np.ndarray:
-        return np.ones(predictions.shape)
-
     def residuals(self, predictions: np.ndarray, y: Labels) -> np.ndarray:
         return self.to_additive(y.truth) - self.to_additive(predictions)
 
@@ -193,4 +170,5 @@ class Regression(RowTask):
         return self.to_additive(scores) - self.to_additive(y.truth)[:, None]
 
     def _straight(self, values: np.ndarray) -> np.ndarray:
-        return np.log1p(np.maximum(values, 0)) if self.is_logarithmic else values
+        xp = namespace(values)
+        return xp.log1p(xp.maximum(values, 0.0)) if self.is_logarithmic else values

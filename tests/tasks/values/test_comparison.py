@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 
 import fusionkit as fk
-from fusionkit.interfaces.choosing import task_of
+from fusionkit.interfaces.task import task_of
 from fusionkit.model.training import read_training
 from fusionkit.tasks.values.leaks import in_sample_views
 

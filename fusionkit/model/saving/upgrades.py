@@ -1,0 +1,180 @@
+"""All that the core keeps for models of earlier releases: format 1 is 0.1's, and format 2 is 0.2's.
+
+The steps work on plain state, and build records by the names that they are saved under.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from fusionkit.data.columns import Columns, with_other_class
+from fusionkit.geometry import Edges, Points
+from fusionkit.interfaces.graph import Graph
+from fusionkit.interfaces.trainable import Trainable
+from fusionkit.model.estimator import Estimator
+from fusionkit.model.stages import FillGaps, Fuse, Normalize, Select, Stage
+from fusionkit.model.summary import Summary, ViewSummary
+from fusionkit.model.view_learners import ScoreViews
+from fusionkit.runtime.state import Record, is_fitted_name
+from fusionkit.tables.blueprint import Blueprint, ScoreColumns
+
+State = dict[str, Any]
+Records = Mapping[str, Any]
+
+
+@attrs.frozen(eq=False, slots=False)
+class OneColumnNormalizer(Record):
+    """A normalizer that release 0.1 fitted on the lone score of two classes."""
+
+    saved_as = "one-column-normalizer"
+
+    normalizer: Any
+    scored: int
+
+    @property
+    def bounded(self) -> bool:
+        return self.normalizer.bounded
+
+    def transform(self, scores: np.ndarray) -> np.ndarray:
+        mapped = self.normalizer.transform(scores[:, :, [self.scored]])[:, :, 0]
+        return with_other_class(mapped, self.scored, 1.0 if self.bounded else 0.0)
+
+
+@attrs.frozen(eq=False, slots=False)
+class NearestEdges(Record):
+    """The ``connect_new`` of every graph of 0.1: the k nearest, with weight exp(-d)."""
+
+    saved_as = "nearest-edges"
+
+    k: int
+    fitted: Points
+
+    def __call__(self, points: Points) -> Edges:
+        found = points.neighbors(self.k, self.fitted)
+        return found.edges(np.exp(found.distances[:, :1] - found.distances))
+
+
+@attrs.frozen(eq=False, slots=False)
+class PerOutput(Record):
+    """How 0.2 held a strategy for each output."""
+
+    saved_as = "per-output"
+
+    strategies: list[Any]
+
+
+RETIRED = {cls.saved_as: cls for cls in (OneColumnNormalizer, NearestEdges, PerOutput)}
+
+
+def upgrade_node(tag: str, content: Any, file_format: int) -> State:
+    """Format 1 wrote components and records as lists, and with no version."""
+    if file_format > 1:
+        return content
+    if tag == "component":
+        keys = ("kind", "name", "provider", "parameters", "attributes")
+        return dict(zip(keys, content, strict=True)) | {"version": 1}
+    name, fields = content
+    if name == "labels":  # They had a flag for the task, and stored their caches.
+        kept = {key: fields[key] for key in ("weight", "keys", "classes", "groups", "n_folds")}
+        task = {"record": _task_of_format_1(fields["multilabel"])}
+        fields = kept | {"truth": fields["positive"], "task": task}
+    return {"name": name, "version": 1, "parameters": {}, "attributes": fields}
+
+
+def upgrade_component(cls: type, state: State, file_format: int, records: Records) -> State:
+    """Steps that belong to the core's base classes. They run before a component's own."""
+    if file_format > 2 or not issubclass(cls, Trainable) or not any(map(is_fitted_name, state)):
+        return state
+    if file_format == 1:
+        name, fields = _task_of_format_1(state.get("multilabel_") is True)
+        state.setdefault("task_", records[name](**fields))
+    if issubclass(cls, Graph) and not state.pop("follows_connect_", file_format > 1):
+        state["connect_new"] = NearestEdges(state["k"], state["points_"])
+    return state
+
+
+def upgrade_record(
+    cls: Any, state: State, version: int, file_format: int, records: Records
+) -> tuple[State, int]:
+    """The state and its version. An estimator's attributes become stages."""
+    if file_format > 2 or not issubclass(cls, Estimator):
+        return state, version
+    if "layout_" in state:
+        if file_format == 1:
+            _estimator_from_1(state, records)
+        _estimator_from_2(state, records)
+    return state, 1
+
+
+def _task_of_format_1(multilabel: bool) -> list[Any]:
+    """The name and the fields of the task that 0.1 kept as a flag."""
+    return ["multilabel" if multilabel else "classification", {"floor": 1e-6, "tail": 0.0}]
+
+
+def _estimator_from_1(state: State, records: Records) -> None:
+    """A task replaces the multi-label flag, and the layout takes over the order of the classes."""
+    if state.get("origin_") is not None:
+        state["origin_"] = _blueprint_from_1(state)
+    name, fields = _task_of_format_1(state.pop("multilabel_"))
+    state["task_"] = records[name](**fields)
+    layout, columns = state["layout_"], Columns(state.pop("columns_", None))
+    if layout.score_shape is not None and len(layout.score_shape) == 1:
+        scored = int(columns.order is None)
+        columns = attrs.evolve(columns, scored=scored, pivots=np.ones(layout.score_shape))
+        state["normalizer_"] = OneColumnNormalizer(state["normalizer_"], scored)
+    state["layout_"] = attrs.evolve(layout, score_columns=columns)
+
+
+def _blueprint_from_1(state: dict[str, Any]) -> Blueprint:
+    """Release 0.1 kept the names of the columns, and not what they meant."""
+    origin, layout = state["origin_"], state["layout_"]
+    names = state["view_names_"] if layout.score_shape else []
+    return Blueprint(
+        classes=np.asarray(layout.classes or state["classes_"]).tolist(),
+        scores={v: ScoreColumns("unsettled", origin["scores"].get(v, [])) for v in names},
+        is_single=len(layout.score_shape or ()) == 1,
+        features=origin["features"],
+        reserved=[name for name in origin["reserved"] if name is not None],
+    )
+
+
+def _estimator_from_2(state: State, records: Records) -> None:
+    names, n_columns = state["view_names_"], len(state["classes_"])
+    margin_of = "probabilities" if state.pop("calibrated_margin_", False) else "scores"
+    if "fusion_" in state:
+        placed = list(state["fusion_"].layout_.matrices)
+        state["scoring_"] = ScoreViews(state.pop("learners_"), names, n_columns, placed)
+        return
+    del state["n_features_in_"]
+    task, strategy, normalizer = state["task_"], state.pop("strategy_"), state.pop("normalizer_")
+    stages: list[Stage] = [Select(names, state.pop("used_", None))]
+    if task.name == "ranking":
+        stages.append(records["normalize-runs"](normalizer, not strategy.handles_missing))
+        stages.append(records["fuse-retrieved"](strategy))
+    elif task.name == "regression":
+        first, *others = strategy.strategies if isinstance(strategy, PerOutput) else [strategy]
+        offsets, shift = state.pop("offsets_", None), state.pop("shift_", None)
+        stages.append(Normalize(normalizer))
+        stages += [FillGaps() if offsets is None else FillGaps(offsets)] * (
+            not first.handles_missing
+        )
+        stages.append(records["fuse-each-output"](first, others) if others else Fuse(first))
+        stages += [] if shift is None else [records["shift"](shift)]
+        stages += filter(None, [state.pop("intervals_", None)])
+    else:
+        least = state.pop("least_in_set_", None)
+        stages.append(Normalize(normalizer))
+        stages += [records["squash"]()] * (strategy.needs_probabilities and not normalizer.bounded)
+        stages += [FillGaps()] * (not strategy.handles_missing)
+        stages += [Fuse(strategy), records["calibrate"](task, state["link_"])]
+        stages += [records["margin"](margin_of)] * (n_columns == 2 and not task.is_multilabel)
+        stages.append(records["decide"](task, state.pop("decision_", None)))
+        stages += [] if least is None else [records["conformal-sets"](least)]
+    del state["link_"]
+    state["stages_"] = stages
+    if state.get("summary_") is None:
+        state["summary_"] = Summary([ViewSummary(name=str(name)) for name in names])

@@ -1,0 +1,164 @@
+"""A fitted model is a list of stages, and prediction runs them in order.
+
+Each stage reads some named values and writes one. The first value is ``"views"``; a model that
+fuses scores goes on to ``"normalized"`` and ``"scores"``, and then to its task's own outputs.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from fusionkit.data.views import Views
+from fusionkit.errors import examples
+from fusionkit.interfaces.strategy import Strategy
+from fusionkit.runtime.arrays import Array, is_found, may_hold, namespace
+from fusionkit.runtime.sharing import shared
+from fusionkit.runtime.state import Record
+
+
+class Stage(Record, abc.ABC):
+    """A frozen record of all the numbers that one step of prediction needs."""
+
+    output: ClassVar[str]
+    """The name of the value that it writes."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the values that it is called with. By default it revises its output."""
+        return (self.output,)
+
+    @abc.abstractmethod
+    def __call__(self, *inputs: Any) -> Any: ...
+
+    def attribute(self, weights: np.ndarray, X: Views) -> np.ndarray:
+        """The weights of the views that it was given, from those of the views that it gave."""
+        return weights
+
+
+def run(
+    stages: Sequence[Stage], given: Mapping[str, Any], until: str | None = None
+) -> dict[str, Any]:
+    """The ``given`` values and all that follow from them, up to the one called ``until``."""
+    values, end = dict(given), len(stages)
+    while until is not None and end and stages[end - 1].output != until:
+        end -= 1
+    for stage in stages[:end]:
+        if all(name in values for name in stage.inputs):
+            values[stage.output] = stage(*[values[name] for name in stage.inputs])
+    return values
+
+
+def output_of(stages: Sequence[Stage], name: str, X: Views) -> Any:
+    """The value called ``name`` for the rows ``X``."""
+    return run(stages, {"views": X}, name)[name]
+
+
+def weights_of(stages: Sequence[Stage], X: Views) -> np.ndarray:
+    """The strategy's weights, carried back through the stages before it to the given views."""
+    first, *rest = stages
+    if isinstance(first, Fuse):
+        return first.weights(X)
+    return first.attribute(weights_of(rest, first(X)), X)
+
+
+@attrs.frozen(eq=False, slots=False)
+class Select(Stage):
+    """Names the views, and keeps those that the model uses."""
+
+    saved_as = "select"
+    output = "views"
+
+    names: list[Any]
+    used: list[int] | None = None
+    """The numbers of the views that ``max_views`` chose."""
+
+    def __call__(self, X: Views) -> Views:
+        X = X.replace(view_names=self.names)
+        return X if self.used is None else X.with_views(self.used)
+
+    def attribute(self, weights: np.ndarray, X: Views) -> np.ndarray:
+        found = np.zeros(X.scores.shape)
+        found[:, slice(None) if self.used is None else self.used] = weights
+        return found
+
+    def can_answer(self, X: Views) -> np.ndarray:
+        """Which rows have any of the views in use."""
+        return np.asarray(~np.isnan(self(X).scores).all(axis=1).any(axis=1))
+
+
+@attrs.frozen(eq=False, slots=False)
+class Normalize(Stage):
+    """Brings the views to one scale, and refuses a row that has none of them."""
+
+    saved_as = "normalize"
+    output = "normalized"
+    inputs = ("views",)
+
+    normalizer: Any
+
+    def __call__(self, X: Views) -> Views:
+        scores = shared(self.normalizer.transform, X.scores)
+        xp = namespace(scores)
+        if is_found(gaps := xp.isnan(scores)) and is_found(empty := gaps.all(axis=1).any(axis=1)):
+            rows = examples(X.row_labels(empty))
+            raise ValueError(f"Every view is missing (NaN) in row {rows}: nothing to fuse.")
+        return X.replace(scores=scores)
+
+
+@attrs.frozen(eq=False, slots=False)
+class FillGaps(Stage):
+    """For a strategy that allows no gaps: a missing view gets the mean of the row's others."""
+
+    saved_as = "fill-gaps"
+    output = "normalized"
+
+    offsets: np.ndarray = attrs.Factory(lambda: np.zeros(1))
+    """Each view's usual error, which is taken off the others and expected of the missing one."""
+
+    def __call__(self, X: Views) -> Views:
+        xp = namespace(X.scores)
+        if not may_hold(gaps := xp.isnan(X.scores)):
+            return X
+        offsets = xp.asarray(self.offsets)
+        total = xp.sum(xp.where(gaps, 0.0, X.scores - offsets), axis=1, keepdims=True)
+        count = xp.sum(xp.astype(~gaps, total.dtype), axis=1, keepdims=True)
+        return X.replace(scores=xp.where(gaps, total / count + offsets, X.scores))
+
+    def attribute(self, weights: np.ndarray, X: Views) -> np.ndarray:
+        """The other views share a gap's weight."""
+        gaps = np.isnan(X.scores)
+        of_gaps = np.sum(weights * gaps, axis=1, keepdims=True)
+        return np.where(gaps, 0, weights + of_gaps / np.sum(~gaps, axis=1, keepdims=True))
+
+
+@attrs.frozen(eq=False, slots=False)
+class Fuse(Stage):
+    """Applies the fitted strategy."""
+
+    saved_as = "fuse"
+    output = "scores"
+    inputs = ("normalized",)
+
+    strategy: Strategy
+
+    def __call__(self, X: Views) -> Array:
+        if self.strategy.batch_only:
+            raise ValueError(
+                f"No row can be predicted on its own by {self.strategy}, which ranks a whole "
+                "batch. Pass the rows to fit as unlabeled=, and read unlabeled_scores_."
+            )
+        return self.strategy.fuse(X)
+
+    def weights(self, X: Views) -> np.ndarray:
+        if not hasattr(self.strategy, "weights"):
+            raise TypeError(f"fusion_weights needs weights, which {self.strategy} does not offer.")
+        return np.asarray(self.strategy.weights(X), float)
+
+    def findings(self, view_names: list[Any]) -> tuple[dict[int, str], dict[str, str]]:
+        """For the summary: why any view does not count, and the strategy's notes by topic."""
+        return self.strategy.left_out(), self.strategy.describe(view_names)

@@ -1,0 +1,235 @@
+"""The estimators for classes and many labels, with scikit-learn's prediction methods."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from fusionkit.interfaces.task import Task
+from fusionkit.model.estimator import Estimator
+from fusionkit.model.view_learners import FromFeatures
+from fusionkit.tasks.classes.fitting import (
+    Calibrate,
+    ClassFitting,
+    ConformalSets,
+    Decide,
+    Margin,
+    Squash,
+)
+from fusionkit.tasks.classes.task import Categorical, Classification
+
+
+class Classifier(ClassifierMixin, Estimator):
+    fitting = ClassFitting
+    records = (Squash, Calibrate, Margin, Decide, ConformalSets)
+
+    task_: Categorical
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class, or for multi-label targets an indicator of the labels.
+
+        It is the most probable one, unless ``metric`` has set another rule.
+        """
+        return self._output("probabilities", X, finish=self._predictions)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The (samples, classes) probabilities. A row's answer never depends on its batch."""
+        return self._output("probabilities", X)
+
+    def predict_set(self, X: Any) -> np.ndarray:
+        """(samples, classes), True for the classes that can't be ruled out. Needs ``coverage``.
+
+        The true class is in the set for that share of the rows, and the predicted one always is.
+        """
+        return self._output("probabilities", X, finish=self.sets)
+
+    def decisions(self, probabilities: np.ndarray) -> np.ndarray:
+        """From this model's probabilities: (samples, classes), True for what it predicts."""
+        return self._stage(Decide)(probabilities)
+
+    def sets(self, probabilities: np.ndarray) -> np.ndarray:
+        """From this model's probabilities: what :meth:`predict_set` gives."""
+        if (sets := self._stage(ConformalSets)) is None:
+            raise ValueError("Sets need a model that was fitted with coverage=, such as 0.9.")
+        return sets(probabilities, self.decisions(probabilities))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """:meth:`ranking_scores`; for two classes, the second's probability less the first's."""
+        self._check_fitted()
+        margin = self._stage(Margin)
+        return self._output(margin.of if margin else "scores", X, finish=margin)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. As in ``fit``, pandas labels are matched to the rows by their index."""
+        return super().score(*self._aligned(X, y, sample_weight))
+
+    def _predictions(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.task_.predictions(self.decisions(probabilities), self.classes_)
+
+    def _notes(self) -> dict[str, str]:
+        decision, sets = self._stage(Decide).decision, self._stage(ConformalSets)
+        notes = {"Decision": "whatever is most probable" if decision is None else decision.rule}
+        if sets is not None:
+            others = f", and any other with probability {sets.least:.3g} or more" * (
+                sets.least <= 1
+            )
+            notes["Sets"] = f"for coverage {self.coverage:g}, the predicted class{others}"
+        return notes
+
+    def _task_for(self, y: Any) -> Task:
+        return Classification()
+
+
+class ScoreFusion(Classifier):
+    """Fuse several classifiers' scores into one prediction.
+
+    The scores that it learns from must be held out: not from rows their classifier trained on.
+
+    Parameters
+    ----------
+    strategy
+        The fusion method, by name or as an instance.
+    normalizer
+        What brings each view's raw scores to a common scale.
+    metric
+        What to fit for: a metric's name, an instance or a function. It steers the choice of views
+        and, if it judges decisions, sets the rule that ``predict`` follows.
+    max_views
+        Keep only this many views. Prediction then needs only ``used_views_``.
+    coverage
+        For ``predict_set``: the share of the rows whose set should hold the true class.
+    pos_label
+        Which of two classes the metric is about. By default 1 or True, or else the rarer.
+    cv
+        How rows are held out for the decision rule and the sets. By default, five folds.
+    class_weight
+        ``"balanced"``, or a dict from label to weight.
+    missing_values
+        A number, or several, that a view gives when it has no score. NaN always means that.
+    n_jobs
+        joblib workers for a strategy's independent parts and for chunks of predictions. With
+        None, the numerical kernels still use every core.
+
+    Attributes
+    ----------
+    classes_, view_names_
+        The names along the class and view axes of every result.
+    strategy_, normalizer_
+        The fitted components.
+    unlabeled_scores_, unlabeled_proba_
+        The ranking scores and the probabilities of the rows given as ``unlabeled=``.
+    """
+
+    saved_as = "score-fusion"
+    state_version = 1
+
+    def __init__(
+        self,
+        strategy: Any = "auto",
+        *,
+        normalizer: Any = "auto",
+        metric: Any = None,
+        max_views: int | None = None,
+        coverage: float | None = None,
+        pos_label: Any = None,
+        cv: Any = None,
+        class_weight: Any = None,
+        missing_values: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.strategy = strategy
+        self.normalizer = normalizer
+        self.metric = metric
+        self.max_views = max_views
+        self.coverage = coverage
+        self.pos_label = pos_label
+        self.cv = cv
+        self.class_weight = class_weight
+        self.missing_values = missing_values
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # scikit-learn's tags describe two-dimensional input, which here means two classes.
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+class FusionClassifier(FromFeatures, Classifier):
+    """Go from features, distances or kernels to a fused prediction.
+
+    Each view gets a learner. The fuser sees only scores that were held out from it.
+
+    Parameters
+    ----------
+    strategy
+        The fusion method, by name or as an instance.
+    learner
+        A learner, its name, or any scikit-learn classifier; or a dict of these by view name.
+        A classifier that is already fitted is used as it is.
+    views
+        For one wide table: a dict from view name to its columns. Without it, a DataFrame with
+        two levels of column names has a view for each upper name, and any other table is one view.
+    cv
+        How rows are held out: a number of folds, a splitter that tests each row once, or one that
+        chains forwards, such as ``TimeSeriesSplit``. By
+        default each learner does what suits it, such as exact leave-one-out.
+    metric
+        What to fit for: a metric's name, an instance or a function. It steers the choice of views
+        and, if it judges decisions, sets the rule that ``predict`` follows.
+    max_views
+        Keep only this many views. Prediction then needs only ``used_views_``.
+    coverage
+        For ``predict_set``: the share of the rows whose set should hold the true class.
+    pos_label
+        Which of two classes the metric is about. By default 1 or True, or else the rarer.
+    class_weight
+        ``"balanced"``, or a dict from label to weight.
+    n_jobs
+        joblib workers for the views. With None, the numerical kernels still use every core.
+
+    Attributes
+    ----------
+    classes_, view_names_
+        The names along the class and view axes of every result.
+    learners_
+        The fitted learner of each view.
+    held_out_scores_
+        (samples, views, classes): what the fuser learned from.
+    fusion_
+        The fitted :class:`ScoreFusion`.
+    unlabeled_scores_, unlabeled_proba_
+        The ranking scores and the probabilities of the rows given as ``unlabeled=``.
+    """
+
+    saved_as = "fusion-classifier"
+    state_version = 1
+
+    def __init__(
+        self,
+        strategy: Any = "auto",
+        learner: Any = "kernel-ridge",
+        *,
+        views: Mapping[str, Any] | None = None,
+        cv: Any = None,
+        metric: Any = None,
+        max_views: int | None = None,
+        coverage: float | None = None,
+        pos_label: Any = None,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.strategy = strategy
+        self.learner = learner
+        self.views = views
+        self.cv = cv
+        self.metric = metric
+        self.max_views = max_views
+        self.coverage = coverage
+        self.pos_label = pos_label
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs

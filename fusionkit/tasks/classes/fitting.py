@@ -1,0 +1,174 @@
+"""The stages and the steps of a fit that are particular to classes."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.sampling import sample_rows
+from fusionkit.data.views import Views
+from fusionkit.model.conformal import conformal_quantile
+from fusionkit.model.fitting import Fit, Fitting
+from fusionkit.model.selection import ForwardSelection
+from fusionkit.model.stages import Stage
+from fusionkit.optimize.calibration import Link
+from fusionkit.optimize.decision import Decision, decide
+from fusionkit.optimize.log_loss import sigmoid
+from fusionkit.runtime.arrays import Array
+from fusionkit.tasks.classes.task import Categorical
+
+_UNLABELED_LINK_ROWS = 1_000
+"""Without labels, a link only standardises the fused scores."""
+_LEAST_CURVATURE = 1e-3
+"""Keeps a Newton step finite where a prediction is certain."""
+_LEAST_TIED = 10
+"""Among this many equal rows, no single label has much say in their prediction."""
+_ROUNDING = 1e-9
+"""A row that ties with the sets' threshold must pass it, in whichever batch it comes."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Squash(Stage):
+    """Passes unbounded scores through the logistic curve, for a strategy of probabilities."""
+
+    saved_as = "squash"
+    output = "normalized"
+
+    def __call__(self, X: Views) -> Views:
+        return X.replace(scores=sigmoid(X.scores))
+
+
+@attrs.frozen(eq=False, slots=False)
+class Calibrate(Stage):
+    """Turns fused scores into probabilities."""
+
+    saved_as = "calibrate"
+    output = "probabilities"
+    inputs = ("scores",)
+
+    task: Categorical
+    link: Link | None
+    """None if the scores are probabilities already, up to their sum."""
+
+    def __call__(self, scores: Array) -> Array:
+        return self.task.as_predictions(scores) if self.link is None else self.link(scores)
+
+
+@attrs.frozen(eq=False, slots=False)
+class Margin(Stage):
+    """The lead of the second of two classes over the first."""
+
+    saved_as = "margin"
+    output = "margins"
+
+    of: Literal["probabilities", "scores"] = "probabilities"
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.of,)
+
+    def __call__(self, values: Array) -> Array:
+        return values[:, 1] - values[:, 0]
+
+
+@attrs.frozen(eq=False, slots=False)
+class Decide(Stage):
+    """(rows, classes), True for what is predicted."""
+
+    saved_as = "decide"
+    output = "decisions"
+    inputs = ("probabilities",)
+
+    task: Categorical
+    decision: Decision | None
+    """None for whatever is most probable."""
+
+    def __call__(self, probabilities: Array) -> Array:
+        return decide(probabilities, self.task, self.decision)
+
+
+@attrs.frozen(eq=False, slots=False)
+class ConformalSets(Stage):
+    """The predicted class, and any other whose probability reaches ``least``."""
+
+    saved_as = "conformal-sets"
+    output = "sets"
+    inputs = ("probabilities", "decisions")
+
+    least: float
+
+    def __call__(self, probabilities: Array, decisions: Array) -> Array:
+        return decisions | (probabilities >= self.least)
+
+
+class ClassSelection(ForwardSelection):
+    def normalized(self, X: Views, y: Labels) -> np.ndarray:
+        return _bounded(super().normalized(X, y))
+
+    def newton_step(self, teacher: np.ndarray, y: Labels) -> tuple[np.ndarray, np.ndarray]:
+        curvature = np.maximum(teacher * (1 - teacher), _LEAST_CURVATURE)
+        return (y.truth - teacher) / curvature, curvature
+
+
+class ClassFitting(Fitting):
+    task: Categorical
+    selection = ClassSelection
+
+    def normalize(self, X: Views, y: Labels | None) -> list[Stage]:
+        first: Any
+        first, *rest = super().normalize(X, y)
+        is_squashed = self.new_strategy().needs_probabilities and not first.normalizer.bounded
+        return [first, *[Squash()] * is_squashed, *rest]
+
+    def calibrate(self, stages: list[Any], X: Views, y: Labels | None) -> list[Stage]:
+        normalizer, strategy = stages[0].normalizer, stages[-1].strategy
+        if strategy.gives_probabilities and (normalizer.bounded or strategy.needs_probabilities):
+            link = None
+        elif y is None:
+            some = X[sample_rows(X.scores, _UNLABELED_LINK_ROWS)]
+            link = Link.fit_increasing(strategy.fuse(some), None)
+        else:
+            link = Link.fit_increasing(*strategy.calibration_scores(X, y))
+        return [Calibrate(self.task, link)]
+
+    def decide(self, fit: Fit, X: Views, y: Labels | None) -> list[Stage]:
+        is_binary = X.scores.shape[2] == 2 and not self.task.is_multilabel
+        margin: list[Stage] = [Margin()] * is_binary
+        sets_decision = y is not None and y.metric is not None and y.metric.sets_decision
+        if y is None or not (sets_decision or self.coverage is not None):
+            return [*margin, Decide(self.task, None)]
+        if self.coverage is not None and self.task.is_multilabel:
+            raise ValueError("coverage= gives sets of classes, which the task multilabel lacks.")
+        X, y, probabilities = self.held_out(X, y)
+        probabilities = _with_ties_as_served(fit, X, y, probabilities)
+        rule = Decide(self.task, y.metric.decide(y, probabilities) if sets_decision else None)
+        if self.coverage is None:
+            return [*margin, rule]
+        misfits = np.where(rule(probabilities)[y.truth], -np.inf, -probabilities[y.truth])
+        least = -conformal_quantile(misfits, y.weight, self.coverage)
+        return [*margin, rule, ConformalSets(least * (1 - _ROUNDING))]
+
+    def alone(self, scores: np.ndarray, lacks: np.ndarray, y: Labels) -> tuple[np.ndarray, Labels]:
+        scores, y = super().alone(scores, lacks, y)
+        return self.task.as_predictions(_bounded(scores)), y
+
+
+def _bounded(scores: np.ndarray) -> np.ndarray:
+    return sigmoid(scores) if ((scores < 0) | (scores > 1)).any() else scores
+
+
+def _with_ties_as_served(fit: Fit, X: Views, y: Labels, probabilities: np.ndarray) -> np.ndarray:
+    """Give each large set of equal rows, as hard votes make, the final model's own prediction.
+
+    The folds' models scatter such a set. A threshold would split it, and new rows, which all get
+    one value, would fall on either side together.
+    """
+    cells = np.unique(fit.select(X).row_keys(), return_inverse=True)[1]
+    n_units = np.bincount(np.unique(cells * len(y) + y.units) // len(y))
+    is_tied = (n_units[cells] >= _LEAST_TIED) & fit.select.can_answer(X)
+    if is_tied.any() and not fit.fuse.strategy.batch_only:
+        probabilities[is_tied] = fit.predict(X[is_tied])
+    return probabilities

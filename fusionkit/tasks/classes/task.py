@@ -1,0 +1,403 @@
+"""The tasks whose predictions are probabilities: one class a row, or any number of labels."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import attrs
+import numpy as np
+from scipy import sparse, special
+from sklearn.utils import column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from fusionkit.data import arrays, frames
+from fusionkit.data.columns import Columns
+from fusionkit.data.labels import Labels
+from fusionkit.data.rows import has_fractions, per_row, read_labels
+from fusionkit.data.views import Views
+from fusionkit.errors import examples
+from fusionkit.interfaces.task import Task
+from fusionkit.optimize.log_loss import log_loss_of_logits, sigmoid, softmax
+from fusionkit.optimize.objective import Objective
+from fusionkit.optimize.ranking import mean_average_precision
+from fusionkit.runtime.arrays import Array, may_hold, namespace
+from fusionkit.tasks.classes.class_order import (
+    name_columns,
+    name_columns_without_labels,
+    refuse_misplaced_columns,
+)
+
+_NO_AND_YES = ({0, 1}, {-1, 1}, {"0", "1"}, {"-1", "1"})
+"""Labels that say by themselves which is positive. False and True equal 0 and 1."""
+_CHECKED_ROWS = 2_000
+"""A wrong order of the columns is plain from far fewer."""
+_TINY = float(np.finfo(float).tiny)
+
+
+@attrs.frozen(slots=False)
+class Categorical(Task):
+    """A row answers questions that each have one right outcome.
+
+    With classes there is one question, and the classes are its outcomes. With many labels, each
+    label is a question with the outcomes no and yes. Code that works on :meth:`to_outcomes`
+    serves both.
+    """
+
+    is_multilabel: ClassVar[bool] = False
+    defaults: ClassVar = {
+        "normalizer": "auto",
+        "summary": "log-loss",
+    }
+    extensions: ClassVar = {
+        "estimator": "fusionkit.tasks.classes.estimators:ScoreFusion",
+        "learning_estimator": "fusionkit.tasks.classes.estimators:FusionClassifier",
+        "files": "fusionkit.tasks.classes.files:ClassFiles",
+        "comparison": "fusionkit.tasks.classes.comparison:ClassComparison",
+        "fixtures": "fusionkit.tasks.classes.fixtures:ClassFixtures",
+        "displays": "fusionkit.tasks.classes.plots:DISPLAYS",
+    }
+
+    floor: float = 1e-6
+    """A view is hardly believed when it calls an outcome less likely than this."""
+    tail: float = 0.25
+    """Below the floor, a log probability falls only by this much of its own logarithm.
+
+    That keeps the order of an overconfident view's scores, and still gives it no veto.
+    """
+
+    def read(
+        self, X: Views, y: Any, class_weight: Any = None, pos_label: Any = None, **options: Any
+    ) -> Labels:
+        truth, names = self._encode(X, y)
+        by_class = None if class_weight is None else self._class_weights(class_weight, truth, names)
+        labels = read_labels(self, X, truth, names, by_class=by_class, **options)
+        positive = self.positive_column(truth, names, pos_label)
+        self._check(labels)
+        return attrs.evolve(labels, positive_column=positive)
+
+    def columns(self, X: Views, y: Labels | None) -> tuple[np.ndarray, Columns]:
+        names = name_columns_without_labels(X) if y is None else y.classes
+        return names, Columns() if X.scores is None else Columns().fitted_to(X.scores)
+
+    def metrics(self, y: Labels) -> list[str]:
+        usual = ["map", "accuracy", "roc-auc", "log-loss", "top-precision"]
+        return usual if y.positive_column is None else ["ap", *usual, "eer"]
+
+    def loss(self, y: Labels) -> Objective:
+        return log_loss_of_logits(y, self.is_multilabel)
+
+    def positive_column(self, truth: np.ndarray, names: np.ndarray, pos_label: Any) -> int | None:
+        """Of two classes, the one that metrics such as AP are about."""
+        if pos_label is not None:
+            raise ValueError("pos_label is only for a target with one of two classes in each row.")
+        return None
+
+    def floored_log(self, probabilities: Array) -> Array:
+        """log p, and below the floor f, ``log f - tail · log(1 + log f - log p)``."""
+        xp, log_floor = namespace(probabilities), math.log(self.floor)
+        logs = xp.log(xp.maximum(probabilities, xp.finfo(probabilities.dtype).smallest_normal))
+        if not may_hold(is_low := logs < log_floor):
+            return logs
+        depth = xp.maximum(log_floor - logs, 0.0)
+        return xp.where(is_low, log_floor - self.tail * xp.log(1 + depth), logs)
+
+    def likelihoods(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        """(rows · questions, views): the probability that each view gave to the right outcome."""
+        outcomes = self.to_outcomes(scores)
+        right = np.einsum("ivqo,iqo->iqv", outcomes, self.to_outcomes(y.truth).astype(float))
+        right /= np.einsum("ivqo->iqv", outcomes) + self.floor
+        return right.reshape(-1, scores.shape[1]) + self.floor
+
+    @abc.abstractmethod
+    def as_predictions(self, scores: Array) -> Array:
+        """Non-negative fused scores as probabilities."""
+
+    @abc.abstractmethod
+    def one_vs_rest(self) -> Self | Categorical:
+        """The task in which each class is a question of its own."""
+
+    @abc.abstractmethod
+    def to_outcomes(self, scores: np.ndarray) -> np.ndarray:
+        """(..., classes) probabilities or indicators, as (..., questions, outcomes)."""
+
+    @abc.abstractmethod
+    def from_outcomes(self, outcomes: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`to_outcomes`."""
+
+    @abc.abstractmethod
+    def votes(self, scores: np.ndarray) -> np.ndarray:
+        """(..., classes): 1 for what the scores predict, shared where classes tie."""
+
+    @abc.abstractmethod
+    def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """What ``predict`` returns, from (rows, classes) indicators."""
+
+    def estimator_classes(self, names: np.ndarray) -> Any:
+        """The columns' names in the form of a scikit-learn classifier's ``classes_``."""
+        return names
+
+    def margins(self, scores: np.ndarray) -> np.ndarray:
+        """(rows, classes) ranking scores in the shape of scikit-learn's ``decision_function``."""
+        return scores
+
+    def is_right(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        """For (rows, ..., classes) scores, the share of each row's questions answered rightly."""
+        truth = np.expand_dims(y.truth, tuple(range(1, scores.ndim - 1)))
+        found, wanted = (self.to_outcomes(s).argmax(axis=-1) for s in (scores, truth))
+        return np.mean(found == wanted, axis=-1)
+
+    @abc.abstractmethod
+    def _encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The (rows, classes) indicators, and the name of each class."""
+
+    @abc.abstractmethod
+    def _class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """Each row's weight under ``class_weight``."""
+
+    def _check(self, y: Labels) -> None:
+        if y.groups is None:
+            return
+        in_one_group = [np.ptp(y.groups[rows]) == 0 for rows in y.truth.T if rows.sum() > 1]
+        if sum(in_one_group) > len(in_one_group) / 2:
+            raise ValueError(
+                "Most classes lie within a single group, so holding out a group removes its class. "
+                "Each class needs rows from two or more groups."
+            )
+
+    # MOVING
+    predicts_probabilities = True
+
+    def from_estimates(self, estimates: np.ndarray, sharpness: float) -> np.ndarray:
+        return self.from_additive(sharpness * (estimates - 0.5))
+
+    def doubted(self, means: np.ndarray, doubt: float) -> np.ndarray:
+        return (means + doubt) / (1 + doubt * (means.shape[-1] if self.is_exclusive else 2))
+
+    def squashed(self, scores: np.ndarray) -> np.ndarray:
+        return special.expit(scores)
+
+    def bounded(self, scores: np.ndarray) -> np.ndarray:
+        return self.squashed(scores) if ((scores < 0) | (scores > 1)).any() else scores
+
+    def error(self, predictions: np.ndarray, y: Labels) -> float:
+        losses = -np.log(np.minimum(self.likelihoods(predictions[:, None], y), 1))
+        return float(y.weight @ losses.reshape(len(y), -1).mean(axis=1) / y.weight.sum())
+
+    def view_cost(self, scores: np.ndarray, y: Labels) -> float:
+        return -mean_average_precision(y, scores)
+
+    def row_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        return np.square(scores - y.truth[:, None]).sum(axis=2)
+
+    def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
+        """The chance that a view spoke of this row, and did not just give its average answer."""
+        average = np.broadcast_to(np.average(scores, axis=0, weights=y.weight), scores.shape)
+        own, usual = self.likelihoods(scores, y), self.likelihoods(average, y)
+        return (own / (own + usual)).reshape(len(y), -1, scores.shape[1]).mean(axis=1)
+
+    # END MOVING
+
+
+class Classification(Categorical):
+    """The target is one label a row. Views add up as log probabilities, centred over classes."""
+
+    name = "classification"
+    is_exclusive = True
+
+    def matches(self, y: Any) -> bool:
+        return sparse.issparse(y) or not (isinstance(y, Mapping) or has_fractions(y))
+
+    def read(
+        self, X: Views, y: Any, class_weight: Any = None, pos_label: Any = None, **options: Any
+    ) -> Labels:
+        """A target of several columns holds many labels a row."""
+        shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+        is_wide = len(shape) == 2 and shape[1] > 1
+        read = self.one_vs_rest().read if is_wide else super().read
+        return read(X, y, class_weight, pos_label, **options)
+
+    def columns(self, X: Views, y: Labels | None) -> tuple[np.ndarray, Columns]:
+        names = name_columns_without_labels(X) if y is None else y.classes
+        columns = _sorted_columns(X, names)
+        if y is not None and X.scores is not None and len(names) > 2:
+            rows, y = y.sample(_CHECKED_ROWS)
+            refuse_misplaced_columns(columns.arrange(X[rows]), y.columns(np.argsort(names)))
+        return names, columns
+
+    def to_target(self, truth: np.ndarray) -> np.ndarray:
+        return truth.argmax(axis=1)
+
+    def to_additive(self, scores: Array) -> Array:
+        logs = self.floored_log(scores)
+        return logs - namespace(logs).mean(logs, axis=-1, keepdims=True)
+
+    def as_predictions(self, scores: Array) -> Array:
+        scores = scores + _TINY  # A row of zeros becomes uniform.
+        return scores / namespace(scores).sum(scores, axis=-1, keepdims=True)
+
+    def from_additive(self, values: np.ndarray) -> np.ndarray:
+        return softmax(values)
+
+    def positive_column(self, truth: np.ndarray, names: np.ndarray, pos_label: Any) -> int | None:
+        """The one asked for, or else 1 or True, or else the rarer."""
+        classes = names.tolist()
+        if len(classes) != 2:
+            return super().positive_column(truth, names, pos_label)
+        if pos_label is not None and pos_label not in classes:
+            raise ValueError(f"pos_label={pos_label!r} is not among the classes, {classes}.")
+        if pos_label is not None:
+            return classes.index(pos_label)
+        first, last = np.argsort(names).tolist()
+        sizes = truth.sum(axis=0)
+        return last if set(classes) in _NO_AND_YES or sizes[last] <= sizes[first] else first
+
+    def one_vs_rest(self) -> Multilabel:
+        return Multilabel(**attrs.asdict(self))
+
+    def to_outcomes(self, scores: np.ndarray) -> np.ndarray:
+        return scores[..., None, :]
+
+    def from_outcomes(self, outcomes: np.ndarray) -> np.ndarray:
+        return outcomes[..., 0, :]
+
+    def votes(self, scores: np.ndarray) -> np.ndarray:
+        is_best = scores == np.fmax.reduce(scores, axis=-1, keepdims=True)
+        return is_best / np.maximum(is_best.sum(axis=-1, keepdims=True), 1)
+
+    def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return classes[decided.argmax(axis=1)]
+
+    def margins(self, scores: np.ndarray) -> np.ndarray:
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def _encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        labels = _checked(per_row(X, y, "y"))
+        names = name_columns(X, labels)
+        order = np.argsort(names)
+        columns = order[np.searchsorted(names[order], labels)]
+        return columns[:, None] == np.arange(len(names)), names
+
+    def _class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
+        codes = self.to_target(truth)
+        if not isinstance(class_weight, Mapping):
+            return compute_sample_weight(class_weight, codes)
+        # By spelling, since keys that came from JSON or a command line are text.
+        spellings = [frames.as_text(name) for name in names.tolist()]
+        by_class = np.ones(len(names))
+        for label, weight in class_weight.items():
+            is_meant = [
+                label == name or frames.as_text(label) == text
+                for name, text in zip(names.tolist(), spellings)
+            ]
+            if not any(is_meant):
+                raise ValueError(
+                    f"class_weight has {label!r}, and the classes are {examples(names)}."
+                )
+            if not 0 <= weight < np.inf:
+                raise ValueError(f"class_weight gives {label!r} the weight {weight!r}.")
+            by_class[is_meant] = weight
+        return by_class[codes]
+
+    def _check(self, y: Labels) -> None:
+        present = y.classes[y.truth[y.weight > 0].any(axis=0)]
+        if len(present) < 2:
+            raise ValueError(
+                f"y has only one class, {examples(present)}; fusion needs two or more."
+            )
+        super()._check(y)
+
+
+class Multilabel(Categorical):
+    """The target is an indicator matrix. Views add up as log odds, label by label."""
+
+    name = "multilabel"
+    is_multilabel = True
+    extensions: ClassVar = {
+        **Categorical.extensions,
+        "files": "fusionkit.tasks.classes.files:MultilabelFiles",
+        "fixtures": "fusionkit.tasks.classes.fixtures:MultilabelFixtures",
+    }
+
+    def to_target(self, truth: np.ndarray) -> np.ndarray:
+        return truth.astype(np.intp)
+
+    def to_additive(self, scores: np.ndarray) -> np.ndarray:
+        return self.floored_log(scores) - self.floored_log(1 - scores)
+
+    def from_additive(self, values: Array) -> Array:
+        return sigmoid(values)
+
+    def as_predictions(self, scores: Array) -> Array:
+        return namespace(scores).clip(scores, 0.0, 1.0)
+
+    def to_outcomes(self, scores: Array) -> Array:
+        xp = namespace(scores)
+        return xp.stack([~scores if scores.dtype == xp.bool else 1 - scores, scores], axis=-1)
+
+    def from_outcomes(self, outcomes: np.ndarray) -> np.ndarray:
+        return outcomes[..., 1]
+
+    def one_vs_rest(self) -> Multilabel:
+        return self
+
+    def votes(self, scores: np.ndarray) -> np.ndarray:
+        return scores > 0.5
+
+    def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return decided.astype(int)
+
+    def estimator_classes(self, names: np.ndarray) -> list[np.ndarray]:
+        return [np.arange(2)] * len(names)
+
+    def _encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        names, truth = frames.column_names(y), per_row(X, y, "y")
+        if not np.isin(truth, (0, 1)).all():
+            raise ValueError("A multi-label y must be an indicator matrix of 0 and 1.")
+        if X.scores is not None and X.scores.shape[2:] != truth.shape[1:]:
+            raise ValueError(
+                f"y has {truth.shape[1]} labels, so scores must be (samples, views, "
+                f"{truth.shape[1]}); got {X.scores.shape}."
+            )
+        if names and X.classes is not None:
+            truth = truth[:, arrays.positions(names, X.classes, "The columns of y and the classes")]
+        known = X.classes if X.classes is not None else names
+        return truth.astype(bool), np.asarray(range(truth.shape[1]) if known is None else known)
+
+    def _class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
+        return compute_sample_weight(class_weight, self.to_target(truth))
+
+
+def _sorted_columns(X: Views, names: np.ndarray) -> Columns:
+    """Classes are sorted. A lone score is for the class that was named last."""
+    order = np.argsort(names)
+    in_order = np.array_equal(order, np.arange(len(order)))
+    columns = Columns(None if in_order else order, X.scored)
+    if X.scores is None:
+        return columns
+    if X.scores.ndim == 3:
+        return columns.fitted_to(X.scores)
+    if len(names) == 2:
+        return attrs.evolve(columns, scored=int(in_order)).fitted_to(X.scores)
+    if names.dtype.kind not in "iuf":
+        raise ValueError(
+            f"There is one number a view, and {len(names)} classes, {examples(names)}. Give a "
+            "score for each class, or votes for classes that are numbers."
+        )
+    return attrs.evolve(columns, votes=names[order].astype(float))
+
+
+def _checked(labels: np.ndarray) -> np.ndarray:
+    labels = column_or_1d(labels, warn=True)
+    if labels.dtype == object:
+        if len(kinds := {type(label) for label in labels}) > 1:
+            found = ", ".join(sorted(kind.__name__ for kind in kinds))
+            raise ValueError(f"y has missing labels or mixed types ({found}).")
+    elif labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise ValueError("y contains NaN or infinity. Pass rows without labels as unlabeled=.")
+    if labels.dtype.kind not in "biuU":
+        check_classification_targets(labels)
+    return labels

@@ -1,0 +1,213 @@
+"""The estimators for numbers, with scikit-learn's prediction methods."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_array, validate_data
+
+from fusionkit.data import arrays, frames
+from fusionkit.data.rows import per_row
+from fusionkit.data.views import Views
+from fusionkit.errors import examples
+from fusionkit.interfaces.task import Task
+from fusionkit.model.estimator import Estimator
+from fusionkit.model.view_learners import FromFeatures
+from fusionkit.tasks.values.fitting import FuseEachOutput, Shift, ValueFitting
+from fusionkit.tasks.values.intervals import GapCost, Intervals
+from fusionkit.tasks.values.task import Regression
+
+
+class Regressor(RegressorMixin, Estimator):
+    fitting = ValueFitting
+    records = (FuseEachOutput, Shift, Intervals, GapCost)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The fused values, in the shape of ``y``. A row's answer never depends on its batch."""
+        return self._output("scores", X, finish=self._shaped)
+
+    def predict_interval(self, X: Any) -> np.ndarray:
+        """The lower and upper ends: (samples, 2), or (samples, outputs, 2). Needs ``coverage``.
+
+        The true value lies within them for that share of the rows.
+        """
+        self._check_fitted()
+        if self._stage(Intervals) is None:
+            raise ValueError("Intervals need a model that was fitted with coverage=, such as 0.9.")
+        return self._output("intervals", X, row_shape=(len(self.classes_), 2), finish=self._shaped)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², with ``y`` matched to the predictions as in :meth:`aligned_target`."""
+        X = self._views(X)
+        return super().score(*self._aligned(X, self.aligned_target(X, y), sample_weight))
+
+    def aligned_target(self, X: Any, y: Any) -> np.ndarray:
+        """``y`` as an array in the order of ``predict(X)``.
+
+        As in ``fit``, pandas targets are matched to the rows by index, and outputs by name.
+        """
+        self._check_fitted()
+        names, outputs = frames.column_names(y) or [], self.classes_.tolist()
+        target = per_row(self._views(X), y, "y")
+        if len(names) > 1 and set(names) == set(outputs):
+            return target[:, arrays.positions(names, outputs, "The columns of y and the outputs")]
+        return target
+
+    def _shaped(self, result: np.ndarray) -> np.ndarray:
+        return self.task_.to_target(result)
+
+    def _notes(self) -> dict[str, str]:
+        notes = {}
+        if (shift := self._stage(Shift)) is not None:
+            amounts = ", ".join(f"{one:+.3g}" for one in shift.shift)
+            notes["Shift"] = f"{amounts}, to the metric's quantile"
+        if (intervals := self._stage(Intervals)) is not None:
+            reach = ", ".join(f"±{fixed:.3g}" for fixed in intervals.fixed)
+            reach += " and more as views disagree"
+            notes["Intervals"] = f"for coverage {self.coverage:g}, {reach}"
+        return notes
+
+    def _check_input(self, X: Views, y: Any) -> None:
+        super()._check_input(X, y)
+        names, outputs = frames.column_names(y) or [], [] if X.classes is None else list(X.classes)
+        if list(names) != outputs and set(names) == set(outputs):
+            raise ValueError(
+                f"The columns of y are {examples(names)}, but the views predict "
+                f"{examples(outputs)}. Put them in one order, which predictions will then have."
+            )
+
+    def _task_for(self, y: Any) -> Task:
+        return Regression()
+
+
+class RegressionFusion(Regressor):
+    """Fuse several regressors' or forecasters' predictions into one.
+
+    ``X`` is (samples, views), (samples, views, outputs) or a :class:`Views`. The predictions that
+    it learns from must be held out: not for rows that their model trained on.
+
+    Parameters
+    ----------
+    strategy
+        The fusion method, by name or as an instance.
+    metric
+        What to fit for: a metric's name, an instance or a function. By default the squared error.
+    max_views
+        Keep only this many views. Prediction then needs only ``used_views_``.
+    coverage
+        For ``predict_interval``: the share of the rows whose interval should hold the true value.
+    cv
+        How rows are held out for the intervals and for a quantile. By default five folds, or with
+        ``time=`` in ``fit``, five steps forwards.
+    missing_values
+        A number, or several, that a view gives when it has no prediction. NaN always means that.
+    n_jobs
+        joblib workers for held-out fits and for chunks of predictions.
+
+    Attributes
+    ----------
+    view_names_, used_views_
+        All the views, and those that prediction needs.
+    strategy_
+        The fitted strategy.
+    """
+
+    saved_as = "regression-fusion"
+    state_version = 1
+
+    def __init__(
+        self,
+        strategy: Any = "auto",
+        *,
+        metric: Any = None,
+        max_views: int | None = None,
+        coverage: float | None = None,
+        cv: Any = None,
+        missing_values: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.strategy = strategy
+        self.metric = metric
+        self.max_views = max_views
+        self.coverage = coverage
+        self.cv = cv
+        self.missing_values = missing_values
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        # scikit-learn's test of skill gives features, which are no predictions of the target.
+        tags.regressor_tags.poor_score = True
+        return tags
+
+
+class FusionRegressor(FromFeatures, Regressor):
+    """Go from features, distances or kernels to a fused number.
+
+    Each view gets a learner. The fuser sees only predictions that were held out from it.
+
+    Parameters
+    ----------
+    strategy
+        The fusion method, by name or as an instance.
+    learner
+        A learner, its name, or any scikit-learn regressor; or a dict of these by view name.
+    views, cv, n_jobs
+        As in :class:`FusionClassifier`.
+    metric, max_views, coverage
+        As in :class:`RegressionFusion`.
+
+    Attributes
+    ----------
+    learners_
+        The fitted learner of each used view.
+    held_out_scores_
+        (samples, views, outputs): what the fuser learned from.
+    fusion_
+        The fitted :class:`RegressionFusion`.
+    """
+
+    saved_as = "fusion-regressor"
+    state_version = 1
+
+    def __init__(
+        self,
+        strategy: Any = "auto",
+        learner: Any = "kernel-ridge",
+        *,
+        views: Mapping[str, Any] | None = None,
+        cv: Any = None,
+        metric: Any = None,
+        max_views: int | None = None,
+        coverage: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.strategy = strategy
+        self.learner = learner
+        self.views = views
+        self.cv = cv
+        self.metric = metric
+        self.max_views = max_views
+        self.coverage = coverage
+        self.n_jobs = n_jobs
+
+    def _views(self, X: Any) -> Views:
+        """A bare array gets scikit-learn's own checks and messages."""
+        is_bare = sparse.issparse(X) or not (isinstance(X, Views | Mapping) or frames.is_table(X))
+        if is_bare and self.views is None:
+            options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
+            if self.__sklearn_is_fitted__():
+                X = validate_data(self, X, reset=False, ensure_min_samples=0, **options)
+            else:
+                X = check_array(X, ensure_min_samples=2, **options)
+        return super()._views(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags

@@ -1,0 +1,117 @@
+"""The stages and the steps of a fit that are particular to numbers."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import attrs
+import numpy as np
+
+from fusionkit.data.folds import with_weight
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+from fusionkit.interfaces.strategy import Strategy
+from fusionkit.model.fitting import Fit, Fitting
+from fusionkit.model.stages import FillGaps, Fuse, Normalize, Stage
+from fusionkit.optimize.robust import median_of_rows, weighted_quantile
+from fusionkit.runtime.arrays import Array, namespace
+from fusionkit.tasks.values.intervals import Intervals
+
+_OFFSET_ROWS = 5_000
+"""Enough for each view's median error."""
+_SHIFT_ROWS = 50_000
+"""Enough for a quantile far out in the tail."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class FuseEachOutput(Fuse):
+    """A strategy for each output, since a view may be good at only some of them."""
+
+    saved_as = "fuse-each-output"
+
+    others: list[Strategy]
+    """For the outputs after the first."""
+
+    def __call__(self, X: Views) -> Array:
+        fused = [stage(_output(X, k)) for k, stage in enumerate(self._by_output)]
+        return namespace(X.scores).concat(fused, axis=1)
+
+    def weights(self, X: Views) -> np.ndarray:
+        return np.dstack([stage.weights(_output(X, k)) for k, stage in enumerate(self._by_output)])
+
+    def findings(self, view_names: list[Any]) -> tuple[dict[int, str], dict[str, str]]:
+        reasons, notes = zip(*(stage.findings(view_names) for stage in self._by_output))
+        common = {v: why for v, why in reasons[0].items() if all(v in one for one in reasons)}
+        return common, {
+            f"{topic} of output {output}": text
+            for output, its_notes in enumerate(notes)
+            for topic, text in its_notes.items()
+        }
+
+    @property
+    def _by_output(self) -> list[Fuse]:
+        return [Fuse(strategy) for strategy in (self.strategy, *self.others)]
+
+
+@attrs.frozen(eq=False, slots=False)
+class Shift(Stage):
+    """Moves the strategy's result, the middle of the target, to the metric's quantile."""
+
+    saved_as = "shift"
+    output = "scores"
+
+    shift: Annotated[np.ndarray, "outputs"]
+
+    def __call__(self, scores: Array) -> Array:
+        return scores + namespace(scores).asarray(self.shift)
+
+
+class ValueFitting(Fitting):
+    def normalize(self, X: Views, y: Labels | None) -> list[Stage]:
+        strategy = self.new_strategy()
+        if y is None or strategy.handles_missing or not strategy.needs_labels:
+            return super().normalize(X, y)
+        # A strategy that learns expects a view's median error of it in a gap too.
+        rows, some = y.sample(_OFFSET_ROWS)
+        offsets = median_of_rows(X.scores[rows] - some.truth[:, None])
+        return [Normalize(self.fit_normalizer(X, y)), FillGaps(offsets)]
+
+    def fuse(
+        self, X: Views, y: Labels | None, unlabeled: Views | None
+    ) -> tuple[Fuse, np.ndarray | None]:
+        if (n_outputs := X.scores.shape[2]) == 1:
+            return super().fuse(X, y, unlabeled)
+        first, *others = (
+            self.new_strategy().fit(_output(X, k), None if y is None else y.columns([k]))
+            for k in range(n_outputs)
+        )
+        stage = FuseEachOutput(first, others)
+        if unlabeled is None:
+            return stage, None
+        return stage, stage(unlabeled) if len(unlabeled) else np.empty((0, n_outputs))
+
+    def decide(self, fit: Fit, X: Views, y: Labels | None) -> list[Stage]:
+        if y is None or fit.y is None:
+            return []
+        level = None if y.metric is None else y.metric.task_settings.get("quantile")
+        is_shifted = level not in (None, 0.5)
+        # A strategy that learns errs too little on its own rows.
+        learns = fit.fuse.strategy.needs_labels and y.units.any() and with_weight(y.splits(), y)
+        if self.coverage is not None or (is_shifted and learns):
+            X, y, predictions = self.held_out(X, y)
+        elif is_shifted:
+            rows, y = fit.y.sample(_SHIFT_ROWS)
+            predictions = fit.fuse(fit.normalized[rows])
+        stages: list[Stage] = []
+        if level is not None and is_shifted:
+            shift = [weighted_quantile(one, y.weight, level) for one in (y.truth - predictions).T]
+            stages.append(Shift(np.array(shift)))
+            predictions = stages[0](predictions)
+        if self.coverage is not None:
+            scores, has = fit.select(X).scores, fit.select.can_answer(X)
+            stages.append(Intervals.fit(scores[has], predictions[has], y[has], self.coverage))
+        return stages
+
+
+def _output(X: Views, output: int) -> Views:
+    return X.replace(scores=X.scores[:, :, output : output + 1])
