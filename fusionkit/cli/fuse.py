@@ -90,16 +90,15 @@ def _refuse_what_needs_labels(args: argparse.Namespace, name: str, strategy: Any
 
 
 def _model(args: argparse.Namespace, data: fk.Dataset, strategy: Any) -> Any:
-    from fusionkit.comparing.per_task import profile_of
+    from fusionkit.comparing.cross_validation import new_estimator
 
-    profile = profile_of(reading.task(data))
+    task = reading.task(data)
     asked = {"metric": learning.metric(args), "pos_label": learning.pos_label(args, data)}
     asked |= _requests(args, data) | {"n_jobs": args.jobs}
     if data.X.scores is None:
-        model = profile.trainer(strategy, args.learner)
+        model = task.extension("learning_estimator")(strategy, args.learner)
     else:
-        normalizer = profile.normalizer(args.normalizer)
-        model = profile.fuser(strategy, normalizer=normalizer, missing_values=args.missing_values)
+        model = new_estimator(task, strategy, args.normalizer, missing_values=args.missing_values)
     asked = {name: value for name, value in asked.items() if value is not None}
     if refused := asked.keys() - model.get_params(deep=False).keys():
         raise ValueError(f"--{min(refused).replace('_', '-')} is not for {data.origin.task}.")

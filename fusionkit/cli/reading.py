@@ -70,7 +70,7 @@ def task(data: fk.Dataset) -> Any:
 
 def check_scores(args: argparse.Namespace, data: fk.Dataset, new: fk.Views | None = None) -> None:
     """Stop if the labels show that the scores are not what they are taken for."""
-    from fusionkit.comparing.per_task import profile_of
+    from fusionkit.comparing.task_comparison import comparison_of
     from fusionkit.model.training import read_training
     from fusionkit.tables.per_task import READERS
     from fusionkit.tasks.classes.checks import stop_on
@@ -81,7 +81,7 @@ def check_scores(args: argparse.Namespace, data: fk.Dataset, new: fk.Views | Non
     assert training.y is not None
     stop_on(READERS[data.origin.task].at_chance(training.X.scores, training.y.truth))
     arranged = training.layout.conform(new, "The model") if new is not None and len(new) else None
-    in_sample = profile_of(training.task).in_sample_views(training.X, training.y, arranged)
+    in_sample = comparison_of(training.task).in_sample_views(training.X, training.y, arranged)
     stop_on(
         f"View {name!r} looks scored on its own training rows: {reason.rstrip('.')}. "
         "Give it out-of-fold scores."

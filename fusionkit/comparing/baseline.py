@@ -1,4 +1,4 @@
-"""Choose what fusion must beat."""
+"""Choose what fusion must beat, and tell a gain from combining views from one of filling gaps."""
 
 from __future__ import annotations
 
@@ -8,9 +8,17 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from fusionkit.comparing.coverage import SharedRows, best_view_of_each_row, compare_on_shared_rows
-from fusionkit.comparing.scoring import Predictions
+from fusionkit.comparing.scoring import Difference, Predictions
 from fusionkit.comparing.study import Study
+
+
+@attrs.frozen
+class SharedRows:
+    """The best strategy against one view at a time, on the rows that have two or more views."""
+
+    n_rows: int
+    difference: Difference | None
+    """None if these rows are too few to measure it."""
 
 
 @attrs.frozen
@@ -36,13 +44,15 @@ def named_baseline(study: Study, name: str) -> Baseline:
 
 def best_single_view(study: Study) -> Baseline:
     """The most that one view can do: as it is, recalibrated, or given to the best strategy."""
-    trials, views, best = study.trials, study.views, study.best
-    if trials.profile.recalibrated is None:
+    validation, views, best = study.validation, study.views, study.best
+    if validation.of_task.recalibration is None:
         name = study.best_of(views)
         return Baseline(name, _only(study, name), _n_tests(study, name), None)
     recalibrated = {f"{view} recalibrated": number for number, view in enumerate(views)}
-    calibrator = trials.profile.recalibrated()
-    study.run({n: trials.on_views(calibrator, [v]) for n, v in recalibrated.items()}, "Calibrating")
+    calibrator = validation.of_task.recalibration()
+    study.run(
+        {n: validation.on_views(calibrator, [v]) for n, v in recalibrated.items()}, "Calibrating"
+    )
     numbers = {view: number for number, view in enumerate(views)} | recalibrated
     # What a strategy gains on one view alone is no gain from fusion. With gaps, any view may be
     # the best that some row has.
@@ -50,19 +60,21 @@ def best_single_view(study: Study) -> Baseline:
     leaders = range(len(views)) if has_gaps else [numbers[study.best_of(numbers)]]
     alone = {f"{best} on {views[number]} alone": number for number in leaders}
     study.run(
-        {n: trials.on_views(study.strategies[best], [v]) for n, v in alone.items()}, "One view"
+        {n: validation.on_views(study.strategies[best], [v]) for n, v in alone.items()}, "One view"
     )
     numbers |= alone
     name = study.best_of(numbers)
     n_tests, shared = _n_tests(study, name), None
     if has_gaps:
-        rivals = [_row_by_row(study, list(names)) for names in (views, recalibrated, alone)]
+        rivals = [
+            _best_view_of_each_row(study, list(names)) for names in (views, recalibrated, alone)
+        ]
         shared = _on_shared_rows(study, rivals, n_tests)
     return Baseline(name, _only(study, views[numbers[name]]), n_tests, shared)
 
 
 def _only(study: Study, view: str) -> str:
-    return f"using only the best {study.trials.profile.view_noun}, {view}"
+    return f"using only the best {study.validation.of_task.view_noun}, {view}"
 
 
 def _n_tests(study: Study, winner: str) -> int:
@@ -70,13 +82,25 @@ def _n_tests(study: Study, winner: str) -> int:
     return len(study.strategies) + math.comb(len({*study.views, winner}), 2)
 
 
-def _row_by_row(study: Study, names: list[str]) -> Predictions:
-    by_view, scale = [study.predictions[name] for name in names], study.trials.profile.common_scale
-    return best_view_of_each_row(by_view, study.present, study.scorer, scale)
+def _best_view_of_each_row(study: Study, names: list[str]) -> Predictions:
+    """Each row's outputs from the best view that it has. A view is judged on the rows it has."""
+    scorer, by_view, present = study.scorer, [study.predictions[n] for n in names], study.present
+    merits = [scorer.merit(scorer.within(r).replicates(one)) for one, r in zip(by_view, present.T)]
+    worst, *others = np.argsort(merits)
+    outputs = {name: values.copy() for name, values in by_view[worst].outputs.items()}
+    for view in others:
+        for name, values in by_view[view].outputs.items():
+            outputs[name][present[:, view]] = values[present[:, view]]
+    # Two views' ranking scores need not be comparable.
+    return Predictions(outputs | {"scores": Predictions(outputs).calibrated})
 
 
 def _on_shared_rows(
     study: Study, rivals: Sequence[Predictions], n_tests: int, among: np.ndarray | bool = True
 ) -> SharedRows:
-    fused, rows = study.predictions[study.best], (study.present.sum(axis=1) > 1) & among
-    return compare_on_shared_rows(fused, rivals, rows, study.scorer, n_tests, study.alpha)
+    """Test the best strategy against the best of its rivals, on the rows with several views."""
+    rows = (study.present.sum(axis=1) > 1) & among
+    scorer = study.scorer.within(rows)
+    fused = scorer.replicates(study.predictions[study.best])
+    change = scorer.difference(fused, scorer.best(rivals), n_tests, study.alpha)
+    return SharedRows(len(np.unique(scorer.rows[rows])), None if np.isnan(change.low) else change)

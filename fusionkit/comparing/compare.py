@@ -9,10 +9,16 @@ import numpy as np
 
 from fusionkit.comparing.baseline import Baseline, best_single_view, named_baseline
 from fusionkit.comparing.comparison import Comparison
-from fusionkit.comparing.per_task import profile_of
-from fusionkit.comparing.scoring import Interval, interval
+from fusionkit.comparing.cross_validation import (
+    CrossValidation,
+    given,
+    make_splits,
+    new_estimator,
+    normalizer_for,
+)
+from fusionkit.comparing.scoring import REGIONS, Interval, interval
 from fusionkit.comparing.study import Study
-from fusionkit.comparing.trials import Trials, make_splits
+from fusionkit.comparing.task_comparison import comparison_of
 from fusionkit.comparing.usefulness import Usefulness, measure_views
 from fusionkit.data.folds import with_time_of
 from fusionkit.data.labels import Labels
@@ -67,8 +73,8 @@ def compare(
         Names or instances, or a dict from the name to show to either. By default auto and average;
         for runs auto, rrf and combsum.
     task
-        ``"classification"``, ``"regression"`` or ``"ranking"``. By default, a fractional ``y`` is a
-        regression, and a dict of dicts is the qrels of a ranking.
+        A registered task, such as ``"classification"``, ``"regression"`` or ``"ranking"``. By
+        default, a fractional ``y`` is a regression, and a dict of dicts is the qrels of a ranking.
     cv
         A number of stratified folds, a scikit-learn splitter, or (train, test) pairs. Runs take
         only a number.
@@ -117,9 +123,8 @@ def compare(
         raise ValueError(f"margin must be above 0; got {margin!r}.")
     check_coverage(coverage)
     check_max_views(max_views)
-    posed = task_of(y, task)
-    profile = profile_of(posed)
-    reading = _given(
+    of_task = comparison_of(posed := task_of(y, task))
+    reading = given(
         groups=groups,
         time=time,
         sample_weight=sample_weight,
@@ -130,34 +135,32 @@ def compare(
         missing_values=missing_values,
         lower_is_better=lower_is_better,
     )
-    for option in reading | _given(coverage=coverage, joint=joint or None):
-        if option in profile.refused:
+    for option in reading | given(coverage=coverage, joint=joint or None):
+        if option not in of_task.options:
             raise ValueError(f"{option} has no meaning when the task is {posed.name}.")
-    profile.check_cv(cv)
-    named = _by_name(profile.strategies if strategies is None else strategies)
-    normalizer = profile.normalizer(normalizer)
-    training = profile.read(X, y, task, **reading)
+    named = _by_name(of_task.strategies if strategies is None else strategies)
+    normalizer = normalizer_for(posed, normalizer)
+    new_estimator(posed, "average", normalizer, coverage=coverage)  # Refuse before the work.
+    training = of_task.read(X, y, is_inferred=task is None, cv=cv, **reading)
     assert training.y is not None
     X, labels = training.X, with_time_of(cv, training.X, training.y)
     if metric is not None:
         labels = with_metric(labels, metric)
     metrics, tested = _metrics(labels)
     splits = make_splits(cv, X, labels)
-    trials = Trials(X, labels, splits, normalizer, joint, progress, max_views, coverage)
-    study = Study(trials, named, tested, alpha)
+    validation = CrossValidation(
+        X, labels, splits, normalizer, joint, progress, max_views, coverage
+    )
+    study = Study(validation, named, tested, alpha)
     if baseline is not None and baseline not in study.methods:
         raise ValueError(unknown("baseline", baseline, study.methods))
     with using_jobs(n_jobs):
         if X.scores is None:
-            trials.train_views(learner)
+            validation.train_views(learner)
         study.run(study.methods, "Comparing")
         rival = best_single_view(study) if baseline is None else named_baseline(study, baseline)
         usefulness = measure_views(study, margin) if leave_out else Usefulness()
     return _result(study, metrics, rival, usefulness)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
 
 
 def _metrics(y: Labels) -> tuple[dict[str, Metric], Metric]:
@@ -170,10 +173,11 @@ def _metrics(y: Labels) -> tuple[dict[str, Metric], Metric]:
 def _result(
     study: Study, metrics: dict[str, Metric], baseline: Baseline, usefulness: Usefulness
 ) -> Comparison:
-    trials, scorer, alpha = study.trials, study.scorer, study.alpha
+    validation, scorer, alpha = study.validation, study.scorer, study.alpha
     shown = {name: study.predictions[name] for name in [*study.methods, baseline.name]}
     intervals = {name: _intervals(study, name, metrics) for name in shown}
-    y, theirs = trials.y, study.replicates[baseline.name]
+    y, theirs = validation.y, study.replicates[baseline.name]
+    region_kind = next((kind for kind in REGIONS if kind in shown[study.best].outputs), "")
     return Comparison(
         metrics={
             name: {title: one.estimate for title, one in intervals[name].items()}
@@ -192,9 +196,12 @@ def _result(
         shortlist=usefulness.shortlist,
         coverage=dict(zip(study.views, study.present.mean(axis=0).tolist())),
         shared=baseline.shared,
-        wanted_coverage=trials.coverage,
-        regions={n: one.answers["regions"] for n, one in shown.items() if "regions" in one.answers},
-        in_sample=trials.profile.in_sample_views(trials.X, y),
+        wanted_coverage=validation.coverage,
+        regions={
+            name: shown[name].outputs[region_kind] for name in study.strategies if region_kind
+        },
+        region_kind=region_kind,
+        in_sample=validation.of_task.in_sample_views(validation.X, y),
         pos_label=None if y.positive_column is None else y.classes.tolist()[y.positive_column],
         strategies=study.strategies,
         best=study.best,
@@ -205,10 +212,10 @@ def _result(
         alpha=alpha,
         n_rows=scorer.n_rows,
         n_untested=int(np.count_nonzero(y.weight)) - scorer.n_rows,
-        n_splits=len(trials.splits),
+        n_splits=len(validation.splits),
         labels=scorer.labels,
-        scores={name: one.answers["scores"] for name, one in shown.items()},
-        predictions={name: one.answers[trials.profile.common_scale] for name, one in shown.items()},
+        scores={name: one.outputs["scores"] for name, one in shown.items()},
+        predictions={name: one.calibrated for name, one in shown.items()},
     )
 
 
@@ -222,8 +229,8 @@ def _intervals(study: Study, name: str, metrics: dict[str, Metric]) -> dict[str,
 
 
 def _by_column(study: Study, name: str) -> np.ndarray:
-    y, scores = study.scorer.labels, study.predictions[name].answers["scores"]
-    measure = study.trials.profile.by_column
+    y, scores = study.scorer.labels, study.predictions[name].outputs["scores"]
+    measure = study.validation.of_task.by_column
     return defined_mean(
         np.array([measure(y[part], scores[part]) for part in study.scorer.parts]), axis=0
     )

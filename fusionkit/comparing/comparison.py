@@ -10,9 +10,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.comparing.coverage import SharedRows
-from fusionkit.comparing.per_task import TaskProfile, profile_of
-from fusionkit.comparing.scoring import Difference, Interval, least_gain, p_value_text
+from fusionkit.comparing.baseline import SharedRows
+from fusionkit.comparing.scoring import Difference, Interval, covered, least_gain, p_value_text
+from fusionkit.comparing.task_comparison import TaskComparison, comparison_of
 from fusionkit.comparing.usefulness import Shortlist
 from fusionkit.data.labels import Labels
 from fusionkit.interfaces.metric import Metric
@@ -45,6 +45,8 @@ class Comparison:
     """The ``coverage`` that was asked for."""
     regions: dict[str, np.ndarray]
     """With it, each strategy's (rows, outputs, 2) intervals, or (rows, classes) sets."""
+    region_kind: str
+    """Which of the two they are: ``"intervals"`` or ``"sets"``. Empty without ``coverage``."""
     in_sample: dict[str, str]
     """The views that look scored on their own training rows, each with the reason."""
     pos_label: Any
@@ -79,8 +81,8 @@ class Comparison:
     @property
     def measured_coverage(self) -> dict[str, float]:
         """For each strategy, the share of the test rows whose interval or set holds the truth."""
-        y, held = self.labels, self._profile.share_held
-        return {n: float(np.average(held(r, y), weights=y.weight)) for n, r in self.regions.items()}
+        held = {n: covered(self.region_kind, r, self.labels) for n, r in self.regions.items()}
+        return {n: float(np.average(h, weights=self.labels.weight)) for n, h in held.items()}
 
     @property
     def is_gain(self) -> bool:
@@ -147,7 +149,7 @@ class Comparison:
     def method(self) -> str:
         """How the figures were obtained."""
         splits = f"{self.n_splits} split{'s' * (self.n_splits > 1)}"
-        rows = self._profile.describe_rows(self.n_rows, self.labels)
+        rows = self._of_task.describe_rows(self.n_rows, self.labels)
         sentences = [f"{rows} in {splits}."]
         if self.n_untested:
             sentences += [
@@ -159,7 +161,7 @@ class Comparison:
             sentences += [f"The positive class is {self.pos_label}."]
         if self.wanted_coverage is not None:
             sentences += [
-                f"The {100 * self.wanted_coverage:g}% {self._profile.region_name} "
+                f"The {100 * self.wanted_coverage:g}% {self.region_kind} "
                 f"of {self.best} hold {self.measured_coverage[self.best]:.1%} of the true answers."
             ]
         sentences += ["* marks a significant difference, allowing for the number of comparisons."]
@@ -176,11 +178,11 @@ class Comparison:
     ) -> TextTable:
         """A row for each method, with all or some metrics, and their intervals or test if wanted.
 
-        If any view has gaps, a column gives each view's coverage.
+        If any view has gaps, a column gives the share of the rows that have each view.
         """
         if metrics is None:
-            hidden = self._profile.hidden_metrics(self.labels) - {self.metric}
-            metrics = [metric for metric in self.metrics[self.best] if metric not in hidden]
+            shown = {*self._phrases, self.metric}
+            metrics = [metric for metric in self.metrics[self.best] if metric in shown]
         rows = [["method", *metrics, f"{self.metric} difference", self._interval_title, "p"]]
         for name in self.metrics:
             change = self.differences.get(name)
@@ -271,16 +273,20 @@ class Comparison:
         return f"{estimate}, {self._interval_title} {interval}, p {p_value}"
 
     @property
-    def _profile(self) -> TaskProfile:
-        return profile_of(self.labels.task)
+    def _of_task(self) -> TaskComparison:
+        return comparison_of(self.labels.task)
 
     @property
     def _noun(self) -> str:
-        return self._profile.view_noun
+        return self._of_task.view_noun
+
+    @property
+    def _phrases(self) -> dict[str, str]:
+        return self._of_task.metric_phrases(self.labels, self.metrics[self.best])
 
     @property
     def _measure(self) -> str:
-        return self._profile.describe_metric(self.metric, self.pos_label)
+        return self._phrases.get(self.metric, self.metric)
 
     @property
     def _confidence(self) -> str:
@@ -302,7 +308,7 @@ class Comparison:
         if self.definitions[metric := metric or self.metric].is_share:
             return f"{100 * value:{sign}.2f}"
         typical = min(abs(self.metrics[name][metric]) for name in (self.best, self.baseline))
-        return self._profile.figure(value, typical, sign)
+        return self._of_task.format(value, typical, sign)
 
     def _texts(self, change: Difference) -> tuple[str, str, str]:
         """The estimate, the interval and the p-value."""

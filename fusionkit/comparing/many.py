@@ -1,4 +1,7 @@
-"""Compare strategies over several data sets, by their ranks on each."""
+"""Compare strategies over several data sets, by their ranks on each.
+
+The tests are those of Demšar (2006), in forms that hold for ties and for few data sets.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +16,12 @@ import numpy as np
 from scipy import stats
 
 from fusionkit.comparing.compare import compare
-from fusionkit.comparing.per_task import profile_of
-from fusionkit.comparing.progress import with_progress
-from fusionkit.comparing.rank_tests import fewest_samples, friedman, holm, signed_rank
-from fusionkit.comparing.scoring import p_value_text
+from fusionkit.comparing.cross_validation import with_progress
+from fusionkit.comparing.scoring import p_value_text, significant_digits
+from fusionkit.comparing.task_comparison import comparison_of
 from fusionkit.interfaces.task import task_of
 from fusionkit.optimize.ranking import ratio
 from fusionkit.runtime.text_table import TextTable, printable
-from fusionkit.tasks.values.comparison import figure
 
 _DECIMALS = 9
 """Scores that agree this far are tied, so that rounding errors never decide a rank."""
@@ -100,7 +101,9 @@ class ManyComparison:
         rows = []
         for data_set, scores in self.scores.items():
             largest = max(map(abs, scores.values()))
-            rows.append([data_set, *(figure(scores[name], largest) for name in self.strategies)])
+            rows.append(
+                [data_set, *(significant_digits(scores[name], largest) for name in self.strategies)]
+            )
         ranks = [f"{rank:.2f}" for rank in self.mean_ranks.values()]
         return TextTable([[self.metric, *self.strategies], *rows, ["mean rank", *ranks]])
 
@@ -170,7 +173,7 @@ def compare_many(
     sets = _unpack(data_sets)
     if strategies is None:
         _, y, own = next(iter(sets.values()))
-        strategies = profile_of(task_of(y, (options | own).get("task"))).strategies
+        strategies = comparison_of(task_of(y, (options | own).get("task"))).strategies
     strategies = list(strategies) if isinstance(strategies, Iterator) else strategies
     if isinstance(strategies, str) or not isinstance(strategies, Collection) or len(strategies) < 2:
         raise ValueError("compare_many needs at least two strategies to rank.")
@@ -197,19 +200,16 @@ def compare_many(
     )
 
 
-def _common_metric(sets: dict[str, tuple[Any, Any, dict[str, Any]]], task: str | None) -> str:
-    tasks = [(task_of(y, own.get("task", task)), y) for _, y, own in sets.values()]
-    names = {profile_of(its).common_metric(y) for its, y in tasks}
-    if names == {"AP", "mAP"}:
-        return "mAP"
-    if len(names) > 1 and any(its.by_query for its, _ in tasks):
-        raise ValueError("Only some of the data sets are runs, and no metric serves them all.")
-    if len(names) > 1:
+def _common_metric(sets: dict[str, tuple[Any, Any, dict[str, Any]]], task: str | None) -> Any:
+    posed = [comparison_of(task_of(y, own.get("task", task))) for _, y, own in sets.values()]
+    # Tasks that share a class of their own, as classes and many labels do, share a metric.
+    if len({one.task.extensions.get("comparison", one.task.name) for one in posed}) > 1:
+        names = " and ".join(sorted({one.task.name for one in posed}))
         raise ValueError(
-            "Some data sets have classes and some have values, and no metric serves both. "
-            "If whole numbers are amounts, pass task='regression'."
+            f"The data sets pose different tasks, {names}, and no metric serves them all. "
+            "If they should pose one, name it with task=."
         )
-    return names.pop()
+    return posed[0].common_metric([y for _, y, _ in sets.values()])
 
 
 def _unpack(data_sets: Any) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
@@ -225,3 +225,43 @@ def _unpack(data_sets: Any) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
             raise ValueError(f"All data sets share one {min(shared)}; {name!r} sets its own.")
         found[str(name)] = parts[0], parts[1], own
     return found
+
+
+def friedman(ranks: np.ndarray) -> tuple[float, float]:
+    """The tie-corrected statistic of (data sets, methods) ranks, and its p-value."""
+    n_methods = ranks.shape[1]
+    centred = ranks - (n_methods + 1) / 2
+    if not centred.any():
+        return 0.0, 1.0
+    statistic = float((n_methods - 1) * np.sum(centred.sum(axis=0) ** 2) / np.sum(centred**2))
+    if n_methods == 2:  # This is the sign test, for which chi-squared is too bold.
+        wins, losses = np.sum(centred < 0, axis=0).tolist()
+        return statistic, float(stats.binomtest(wins, wins + losses).pvalue)
+    return statistic, float(stats.chi2.sf(statistic, n_methods - 1))
+
+
+def signed_rank(differences: np.ndarray) -> tuple[float, float]:
+    """Wilcoxon's sum of signed ranks, and its two-sided p-value. Zeros are left out.
+
+    The p-value is exact even with ties, where SciPy may turn to the normal approximation.
+    """
+    differences = differences[differences != 0]
+    ranks = (2 * stats.rankdata(np.abs(differences))).astype(int)  # Doubled, so ties are whole.
+    chance_of_sum = np.ones(1)
+    for rank in ranks:
+        chance_of_sum = (np.pad(chance_of_sum, (0, rank)) + np.pad(chance_of_sum, (rank, 0))) / 2
+    above, below = ranks[differences > 0].sum(), ranks[differences < 0].sum()
+    tail = float(chance_of_sum[: min(above, below) + 1].sum())
+    return float(above - below) / 2, min(1.0, 2 * tail)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """The p-values, raised to allow for their number."""
+    order = np.argsort(p_values)
+    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+    return np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)].tolist()
+
+
+def fewest_samples(n_tests: int, alpha: float) -> int:
+    """How many a corrected signed-rank test needs: n wins out of n give p = 2 / 2**n."""
+    return math.floor(math.log2(2 * n_tests / alpha)) + 1

@@ -14,8 +14,8 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from fusionkit.comparing.displays import ComparisonLike, DifferenceDisplay, Figure, ViewCountDisplay
-from fusionkit.comparing.per_task import profile_of
 from fusionkit.comparing.scoring import Difference
+from fusionkit.comparing.task_comparison import comparison_of
 from fusionkit.registry.names import LOCAL, registry
 from fusionkit.runtime.atomic import replacing
 from fusionkit.runtime.text_table import TextTable
@@ -43,11 +43,11 @@ class Reportable(ComparisonLike, Protocol):
 
 
 def write_report(result: Reportable, path: str | os.PathLike[str], command: str) -> None:
-    profile = profile_of(result.labels.task)
+    noun = comparison_of(result.labels.task).view_noun
     contributions = shortlist = "<p>Not measured.</p>"
     if result.contributions:
         contributions = result.contribution_table().html()
-        counts = f"Score against the number of {profile.view_noun}s"
+        counts = f"Score against the number of {noun}s"
         shortlist = (
             f'<p>{html.escape(result.advice)}</p><div class="pair">'
             f'<div class="scroll">{result.shortlist_table().html()}</div>'
@@ -58,7 +58,7 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
         importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     )
     text = page.substitute(
-        view=profile.view_noun,
+        view=noun,
         tone="gain" if result.is_gain else "no-gain",
         verdict=html.escape(result.verdict),
         method=html.escape(result.method),

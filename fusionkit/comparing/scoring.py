@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,17 +21,32 @@ _N_BLOCKS, _FEWER_BLOCKS = 30, 12
 """With 30 blocks, the t-test has nearly the power of a normal test."""
 _ROUNDING = 1e-9
 """Added to the standard error, so that rounding alone is never significant."""
+_DIGITS = 4
+"""Significant digits: enough to show a difference of 0.1%."""
+_LONGEST = 9
+"""With more digits than this on either side of the point, an exponent is easier to read."""
+REGIONS = ("sets", "intervals")
+"""The outputs that ``coverage`` asks for."""
 
 
 @attrs.frozen(eq=False)
 class Predictions:
     """One method's results for the test rows of all splits, one split after another."""
 
-    answers: dict[str, np.ndarray]
-    """An array for each form that a metric may read, such as scores and probabilities."""
+    outputs: dict[str, np.ndarray]
+    """By name, as an estimator's ``outputs`` gives them."""
     seconds: float = 0.0
     models: tuple[Any, ...] = ()
     """The model of each split, if they were kept."""
+
+    def read(self, name: str) -> np.ndarray:
+        """That output. In a task that has no such thing, the scores are the predictions."""
+        return self.outputs.get(name, self.outputs["scores"])
+
+    @property
+    def calibrated(self) -> np.ndarray:
+        """The output that means the same whichever model gave it."""
+        return self.read("probabilities")
 
 
 @attrs.frozen
@@ -89,12 +105,10 @@ class Scorer:
     def replicates(self, predictions: Predictions, metric: Metric | None = None) -> np.ndarray:
         """The metric on all test rows, and then without each block of whole units."""
         metric = self.metric if metric is None else metric
-        answers = predictions.answers[metric.reads]
+        output = predictions.read(metric.reads)
         values = np.array(
             [
-                metric.replicates(
-                    self.labels[part], answers[part], self.blocks[part], self.n_blocks
-                )
+                metric.replicates(self.labels[part], output[part], self.blocks[part], self.n_blocks)
                 for part in self.parts
             ]
         )
@@ -120,6 +134,22 @@ def least_gain(change: Difference, metric: Metric) -> float:
     return change.low if metric.greater_is_better else -change.high
 
 
+def covered(kind: str, regions: np.ndarray, y: Labels) -> np.ndarray:
+    """How much of each row's truth its set or its intervals hold. A set must have every class."""
+    if kind == "sets":
+        return np.all(regions | ~y.positive, axis=1).astype(float)
+    return np.mean((regions[..., 0] <= y.truth) & (y.truth <= regions[..., 1]), axis=1)
+
+
+def significant_digits(value: float, typical: float, sign: str = "") -> str:
+    """``value`` to as many places as give ``typical`` its digits, so that a column lines up."""
+    size = math.floor(math.log10(abs(typical))) if 0 < abs(typical) < math.inf else 0
+    places = max(0, _DIGITS - 1 - size)
+    if places > _LONGEST or max(abs(value), abs(typical)) >= 10**_LONGEST:
+        return f"{value:{sign}.{_DIGITS - 1}e}"
+    return f"{value:{sign}.{places}f}"
+
+
 def p_value_text(p_value: float) -> str:
     return "< 0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
@@ -140,6 +170,6 @@ def _t_test(
     estimate, replicates = float(first[0] - second[0]), (first - second)[1:]
     freedom = len(replicates) - 1
     error = float(np.sqrt(freedom * replicates.var())) + _ROUNDING * unit
-    reach = error * float(stats.t.isf(alpha / n_tests / 2, freedom))
+    half_width = error * float(stats.t.isf(alpha / n_tests / 2, freedom))
     p_value = min(1.0, 2 * n_tests * float(stats.t.sf(abs(estimate) / error, freedom)))
-    return Difference(estimate, estimate - reach, estimate + reach, p_value)
+    return Difference(estimate, estimate - half_width, estimate + half_width, p_value)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fusionkit.comparing.cross_validation import CrossValidation, Method
 from fusionkit.comparing.scoring import Predictions, Scorer
-from fusionkit.comparing.trials import Method, Trials
 from fusionkit.interfaces.metric import Metric
 
 
@@ -16,17 +16,22 @@ class Study:
     """``methods`` are the user's strategies and the single views. Later steps run more."""
 
     def __init__(
-        self, trials: Trials, strategies: dict[str, Any], metric: Metric, alpha: float
+        self, validation: CrossValidation, strategies: dict[str, Any], metric: Metric, alpha: float
     ) -> None:
-        self.trials, self.strategies, self.alpha = trials, strategies, alpha
-        y = trials.y.without_class_weight()  # It shapes the fit, and not the world.
-        tests, unit = [test for _, test in trials.splits], trials.profile.metric_unit(metric, y)
+        self.validation, self.strategies, self.alpha = validation, strategies, alpha
+        y = validation.y.without_class_weight()  # It shapes the fit, and not the world.
+        tests, unit = (
+            [test for _, test in validation.splits],
+            validation.of_task.metric_unit(metric, y),
+        )
         self.scorer = Scorer(y, tests, metric, unit)
-        self.present = trials.profile.presence(trials.X)[self.scorer.rows]
-        noun = trials.profile.view_noun
-        self.views = [f"{v} ({noun})" if str(v) in strategies else str(v) for v in trials.X.names]
+        self.present = validation.of_task.presence(validation.X)[self.scorer.rows]
+        noun = validation.of_task.view_noun
+        self.views = [
+            f"{v} ({noun})" if str(v) in strategies else str(v) for v in validation.X.names
+        ]
         self.methods = {name: Method(one, keeps_models=True) for name, one in strategies.items()}
-        self.methods |= {view: trials.alone(n) for n, view in enumerate(self.views)}
+        self.methods |= {view: validation.alone(n) for n, view in enumerate(self.views)}
         self.predictions: dict[str, Predictions] = {}
         self.replicates: dict[str, np.ndarray] = {}
 
@@ -40,9 +45,9 @@ class Study:
 
     def run(self, methods: dict[str, Method], title: str) -> None:
         """Run methods, and remember their results by name."""
-        for name, found in zip(methods, self.trials.run(list(methods.values()), title)):
+        for name, found in zip(methods, self.validation.run(list(methods.values()), title)):
             self.predictions[name], self.replicates[name] = found, self.scorer.replicates(found)
 
     def measure(self, methods: list[Method], title: str) -> list[np.ndarray]:
         """Run methods for their replicates alone."""
-        return [self.scorer.replicates(found) for found in self.trials.run(methods, title)]
+        return [self.scorer.replicates(found) for found in self.validation.run(methods, title)]

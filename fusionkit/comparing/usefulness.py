@@ -1,6 +1,6 @@
 """What each view adds, and how few views are enough.
 
-Both take many refits. With many views a quick strategy stands in for the best one, which is then
+Both take many refits. With many views a quick strategy is a proxy for the best one, which is then
 refitted only where the two could disagree.
 """
 
@@ -12,9 +12,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fusionkit.comparing.cross_validation import Method
 from fusionkit.comparing.scoring import Difference, Interval, interval, least_gain
 from fusionkit.comparing.study import Study
-from fusionkit.comparing.trials import Method
 from fusionkit.registry.names import resolve
 
 _FEW_VIEWS = 5
@@ -48,7 +48,7 @@ class Shortlist:
     strategy: str
     """The strategy that was tried at every size."""
     sizes: list[Size]
-    """Its results; and if it stood in for the best strategy, that one's checks after them."""
+    """Its results; and if it was a proxy for the best strategy, that one's checks after them."""
 
 
 @attrs.frozen
@@ -71,25 +71,25 @@ def measure_views(study: Study, margin: float | None) -> Usefulness:
     if len(study.views) < 2:
         return Usefulness()
     best = _Reference(study.best, study.strategies[study.best], study.replicates[study.best])
-    quick = _stand_in(study, best)
-    contributions = _contributions(study, quick, range(len(study.views)))
-    measured_with = dict.fromkeys(contributions, quick.name)
-    if quick is not best:
-        refitted = _contributions(study, best, _overlooked(study, best, quick, contributions))
+    proxy = _proxy(study, best)
+    contributions = _contributions(study, proxy, range(len(study.views)))
+    measured_with = dict.fromkeys(contributions, proxy.name)
+    if proxy is not best:
+        refitted = _contributions(study, best, _overlooked(study, best, proxy, contributions))
         contributions |= refitted
         measured_with |= dict.fromkeys(refitted, best.name)
     if margin is None:
         is_share = study.scorer.metric.is_share
         margin = _SHARE_MARGIN if is_share else _RELATIVE_MARGIN * abs(float(best.replicates[0]))
-    return Usefulness(contributions, measured_with, _shortlist(study, best, quick, margin))
+    return Usefulness(contributions, measured_with, _shortlist(study, best, proxy, margin))
 
 
-def _stand_in(study: Study, best: _Reference) -> _Reference:
+def _proxy(study: Study, best: _Reference) -> _Reference:
     """A rule that learns nothing needs none, and one that ranks a batch can't be checked."""
     if len(study.views) <= _FEW_VIEWS or not best.strategy.needs_labels or best.strategy.batch_only:
         return best
-    name = study.trials.profile.stand_in
-    if repr(resolve("strategy", name)) == repr(best.strategy):
+    name = study.validation.of_task.proxy
+    if name is None or repr(resolve("strategy", name)) == repr(best.strategy):
         return best
     (replicates,) = study.measure([Method(name)], "All views")
     return _Reference(f"the default {name}" if name == best.name else name, name, replicates)
@@ -97,7 +97,9 @@ def _stand_in(study: Study, best: _Reference) -> _Reference:
 
 def _contributions(study: Study, full: _Reference, views: Sequence[int]) -> dict[str, Difference]:
     numbers = range(len(study.views))
-    methods = [study.trials.on_views(full.strategy, [n for n in numbers if n != v]) for v in views]
+    methods = [
+        study.validation.on_views(full.strategy, [n for n in numbers if n != v]) for v in views
+    ]
     return {
         study.views[view]: study.scorer.difference(
             full.replicates, without, len(numbers), study.alpha
@@ -107,35 +109,35 @@ def _contributions(study: Study, full: _Reference, views: Sequence[int]) -> dict
 
 
 def _overlooked(
-    study: Study, best: _Reference, quick: _Reference, contributions: dict[str, Difference]
+    study: Study, best: _Reference, proxy: _Reference, contributions: dict[str, Difference]
 ) -> list[int]:
-    """The views that add nothing to the stand-in, but that the best strategy may need.
+    """The views that add nothing to the proxy, but that the best strategy may need.
 
-    Hiding a view from the fitted models overstates its worth, so it clears a view without a refit.
-    It can't clear one that has features, which stay in sight.
+    Masking a view from the fitted models overstates its worth, so it clears a view without a refit.
+    It can't clear one that has features, which are not masked.
     """
-    trials, metric = study.trials, study.scorer.metric
+    validation, metric = study.validation, study.scorer.metric
 
     def beats(replicates: np.ndarray, n_tests: int) -> bool:
         change = study.scorer.difference(best.replicates, replicates, n_tests, study.alpha)
         return least_gain(change, metric) > 0
 
     def is_missed(view: int) -> bool:
-        if trials.X.names[view] in trials.X.feature_views:
+        if validation.X.names[view] in validation.X.feature_views:
             return True
-        hidden = trials.hiding(view, study.predictions[best.name].models)
-        return beats(study.scorer.replicates(hidden), len(study.views))
+        masked = validation.masking(view, study.predictions[best.name].models)
+        return beats(study.scorer.replicates(masked), len(study.views))
 
-    if not beats(quick.replicates, 1):
+    if not beats(proxy.replicates, 1):
         return []
     idle = [n for n, view in enumerate(study.views) if least_gain(contributions[view], metric) <= 0]
     return list(filter(is_missed, idle))
 
 
-def _shortlist(study: Study, best: _Reference, quick: _Reference, margin: float) -> Shortlist:
+def _shortlist(study: Study, best: _Reference, proxy: _Reference, margin: float) -> Shortlist:
     n_views, metric = len(study.views), study.scorer.metric
     counts = [count for count in _SIZES if count < n_views]
-    orders = study.trials.rank_views(counts[-1])
+    orders = study.validation.rank_views(counts[-1])
 
     def size(full: _Reference, count: int, replicates: np.ndarray) -> Size:
         change = study.scorer.difference(replicates, full.replicates, 1, study.alpha)
@@ -147,11 +149,11 @@ def _shortlist(study: Study, best: _Reference, quick: _Reference, margin: float)
         found = study.measure(methods, "Fewer views")
         return [size(full, count, replicates) for count, replicates in zip(counts, found)]
 
-    sizes = tried(quick, counts)
+    sizes = tried(proxy, counts)
     # Going down and stopping at the first failure needs no correction for the number of sizes.
     enough = [one.n_views for n, one in enumerate(sizes) if all(s.is_enough for s in sizes[n:])]
-    sizes.append(size(quick, n_views, quick.replicates))
-    if quick is not best:
+    sizes.append(size(proxy, n_views, proxy.replicates))
+    if proxy is not best:
         # Each check costs as much as the best strategy did, so only the two ends get one.
         candidates, enough = sorted({*enough[:1], *enough[-1:]}), []
         for count in candidates:
@@ -160,5 +162,5 @@ def _shortlist(study: Study, best: _Reference, quick: _Reference, margin: float)
                 enough = [count]
                 break
         sizes.append(size(best, n_views, best.replicates))
-    kept = study.trials.rank_views_overall(enough[0]) if enough else range(n_views)
-    return Shortlist([study.views[view] for view in kept], margin, quick.name, sizes)
+    kept = study.validation.rank_views_overall(enough[0]) if enough else range(n_views)
+    return Shortlist([study.views[view] for view in kept], margin, proxy.name, sizes)

@@ -39,8 +39,8 @@ class Task(Moving, Record, abc.ABC):
     defaults: ClassVar[Mapping[str, str]] = {}
     """By role, the registered component that does that job here, as in ``{"loss": "huber"}``."""
     extensions: ClassVar[Mapping[str, Any]] = {}
-    """By role, what replaces the core's own ``estimator``, ``files``, ``comparison`` or
-    ``fixtures``. A string ``"module:name"`` is imported on first use."""
+    """By role, what replaces the core's own ``estimator``, ``files``, ``comparison``,
+    ``displays`` or ``fixtures``. A string ``"module:name"`` is imported on first use."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -7,17 +7,16 @@ from typing import Any
 
 from fusionkit.comparing.displays import DifferenceDisplay as DifferenceDisplay
 from fusionkit.comparing.displays import ViewCountDisplay as ViewCountDisplay
+from fusionkit.interfaces.task import all_tasks
 from fusionkit.plots.models import ContextWeightsDisplay as ContextWeightsDisplay
 from fusionkit.plots.models import ConvergenceDisplay as ConvergenceDisplay
 from fusionkit.plots.models import DominantSetDisplay as DominantSetDisplay
 from fusionkit.plots.models import WeightsDisplay as WeightsDisplay
 from fusionkit.plots.ranks import CriticalDifferenceDisplay as CriticalDifferenceDisplay
-from fusionkit.registry.names import registry
 
 
 def _of_tasks() -> dict[str, type]:
-    tasks = (entry.load()() for entry in registry().of_kind("task") if not entry.find_fault())
-    return {one.__name__: one for task in tasks for one in task.extension("displays", ())}
+    return {one.__name__: one for task in all_tasks() for one in task.extension("displays", ())}
 
 
 def __dir__() -> list[str]:

@@ -15,10 +15,9 @@ from scipy import sparse, special
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Component
-from fusionkit.interfaces.task import Task
+from fusionkit.interfaces.task import Task, all_tasks
 from fusionkit.optimize.decision import measure
 from fusionkit.optimize.problem import Problem
-from fusionkit.registry.names import registry
 
 N_TRAIN, N_NEW = 60, 30  # Enough for five folds of each class, and quick to fit.
 N_ROWS = N_TRAIN + N_NEW
@@ -97,8 +96,7 @@ class TaskFixtures(abc.ABC):
 
 def all_fixtures() -> list[TaskFixtures]:
     """Those of every registered task that has some."""
-    tasks = (entry.load()() for entry in registry().of_kind("task") if not entry.find_fault())
-    return [cls(task) for task in tasks if (cls := task.extension("fixtures"))]
+    return [cls(task) for task in all_tasks() if (cls := task.extension("fixtures"))]
 
 
 def fixtures_for(component: Any) -> list[TaskFixtures]:

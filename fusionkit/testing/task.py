@@ -49,11 +49,7 @@ def additive_scale_is_invertible(task: Any) -> None:
 
 def loss_gradient_matches_differences(task: Any) -> None:
     y, scores = _prepared(task)
-    skip_unless(hasattr(y.task, "loss"), "it has no loss over rows")
-    try:
-        loss = y.task.loss(y)
-    except NotImplementedError:
-        skip_unless(False, "it has no loss over rows")
+    loss = y.task.loss(y)
     values = np.ascontiguousarray(y.task.to_additive(scores).T)
     slopes = optimize.approx_fprime(values.ravel(), lambda x: loss(x.reshape(values.shape))[0])
     expect_close(loss(values)[1].ravel(), slopes, "the gradient is wrong", 1e-4)

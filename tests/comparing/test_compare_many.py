@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import fusionkit as fk
-from fusionkit.comparing.rank_tests import holm, signed_rank
+from fusionkit.comparing.many import holm, signed_rank
 from helpers import make_views
 
 

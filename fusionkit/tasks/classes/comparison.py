@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from fusionkit.comparing.task_comparison import TaskComparison, read_views
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.strategy import Strategy
+from fusionkit.interfaces.task import MANY_VALUES
+from fusionkit.model.training import Training, read_training
 from fusionkit.optimize.decision import decide
 from fusionkit.optimize.ranking import Ranking
+from fusionkit.tasks.classes import leaks
 
 _CALIBRATION_ROWS = 5_000
 """Plenty for a temperature and a bias for each class."""
-_PULL = 1.0
+_PRIOR_PRECISION = 1.0
 """The precision of a normal prior at "change nothing". It keeps a rare class's bias finite."""
 
 
@@ -36,7 +41,10 @@ class Recalibrated(Strategy):
             value, gradient = loss(line[0] * logits + line[1:, None])
             slopes = np.append(np.einsum("ci,ci->", gradient, logits), gradient.sum(axis=1))
             change = line - unchanged
-            return value + _PULL * change @ change / 2, slopes + _PULL * change
+            return (
+                value + _PRIOR_PRECISION * change @ change / 2,
+                slopes + _PRIOR_PRECISION * change,
+            )
 
         line = optimize.minimize(cost, unchanged, jac=True, method="L-BFGS-B").x
         self.slope_, self.biases_ = float(line[0]), line[1:]
@@ -46,35 +54,46 @@ class Recalibrated(Strategy):
         return self.task_.from_additive(self.slope_ * logits + self.biases_)
 
 
-def answers(model: Any, scores: np.ndarray) -> dict[str, np.ndarray]:
-    probabilities = model.outputs_from(scores)["probabilities"]
-    decisions = model.decisions(probabilities)
-    return {"scores": scores, "probabilities": probabilities, "decisions": decisions}
+class ClassComparison(TaskComparison):
+    proxy = "weighted"
+    recalibration = Recalibrated
+
+    def read(self, X: Any, y: Any, *, is_inferred: bool, cv: Any, **options: Any) -> Training:
+        X = read_views(X, options.pop("views", None), options.pop("learner", None))
+        if is_inferred and X.scores is not None and X.scores.ndim == 2:
+            _refuse_amounts(np.asarray(y), len(X.names))
+        return read_training(self.task, X, y, **options)
+
+    def fallback(self, y: Labels) -> dict[str, np.ndarray]:
+        shares = y.frequency[None]
+        return {"scores": shares, "probabilities": shares, "decisions": decide(shares, y.task)}
+
+    def in_sample_views(self, X: Views, y: Labels, new: Views | None = None) -> dict[str, str]:
+        return leaks.in_sample_views(X, y, new)
+
+    def common_metric(self, targets: Sequence[Any]) -> str:
+        are_binary = all(np.ndim(y) == 1 and len(set(np.asarray(y))) == 2 for y in targets)
+        return "AP" if are_binary else "mAP"
+
+    def by_column(self, y: Labels, scores: np.ndarray) -> np.ndarray:
+        """Each class's average precision."""
+        rankings = (Ranking(*column, y.weight) for column in zip(scores.T, y.positive.T))
+        return np.array([ranking.average_precision()[0] for ranking in rankings])
+
+    def metric_phrases(self, y: Labels, titles: Iterable[str]) -> dict[str, str]:
+        phrases = super().metric_phrases(y, titles)
+        if y.positive_column is not None:
+            phrases.pop("mAP", None)  # The easy class would lift it far above the AP that matters.
+            if "AP" in phrases:
+                phrases["AP"] = f"AP (class {y.classes.tolist()[y.positive_column]})"
+        return phrases
 
 
-def class_frequencies(y: Labels) -> dict[str, np.ndarray]:
-    shares = y.frequency[None]
-    return {"scores": shares, "probabilities": shares, "decisions": decide(shares, y.task)}
-
-
-def average_precisions(y: Labels, scores: np.ndarray) -> np.ndarray:
-    rankings = (Ranking(*column, y.weight) for column in zip(scores.T, y.positive.T))
-    return np.array([ranking.average_precision()[0] for ranking in rankings])
-
-
-def hidden_metrics(y: Labels) -> set[str]:
-    """Of two classes, the easy one would lift the mean far above the AP that matters."""
-    return set() if y.positive_column is None else {"mAP"}
-
-
-def describe_metric(title: str, pos_label: Any) -> str:
-    return f"AP (class {pos_label})" if title == "AP" else title
-
-
-def share_in_sets(sets: np.ndarray, y: Labels) -> np.ndarray:
-    """1 for a row whose set has all its true classes."""
-    return np.all(sets | ~y.positive, axis=1).astype(float)
-
-
-def common_metric(y: Any) -> str:
-    return "AP" if np.ndim(y) == 1 and len(set(np.asarray(y))) == 2 else "mAP"
+def _refuse_amounts(target: np.ndarray, n_views: int) -> None:
+    n_distinct = len(np.unique(target)) if target.dtype.kind in "iuf" else 0
+    if n_distinct > max(MANY_VALUES, n_views):
+        raise ValueError(
+            f"y holds {n_distinct:,} different whole numbers, and each view gives one number "
+            "a row. If they are amounts, pass task='regression'. If they are classes, pass "
+            "task='classification', with a score for each class."
+        )

@@ -6,23 +6,18 @@ import attrs
 import numpy as np
 from scipy import stats
 
+from fusionkit.comparing.leaks import MOST_ROWS, SIGNIFICANCE, SMALL_ERROR, thinned, weak_rival
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 
-_STRONG = 0.1
-"""The most mistakes that a suspect makes, as a share of those made by guessing the commonest."""
 _NEARLY_PERFECT = 0.01
-"""The same where new rows can't settle it, since many honest views are merely too modest."""
-_CHANCE = 1e-6
-"""A program stops on a finding, so luck must all but never cause one."""
+"""A suspect's largest error where new rows can't settle it: honest views may be too modest."""
 _LEAST_SURE = 0.05
 """The share of the labelled rows that count as close calls."""
 _LEAST_RISE = 0.1
 """New rows often differ a little from old ones, so a share must rise by this much to count."""
 _ENOUGH_NEW_ROWS = 200
 """With this many, new rows that look like the labelled ones clear a view."""
-_MOST_ROWS = 20_000
-"""More rows would change no finding."""
 
 
 @attrs.frozen(eq=False)
@@ -56,7 +51,7 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
     if X.scores is None or y.n_classes < 2:
         return {}
     rows = np.flatnonzero(y.weight > 0)
-    rows = rows[y[rows].sample(_MOST_ROWS)[0]]
+    rows = rows[y[rows].sample(MOST_ROWS)[0]]
     truth = y.task.to_outcomes(y.truth[rows])
     views = [_outcomes(X.scores[rows, view], y) for view in range(len(X.names))]
     offsets = [_offset(view, truth) for view in views]
@@ -64,26 +59,24 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
     errors = np.array([_relative_error(one, truth) for one in answers])
     fresh = []
     if new is not None and len(new):
-        some = new.scores[:: 1 + len(new) // _MOST_ROWS]
+        some = thinned(new.scores)
         fresh = [_Answers.of(_outcomes(some[:, v], y), offset) for v, offset in enumerate(offsets)]
 
-    def doubt(view: int) -> str | None:
+    def evidence(view: int) -> str | None:
         weaker = np.flatnonzero(errors > errors[view])
         if fresh:
-            if reason := _doubt_from_new_rows(view, weaker, answers, fresh):
+            if reason := _evidence_from_new_rows(view, weaker, answers, fresh):
                 return reason
             if fresh[view].known.any(axis=1).sum() >= _ENOUGH_NEW_ROWS:
                 return None
-        imperfect = np.flatnonzero(errors > _NEARLY_PERFECT)
-        rival = min(imperfect, key=errors.__getitem__, default=None)
-        if rival is None or errors[rival] <= _STRONG:  # Then the problem may just be easy.
+        if (rival := weak_rival(errors, _NEARLY_PERFECT)) is None:
             return None
-        return _doubt_from_confidence(views[view], answers[view], answers[rival], truth)
+        return _evidence_from_confidence(views[view], answers[view], answers[rival], truth)
 
     return {
         str(X.names[view]): f"it is nearly perfect on the labelled rows, yet {reason}"
-        for view in np.flatnonzero(errors <= _STRONG).tolist()
-        if (reason := doubt(view))
+        for view in np.flatnonzero(errors <= SMALL_ERROR).tolist()
+        if (reason := evidence(view))
     }
 
 
@@ -113,7 +106,7 @@ def _is_wrong(answers: _Answers, truth: np.ndarray) -> np.ndarray:
     return (answers.outcome != truth.argmax(axis=-1)) & answers.known
 
 
-def _doubt_from_new_rows(
+def _evidence_from_new_rows(
     view: int, weaker: np.ndarray, old: list[_Answers], new: list[_Answers]
 ) -> str | None:
     if _is_less_sure(old[view], new[view]):
@@ -139,10 +132,10 @@ def _has_risen(before: np.ndarray, after: np.ndarray) -> bool:
     if not (len(before) and len(after)) or after.mean() < before.mean() + _LEAST_RISE:
         return False
     table = [[events.sum(), (~events).sum()] for events in (after, before)]
-    return bool(stats.fisher_exact(table, alternative="greater").pvalue < _CHANCE)
+    return bool(stats.fisher_exact(table, alternative="greater").pvalue < SIGNIFICANCE)
 
 
-def _doubt_from_confidence(
+def _evidence_from_confidence(
     outcomes: np.ndarray, answers: _Answers, rival: _Answers, truth: np.ndarray
 ) -> str | None:
     """What a view's own probabilities say against it, where the other views find the rows hard."""
@@ -151,10 +144,10 @@ def _doubt_from_confidence(
         return None
     n_wrong = _is_wrong(answers, truth).sum()
     if np.isin(given, (0, 1)).all():
-        is_lucky = stats.poisson.cdf(n_wrong, _is_wrong(rival, truth).sum()) >= _CHANCE
+        is_lucky = stats.poisson.cdf(n_wrong, _is_wrong(rival, truth).sum()) >= SIGNIFICANCE
         return None if is_lucky else "it gives only 0 and 1, and the other views often err"
     n_expected = np.sum(1 - given.max(axis=-1) / given.sum(axis=-1).clip(np.finfo(float).tiny))
-    if stats.poisson.cdf(n_wrong, n_expected) >= _CHANCE:
+    if stats.poisson.cdf(n_wrong, n_expected) >= SIGNIFICANCE:
         return None
     return (
         f"its own probabilities foretell about {n_expected:,.0f} mistakes, "

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from fusionkit.comparing.scoring import significant_digits
+from fusionkit.comparing.task_comparison import TaskComparison
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.metric import Metric
 from fusionkit.interfaces.strategy import Strategy
-from fusionkit.tasks.values.estimators import RegressionFusion
+from fusionkit.tasks.values import leaks
 
 _CALIBRATION_ROWS = 20_000
 """Plenty for a slope and a bias."""
 _FAR = 5.0
 """In widths of a view's middle 90%: a value this far outside would decide the slope alone."""
-_DIGITS = 4
-"""Significant digits: enough to show a difference of 0.1%."""
-_LONGEST = 9
-"""With more digits than this on either side of the point, an exponent is easier to read."""
-_FORMS = ("scores", "probabilities", "decisions")
-"""Whichever of these a metric says that it reads, it gets the predicted values."""
 
 
 class Recalibrated(Strategy):
@@ -59,42 +56,20 @@ class Recalibrated(Strategy):
         return self.task_.from_additive(self.slope_ * predicted + self.bias_)
 
 
-def fuser(strategy: Any, normalizer: Any, **requests: Any) -> RegressionFusion:
-    return RegressionFusion(strategy, **requests)
+class ValueComparison(TaskComparison):
+    proxy = "weighted"
+    recalibration = Recalibrated
 
+    def in_sample_views(self, X: Views, y: Labels, new: Views | None = None) -> dict[str, str]:
+        return leaks.in_sample_views(X, y, new)
 
-def normalizer(choice: Any) -> Any:
-    if choice not in ("auto", RegressionFusion.normalizer):
-        raise ValueError("A regression takes no normalizer: its views are in the target's units.")
-    return RegressionFusion.normalizer
+    def metric_unit(self, metric: Metric, y: Labels) -> float:
+        """The metric's size when the right values are given to the wrong rows."""
+        size = abs(metric.value(y, np.random.default_rng(0).permutation(y.truth)))
+        return size if 0 < size < math.inf else 1.0
 
+    def common_metric(self, targets: Sequence[Any]) -> str:
+        return "r2"  # It has no units.
 
-def answers(model: Any, predictions: np.ndarray) -> dict[str, np.ndarray]:
-    return dict.fromkeys(_FORMS, predictions)
-
-
-def mean_target(y: Labels) -> dict[str, np.ndarray]:
-    return dict.fromkeys(_FORMS, y.frequency[None])
-
-
-def intervals(model: Any, test: Views, answers: dict[str, np.ndarray]) -> np.ndarray:
-    return model.predict_interval(test).reshape(len(test), -1, 2)
-
-
-def share_within(ends: np.ndarray, y: Labels) -> np.ndarray:
-    return np.mean((ends[..., 0] <= y.truth) & (y.truth <= ends[..., 1]), axis=1)
-
-
-def metric_unit(metric: Metric, y: Labels) -> float:
-    """The metric's size when the right values are given to the wrong rows."""
-    size = abs(metric.value(y, np.random.default_rng(0).permutation(y.truth)))
-    return size if 0 < size < math.inf else 1.0
-
-
-def figure(value: float, typical: float, sign: str = "") -> str:
-    """``value`` to as many places as give ``typical`` its digits, so that a column lines up."""
-    size = math.floor(math.log10(abs(typical))) if 0 < abs(typical) < math.inf else 0
-    places = max(0, _DIGITS - 1 - size)
-    if places > _LONGEST or max(abs(value), abs(typical)) >= 10**_LONGEST:
-        return f"{value:{sign}.{_DIGITS - 1}e}"
-    return f"{value:{sign}.{places}f}"
+    def format(self, value: float, typical: float, sign: str = "") -> str:
+        return significant_digits(value, typical, sign)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import stats
 
+from fusionkit.comparing.leaks import SIGNIFICANCE, thinned, weak_rival
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.optimize.ranking import defined_mean, ratio
@@ -12,16 +13,10 @@ from fusionkit.optimize.robust import median_of_views
 
 _NEARLY_EXACT = 0.002
 """The largest error of a suspect, as a share of the error of guessing the median."""
-_HARD = 0.1
-"""If another view errs by less than this share, the problem may just be easy."""
 _AHEAD = 0.6
 """A forest's error on its own rows is about 0.4 of that on new ones, so of its rivals' too."""
 _CLOSER = 1.2
 """New rows often differ a little from old ones, so a distance must fall by this factor to count."""
-_CHANCE = 1e-6
-"""A program stops on a finding, so luck must all but never cause one."""
-_MOST_ROWS = 20_000
-"""More rows would change no finding."""
 
 
 def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, str]:
@@ -45,16 +40,15 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
         found = {
             str(name): reason
             for view, name in enumerate(X.names)
-            if _falls_into_line(view, errors, old, new.scores)
+            if _is_closer_on_new_rows(view, errors, old, new.scores)
         }
-    rivals = errors[errors > _NEARLY_EXACT]
-    if not len(rivals) or rivals.min() <= _HARD:
+    if weak_rival(errors, _NEARLY_EXACT) is None:
         return found
     reason = "it is nearly exact on the labelled rows, yet the other views are far off"
     return found | {str(X.names[view]): reason for view in np.flatnonzero(errors <= _NEARLY_EXACT)}
 
 
-def _falls_into_line(view: int, errors: np.ndarray, old: np.ndarray, new: np.ndarray) -> bool:
+def _is_closer_on_new_rows(view: int, errors: np.ndarray, old: np.ndarray, new: np.ndarray) -> bool:
     """Whether a view that is far ahead of all the others stops differing from them on new rows.
 
     What it remembered of the target set it apart. But all views draw closer on easier rows, so the
@@ -64,14 +58,14 @@ def _falls_into_line(view: int, errors: np.ndarray, old: np.ndarray, new: np.nda
     if len(weaker) < max(2, len(errors) - 1):
         return False
     (before, spread_before), (after, spread_after) = (
-        _distances(scores[:: 1 + len(scores) // _MOST_ROWS], view, weaker) for scores in (old, new)
+        _distances(thinned(scores), view, weaker) for scores in (old, new)
     )
     if not (len(before) and len(after)):
         return False
     after = after * max(1.0, float(ratio(spread_before.mean(), spread_after.mean(), 1.0)))
     if np.median(before) <= _CLOSER * np.median(after):
         return False
-    return bool(stats.mannwhitneyu(before, after, alternative="greater").pvalue < _CHANCE)
+    return bool(stats.mannwhitneyu(before, after, alternative="greater").pvalue < SIGNIFICANCE)
 
 
 def _distances(scores: np.ndarray, view: int, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
+from tqdm.auto import tqdm
 
-from fusionkit.comparing.per_task import TaskProfile, profile_of
-from fusionkit.comparing.progress import with_progress
-from fusionkit.comparing.scoring import Predictions
+from fusionkit.comparing.scoring import REGIONS, Predictions
+from fusionkit.comparing.task_comparison import TaskComparison, comparison_of
 from fusionkit.data.folds import read_splits
 from fusionkit.data.labels import Labels, Split
 from fusionkit.data.views import Views
+from fusionkit.interfaces.strategy import Strategy
 from fusionkit.interfaces.task import Task
+from fusionkit.model.estimator import Fusion
 from fusionkit.model.training import Training
 from fusionkit.model.view_learners import with_scores
 from fusionkit.optimize.ranking import defined_mean
@@ -24,7 +26,19 @@ from fusionkit.runtime import sharing
 from fusionkit.runtime.workers import map_jobs
 
 _Outcome = tuple[dict[str, np.ndarray], float, Any]
-"""One split's answers, the seconds that they took, and the model if it is kept."""
+"""One split's outputs, the seconds that they took, and the model if it is kept."""
+
+
+class SingleView(Strategy):
+    """The one view that it is given, as it is. It serves every task."""
+
+    gives_probabilities = True
+
+    def check_task(self, task: Task) -> None:
+        pass
+
+    def fuse(self, X: Views) -> np.ndarray:
+        return X.scores[:, 0]
 
 
 @attrs.frozen
@@ -39,6 +53,28 @@ class Method:
     """In place of the comparison's own."""
 
 
+def new_estimator(task: Task, strategy: Any, normalizer: Any = "auto", **settings: Any) -> Any:
+    """The task's estimator of scores. It refuses any setting that it does not take."""
+    model = task.extension("estimator", Fusion)(strategy)
+    if (normalizer := normalizer_for(task, normalizer)) != model.normalizer:
+        settings["normalizer"] = normalizer
+    return model.set_params(**given(**settings))
+
+
+def normalizer_for(task: Task, choice: Any) -> Any:
+    return task.defaults.get("normalizer", "identity") if choice == "auto" else choice
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def with_progress(items: Iterable[Any], total: int, title: str, progress: bool | None) -> Any:
+    """``items`` under a bar. If ``progress`` is None, only on a terminal and after a second."""
+    hidden = None if progress is None else not progress
+    return tqdm(items, title, total, leave=False, disable=hidden, delay=0 if progress else 1)
+
+
 def make_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     """The splits of ``cv``, checked, and without the rows that have no weight."""
     splits = read_splits(cv, X, labels)
@@ -47,7 +83,7 @@ def make_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
 
 
 @attrs.define
-class Trials:
+class CrossValidation:
     """Runs methods on fixed splits. Within a split, they share whatever they compute alike."""
 
     X: Views
@@ -61,8 +97,8 @@ class Trials:
     _scores: list[tuple[np.ndarray, np.ndarray]] = attrs.field(factory=list, init=False)
 
     @property
-    def profile(self) -> TaskProfile:
-        return profile_of(self.y.task)
+    def of_task(self) -> TaskComparison:
+        return comparison_of(self.y.task)
 
     def on_views(self, strategy: Any, views: Sequence[int]) -> Method:
         """A strategy on the same views in every split."""
@@ -71,30 +107,35 @@ class Trials:
     def alone(self, view: int) -> Method:
         """One view as it is."""
         return attrs.evolve(
-            self.on_views("average", [view]), normalizer=self.profile.view_normalizer
+            self.on_views(SingleView(), [view]), normalizer=self.of_task.view_normalizer
         )
 
     def train_views(self, learner: Any) -> None:
         """Give each split scores: held out for its training rows, predicted for its test rows."""
-        options = {} if learner is None else {"learner": learner}
+        if (estimator := self.y.task.extension("learning_estimator")) is None:
+            raise ValueError(f"The task {self.y.task.name} needs each view's scores, not features.")
         jobs = (
-            (self.profile.trainer("average", **options), self.X[a], self.y[a], self.X[b])
+            (estimator("average", **given(learner=learner)), self.X[a], self.y[a], self.X[b])
             for a, b in self.splits
         )
-        self._scores = self._by_split(_score, jobs, "Training views")
+        self._scores = self._by_split(_train_views, jobs, "Training views")
         self.normalizer = "identity"
 
     def run(self, methods: list[Method], title: str) -> list[Predictions]:
         total = len(methods) * len(self.splits)
         outcomes = list(
-            with_progress(map_jobs(_try, self._jobs(methods)), total, title, self.progress)
+            with_progress(
+                map_jobs(_fit_and_predict, self._jobs(methods)), total, title, self.progress
+            )
         )
         return [_joined(outcomes[number :: len(methods)]) for number in range(len(methods))]
 
-    def hiding(self, view: int, models: Sequence[Any]) -> Predictions:
+    def masking(self, view: int, models: Sequence[Any]) -> Predictions:
         """What each split's fitted model says when a view's scores go missing."""
         tests = (test for _, _, test in self._data())
-        return _joined(list(map_jobs(_hide, ((m, t, view) for m, t in zip(models, tests)))))
+        return _joined(
+            list(map_jobs(_predict_masked, ((m, t, view) for m, t in zip(models, tests))))
+        )
 
     def rank_views(self, n_views: int) -> list[list[int]]:
         """For each split, the views that its training rows find most useful, the best first."""
@@ -105,11 +146,11 @@ class Trials:
         """The same for all rows; or for the last split's, if the views had to be trained."""
         counts = self.y.weight > 0
         X, y = self._split(-1)[:2] if self._scores else (self.X[counts], self.y[counts])
-        return self._rank_views(X, y, n_views, self.normalizer)
+        return list(self._rank_views(X, y, n_views, self.normalizer))
 
-    @staticmethod
-    def _rank_views(X: Views, y: Labels, n_views: int, normalizer: Any) -> list[int]:
-        return y.task.extension("estimator").fitting.rank_views(X, y, n_views, normalizer)
+    @property
+    def _rank_views(self) -> Any:
+        return self.y.task.extension("estimator", Fusion).fitting.rank_views
 
     def _data(self) -> Iterator[tuple[Views, Labels, Views]]:
         return map(self._split, range(len(self.splits)))
@@ -130,7 +171,8 @@ class Trials:
             cache = sharing.Cache()
             for method in methods:
                 coverage = self.coverage if method.keeps_models else None
-                model = self.profile.fuser(
+                model = new_estimator(
+                    self.y.task,
                     method.strategy,
                     normalizer=method.normalizer or self.normalizer,
                     max_views=self.max_views,
@@ -144,12 +186,12 @@ class Trials:
         return list(with_progress(map_jobs(function, jobs), len(self.splits), title, self.progress))
 
 
-def _score(model: Any, train: Views, y: Labels, test: Views) -> tuple[np.ndarray, np.ndarray]:
+def _train_views(model: Any, train: Views, y: Labels, test: Views) -> tuple[np.ndarray, np.ndarray]:
     model.fit_training(Training.of(train, y))
     return model.held_out_scores_, model.view_scores(test)
 
 
-def _try(
+def _fit_and_predict(
     cache: sharing.Cache,
     model: Any,
     views: tuple[int, ...] | None,
@@ -159,52 +201,55 @@ def _try(
     joint: bool,
     keeps_model: bool,
 ) -> _Outcome:
-    start, profile = time.perf_counter(), profile_of(y.task)
-    answers = {form: row.repeat(len(test), axis=0) for form, row in profile.fallback(y).items()}
-    answered = np.ones(len(test), bool)
+    start, found, answered = time.perf_counter(), {}, np.ones(len(test), bool)
+    fallback = comparison_of(y.task).fallback(y)
     if views is not None:
         # Methods on the same views get the same arrays, and so can share a fitted normalizer.
-        train, usable = cache.call(_choose, train, views, y.task)
-        test, answered = cache.call(_choose, test, views, y.task)
+        train, usable = cache.call(_select_views, train, views, y.task)
+        test, answered = cache.call(_select_views, test, views, y.task)
         y, answered = y if usable.all() else y[usable], answered.copy()
     if len(train) and len(test):
         with sharing.sharing(cache):
             model.fit_training(Training.of(train, y), test if joint else None)
-            scores = model.unlabeled_scores_ if joint else None
             if not joint and model.used_ is not None and not (has := model.can_answer(test)).all():
                 test, answered[answered] = test[has], has
-            scores = model.ranking_scores(test) if scores is None else scores
-            found = profile.answers(model, scores)
-            if model.coverage is not None:
-                found["regions"] = regions = profile.regions(model, test, found)
-                answers["regions"] = np.full((len(answered), *regions.shape[1:]), profile.no_region)
-        for form, values in found.items():
-            answers[form][answered] = values
-    return answers, time.perf_counter() - start, model if keeps_model else None
+            found = _joint_outputs(model, test) if joint else model.outputs(test)
+    outputs = {name: row.repeat(len(answered), axis=0) for name, row in fallback.items()}
+    for name in found.keys() & REGIONS:  # A row that has no view gets an empty set, or no interval.
+        empty = False if found[name].dtype == bool else np.nan
+        outputs[name] = np.full((len(answered), *found[name].shape[1:]), empty)
+    for name in found.keys() & outputs.keys():
+        outputs[name][answered] = found[name]
+    return outputs, time.perf_counter() - start, model if keeps_model else None
 
 
-def _hide(model: Any, test: Views, view: int) -> _Outcome:
-    scores, profile = test.scores.astype(float), profile_of(model.task_)
+def _joint_outputs(model: Any, test: Views) -> dict[str, np.ndarray]:
+    """An interval's width may depend on the row's views, which the joint scores don't hold."""
+    found: dict[str, np.ndarray] = model.outputs_from(model.unlabeled_scores_)
+    lacks_regions = model.coverage is not None and found.keys().isdisjoint(REGIONS)
+    return model.outputs(test) | found if lacks_regions else found
+
+
+def _predict_masked(model: Any, test: Views, view: int) -> _Outcome:
+    scores, present = test.scores.astype(float), comparison_of(model.task_).presence(test)
     others = [v for v in model.used_ or range(len(test.names)) if v != view]
-    present = profile.presence(test)
     scores[present[:, others].any(axis=1), view] = np.nan
     # A row with none of the model's views can't be fused, so it gets the mean of those it has.
     if model.used_ is not None and not (has := present[:, model.used_].any(axis=1)).all():
         scores[~has] = defined_mean(scores[~has], axis=1)[:, None]
-    fused = model.ranking_scores(test.replace(scores=scores))
-    return profile.answers(model, fused), 0.0, None
+    return model.outputs(test.replace(scores=scores)), 0.0, None
 
 
 def _joined(outcomes: list[_Outcome]) -> Predictions:
-    answers, seconds, models = zip(*outcomes)
-    joined = {form: np.concatenate([one[form] for one in answers]) for form in answers[0]}
+    outputs, seconds, models = zip(*outcomes)
+    joined = {name: np.concatenate([one[name] for one in outputs]) for name in outputs[0]}
     return Predictions(joined, sum(seconds), tuple(one for one in models if one is not None))
 
 
-def _choose(X: Views, views: tuple[int, ...], task: Task) -> tuple[Views, np.ndarray]:
+def _select_views(X: Views, views: tuple[int, ...], task: Task) -> tuple[Views, np.ndarray]:
     """Some score views, less the others' features, for the rows that have one; and which do."""
     names = [X.names[view] for view in views]
     features = [name for name in X.feature_views if name in names or name not in X.names]
     X = X.only(features).replace(scores=X.scores[:, views], view_names=names)
-    has_one = np.asarray(profile_of(task).presence(X).any(axis=1))
+    has_one = np.asarray(comparison_of(task).presence(X).any(axis=1))
     return (X if has_one.all() else X[has_one]), has_one

@@ -1,0 +1,105 @@
+"""What a comparison leaves to the task. The defaults suit rows that are scored one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from fusionkit.data import frames
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+from fusionkit.data.wide import split_columns
+from fusionkit.interfaces.metric import Metric
+from fusionkit.interfaces.strategy import Strategy
+from fusionkit.interfaces.task import Task
+from fusionkit.model.training import Training, read_training
+
+
+@attrs.frozen
+class TaskComparison:
+    """A task that needs other answers names a subclass in ``extensions["comparison"]``."""
+
+    task: Task
+
+    strategies: ClassVar[tuple[str, ...]] = ("auto", "average")
+    """Those that are compared by default."""
+    proxy: ClassVar[str | None] = None
+    """A quick strategy that learns, to refit when there are many views to leave out."""
+    recalibration: ClassVar[type[Strategy] | None] = None
+    """The strategy that makes the most of one view, so that the baseline is a fair one."""
+    view_normalizer: ClassVar[str | None] = None
+    """The normalizer of a single view, if it is not that of the strategies."""
+    view_noun: ClassVar[str] = "view"
+    options: ClassVar[tuple[str, ...]] = (
+        *("groups", "time", "sample_weight", "pos_label", "class_weight"),
+        *("views", "learner", "missing_values", "coverage", "joint"),
+    )
+    """Of the options of ``compare`` that depend on the task, those that it takes."""
+
+    def read(self, X: Any, y: Any, *, is_inferred: bool, cv: Any, **options: Any) -> Training:
+        """The user's data. ``is_inferred`` says that the task was taken from ``y``, not named."""
+        X = read_views(X, options.pop("views", None), options.pop("learner", None))
+        return read_training(self.task, X, y, **options)
+
+    def presence(self, X: Views) -> np.ndarray:
+        """(rows, views), True where the view has an answer for the row."""
+        if X.scores is None:
+            return np.column_stack([X.present(name) for name in X.names])
+        return ~np.isnan(X.scores).reshape(*X.shape, -1).all(axis=2)
+
+    def fallback(self, y: Labels) -> dict[str, np.ndarray]:
+        """Each output that a metric may read, for one row that has no view."""
+        return {"scores": y.frequency[None]}
+
+    def in_sample_views(self, X: Views, y: Labels, new: Views | None = None) -> dict[str, str]:
+        """The views that look scored on their own training rows, each with the reason.
+
+        ``new`` holds unlabelled rows in the same layout, which are further evidence.
+        """
+        return {}
+
+    def metric_unit(self, metric: Metric, y: Labels) -> float:
+        """The size of the metric, against which a difference may be mere rounding."""
+        return 1.0
+
+    def common_metric(self, targets: Sequence[Any]) -> str | None:
+        """The metric by which to rank across data sets, if it is not the task's first."""
+        return None
+
+    def by_column(self, y: Labels, scores: np.ndarray) -> np.ndarray:
+        """A figure for each column of the scores, if there is one to show."""
+        return np.empty(0)
+
+    def metric_phrases(self, y: Labels, titles: Iterable[str]) -> dict[str, str]:
+        """The metrics that tables show, each with the words by which the verdict names it."""
+        return {title: title for title in titles}
+
+    def describe_rows(self, n_rows: int, y: Labels) -> str:
+        return f"{n_rows:,} held-out rows"
+
+    def format(self, value: float, typical: float, sign: str = "") -> str:
+        """A metric that is no share as text, given a typical value and the format of its sign."""
+        return f"{value:{sign}.4f}"
+
+
+def comparison_of(task: Task) -> TaskComparison:
+    found: TaskComparison = task.extension("comparison", TaskComparison)(task)
+    return found
+
+
+def read_views(X: Any, views: Mapping[str, Any] | None, learner: Any) -> Views:
+    """``X`` as scores, or as features if anything says that a table holds those."""
+    if views is not None and isinstance(X, Views | Mapping):
+        raise ValueError("views= divides one wide table, and X is already divided into views.")
+    has_features = views is not None or learner is not None or _has_unlike_columns(X)
+    return split_columns(X, views) if has_features else Views.of(X)
+
+
+def _has_unlike_columns(X: Any) -> bool:
+    """Under two levels of names, scores have the same lower names in every view."""
+    if not (frames.is_pandas(X) and X.ndim == 2 and X.columns.nlevels == 2):
+        return False
+    return len({frozenset(X[view].columns) for view in X.columns.unique(0)}) > 1
