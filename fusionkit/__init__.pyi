@@ -35,6 +35,7 @@ from .interfaces.weighter import Weighter as Weighter
 from .model.saving import load as load
 from .model.saving import save as save
 from .optimize.calibration import Link as Link
+from .optimize.calibration import fit_line as fit_line
 from .optimize.decision import Decision as Decision
 from .optimize.decision import decide as decide
 from .optimize.decision import measure as measure
@@ -49,6 +50,7 @@ from .optimize.ranking import Ranking as Ranking
 from .optimize.ranking import defined_mean as defined_mean
 from .optimize.ranking import leaving_out as leaving_out
 from .optimize.ranking import mean_average_precision as mean_average_precision
+from .optimize.ranking import rank_association as rank_association
 from .optimize.ranking import ratio as ratio
 from .optimize.robust import median_of_views as median_of_views
 from .optimize.terms import LossTerm as LossTerm

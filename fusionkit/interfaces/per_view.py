@@ -11,6 +11,7 @@ from fusionkit.data.columns import with_other_class
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.normalizer import Normalizer
+from fusionkit.runtime.arrays import Array, may_hold, namespace
 
 
 class PerViewNormalizer(Normalizer):
@@ -46,22 +47,27 @@ class PerViewNormalizer(Normalizer):
             else:
                 self.maps_.append(None)
 
-    def transform(self, scores: np.ndarray) -> np.ndarray:
-        scores = self._given(scores)
-        mapped = np.full(scores.shape, np.nan)
-        for view, fitted in enumerate(self.maps_):
-            try:
-                if fitted is not None:
-                    mapped[:, view] = self.transform_view(scores[:, view], fitted)
-            except ValueError as error:
-                name = self.names_[view] if self.names_ else view
-                raise ValueError(f"View {name!r} {error}") from None
-        mapped[np.isnan(scores)] = np.nan
+    def transform(self, scores: Array) -> Array:
+        xp, scores = namespace(scores), self._given(scores)
+        views = [self._mapped(scores[:, view, :], view) for view in range(len(self.maps_))]
+        mapped = xp.stack(views, axis=1)
+        if may_hold(gaps := xp.isnan(scores)):
+            mapped = xp.where(gaps, np.nan, mapped)
         if self.scored_ is None:
             return mapped
         return with_other_class(mapped[:, :, 0], self.scored_, 1.0 if self.bounded else 0.0)
 
-    def _given(self, scores: np.ndarray) -> np.ndarray:
+    def _mapped(self, scores: Array, view: int) -> Array:
+        xp = namespace(scores)
+        if self.maps_[view] is None:
+            return xp.full_like(scores, np.nan, dtype=xp.float64)
+        try:
+            return xp.asarray(self.transform_view(scores, self.maps_[view]), dtype=xp.float64)
+        except ValueError as error:
+            name = self.names_[view] if self.names_ else view
+            raise ValueError(f"View {name!r} {error}") from None
+
+    def _given(self, scores: Array) -> Array:
         if self.scored_ is None:
             return scores
-        return scores[:, :, None] if scores.ndim == 2 else scores[:, :, [self.scored_]]
+        return (scores if scores.ndim == 2 else scores[:, :, self.scored_])[:, :, None]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import attrs
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from fusionkit.data.labels import Labels
-from fusionkit.interfaces.function_metric import FunctionMetric, ScorerMetric
 from fusionkit.interfaces.metric import Metric
-from fusionkit.interfaces.value_metric import ValueFunctionMetric, ValueScorerMetric
+from fusionkit.interfaces.metric_adapter import MetricAdapter
+from fusionkit.interfaces.task import Task
 from fusionkit.registry.names import create, plain_spelling, registry, resolve
 
 _ALIASES = {
@@ -28,24 +27,16 @@ _ALIASES = {
     "roc-auc-ovr": "roc-auc",
 }
 """Other names for registered metrics, in plain spelling."""
-_WRAPPERS: dict[bool, tuple[type[FunctionMetric], type[ScorerMetric]]] = {
-    True: (FunctionMetric, ScorerMetric),
-    False: (ValueFunctionMetric, ValueScorerMetric),
-}
-"""By whether the task predicts probabilities."""
 
 
 def read_metric(choice: Any, y: Labels) -> Metric:
     """A metric for these labels, from a name, an instance, a scikit-learn scorer or a function."""
-    of_function, of_scorer = _WRAPPERS[y.task.predicts_probabilities]
     if isinstance(choice, str):
-        metric = _by_name(choice, of_scorer, y.task.metric_names)
+        metric = _by_name(choice, y.task)
     elif isinstance(choice, Metric | type) or not callable(choice):
         metric = resolve("metric", choice)
-    elif hasattr(choice, "_score_func"):  # scikit-learn has no public class for its scorers.
-        metric = of_scorer(choice)
     else:
-        metric = of_function(choice)
+        metric = _adapted(choice, y.task)
     return metric.check_labels(y)
 
 
@@ -62,16 +53,28 @@ def metric_of(y: Labels) -> Any:
     return read_metric(y.task.metrics(y)[0], y) if y.metric is None else y.metric
 
 
-def _by_name(text: str, of_scorer: type[ScorerMetric], of_task: Mapping[str, str]) -> Metric:
-    """A registered name comes first, then an alias, then a scorer. ``name@10`` sets ``k``."""
+def _by_name(text: str, task: Task) -> Metric:
+    """A registered name comes first, then an alias, then a scorer. ``name@10`` sets ``k``.
+
+    A task gives a name a meaning of its own with a default such as ``{"map_metric": "query-map"}``.
+    """
     name, at, cutoff = text.partition("@")
     if at and not cutoff.isdecimal():
         raise ValueError(f"In the metric {text!r}, a whole number must follow the @.")
-    name = of_task.get(plain_spelling(name), name)
+    name = task.defaults.get(f"{plain_spelling(name)}_metric", name)
     plain = plain_spelling(name)
     if all(plain != plain_spelling(entry.name) for entry in registry().of_kind("metric")):
         scorer = plain.replace("-", "_")
         if plain not in _ALIASES and not at and scorer in get_scorer_names():
-            return of_scorer(get_scorer(scorer), scorer)
+            return _adapted(get_scorer(scorer), task, scorer)
         name = _ALIASES.get(plain, name)
     return create("metric", name, **({"k": int(cutoff)} if at else {}))
+
+
+def _adapted(source: Any, task: Task, name: str | None = None) -> Metric:
+    if (adapter := task.extension("metric_adapter", MetricAdapter)) is None:
+        raise ValueError(
+            f"The task {task.name} takes no function or scikit-learn scorer as a metric; got "
+            f"{MetricAdapter(source, name).title}. Name a registered metric."
+        )
+    return adapter(source, name)

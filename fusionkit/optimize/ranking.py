@@ -1,8 +1,9 @@
-"""Measures of how well one class is ranked, for all rows and with blocks of them left out."""
+"""Measures of how well scores rank the truth, for all rows and with blocks of them left out."""
 
 from __future__ import annotations
 
 import numpy as np
+from scipy import stats
 
 from fusionkit.data.labels import Labels
 
@@ -75,6 +76,30 @@ class Ranking:
         accepted = ratio(self.false, self.n_negative[:, None])
         rejected = 1 - ratio(self.found, self.n_positive[:, None])
         return np.array([np.interp(0, a - r, a) for a, r in zip(accepted, rejected)])
+
+
+def association(values: np.ndarray, truth: np.ndarray) -> float:
+    """The permutation test's z-statistic for ``values`` being higher where ``truth`` is.
+
+    Both are (rows, columns), and a NaN among the values counts for nothing. With both centred,
+    z = ⟨V, T⟩ / √(⟨VᵀV, TᵀT⟩ / rows), which allows for columns that mirror each other. It is about
+    standard normal for values that know nothing, and negative for reversed ones.
+    """
+    has = ~np.isnan(values).all(axis=1)
+    if not has.any():
+        return 0.0
+    values, truth = values[has], truth[has] - truth[has].mean(axis=0)
+    values = np.nan_to_num(values - defined_mean(values, axis=0))
+    variance = np.vdot(truth.T @ truth, values.T @ values) / len(values)
+    return float(np.vdot(values, truth) / np.sqrt(variance)) if variance > 0 else 0.0
+
+
+def rank_association(scores: np.ndarray, truth: np.ndarray) -> float:
+    """:func:`association` of the ranks in each column of ``scores`` with ``truth``.
+
+    For a class this is Wilcoxon's rank-sum test, which has power even if the scores are skewed.
+    """
+    return association(stats.rankdata(scores, axis=0, nan_policy="omit"), truth)
 
 
 def mean_average_precision(y: Labels, scores: np.ndarray) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import stats
 
 import fusionkit as fk
 
@@ -27,13 +26,7 @@ def rank_association(scores: np.ndarray, y: fk.Labels) -> float:
     It is slower, but has power where a class is rare or the scores are skewed.
     """
     has = ~np.isnan(scores).any(axis=1)
-    if not has.any():
-        return 0.0
-    truth = y.truth[has] - y.truth[has].mean(axis=0)
-    ranks = stats.rankdata(scores[has], axis=0) - (has.sum() + 1) / 2
-    # The variance if the labels were shuffled. It allows for columns that mirror each other.
-    variance = np.vdot(truth.T @ truth, ranks.T @ ranks) / has.sum()
-    return float(np.vdot(ranks, truth) / np.sqrt(variance)) if variance > 0 else 0.0
+    return fk.rank_association(scores[has], y.truth[has])
 
 
 def extremity(scores: np.ndarray, y: fk.Labels) -> float:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.stats import rankdata
 
 from fusionkit.errors import examples
+from fusionkit.optimize.ranking import rank_association
 from fusionkit.tables.blueprint import Scale
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Target, encode_predicted
@@ -131,10 +131,7 @@ def _beats_chance(scores: np.ndarray, truth: np.ndarray) -> bool:
 
 def is_correlated(scores: np.ndarray, truth: np.ndarray) -> bool:
     """Whether any view's ranks are correlated with the truth."""
-    ranks = rankdata(scores, axis=0, nan_policy="omit")
-    ranks = np.nan_to_num(ranks - (np.isfinite(ranks).sum(axis=0) + 1) / 2)
-    terms = np.einsum("rvc,rc->rv", ranks, truth - truth.mean(axis=0))
-    return bool((np.abs(terms.sum(axis=0)) > _SIGNIFICANT * np.linalg.norm(terms, axis=0)).any())
+    return any(abs(rank_association(view, truth)) > _SIGNIFICANT for view in scores.swapaxes(0, 1))
 
 
 def changed_scale(name: Any, values: np.ndarray, fitted: Scale) -> Iterator[str]:

@@ -58,6 +58,7 @@ class Categorical(Task):
         "files": "fusionkit.tasks.classes.files:ClassFiles",
         "comparison": "fusionkit.tasks.classes.comparison:ClassComparison",
         "fixtures": "fusionkit.tasks.classes.fixtures:ClassFixtures",
+        "metric_adapter": "fusionkit.tasks.classes.metrics:ClassMetricAdapter",
         "displays": "fusionkit.tasks.classes.plots:DISPLAYS",
     }
 

@@ -74,6 +74,11 @@ class Retrieval(Task):
     defaults: ClassVar = {
         "normalizer": "min-max",
         "weighter": "listwise",
+        "map_metric": "query-map",
+        "ap_metric": "query-map",
+        "p_metric": "query-precision",
+        "precision_metric": "query-precision",
+        "recall_metric": "query-recall",
     }
     extensions: ClassVar = {
         "estimator": "fusionkit.tasks.search.estimator:RankFusion",
@@ -81,13 +86,7 @@ class Retrieval(Task):
         "comparison": "fusionkit.tasks.search.comparison:RunComparison",
         "displays": "fusionkit.tasks.search.plots:DISPLAYS",
         "fixtures": "fusionkit.tasks.search.fixtures:RunFixtures",
-    }
-    metric_names = {  # noqa: RUF012
-        "map": "query-map",
-        "ap": "query-map",
-        "p": "query-precision",
-        "precision": "query-precision",
-        "recall": "query-recall",
+        "metric_adapter": None,  # A function of two arrays would not know the queries.
     }
 
     def matches(self, y: Any) -> bool:

@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 import fusionkit as fk
-from fusionkit_plugins.estimators import Fitted, Outputs, class_scores, fit_copies, read_fitted
-from fusionkit_plugins.metrics.errors import RSquared
+from fusionkit_plugins.estimators import Fitted, Outputs, adapter_for
 from fusionkit_plugins.upgrades import add_outputs, drop_multilabel_flag
 
 _NEARLY_PERFECT = 0.02
@@ -64,11 +62,9 @@ class Estimator(fk.Learner):
 
     def _learn(self, X: fk.Views, y: fk.Labels) -> Callable[[], np.ndarray]:
         """Fit, and return what gives the held-out scores. They cost more fits, so only if asked."""
-        estimator = self.estimator
+        estimator, adapter = self.estimator, adapter_for(y.task)
         if estimator is None:
-            logistic = LogisticRegression(max_iter=1000, tol=1e-8)
-            linear = logistic if y.task.predicts_probabilities else Ridge(tol=1e-8)
-            estimator = make_pipeline(MaxAbsScaler(), linear)
+            estimator = make_pipeline(MaxAbsScaler(), adapter.linear_model())
         if len(X.feature_views) > 1:
             raise ValueError(f"A scikit-learn learner takes one view; got {X.feature_views}.")
         if not X.features and not get_tags(estimator).input_tags.pairwise:
@@ -80,17 +76,16 @@ class Estimator(fk.Learner):
         self.points_ = None if X.features else fk.Points.of(X).kept()
         data = self._data(X)
         if _is_fitted(estimator):
-            fitted = read_fitted(estimator, data, y)
+            fitted = adapter.read(estimator, data, y)
             held_out = functools.cache(lambda: self._scores(fitted, data))
             if not isinstance(estimator, FrozenEstimator):
                 self._refuse_if_memorised(held_out(), estimator, X, y)
         else:
-            fitted = fit_copies(estimator, data, y)
+            fitted = adapter.fit(estimator, data, y)
             held_out = functools.cache(lambda: self._cross_validate(estimator, X, y))
         self.estimators_, self.outputs_ = fitted
         self.link_ = None
-        has_margins = not all(hasattr(one, "predict_proba") for one in self.estimators_)
-        if y.task.predicts_probabilities and has_margins:
+        if adapter.gives_margins(fitted):
             self.link_ = fk.Link.fit_increasing(held_out(), y)
         return held_out
 
@@ -104,7 +99,7 @@ class Estimator(fk.Learner):
         return self.points_.locate(X).precomputed(self.points_)
 
     def _scores(self, fitted: Fitted, data: Any) -> np.ndarray:
-        return class_scores(fitted, data, self.task_, len(self.classes_))
+        return adapter_for(self.task_).scores(fitted, data, len(self.classes_))
 
     def _cross_validate(self, estimator: Any, X: fk.Views, y: fk.Labels) -> np.ndarray:
         scores = np.empty(y.truth.shape)
@@ -112,27 +107,24 @@ class Estimator(fk.Learner):
             seen, unseen = self._data(X[train]), self._data(X[test])
             if self.points_ is not None:
                 seen, unseen = seen[:, train], unseen[:, train]
-            scores[test] = self._scores(fit_copies(estimator, seen, y[train]), unseen)
+            fitted = adapter_for(y.task).fit(estimator, seen, y[train])
+            scores[test] = self._scores(fitted, unseen)
         return scores
 
     def _refuse_if_memorised(
         self, scores: np.ndarray, estimator: Any, X: fk.Views, y: fk.Labels
     ) -> None:
-        shortfall = _shortfall(y, scores)
+        merit = adapter_for(y.task).merit
+        shortfall = 1 - merit(y, scores)
         if shortfall > _NEARLY_PERFECT:
             return
         held_out = self._cross_validate(estimator, X, y)
-        if _shortfall(y, held_out) >= _TIMES_WORSE * shortfall + _SLACK:
+        if 1 - merit(y, held_out) >= _TIMES_WORSE * shortfall + _SLACK:
             raise ValueError(
                 f"View {X.feature_views[0]!r}: {estimator!r} seems to have been fitted on these "
                 "very rows, so the fuser would trust it too much. If it was, pass it unfitted, as "
                 "clone(estimator). If it was not, wrap it in FrozenEstimator."
             )
-
-
-def _shortfall(y: fk.Labels, scores: np.ndarray) -> float:
-    measure = fk.mean_average_precision if y.task.predicts_probabilities else RSquared().value
-    return 1 - measure(y, scores)
 
 
 def _is_fitted(estimator: Any) -> bool:

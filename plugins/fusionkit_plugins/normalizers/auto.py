@@ -8,9 +8,8 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.normalizers.scale import ROUNDING, Range, Scale, are_distributions
-from fusionkit_plugins.normalizers.scaling import MinMax
-from fusionkit_plugins.skill import rank_association
+from fusionkit_plugins.normalizers.view_map import ROUNDING, SoftClip, ViewMap
+from fusionkit_plugins.upgrades.normalizers import MissingUpTo, automatic_from_1, automatic_from_2
 
 _FITTING_ROWS = 1_000
 """Far more than a slope and an offset need."""
@@ -33,73 +32,60 @@ class Automatic(fk.PerViewNormalizer):
     Without labels it is standardised, and higher is taken to be better.
     """
 
-    records = (Scale, Range)
-    state_version = 2
+    records = (ViewMap, SoftClip, MissingUpTo)
+    state_version = 3
+    upgrade_from_2 = staticmethod(automatic_from_2)
 
-    def fit_view(self, scores: np.ndarray, y: fk.Labels | None) -> Scale:
+    @staticmethod
+    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
+        return automatic_from_1(state, ViewMap)
+
+    def fit_view(self, scores: np.ndarray, y: fk.Labels | None) -> ViewMap:
         is_bounded = bool(scores.min() >= -ROUNDING and scores.max() <= 1 + ROUNDING)
         if is_bounded and not _are_too_small(scores, y):
-            scale = Scale(is_probability=True)
+            view_map = ViewMap(is_probability=True)
             if y is None or not _are_reversed(scores, y):
-                return scale
+                return view_map
         elif is_bounded and scores.max() > 0:
-            scale = Scale(least_positive=float(scores[scores > 0].min()))
+            view_map = ViewMap(least_positive=float(scores[scores > 0].min()))
         else:
-            scale = Scale()
+            view_map = ViewMap()
         if y is None:
             scores = scores[fk.sample_rows(scores, _FITTING_ROWS)]
         else:
             rows, y = y.sample(_FITTING_ROWS)
             scores = scores[rows]
-        return _calibrated(scale, scores, y)
+        return _calibrated(view_map, scores, y)
 
     def for_task(self, task: fk.Task) -> fk.Normalizer:
-        return MinMax() if task.by_query else self
+        name = task.defaults.get("normalizer", "auto")
+        return self if name == "auto" else fk.create("normalizer", name)
 
     def describe(self, view: int) -> str:
         return "" if self.maps_[view] is None else self.maps_[view].describe()
 
-    def transform_view(self, scores: np.ndarray, fitted: Scale) -> np.ndarray:
+    def transform_view(self, scores: fk.Array, fitted: ViewMap) -> fk.Array:
         return fitted(scores)
 
-    def transform(self, scores: np.ndarray) -> np.ndarray:
-        for scale in self.maps_:
-            if scale is None or scale.link is not None:
-                return super().transform(scores)
-        return scores if scores.ndim == 3 and _are_fractions(scores) else super().transform(scores)
-
-    @staticmethod
-    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
-        """Version 1 took -1 or less for missing in a view that had never been negative."""
-        if "links_" not in state:
-            return state
-        links, maps = state["links_"], []
-        for view, flag in enumerate(state["is_never_negative_"]):
-            old: dict[str, Any] = {"slack": 1e-3, "missing_up_to": -1.0 if flag else None}
-            maps.append(Scale(is_probability=view not in links, link=links.get(view), **old))
-        return {"maps_": maps, "names_": state["names_"], "task_": state["task_"]}
+    def transform(self, scores: fk.Array) -> fk.Array:
+        keeps_all = all(fitted is not None and fitted.link is None for fitted in self.maps_)
+        if keeps_all and scores.ndim == 3 and not fk.may_hold(~((scores >= 0) & (scores <= 1))):
+            return scores
+        return super().transform(scores)
 
 
-def _calibrated(scale: Scale, scores: np.ndarray, y: fk.Labels | None) -> Scale:
-    is_exclusive = scores.shape[1] > 1 and (y is None or y.task.is_exclusive)
-    scale = attrs.evolve(scale, is_relative=is_exclusive)
-    values = scale.straighten(scores)
-    usual = Range.fit(values)
-    is_measured = is_exclusive and not scale.is_probability and (scores != np.rint(scores)).any()
+def _calibrated(view_map: ViewMap, scores: np.ndarray, y: fk.Labels | None) -> ViewMap:
+    is_relative = scores.shape[1] > 1 and (y is None or not y.multilabel)
+    view_map = attrs.evolve(view_map, is_relative=is_relative)
+    values = view_map.linearised(scores)
+    clip = SoftClip.fit(values)
+    is_measured = is_relative and not view_map.is_probability and (scores != np.rint(scores)).any()
     return attrs.evolve(
-        scale,
-        usual=usual,
-        link=fk.Link.fit(usual.compress(values), y),
-        refuses_distributions=bool(is_measured and not are_distributions(scores).any()),
+        view_map,
+        clip=clip,
+        link=fk.Link.fit(clip(values), y),
+        refuses_distributions=bool(is_measured and not view_map.are_distributions(scores).any()),
     )
-
-
-@fk.compiled
-def _are_fractions(scores: np.ndarray) -> bool:
-    all_inside = True
-    for score in scores.flat:
-        all_inside &= (score >= 0) & (score <= 1)
-    return all_inside
 
 
 def _are_too_small(scores: np.ndarray, y: fk.Labels | None) -> bool:
@@ -113,4 +99,4 @@ def _are_reversed(scores: np.ndarray, y: fk.Labels) -> bool:
         return False
     rows, y = y.sample(_TESTING_ROWS)
     agreement = np.mean((2 * scores[rows] - 1) * (2.0 * y.truth - 1))
-    return bool(rank_association(scores[rows], y) < -_SURE or agreement < _OPPOSITE)
+    return bool(fk.rank_association(scores[rows], y.truth) < -_SURE or agreement < _OPPOSITE)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import attrs
 import numpy as np
-from scipy import optimize, special
 from sklearn.isotonic import IsotonicRegression
 
 import fusionkit as fk
 
-_TAIL, _REACH = 0.01, 1.0
+_TAIL, _MARGIN = 0.01, 1.0
 """A score is wild if it lies beyond both sides' 1% tails by the whole span between them."""
 
 
@@ -40,21 +40,12 @@ class Platt(fk.PerViewNormalizer):
     needs_labels = True
 
     def fit_view(self, scores: np.ndarray, y: fk.Labels) -> fk.Link:
-        positive, weight = y.positive.ravel(), np.repeat(y.weight, scores.shape[1])
-        n_pos, n_neg = weight[positive].sum(), weight[~positive].sum()
-        target = np.where(positive, (n_pos + 1) / (n_pos + 2), 1 / (n_neg + 2))
-        values, share = _winsorised(scores.ravel(), positive), weight / weight.sum()
+        n_pos, n_neg = (np.sum(y.weight @ side) for side in (y.positive, ~y.positive))
+        targets = np.where(y.positive, (n_pos + 1) / (n_pos + 2), 1 / (n_neg + 2))
+        values = _winsorised(scores, y.positive)
         centre, unit = values.mean(), values.std() or 1.0
-        z = (values - centre) / unit
-
-        def cost(line: np.ndarray) -> tuple[float, np.ndarray]:
-            logits = line[0] * z + line[1]
-            errors = share * (special.expit(logits) - target)
-            loss = np.sum(share * (np.logaddexp(0, logits) - target * logits))
-            return loss, np.array([np.sum(errors * z), errors.sum()])
-
-        start = [0.0, np.log((n_pos + 1) / (n_neg + 1))]
-        slope, offset = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", tol=1e-12).x
+        z, y = (values - centre) / unit, attrs.evolve(y, truth=targets)
+        slope, offset, _ = fk.fit_line(z, y, per_class=True, start=0.0, smoothing=0.0)
         return fk.Link(float(slope / unit), float(offset - slope * centre / unit), per_class=True)
 
     def transform_view(self, scores: np.ndarray, fitted: fk.Link) -> np.ndarray:
@@ -70,8 +61,8 @@ def _winsorised(values: np.ndarray, positive: np.ndarray) -> np.ndarray:
         if len(side)
     ]
     low, high = np.min(tails), np.max(tails)
-    reach = _REACH * (high - low)
-    return values.clip(low - reach, high + reach) if reach else values
+    margin = _MARGIN * (high - low)
+    return values.clip(low - margin, high + margin) if margin else values
 
 
 class Isotonic(fk.PerViewNormalizer):

@@ -29,11 +29,13 @@ class Identity(fk.Normalizer):
     def within_queries(self, X: fk.Views, starts: np.ndarray) -> np.ndarray:
         return self.transform(X.scores)
 
-    def transform(self, scores: np.ndarray) -> np.ndarray:
+    def transform(self, scores: fk.Array) -> fk.Array:
         if self.scored_ is None:
             return scores
         # Left as it is, a lone margin speaks for its class above zero and against it below.
-        return scores[:, :, [self.scored_]] * np.where(np.arange(2) == self.scored_, 1, -1)
+        margins = scores[:, :, self.scored_]
+        pair = (-margins, margins) if self.scored_ else (margins, -margins)
+        return fk.namespace(scores).stack(pair, axis=2)
 
 
 class MinMax(fk.PerViewNormalizer):
@@ -42,8 +44,8 @@ class MinMax(fk.PerViewNormalizer):
     def fit_view(self, scores: np.ndarray, y: Any) -> tuple[float, float]:
         return float(scores.min()), float(np.ptp(scores)) or 1.0
 
-    def transform_view(self, scores: np.ndarray, fitted: tuple[float, float]) -> np.ndarray:
-        return np.clip((scores - fitted[0]) / fitted[1], 0, 1)
+    def transform_view(self, scores: fk.Array, fitted: tuple[float, float]) -> fk.Array:
+        return fk.namespace(scores).clip((scores - fitted[0]) / fitted[1], 0.0, 1.0)
 
     def within_queries(self, X: fk.Views, starts: np.ndarray) -> np.ndarray:
         """Where all of a query's scores are equal, each is its top hit, and gets 1."""

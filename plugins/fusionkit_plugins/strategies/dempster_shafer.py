@@ -34,20 +34,19 @@ class DempsterShafer(fk.Strategy):
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
         self.reliability_ = np.full(len(X.names), _WITHOUT_LABELS)
         if y is not None:
-            is_right = y.task.is_right(X.scores, y)
+            found, wanted = (y.task.to_outcomes(s).argmax(axis=-1) for s in (X.scores, y.truth))
+            is_right = np.mean(found == wanted[:, None], axis=-1)
             weight = y.weight[:, None] * ~np.isnan(X.scores).any(axis=2)
             self.reliability_ = (np.sum(weight * is_right, axis=0) + 1) / (weight.sum(axis=0) + 2)
 
-    def fuse(self, X: fk.Views) -> np.ndarray:
-        by_question = self.task_.to_outcomes(X.scores).swapaxes(1, 2)
-        return self.task_.from_outcomes(self._combine(by_question))
-
-    def _combine(self, scores: np.ndarray) -> np.ndarray:
-        """Over the last two axes: views, then hypotheses."""
-        shares = (scores + _TINY) / np.nansum(scores + _TINY, axis=-1, keepdims=True).clip(_TINY)
-        odds = (self.reliability_ / (1 - self.reliability_))[:, None]
-        # A hypothesis's mass plus the uncommitted mass, relative to the uncommitted mass.
-        logs = np.nansum(np.log1p(odds * shares), axis=-2)
-        top = logs.max(axis=-1, keepdims=True)
-        masses = np.exp(logs - top) - np.exp(-top) * (1 - 1 / scores.shape[-1])
-        return masses / masses.sum(axis=-1, keepdims=True)
+    def fuse(self, X: fk.Views) -> fk.Array:
+        xp = fk.namespace(X.scores)
+        stakes = self.task_.to_outcomes(X.scores) + _TINY  # (rows, views, questions, outcomes)
+        stakes = xp.where(xp.isnan(stakes), 0.0, stakes)
+        shares = stakes / xp.clip(xp.sum(stakes, axis=-1, keepdims=True), _TINY, None)
+        odds = xp.asarray(self.reliability_ / (1 - self.reliability_))[:, None, None]
+        # An outcome's mass plus the uncommitted mass, relative to the uncommitted mass.
+        logs = xp.sum(xp.log1p(odds * shares), axis=1)
+        top = xp.max(logs, axis=-1, keepdims=True)
+        masses = xp.exp(logs - top) - xp.exp(-top) * (1 - 1 / stakes.shape[-1])
+        return self.task_.from_outcomes(masses / xp.sum(masses, axis=-1, keepdims=True))

@@ -14,8 +14,8 @@ class Average(fk.Strategy):
     tasks = ("classification", "multilabel", "regression", "ranking")
     gives_probabilities = True
 
-    def fuse(self, X: fk.Views) -> np.ndarray:
-        return X.scores.mean(axis=1)
+    def fuse(self, X: fk.Views) -> fk.Array:
+        return fk.namespace(X.scores).mean(X.scores, axis=1)
 
     def weights(self, X: fk.Views) -> np.ndarray:
         return np.full(X.scores.shape, 1 / len(X.names))
@@ -28,8 +28,8 @@ class Median(fk.Strategy):
     gives_probabilities = True
     handles_missing = True
 
-    def fuse(self, X: fk.Views) -> np.ndarray:
-        return (np.nanmedian if np.isnan(X.scores).any() else np.median)(X.scores, axis=1)
+    def fuse(self, X: fk.Views) -> fk.Array:
+        return fk.median_of_views(X.scores)[:, 0, :]
 
 
 class Min(fk.Strategy):
@@ -39,8 +39,8 @@ class Min(fk.Strategy):
     gives_probabilities = True
     handles_missing = True
 
-    def fuse(self, X: fk.Views) -> np.ndarray:
-        return np.nanmin(X.scores, axis=1)
+    def fuse(self, X: fk.Views) -> fk.Array:
+        return -_highest(-X.scores)
 
 
 class Max(fk.Strategy):
@@ -50,8 +50,8 @@ class Max(fk.Strategy):
     gives_probabilities = True
     handles_missing = True
 
-    def fuse(self, X: fk.Views) -> np.ndarray:
-        return np.nanmax(X.scores, axis=1)
+    def fuse(self, X: fk.Views) -> fk.Array:
+        return _highest(X.scores)
 
 
 class Vote(fk.Strategy):
@@ -66,5 +66,16 @@ class Vote(fk.Strategy):
     state_version = 2
     upgrade_from_1 = staticmethod(drop_multilabel_flag)
 
-    def fuse(self, X: fk.Views) -> np.ndarray:
-        return np.mean(self.task_.votes(X.scores), axis=1, where=~np.isnan(X.scores))
+    def fuse(self, X: fk.Views) -> fk.Array:
+        xp = fk.namespace(X.scores)
+        has_score = xp.astype(~xp.isnan(X.scores), xp.float64)
+        votes = xp.astype(self.task_.votes(X.scores), xp.float64)
+        return xp.sum(votes * has_score, axis=1) / xp.sum(has_score, axis=1)
+
+
+def _highest(scores: fk.Array) -> fk.Array:
+    """Over the views that have a score; NaN where none has."""
+    xp = fk.namespace(scores)
+    if not fk.may_hold(gaps := xp.isnan(scores)):
+        return xp.max(scores, axis=1)
+    return xp.where(xp.all(gaps, axis=1), np.nan, xp.max(xp.where(gaps, -np.inf, scores), axis=1))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
+import attrs
 import numpy as np
-from scipy import optimize
 
 import fusionkit as fk
+from fusionkit_plugins.upgrades.product import GeometricMean, product_from_1
 
 _MAX_ROWS = 10_000
 """Plenty for one number a view and class."""
@@ -15,6 +16,26 @@ _MAX_STEPS, _TOLERANCE = 300, 1e-4
 """Of the search for a view's prior, which ends far inside the sampling error."""
 _EXPONENTS = (1e-3, 10.0)
 """From views that say next to nothing, to views that are far too timid."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class BayesRule(fk.Record):
+    """``prior + exponent · Σ (view - its prior)``, on the task's additive scale."""
+
+    saved_as = "bayes-rule"
+
+    prior: Annotated[np.ndarray, "classes"]
+    view_priors: Annotated[np.ndarray, "views", "classes"]
+    exponent: float = 1.0
+
+    def __call__(self, scores: fk.Array, task: fk.Task) -> fk.Array:
+        prior = fk.namespace(scores).asarray(self.prior)
+        return task.from_additive(prior + self.exponent * self.evidence(scores, task))
+
+    def evidence(self, scores: fk.Array, task: fk.Task) -> fk.Array:
+        xp = fk.namespace(scores)
+        ratios = task.to_additive(scores) - xp.asarray(self.view_priors)
+        return xp.sum(xp.where(xp.isnan(ratios), 0.0, ratios), axis=1)
 
 
 class Product(fk.Strategy):
@@ -29,35 +50,38 @@ class Product(fk.Strategy):
     gives_probabilities = True
     handles_missing = True
 
-    # On the task's additive scale. Models saved by 0.1 have none, and give the geometric mean.
-    prior_: Annotated[np.ndarray, "classes"] | None = None
-    view_priors_: Annotated[np.ndarray, "views", "classes"] | None = None
-    exponent_: float = 1.0
+    rule_: BayesRule | GeometricMean
+
+    records = (BayesRule, GeometricMean)
+    state_version = 2
+
+    @staticmethod
+    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
+        return product_from_1(state, BayesRule)
+
+    @property
+    def exponent_(self) -> float:
+        return self.rule_.exponent
 
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
-        self.exponent_ = 1.0
         if y is None:
             some = X.scores[fk.sample_rows(X.scores, _MAX_ROWS)]
-            self.prior_ = self._additive(_mean_outcomes(self._outcomes(np.nanmean(some, axis=1))))
-            self.view_priors_ = np.tile(self.prior_, (len(X.names), 1))
+            prior = self._additive(_mean_outcomes(self._outcomes(np.nanmean(some, axis=1))))
+            self.rule_ = BayesRule(prior, np.tile(prior, (len(X.names), 1)))
             return
         rows, y = y.sample(_MAX_ROWS)
         scores, truth = X.scores[rows], self.task_.to_outcomes(y.truth)
-        self.prior_ = self._additive(_counts(truth, y.weight))
         priors = []
         for view in scores.swapaxes(0, 1):
             has = ~np.isnan(view).any(axis=1)
             priors.append(_assumed_prior(self._outcomes(view[has]), truth[has], y.weight[has]))
-        self.view_priors_ = self._additive(np.array(priors))
-        self.exponent_ = _best_exponent(self.prior_, self._evidence(scores), y)
+        rule = BayesRule(self._additive(_counts(truth, y.weight)), self._additive(np.array(priors)))
+        evidence = rule.evidence(scores, self.task_)
+        line = fk.fit_line(evidence, y, y.multilabel, slopes=_EXPONENTS, base=rule.prior)
+        self.rule_ = attrs.evolve(rule, exponent=line.slope)
 
-    def fuse(self, X: fk.Views) -> np.ndarray:
-        if self.prior_ is None:
-            return np.exp(np.nanmean(np.log(np.maximum(X.scores, self.task_.floor)), axis=1))
-        return self.task_.from_additive(self.prior_ + self.exponent_ * self._evidence(X.scores))
-
-    def _evidence(self, scores: np.ndarray) -> np.ndarray:
-        return np.nansum(self.task_.to_additive(scores) - self.view_priors_, axis=1)
+    def fuse(self, X: fk.Views) -> fk.Array:
+        return self.rule_(X.scores, self.task_)
 
     def _outcomes(self, scores: np.ndarray) -> np.ndarray:
         return _normalised(np.maximum(self.task_.to_outcomes(scores), self.task_.floor))
@@ -97,13 +121,3 @@ def _assumed_prior(outcomes: np.ndarray, truth: np.ndarray, weight: np.ndarray) 
         if np.ptp(np.log(shift / previous), axis=-1).max() < _TOLERANCE:
             break
     return expected
-
-
-def _best_exponent(prior: np.ndarray, evidence: np.ndarray, y: fk.Labels) -> float:
-    # One imagined uninformative row keeps it moderate when the classes separate.
-    loss = fk.log_loss_of_logits(y, y.multilabel, smoothing=1 / (y.weight.sum() + 1))
-    evidence = np.ascontiguousarray(evidence.T)
-    found = optimize.minimize_scalar(
-        lambda exponent: loss(prior[:, None] + exponent * evidence)[0], bounds=_EXPONENTS
-    )
-    return float(found.x)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import fusionkit as fk
-from fusionkit_plugins.estimators import Outputs, class_scores, fit_copies
+from fusionkit_plugins.estimators import Outputs, adapter_for
 from fusionkit_plugins.pooling.taming import Tamer
 from fusionkit_plugins.strategies.held_out import held_out_scores
 from fusionkit_plugins.strategies.linear_stack import LinearStack
@@ -47,14 +48,13 @@ class Stacking(fk.Strategy):
         return self.estimator is None or hasattr(self.estimator, "predict_proba")
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        default = LogisticRegression(C=10, max_iter=2_000)
-        estimator = default if self.estimator is None else self.estimator
+        estimator = _default_estimator(y.task) if self.estimator is None else self.estimator
         self.classes_, self.linear_ = y.classes, None
-        if self.estimator is None and not y.task.predicts_probabilities:
+        if estimator is None:
             self.estimators_, self.outputs_, self.linear_ = [], [], LinearStack.fit(X.scores, y)
             return
         with fk.single_threaded_blas():  # The products are too small to repay a second thread.
-            self.estimators_, self.outputs_ = fit_copies(
+            self.estimators_, self.outputs_ = adapter_for(y.task).fit(
                 estimator, X.scores[y.order].reshape(len(X), -1), y[y.order]
             )
 
@@ -62,7 +62,18 @@ class Stacking(fk.Strategy):
         if self.linear_ is not None:
             return self.linear_(X.scores, self.task_)
         fitted, features = (self.estimators_, self.outputs_), X.scores.reshape(len(X), -1)
-        return class_scores(fitted, features, self.task_, len(self.classes_))
+        return adapter_for(self.task_).scores(fitted, features, len(self.classes_))
 
     def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
         return held_out_scores(self, X, y)
+
+
+@functools.singledispatch
+def _default_estimator(task: fk.Task) -> Any:
+    """None stands for the linear stack."""
+    return None
+
+
+@_default_estimator.register
+def _(task: fk.Categorical) -> Any:
+    return LogisticRegression(C=10, max_iter=2_000)

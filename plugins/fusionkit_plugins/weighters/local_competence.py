@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Annotated
 
 import attrs
@@ -49,7 +50,7 @@ class LocalCompetence(fk.Weighter):
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         distinct, members = merge_equal_rows(features_or_scores(X, self.task_))
         self.points_, self.weight_ = fk.Points.of(distinct).kept(), members @ y.weight
-        errors = y.task.row_errors(X.scores, y)
+        errors = _squared_errors(y.task, X.scores, y.truth[:, None])
         self.errors_ = members @ (errors * y.weight[:, None]) / self.weight_[:, None]
         self.counts_ = members.sum(axis=1) if len(distinct) < len(set(y.units)) else None
 
@@ -60,3 +61,14 @@ class LocalCompetence(fk.Weighter):
         if self.counts_ is not None:
             weights[:, 1:] *= np.cumsum(self.counts_[found.indices], axis=1)[:, :-1] < self.k
         return fk.softmax(-self.sharpness * found.edges(weights).mean(self.errors_))
+
+
+@functools.singledispatch
+def _squared_errors(task: fk.Task, scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(rows, views), damped where they have no bound."""
+    return np.log1p(np.square(task.to_additive(scores) - task.to_additive(truth))).mean(axis=2)
+
+
+@_squared_errors.register
+def _(task: fk.Categorical, scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    return np.square(scores - truth).sum(axis=2)

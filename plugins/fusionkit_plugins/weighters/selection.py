@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 import attrs
 import numpy as np
 
 import fusionkit as fk
+
+_DIGITS = 12
+"""Metrics that agree in this many significant digits are tied."""
 
 
 class Uniform(fk.Weighter):
@@ -28,7 +33,7 @@ class BestView(fk.FixedWeighter):
     needs_scores = True
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        costs = [y.task.view_cost(view, y) for view in X.scores.swapaxes(0, 1)]
+        costs = [_view_cost(y.task, view, y) for view in X.scores.swapaxes(0, 1)]
         self.weights_ = np.eye(len(costs))[np.argmin(costs)]
 
 
@@ -60,10 +65,36 @@ class Greedy(fk.FixedWeighter):
             costs = np.zeros(len(gram))
             if y.metric is not None:
                 means = ((total + view) / n_picks for view in X.scores.swapaxes(0, 1))
-                costs[:] = [y.task.metric_cost(mean, y) for mean in means]
+                costs[:] = [_cost(y.metric, _as_predictions(y.task, mean), y) for mean in means]
             best = np.lexsort((2 * gram @ picks + gram.diagonal(), costs))[0]
             picks[best] += 1
             total += X.scores[:, best]
             weights = fk.shares(picks)
             history.append(((costs[best], weights @ gram @ weights), weights))
         self.weights_ = min(history, key=lambda entry: entry[0])[1]
+
+
+def _cost(metric: fk.Metric, predictions: np.ndarray, y: fk.Labels) -> float:
+    """The metric, turned so that lower is better."""
+    cost = -metric.sign * fk.measure(metric, y, predictions)
+    return np.inf if np.isnan(cost) else float(f"{cost:.{_DIGITS}g}")
+
+
+@functools.singledispatch
+def _view_cost(task: fk.Task, scores: np.ndarray, y: fk.Labels) -> float:
+    return _cost(fk.metric_of(y), scores, y)
+
+
+@_view_cost.register
+def _(task: fk.Categorical, scores: np.ndarray, y: fk.Labels) -> float:
+    return -fk.mean_average_precision(y, scores)
+
+
+@functools.singledispatch
+def _as_predictions(task: fk.Task, scores: np.ndarray) -> np.ndarray:
+    return scores
+
+
+@_as_predictions.register
+def _(task: fk.Categorical, scores: np.ndarray) -> np.ndarray:
+    return task.as_predictions(scores)
