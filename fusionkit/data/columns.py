@@ -10,6 +10,7 @@ import numpy as np
 
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
+from fusionkit.runtime.arrays import Array, is_found, may_hold, namespace
 from fusionkit.runtime.state import Record
 
 _FLOAT32_LEAST, _FLOAT32_END = 2.0**-149, 2.0**128 - 2.0**103
@@ -53,64 +54,72 @@ class Columns(Record):
     def arrange(self, X: Views) -> Views:
         if X.scores is None:
             return X
+        xp = namespace(X.scores)
         scores = self._finite(without(X.scores, self.missing), X)
         if scores.ndim == 3:
-            scores = scores if self.order is None else scores[:, :, self.order]
+            scores = (
+                scores if self.order is None else xp.take(scores, xp.asarray(self.order), axis=2)
+            )
         elif self.votes is not None:
             scores = self._from_votes(scores, X)
         elif self.scored is None:
             scores = scores[:, :, None]
         else:
             scores = with_other_class(scores, self.scored, self.pivots)
-        return X.replace(scores=np.asarray(scores, float), classes=None, scored=self.scored)
+        scores = xp.asarray(scores, dtype=xp.float64)
+        return X.replace(scores=scores, classes=None, scored=self.scored)
 
-    def _finite(self, scores: np.ndarray, X: Views) -> np.ndarray:
-        is_infinite = np.isinf(scores)
-        if not np.count_nonzero(is_infinite):
+    def _finite(self, scores: Array, X: Views) -> Array:
+        xp = namespace(scores)
+        if not may_hold(is_infinite := xp.isinf(scores)):
             return scores
-        is_refused = is_infinite if self.lowest is None else scores == np.inf
-        if is_refused.any():
+        if is_found(is_refused := is_infinite if self.lowest is None else scores == np.inf):
             row, view, *_ = np.argwhere(is_refused)[0]
             raise ValueError(
                 f"The scores of view {X.names[view]!r} hold an infinite value (inf) in row "
                 f"{examples(X.row_labels([row]))}. Use NaN for a missing score."
             )
-        return np.where(
-            is_infinite, np.asarray(self.lowest).reshape((-1, 1)[: scores.ndim - 1]), scores
-        )
+        if self.lowest is None:
+            return scores
+        lowest = xp.asarray(self.lowest.reshape((-1, 1)[: scores.ndim - 1]))
+        return xp.where(is_infinite, lowest, scores)
 
-    def _from_votes(self, votes: np.ndarray, X: Views) -> np.ndarray:
-        is_chosen, is_missing = votes[:, :, None] == self.votes, np.isnan(votes)
-        for row, view in np.argwhere(~is_chosen.any(axis=2) & ~is_missing):
+    def _from_votes(self, votes: Array, X: Views) -> Array:
+        xp = namespace(votes)
+        is_chosen, is_missing = votes[:, :, None] == xp.asarray(self.votes), xp.isnan(votes)
+        if is_found(is_unknown := ~xp.any(is_chosen, axis=2) & ~is_missing):
+            row, view = np.argwhere(is_unknown)[0]
             raise ValueError(
                 f"View {X.names[view]!r} was fitted on votes for a class, and now gives "
                 f"{votes[row, view]:g}, which is none of the classes."
             )
-        return np.where(is_missing[:, :, None], np.nan, is_chosen)
+        return xp.where(is_missing[:, :, None], np.nan, xp.astype(is_chosen, xp.float64))
 
 
-def without(scores: np.ndarray, missing: Sequence[float]) -> np.ndarray:
+def without(scores: Array, missing: Sequence[float]) -> Array:
     """The scores with NaN in place of each of the ``missing`` values."""
     if not missing:
         return scores
-    return np.where(is_marked(scores, missing), np.nan, scores)
+    return namespace(scores).where(is_marked(scores, missing), np.nan, scores)
 
 
-def is_marked(scores: np.ndarray, missing: Sequence[float]) -> np.ndarray:
+def is_marked(scores: Array, missing: Sequence[float]) -> Array:
     """Where a score is one of the ``missing`` values, exactly or as float32 rounds it.
 
     The scores' own type can't tell which: float32 is often widened on its way here.
     """
+    xp = namespace(scores)
     in_range = [mark for mark in missing if _FLOAT32_LEAST <= abs(mark) < _FLOAT32_END]
-    return np.isin(scores, [*missing, *np.array(in_range, np.float32).tolist()])
+    marks = xp.asarray([*missing, *np.array(in_range, np.float32).tolist()], dtype=xp.float64)
+    return xp.any(scores[..., None] == marks, axis=-1)
 
 
-def with_other_class(scores: np.ndarray, scored: int, pivots: Any) -> np.ndarray:
+def with_other_class(scores: Array, scored: int, pivots: Any) -> Array:
     """(samples, views) scores for class ``scored``, as (samples, views, 2)."""
-    pair = np.empty((*scores.shape, 2))
-    pair[:, :, scored] = scores
-    np.subtract(pivots, pair[:, :, scored], out=pair[:, :, 1 - scored])
-    return pair
+    xp = namespace(scores)
+    scores = xp.asarray(scores, dtype=xp.float64)
+    other = xp.asarray(pivots) - scores
+    return xp.stack([other, scores] if scored else [scores, other], axis=2)
 
 
 def _over_views(extreme: np.ufunc, scores: np.ndarray) -> np.ndarray:
