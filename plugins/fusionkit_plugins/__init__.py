@@ -113,10 +113,17 @@ COMPONENTS = {
     ("strategy", "strategies"): {
         "auto": ("auto:Automatic", "The default: the views under a gate, with experts that help"),
         "average": ("fixed_rules:Average", "The mean score"),
-        "borda": ("borda:Borda", "Points by rank: of classes in a row, or documents in a query"),
-        "combmax": ("comb:CombMax", "A document's highest score in any run"),
-        "combmnz": ("comb:CombMnz", "CombSUM, times the number of runs that found the document"),
-        "combsum": ("comb:CombSum", "The sum of a document's scores, with any given weights"),
+        "borda": ("rank_fusion:Borda", "Points by rank among the classes of a row"),
+        "borda-fuse": ("rank_fusion:BordaFuse", "Points by rank among the documents of a query"),
+        "combmax": ("rank_fusion:CombMax", "A document's highest score in any run"),
+        "combmnz": (
+            "rank_fusion:CombMnz",
+            "CombSUM, times the number of runs that found the document",
+        ),
+        "combsum": (
+            "rank_fusion:CombSum",
+            "The sum of a document's scores, with any given weights",
+        ),
         "dempster-shafer": (
             "dempster_shafer:DempsterShafer",
             "Dempster's rule on views discounted by accuracy",
@@ -132,7 +139,7 @@ COMPONENTS = {
         "median": ("fixed_rules:Median", "The median score"),
         "min": ("fixed_rules:Min", "The lowest score"),
         "product": ("product:Product", "Bayes' rule for independent views"),
-        "rrf": ("rrf:ReciprocalRank", "Reciprocal rank fusion, of a query or a batch"),
+        "rrf": ("rank_fusion:ReciprocalRank", "Reciprocal rank fusion, of a query or a batch"),
         "sslf": ("sslf:SampleSpecific", "Sample-specific late fusion over a graph of the samples"),
         "stacking": ("stacking:Stacking", "A second classifier or regressor on the scores"),
         "vote": ("fixed_rules:Vote", "Plurality voting"),

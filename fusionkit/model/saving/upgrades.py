@@ -154,7 +154,7 @@ def _estimator_from_2(state: State, records: Records) -> None:
     stages: list[Stage] = [Select(names, state.pop("used_", None))]
     if task.name == "ranking":
         stages.append(records["normalize-runs"](normalizer, not strategy.handles_missing))
-        stages.append(records["fuse-retrieved"](strategy))
+        stages.append(records["fuse-retrieved"](strategy.for_task(task)))
     elif task.name == "regression":
         first, *others = strategy.strategies if isinstance(strategy, PerOutput) else [strategy]
         offsets, shift = state.pop("offsets_", None), state.pop("shift_", None)

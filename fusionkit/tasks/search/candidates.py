@@ -15,7 +15,6 @@ from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.runtime.threads import map_blocks
 from fusionkit.tasks.search import ids
-from fusionkit.tasks.search.queries import is_retrieved
 from fusionkit.tasks.search.runs import Run, for_query
 
 T = TypeVar("T")
@@ -131,6 +130,11 @@ def all_queries(runs: Mapping[Any, Run]) -> list[ids.Id]:
     return list(dict.fromkeys(itertools.chain(*(run.queries for run in runs.values()))))
 
 
+def is_retrieved(scores: np.ndarray) -> np.ndarray:
+    """Which rows have a score in any view."""
+    return ~np.isnan(scores.T, order="C").all(axis=(0, 1))  # Far quicker along long rows.
+
+
 def _lists_by_query(parts: Sequence[Run], query_ids: list[ids.Id]) -> np.ndarray:
     """(4, lists): the query's number, the part, the first hit and the size of each list."""
     number_of = dict(zip(query_ids, itertools.count()))
@@ -143,11 +147,9 @@ def _lists_by_query(parts: Sequence[Run], query_ids: list[ids.Id]) -> np.ndarray
 
 
 def _check_like_ids(parts: Sequence[Run]) -> None:
-    for role in ("query", "doc"):
-        firsts = {
-            p.title: (p.docs if role == "doc" else p.queries)[0] for p in parts if len(p.docs)
-        }
-        is_text = {isinstance(first, str): title for title, first in firsts.items()}
+    firsts = [(part.title, part.queries[0], part.docs[0]) for part in parts if len(part.docs)]
+    for place, role in enumerate(("query", "doc")):
+        is_text = {isinstance(its[place], str): title for title, *its in firsts}
         if len(is_text) > 1:
             raise TypeError(
                 f"{is_text[True]}: each {role} id is text. {is_text[False]}: each is a number. "

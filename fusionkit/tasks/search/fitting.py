@@ -16,7 +16,7 @@ from fusionkit.model.fitting import Fitting
 from fusionkit.model.selection import ForwardSelection
 from fusionkit.model.stages import Fuse, Normalize, Select, Stage
 from fusionkit.registry.names import create, resolve
-from fusionkit.tasks.search.queries import floor_gaps, is_retrieved
+from fusionkit.tasks.search.candidates import is_retrieved
 
 _DRAWS = 200
 """Rough weights are enough to choose among runs."""
@@ -99,3 +99,9 @@ class RunFitting(Fitting):
 
     def alone(self, scores: np.ndarray, lacks: np.ndarray, y: Labels) -> tuple[np.ndarray, Labels]:
         return np.where(lacks[:, None], -np.inf, scores), y
+
+
+def floor_gaps(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """A copy with 0 for each NaN; or the view's lowest score in that query, if that is less."""
+    floors = np.fmin(np.fmin.reduceat(scores, starts[:-1]), 0)
+    return np.fmax(scores, floors.repeat(starts[1:] - starts[:-1], axis=0))

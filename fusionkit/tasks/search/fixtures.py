@@ -10,7 +10,7 @@ from fusionkit.data.groups import query_starts, ranks_within
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.tasks.search.estimator import RankFusion
-from fusionkit.tasks.search.queries import floor_gaps
+from fusionkit.tasks.search.fitting import floor_gaps
 from fusionkit.testing.fixtures import (
     N_NEW,
     N_ROWS,

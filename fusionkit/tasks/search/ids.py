@@ -46,9 +46,9 @@ def read_id_column(column: nw.Series[Any], owner: str) -> pl.Series:
     import polars as pl
 
     native = column.to_native()
-    if isinstance(native, pl.Series) and native.dtype in (pl.String, pl.Int64):
-        if not native.has_nulls():
-            return native
+    is_typed = isinstance(native, pl.Series) and native.dtype in (pl.String, pl.Int64)
+    if is_typed and not native.has_nulls():
+        return native
     return as_series(read_ids(column.to_list(), owner))
 
 
@@ -80,9 +80,8 @@ def sort_keys(ids: Ids, starts: np.ndarray) -> np.ndarray:
         keys: list[int] = []
         for start, end in itertools.pairwise(starts):
             listed = ids[start:end].tolist()
-            keys += map(
-                dict(zip(sorted(set(listed), key=str), itertools.count())).__getitem__, listed
-            )
+            key_of = dict(zip(sorted(set(listed), key=str), itertools.count()))
+            keys += map(key_of.__getitem__, listed)
         return np.array(keys, np.intp)
     import polars as pl
 

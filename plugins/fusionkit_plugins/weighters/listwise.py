@@ -11,13 +11,11 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Prior, fit_linear
 
-_RANK_OFFSET = 10.0
-"""As RRF's k, but smaller: the eleventh place is worth about half of the first."""
 _SHARPNESS, _EQUAL_SHARE = 10, 0.2
 """Weights start from each run's own metric to this power, with a share that all get alike."""
 _CONCENTRATION = 6.0
 """Of the Dirichlet draws around there. At this, a draw mostly rests on two to five runs."""
-_TRUST = 4.0
+_INVERSE_TEMPERATURE = 4.0
 """A draw counts e to this power as much for each standard error by which it leads."""
 _MOST_ROWS = 50_000
 """More judged documents no longer move a few weights."""
@@ -40,7 +38,10 @@ class Listwise(fk.FixedWeighter):
         A :class:`Loss` to train the weights with instead. It is applied within each query, to the
         documents that reach each grade against the rest.
     rank_share
-        How much of a run's say comes from ``11 / (10 + rank)``, and not from its score.
+        How much of a run's contribution comes from its rank, and not from its score.
+    rank_offset
+        A rank is worth ``(rank_offset + 1) / (rank_offset + rank)``. It is RRF's k, but smaller:
+        by default the eleventh place is worth about half of the first.
     n_draws
         The number of weightings to try.
     """
@@ -53,6 +54,7 @@ class Listwise(fk.FixedWeighter):
     rank_share: float = attrs.field(
         default=0.5, validator=[attrs.validators.ge(0), attrs.validators.le(1)]
     )
+    rank_offset: float = attrs.field(default=10.0, validator=attrs.validators.ge(0))
     n_draws: int = attrs.field(default=1_000, validator=attrs.validators.ge(2))
 
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
@@ -79,7 +81,7 @@ class Listwise(fk.FixedWeighter):
         return np.einsum("iv,v->i", self._values(X), self.weights_)[:, None]
 
     def _values(self, X: fk.Views) -> np.ndarray:
-        by_rank = self.rank_share * (_RANK_OFFSET + 1) / (_RANK_OFFSET + X.ranks)
+        by_rank = self.rank_share * (self.rank_offset + 1) / (self.rank_offset + X.ranks)
         return ((1 - self.rank_share) * X.scores + np.fmax(by_rank, 0))[:, :, 0]
 
     def _mean_draw(self, by_query: Callable[[Any], np.ndarray], centre: np.ndarray) -> np.ndarray:
@@ -90,7 +92,10 @@ class Listwise(fk.FixedWeighter):
         values = np.array([by_query(draw) for draw in draws.astype(np.float32)])
         totals = values.sum(axis=1)
         error = np.sqrt(np.sum(values.var(axis=0)))
-        return fk.shares(np.exp(_TRUST * fk.ratio(totals - totals.max(), error, 0.0))) @ draws
+        return (
+            fk.shares(np.exp(_INVERSE_TEMPERATURE * fk.ratio(totals - totals.max(), error, 0.0)))
+            @ draws
+        )
 
     def _trained(self, values: np.ndarray, y: fk.Labels, centre: np.ndarray) -> np.ndarray:
         prior = Prior(centre=_LOGIT_RANGE * centre, exponent_penalty=1.0, bias_penalty=1.0)

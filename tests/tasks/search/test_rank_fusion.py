@@ -1,5 +1,8 @@
 """Fusing search results."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -280,3 +283,26 @@ def test_ids_may_mix_narrow_and_wide_whole_numbers():
 def test_ids_beyond_int64_must_be_text(run):
     with pytest.raises(ValueError, match="Run 'x' has ids too large for int64"):
         fk.RankFusion().fit({"x": run})
+
+
+def test_loading_and_fusing_dicts_imports_neither_numba_nor_polars(tmp_path):
+    runs, qrels = search(12, noises=(1.0, 2.0))
+    model = fk.RankFusion().fit(dict(zip(HITS, runs.values())), qrels)
+    fk.save(model, tmp_path / "model.fusion")
+    program = f"""
+import sys, fusionkit as fk
+model = fk.load(sys.argv[1])
+print(model.fuse_query({HITS}), model.fuse({RUNS}), {{"numba", "polars"}} & set(sys.modules))
+"""
+    command = [sys.executable, "-c", program, tmp_path / "model.fusion"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert printed == f"{model.fuse_query(HITS)} {model.fuse(RUNS)} set()\n"
+
+
+@pytest.mark.parametrize("offset", [0.0, 10.0])
+def test_the_worth_of_a_rank_is_saved_with_the_model(offset, tmp_path):
+    weighter = fk.create("weighter", "listwise", rank_share=1.0, rank_offset=offset)
+    model = fk.RankFusion(fk.create("strategy", "weighted", weighter=weighter)).fit(RUNS)
+    fk.save(model, tmp_path / "model.fusion")
+    fused = fk.load(tmp_path / "model.fusion").fuse_query(HITS)
+    assert fused["c"] == pytest.approx((offset + 1) / (offset + 3) / 2)

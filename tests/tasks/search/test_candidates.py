@@ -1,4 +1,4 @@
-"""Large runs are worked through in batches and blocks, which must not show in any result."""
+"""Neither the form in which runs come nor the blocks they are lined up in shows in a result."""
 
 import gzip
 import json
@@ -22,7 +22,7 @@ IDS = {
 
 
 @pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
+def small_blocks(monkeypatch):
     monkeypatch.setattr("fusionkit.tasks.search.candidates._BLOCK_HITS", 25)
     monkeypatch.setattr("fusionkit.tasks.search.outputs._CHUNK_ROWS", 7)
 
@@ -63,11 +63,14 @@ def as_table(run):
 
 @pytest.mark.parametrize("depth", [None, 3])
 @pytest.mark.parametrize("ids", IDS.values(), ids=IDS)
-def test_dicts_and_tables_fuse_as_in_plain_python(ids, depth):
+def test_dicts_tables_and_single_queries_fuse_as_in_plain_python(ids, depth):
     runs = tied_runs(ids)
     model, expected = fk.RankFusion("rrf").fit(runs), plain_rrf(runs, depth)
     fused = model.fuse(runs, depth)
     assert [(query, list(hits)) for query, hits in fused.items()] == list(expected.items())
+    for query, hits in fused.items():
+        alone = {name: run[query] for name, run in runs.items() if query in run}
+        assert list(model.fuse_query(alone, depth).items()) == list(hits.items())
     tables = {name: as_table(run) for name, run in runs.items()}
     rows = [(query, *hit) for query in sorted(fused) for hit in fused[query].items()]
     assert model.fuse(tables, depth).rows() == rows
@@ -94,7 +97,7 @@ def test_results_are_plain_and_follow_changes_to_the_runs():
 @pytest.mark.parametrize(
     "late", [{7: ["a"]}, {"late": [7]}, {"late": 1.0}, {"late": ["a", "b", "a"]}]
 )
-def test_bad_input_in_a_late_batch_is_refused(late, tmp_path):
+def test_bad_input_in_a_late_query_is_refused(late, tmp_path):
     good = {f"q{query}": list(map(str, range(60))) for query in range(21)}
     model = fk.RankFusion().fit({"x": good})
     message = "not all text|must give a query|twice"
@@ -105,7 +108,7 @@ def test_bad_input_in_a_late_batch_is_refused(late, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_runs_whose_queries_never_share_a_batch_must_have_like_ids():
+def test_runs_that_share_no_query_must_have_like_ids():
     docs = list(map(str, range(60)))
     model = fk.RankFusion().fit({"x": {"1": docs}, "y": {"1": docs}})
     with pytest.raises(TypeError, match="could never match"):
@@ -137,17 +140,3 @@ def test_nothing_to_fuse_or_write(tmp_path):
     for run in ({}, {"q": {}}):
         fk.write_run(run, tmp_path / "a.run")
         assert (tmp_path / "a.run").read_bytes() == b""
-
-
-@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int8, np.float16])
-def test_ranks_within_takes_any_type_of_number(dtype):
-    scores = np.array([0, 1, 1, 1, 0], dtype).reshape(5, 1, 1)
-    assert fk.ranks_within(scores, np.array([0, 3, 5])).ravel().tolist() == [3, 1.5, 1.5, 1, 2]
-
-
-def test_ranks_within_queries_equal_scipys():
-    rng = np.random.default_rng(0)
-    scores = rng.choice([np.nan, -np.inf, -1, -0.0, 0, 2, np.inf], (300, 3, 2))
-    starts = np.array([0, 1, 40, 41, 300])
-    expected = [rankdata(-s, axis=0, nan_policy="omit") for s in np.split(scores, starts[1:-1])]
-    np.testing.assert_array_equal(fk.ranks_within(scores, starts), np.concatenate(expected))

@@ -1,0 +1,122 @@
+"""The fixed rules of rank fusion: reciprocal ranks, Borda counts, and the Comb family."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import stats
+
+import fusionkit as fk
+from fusionkit_plugins.strategies.fixed_rules import Max
+
+
+@fk.component
+class ReciprocalRank(fk.Strategy):
+    """The sum over the views of 1 / (k + rank). A missing score adds nothing.
+
+    Of Cormack, Clarke and Büttcher (2009). A search ranks within each query. Otherwise each class
+    ranks the rows of the batch.
+
+    Parameters
+    ----------
+    k
+        The larger it is, the less the very top ranks stand out.
+    run_weights
+        A dict from each view's name to its weight. By default 1 for all.
+    """
+
+    tasks = ("classification", "multilabel", "ranking")
+    batch_only = True
+    handles_missing = True
+
+    k: float = attrs.field(default=60.0, validator=attrs.validators.ge(0))
+    run_weights: Mapping[Any, float] | None = None
+
+    weights_: np.ndarray | float = 1.0
+
+    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        self.weights_ = _read_weights(self.run_weights, X.names)[:, None]
+
+    def fuse(self, X: fk.Views) -> np.ndarray:
+        ranks = fk.ranks_within(X.scores, np.array([0, len(X)])) if X.ranks is None else X.ranks
+        return np.einsum("ivc->ic", np.fmax(self.weights_ / (self.k + ranks), 0))
+
+
+class Borda(fk.Strategy):
+    """The share of the other classes that a class beats within a row, averaged over the views.
+
+    Of Ho et al., "Decision Combination in Multiple Classifier Systems" (1994). In a search,
+    ``borda-fuse`` stands in for it.
+    """
+
+    def for_task(self, task: fk.Task) -> fk.Strategy:
+        return BordaFuse() if task.name in BordaFuse.tasks else self
+
+    def fuse(self, X: fk.Views) -> np.ndarray:
+        return (stats.rankdata(X.scores, axis=2).mean(axis=1) - 1) / (X.scores.shape[2] - 1)
+
+
+class BordaFuse(fk.Strategy):
+    """Of a query's n documents, a run gives its first n points, its second n - 1, and so on.
+
+    Those that it missed share the points left. Of Aslam and Montague (2001).
+    """
+
+    tasks = ("ranking",)
+
+    def fuse(self, X: fk.Views) -> np.ndarray:
+        starts, is_found = fk.query_starts(X.queries), ~np.isnan(X.ranks)
+        sizes = np.diff(starts)
+        n_docs = sizes.repeat(sizes)[:, None, None]
+        n_found = np.add.reduceat(is_found, starts[:-1], dtype=int).repeat(sizes, axis=0)
+        return np.where(is_found, n_docs + 1 - X.ranks, (n_docs + 1 - n_found) / 2).sum(axis=1)
+
+
+@fk.component
+class CombSum(fk.Strategy):
+    """The sum of a document's normalised scores.
+
+    Of Fox and Shaw, "Combination of Multiple Searches" (1994).
+
+    Parameters
+    ----------
+    run_weights
+        A dict from each run's name to its weight. By default 1 for all.
+    """
+
+    tasks = ("ranking",)
+
+    run_weights: Mapping[Any, float] | None = None
+
+    weights_: np.ndarray
+
+    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        self.weights_ = _read_weights(self.run_weights, X.names)
+
+    def fuse(self, X: fk.Views) -> np.ndarray:
+        return np.einsum("v,ivc->ic", self.weights_, X.scores)
+
+
+class CombMnz(CombSum):
+    """That sum, times the number of runs that retrieved the document."""
+
+    def fuse(self, X: fk.Views) -> np.ndarray:
+        return super().fuse(X) * np.sum(~np.isnan(X.ranks), axis=1)
+
+
+class CombMax(Max):
+    """The max rule, under its name in search."""
+
+
+def _read_weights(given: Mapping[Any, float] | None, names: list[Any]) -> np.ndarray:
+    if given is None:
+        return np.ones(len(names))
+    if not isinstance(given, Mapping) or not given.keys() >= set(names):
+        raise ValueError(f"run_weights must be a dict with a weight for each of {names}.")
+    weights = np.array([given[name] for name in names], float)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"run_weights must be finite and not negative; got {given}.")
+    return weights
