@@ -6,8 +6,6 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from fusionkit.runtime.compiling import compiled
-
 _INT32_ENTRIES = 2**30  # The matrix can still be added to its transpose with 32-bit indices.
 
 
@@ -37,17 +35,6 @@ class Edges:
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Each point's weighted mean of (reference, columns) ``values``; 0 if it has no edge."""
-        return _mean(self.indices, self.weights, values)
-
-
-@compiled(boundscheck=True)
-def _mean(indices: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    means = np.zeros((len(indices), values.shape[1]))
-    for i in range(len(indices)):
-        total = weights[i].sum()
-        for place in range(indices.shape[1]):
-            if weights[i, place]:
-                share, row = weights[i, place] / total, values[indices[i, place]]
-                for column in range(len(row)):
-                    means[i, column] += share * row[column]
-    return means
+        totals = self.weights.sum(axis=1, keepdims=True)
+        shares = self.weights / np.where(totals == 0, 1, totals)
+        return attrs.evolve(self, weights=shares).matrix() @ values

@@ -11,7 +11,7 @@ from scipy import sparse
 from fusionkit.geometry.edges import Edges
 from fusionkit.geometry.index import Finder, Index, Recall, index_of
 from fusionkit.geometry.protocols import PointSet
-from fusionkit.geometry.selection import keep_nearest, scan
+from fusionkit.geometry.selection import nearest
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.state import Record
 from fusionkit.runtime.threads import map_blocks
@@ -20,10 +20,9 @@ _NO_TAGS = np.empty(0, np.intp)
 _DUPLICATE = 1e-9  # Distances have mean 1, so less than this is rounding.
 _RECALL_MARGIN = 1e-5  # The index and the exact search may round in single precision.
 _WHOLE_CELLS = 3_000_000  # Up to 24 MB, one matrix is quicker than tiles, and can be shared.
-_TILE_ROWS, _TILE_COLUMNS = 128, 1024  # 1 MB of distances, which stay in a core's cache.
-_SELECTION_ROWS = 512  # Selecting from known distances is cheap, so a thread takes more rows.
+_TILE_CELLS, _TILE_COLUMNS = 130_000, 4096  # 1 MB of distances, which stay in a core's cache.
+_LEAST_TILE_ROWS = 96  # Matrix products are slow on fewer rows.
 _LEAST_QUERY_ROWS, _QUERY_ROWS = 100, 1024  # To repay a thread, and to hide the cost of a call.
-_SCAN_ROWS = 512  # A millisecond or so, which repays a thread.
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -95,19 +94,14 @@ class _Search:
     floor: float
 
     def exactly(self) -> Neighbors:
-        # Shared distances round differently, so using them here would let sharing change results.
-        if (scanned := self._by_scan()) is not None:
-            return scanned
         found, all_rows = self._blank(), np.arange(len(self.reference))[None]
-        cells = len(self.points) * len(self.reference)
-        if cells <= _WHOLE_CELLS or self.points.is_measured(self.reference):
+        n_rows = max(_LEAST_TILE_ROWS, _TILE_CELLS // len(self.reference))
+        if self._uses_whole_matrix():
             whole = self.points.distances(self.reference)
-            map_blocks(
-                lambda r: self._merge(found, r, whole[r], all_rows), len(whole), _SELECTION_ROWS
-            )
+            map_blocks(lambda r: self._merge(found, r, whole[r], all_rows), len(whole), n_rows)
             return found
         spans = [slice(s, s + _TILE_COLUMNS) for s in range(0, len(self.reference), _TILE_COLUMNS)]
-        tiles = [(self.reference[span], all_rows[:, span].copy()) for span in spans]
+        tiles = [(self.reference[span], all_rows[:, span]) for span in spans]
 
         def search_tiles(rows: slice) -> None:
             block = self.points[rows]
@@ -115,30 +109,15 @@ class _Search:
                 for tile, columns in tiles:
                     self._merge(found, rows, block.distances(tile), columns)
 
-        map_blocks(search_tiles, len(self.points), min(_TILE_ROWS, len(self.points) // 2 + 1))
+        map_blocks(search_tiles, len(self.points), n_rows)
         return found
 
-    def _by_scan(self) -> Neighbors | None:
-        """The quickest exact search, if the points lie in one narrow Euclidean space."""
-        (name, space), *others = self.reference.spaces.items()
-        mine = self.points.spaces[name]
-        if others or space.tiles is None or mine.absent is not None:
-            return None
-        rows, power, found = mine.dense_rows, space.distance.euclidean_power, self._blank()
-        if rows.shape[1] != space.rows.shape[1]:  # The scan checks no bounds.
-            raise ValueError(
-                f"View {name!r} has {rows.shape[1]} columns; fitted were {space.rows.shape[1]}."
-            )
-        floor = (self.floor * space.scale) ** (2 / power) if self.floor > 0 else self.floor
-
-        def search_block(some: slice) -> None:
-            tags, best = self._tags(some), (found.indices[some], found.distances[some])
-            scan(rows[some], space.tiles, tags, self.reference_tags, floor, *best)
-
-        map_blocks(search_block, len(rows), _SCAN_ROWS)
-        distances = np.sqrt(found.distances) if power == 1 else found.distances
-        np.divide(distances, space.scale, out=found.distances)
-        return found
+    def _uses_whole_matrix(self) -> bool:
+        space, *others = self.reference.spaces.values()
+        if space.is_cheap and not others:
+            return False
+        cells = len(self.points) * len(self.reference)
+        return cells <= _WHOLE_CELLS or self.points.is_measured(self.reference)
 
     def through(self, index: Index, finder: Finder) -> Neighbors:
         """Rank the index's candidates by their true distances."""
@@ -148,7 +127,7 @@ class _Search:
 
         def search_block(span: slice) -> None:
             rows = span if order is None else order[span]
-            block = self.points if n_points == 1 else self.points[rows]
+            block = self.points[rows]
             candidates = finder(block)
             distances = block.among(self.reference, np.maximum(candidates, 0))
             self._merge(found, rows, np.where(candidates < 0, np.inf, distances), candidates)
@@ -181,7 +160,20 @@ class _Search:
         return Neighbors(np.zeros(shape, np.intp), np.full(shape, np.inf), len(self.reference))
 
     def _merge(self, found: Neighbors, rows: Any, tile: np.ndarray, candidates: np.ndarray) -> None:
-        best = found.indices[rows], found.distances[rows]
-        tags = self._tags(rows), self.reference_tags
-        keep_nearest(np.ascontiguousarray(tile), candidates, *tags, self.floor, *best)
-        found.indices[rows], found.distances[rows] = best
+        """Bring a tile of distances, which it overwrites, into these rows' nearest so far."""
+        if len(self.tags):
+            tile[self.tags[rows, None] == self.reference_tags[candidates]] = np.inf
+        if self.floor >= 0:
+            tile[tile <= self.floor] = np.inf
+        indices, distances = _keep_nearest(np.broadcast_to(candidates, tile.shape), tile, self.k)
+        if tile.shape[1] < self.k or np.isfinite(found.distances[rows, 0]).any():
+            indices = np.hstack([found.indices[rows], indices])
+            distances = np.hstack([found.distances[rows], distances])
+            indices, distances = _keep_nearest(indices, distances, self.k)
+        found.indices[rows] = np.where(np.isfinite(distances), indices, 0)
+        found.distances[rows] = distances
+
+
+def _keep_nearest(indices: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
+    places = np.arange(len(distances))[:, None], nearest(distances, k)
+    return indices[places], distances[places]

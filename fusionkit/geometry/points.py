@@ -12,6 +12,7 @@ from fusionkit.data.views import Views
 from fusionkit.geometry.neighbors import Neighbors, find_neighbors
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace, absent_rows
 from fusionkit.registry.names import resolve
+from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.runtime.memory import require_memory
 from fusionkit.runtime.sharing import current_cache, shared
 from fusionkit.runtime.state import Record
@@ -145,7 +146,7 @@ class Points(Record):
                 if wholes
                 else (a[rows].between(b) for a, b in pairs)
             )
-            _mean(views, pairs, rows, _ALL, as_kernel, out[rows])
+            out[rows] = _mean(views, pairs, rows, _ALL, as_kernel)
 
         map_blocks(fill, shape[0], max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(1, shape[1])))
         return out
@@ -155,29 +156,27 @@ class Points(Record):
 
 
 def _mean(
-    views: Iterable[np.ndarray],
+    views: Iterable[Array],
     pairs: list[tuple[Any, Any]],
     rows: slice,
     columns: Any,
     as_kernel: bool = False,
-    out: Any = None,
-) -> np.ndarray:
+) -> Array:
     """Each view's distances for some rows and columns, scaled and averaged."""
-    sign = -1 if as_kernel else 1
-    n_lacking: Any = 0
-    for number, (view, (mine, theirs)) in enumerate(zip(views, pairs)):
-        term = np.multiply(
-            view, sign / (mine.scale * len(pairs)), None if number else out, dtype=float
-        )
+    sign = -1.0 if as_kernel else 1.0
+    total: Array = None
+    n_lacking: Array = 0
+    for view, (mine, theirs) in zip(views, pairs):
+        xp = namespace(view)
+        term = xp.astype(view, xp.float64, copy=False) * float(sign / (mine.scale * len(pairs)))
         if mine.absent is not None or theirs.absent is not None:
             lacking = absent_rows(mine)[rows, None] | absent_rows(theirs)[columns]
-            term[lacking] = 0
-            n_lacking = n_lacking + lacking
-        out = np.add(out, term, out=out) if number else term
+            term, n_lacking = xp.where(lacking, 0.0, term), n_lacking + lacking
+        total = term if total is None else total + term
     if not isinstance(n_lacking, int):
-        coverage = 1 - n_lacking / len(pairs)
-        out[:] = np.divide(out, coverage, out=np.full_like(out, sign), where=coverage > 0)
-    return np.exp(out, out=out) if as_kernel else out
+        present = 1 - n_lacking / len(pairs)
+        total = xp.where(present > 0, total / xp.where(present > 0, present, 1.0), sign)
+    return xp.exp(total) if as_kernel else total
 
 
 def _between(first: Any, second: Any) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Annotated, Any
 
 import attrs
@@ -14,11 +13,12 @@ from fusionkit.data.sampling import sample_rows, spread
 from fusionkit.data.square import Square
 from fusionkit.geometry.encoding import Encoding, encode, fit_encoding
 from fusionkit.geometry.protocols import RowDistance
-from fusionkit.geometry.selection import MOST_SCANNED_COLUMNS, to_tiles
 from fusionkit.runtime.state import Record
 
 _SCALE_ROWS = 400
 """The mean distance is exact up to this many rows, and estimated from as many above."""
+_MOST_CHEAP_COLUMNS = 64
+"""For wider rows, the matrix product takes most of the time of a search."""
 _PROBE_ROWS = 8
 """Their 28 pairs tell one matrix from another, and add little to a saved model."""
 
@@ -77,7 +77,7 @@ class FeatureSpace(Record):
             columns = zip(self.encoding, frames.to_columns(data), strict=True)
             return np.column_stack([encoder.unknown(column) for encoder, column in columns])
         data = _matrix(self.name, data, None)
-        return None if _is_sparse(data) or not arrays.has_gaps(data) else np.isnan(data)
+        return None if sparse.issparse(data) or not arrays.has_gaps(data) else np.isnan(data)
 
     def _with(self, rows: Any, absent: np.ndarray | None) -> FeatureSpace:
         fitted = self.name, self.distance, self.fill, self.scale
@@ -111,19 +111,13 @@ class FeatureSpace(Record):
     @property
     def dense_rows(self) -> np.ndarray:
         """New rows may come sparse, though the fitted ones were dense."""
-        return self.rows.toarray() if _is_sparse(self.rows) else self.rows
+        return self.rows.toarray() if sparse.issparse(self.rows) else self.rows
 
-    @functools.cached_property
-    def tiles(self) -> np.ndarray | None:
-        """The rows as a scan for neighbours reads them, if it can."""
-        is_plain = isinstance(self.rows, np.ndarray) and self.absent is None
-        if not (is_plain and self.distance.euclidean_power):
-            return None
-        return to_tiles(self.rows) if self.rows.shape[1] <= MOST_SCANNED_COLUMNS else None
-
-
-def _is_sparse(data: Any) -> bool:
-    return type(data) is not np.ndarray and sparse.issparse(data)  # The first test is quicker.
+    @property
+    def is_cheap(self) -> bool:
+        """Whether its distances are computed about as quickly as stored ones are read."""
+        is_euclidean = isinstance(self.rows, np.ndarray) and self.distance.euclidean_power
+        return bool(is_euclidean) and self.rows.shape[1] <= _MOST_CHEAP_COLUMNS
 
 
 def _matrix(name: str, data: Any, encoding: Encoding | None) -> Any:
@@ -132,7 +126,7 @@ def _matrix(name: str, data: Any, encoding: Encoding | None) -> Any:
             return encode(encoding, data)
         except ValueError as error:
             raise _named(name, error) from None
-    if _is_sparse(data):
+    if sparse.issparse(data):
         return data
     matrix = arrays.numbers(data, f"The features of view {name!r}")
     return matrix[:, None] if matrix.ndim == 1 else matrix
@@ -144,7 +138,7 @@ def _named(view: str, error: ValueError) -> ValueError:
 
 def _filled(data: Any, fill: np.ndarray) -> tuple[Any, np.ndarray | None]:
     """The data with each gap set to its column's mean, and the rows that were all gaps."""
-    if _is_sparse(data) or not arrays.has_gaps(data):
+    if sparse.issparse(data) or not arrays.has_gaps(data):
         return data, None
     gaps = np.isnan(data)
     absent = gaps.all(axis=1)
@@ -169,7 +163,7 @@ class TableSpace(Record):
     scale: float = 1.0
     mean_diagonal: float = 1.0
 
-    tiles = None
+    is_cheap = False
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:

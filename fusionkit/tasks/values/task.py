@@ -40,6 +40,7 @@ class Regression(Task):
     averages_views = True
     defaults: ClassVar = {
         "normalizer": "identity",
+        "pooling": "linear",
     }
     extensions: ClassVar = {
         "estimator": "fusionkit.tasks.values.estimators:RegressionFusion",

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 import fusionkit as fk
-from fusionkit_plugins.distances.termwise import ROUNDING, Loops, Prepared, vectorized
+from fusionkit_plugins.distances.termwise import ROUNDING, Loops, Prepared, check_widths, vectorized
 
 _BLOCK_CELLS = 500_000  # 4 MB of products, still in the cache when they become distances.
 _LEAST_BLOCK_ROWS = 256  # Matrix products are slow on fewer rows.
@@ -40,19 +40,21 @@ class Euclidean(Prepared):
         return 2 if self.squared else 1
 
     def between(self, A: Any, B: Any) -> np.ndarray:
-        if not (isinstance(A, np.ndarray) and isinstance(B, np.ndarray)):
+        check_widths(A, B)
+        if sparse.issparse(A) or sparse.issparse(B):
             return self._rooted(_sparse_squares(sparse.csr_array(A), sparse.csr_array(B)))
-        if len(A) == 1 and A.shape[1] == B.shape[1]:  # Saves converting B and finding its lengths.
-            return self._rooted(_squares_from(np.asarray(A[0], float), B))
-        A, B = np.ascontiguousarray(A, float), np.ascontiguousarray(B, float)
-        out = np.empty((len(A), len(B)))
+        A, B = np.asarray(A, float), np.asarray(B, float)
 
-        def fill(rows: slice) -> None:
-            np.matmul(A[rows], B.T, out=out[rows])
-            _products_to_distances(A[rows], B, out[rows], self.squared)
+        def for_block(rows: slice) -> np.ndarray:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return self._rooted(_refined(squared_distances(A[rows], B), A[rows], B))
 
+        n_rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(1, len(B)))
         with fk.single_threaded_blas():
-            fk.map_blocks(fill, len(A), max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(1, len(B))))
+            if len(A) <= n_rows:
+                return for_block(slice(None))
+            out = np.empty((len(A), len(B)))
+            fk.map_blocks(lambda rows: np.copyto(out[rows], for_block(rows)), len(A), n_rows)
         return out
 
     def among(self, A: Any, B: Any, candidates: np.ndarray) -> np.ndarray:
@@ -65,15 +67,26 @@ class Euclidean(Prepared):
         return squares if self.squared else np.sqrt(squares, out=squares)
 
 
-@fk.compiled(fastmath={"reassoc", "nsz"})
-def _squares_from(row: np.ndarray, B: np.ndarray) -> np.ndarray:
-    out = np.empty((1, len(B)))
-    for j in range(len(B)):
-        total = 0.0
-        for k in range(len(row)):
-            total += _term(row[k], B[j, k])
-        out[0, j] = total
-    return out
+def squared_distances(A: fk.Array, B: np.ndarray) -> fk.Array:
+    """|a|² + |b|² - 2a·b for each pair of rows. Rounding can make it slightly negative."""
+    xp = fk.namespace(A)
+    squares = (-2 * A) @ xp.asarray(B.T)
+    squares += xp.asarray(np.vecdot(B, B))
+    squares += xp.sum(A * A, axis=1, keepdims=True)
+    return squares
+
+
+def _refined(squares: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """Measure again, by differences, the pairs that are close together and far from the origin."""
+    least = _LEAST_RELIABLE * np.vecdot(A, A)
+    rows = np.flatnonzero(~(squares.min(axis=1, initial=np.inf) > least))
+    doubtful = np.flatnonzero(~(squares[rows] > least[rows, None]))
+    step = 1 + _BLOCK_CELLS // max(1, A.shape[1])
+    for start in range(0, len(doubtful), step):
+        i, j = np.divmod(doubtful[start : start + step], len(B))
+        differences = A.take(rows[i], axis=0) - B.take(j, axis=0)
+        squares[rows[i], j] = np.einsum("ij,ij->i", differences, differences)
+    return squares
 
 
 def _sparse_squares(A: sparse.csr_array, B: sparse.csr_array) -> np.ndarray:
@@ -81,29 +94,3 @@ def _sparse_squares(A: sparse.csr_array, B: sparse.csr_array) -> np.ndarray:
     lengths = (A * A).sum(axis=1)[:, None] + (B * B).sum(axis=1)
     squares = lengths - 2 * (A @ B.T).toarray()
     return np.where(squares > ROUNDING * lengths, squares, 0)
-
-
-@fk.compiled(error_model="numpy", fastmath={"reassoc", "nsz"})
-def _products_to_distances(A: np.ndarray, B: np.ndarray, out: np.ndarray, squared: bool) -> None:
-    lengths = np.empty(len(B))
-    for j in range(len(B)):
-        total = 0.0
-        for k in range(B.shape[1]):
-            total += B[j, k] * B[j, k]
-        lengths[j] = total
-    for i in range(len(A)):
-        length, n_cancelled = 0.0, 0
-        for k in range(A.shape[1]):
-            length += A[i, k] * A[i, k]
-        for j in range(len(B)):
-            out[i, j] = length + lengths[j] - 2 * out[i, j]
-            n_cancelled += out[i, j] < _LEAST_RELIABLE * length
-        # The subtraction cancels for rows that are close together and far from the origin.
-        for j in range(len(B) if n_cancelled else 0):
-            if out[i, j] < _LEAST_RELIABLE * length:
-                total = 0.0
-                for k in range(A.shape[1]):
-                    total += _term(A[i, k], B[j, k])
-                out[i, j] = total
-        for j in range(0 if squared else len(B)):
-            out[i, j] = np.sqrt(out[i, j])

@@ -23,8 +23,8 @@ vectorized = fk.compiled(error_model="numpy", fastmath={"reassoc", "nsz"})
 """Lets sums be reordered, so that they vectorise."""
 
 
-def _check_widths(A: Any, B: Any) -> None:
-    """The compiled loops check no bounds."""
+def check_widths(A: Any, B: Any) -> None:
+    """Compiled loops check no bounds, and NumPy's message would not name the cause."""
     if A.shape[1] != B.shape[1]:
         raise ValueError(f"A has {A.shape[1]} columns, and B has {B.shape[1]}.")
 
@@ -44,7 +44,7 @@ class Prepared(fk.Distance):
     def pairwise(self, A: Any, B: Any = None) -> np.ndarray:
         A = self.prepare(self.checked(A))
         B = A if B is None else self.prepare(self.checked(B))
-        _check_widths(A, B)
+        check_widths(A, B)
         return self.between(A, B)
 
     @abc.abstractmethod
@@ -115,7 +115,7 @@ class Loops:
 
     def between(self, A: Any, B: Any) -> np.ndarray:
         """The sums for every pair of rows, dense or sparse."""
-        _check_widths(A, B)
+        check_widths(A, B)
         if sparse.issparse(B):
             return self._between_sparse(sparse.csr_array(A), B)
         is_symmetric = A is B
@@ -145,7 +145,7 @@ class Loops:
 
     def among(self, A: np.ndarray, B: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """The sums from each dense row ``A[i]`` to the rows ``B[candidates[i]]``."""
-        _check_widths(A, B)
+        check_widths(A, B)
         out = np.empty(candidates.shape, B.dtype)
         self.chosen(np.ascontiguousarray(A, B.dtype), B, candidates, out)
         return out

@@ -6,15 +6,19 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.learners.smoothing import count_outcomes, smoothed
 from fusionkit_plugins.learners.trees import Trees
+from fusionkit_plugins.upgrades.learners import forest_from_1
 
 _N_FOLDS = 16
 """A tree learns from a random half of these, and its twin from the other half."""
 _MOST_ROWS = 1_500
 """For one tree. Other trees see other rows."""
 _N_LANDMARKS = 64
-_DOUBT = 0.002
+_PSEUDOCOUNT = 0.002
 """The share of the result that every outcome gets, so that none is ruled out."""
+_WALK_ROWS = 512
+"""Their nodes in all the trees stay in a core's cache."""
 
 
 @fk.component
@@ -36,8 +40,12 @@ class Forest(fk.Learner):
 
     trees_: Trees
     landmarks_: fk.Points | None
+    pseudocount_: float
+    n_outcomes_: int
 
     records = (Trees,)
+    state_version = 2
+    upgrade_from_1 = staticmethod(forest_from_1)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self.fit_held_out(X, y)
@@ -54,10 +62,21 @@ class Forest(fk.Learner):
         samples = [shuffled.compress(seen) for seen in sees_fold.take(fold[shuffled], axis=1)]
         samples = [np.roll(rows, random.integers(len(rows)))[:_MOST_ROWS] for rows in samples]
         self.trees_ = Trees.grow(values, y, samples)
-        return y.task.doubted(self.trees_.mean(values, ~sees_fold.take(fold, axis=1)), _DOUBT)
+        self.pseudocount_, self.n_outcomes_ = _PSEUDOCOUNT, count_outcomes(y)
+        return self._mean(values, ~sees_fold.take(fold, axis=1)[:, :, None])
 
     def predict(self, X: fk.Views) -> np.ndarray:
-        return self.task_.doubted(self.trees_.mean(self._columns(X)), _DOUBT)
+        return self._mean(self._columns(X))
+
+    def _mean(self, values: np.ndarray, is_counted: np.ndarray | None = None) -> np.ndarray:
+        """Over all trees, or those that (trees, rows, 1) ``is_counted`` marks."""
+
+        def for_block(rows: slice) -> np.ndarray:
+            where = True if is_counted is None else is_counted[:, rows]
+            return self.trees_.leaves(values[rows]).mean(axis=0, where=where)
+
+        means = np.concatenate(fk.map_blocks(for_block, len(values), _WALK_ROWS))
+        return smoothed(means, self.pseudocount_, self.n_outcomes_)
 
     def _columns(self, X: fk.Views) -> np.ndarray:
         if self.landmarks_ is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import attrs
 import numpy as np
@@ -11,7 +11,8 @@ import fusionkit as fk
 from fusionkit_plugins.learners.ridge_algebra import inverse_root, repeated, row_squares, times
 from fusionkit_plugins.learners.ridge_landmarks import fit_landmarks
 from fusionkit_plugins.learners.ridge_regions import Regions, fit_regions
-from fusionkit_plugins.upgrades import drop_multilabel_flag
+from fusionkit_plugins.learners.smoothing import count_outcomes
+from fusionkit_plugins.upgrades.learners import kernel_ridge_from_1, kernel_ridge_from_2
 
 _SHARPNESS = 8.0
 """The log odds between a regression value of 1 and one of 0."""
@@ -51,11 +52,14 @@ class KernelRidge(fk.Learner):
     points_: fk.Points
     coefficients_: Annotated[np.ndarray, "rows", "classes"]
     frequency_: Annotated[np.ndarray, "classes"]
-    sharpness_: float
+    sharpness_: float | None
+    """The slope from estimates to log odds. None for a number, which is its own estimate."""
     regions_: Regions | None = None
 
     records = (Regions,)
-    state_version = 2
+    state_version = 3
+    upgrade_from_1 = staticmethod(kernel_ridge_from_1)
+    upgrade_from_2 = staticmethod(kernel_ridge_from_2)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self._fit(X, y)
@@ -67,7 +71,8 @@ class KernelRidge(fk.Learner):
 
     def _fit(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         """Fit, and return the held-out errors on the centred target and on a constant."""
-        self.task_, self.frequency_, self.sharpness_ = y.task, y.frequency, _SHARPNESS
+        self.task_, self.frequency_ = y.task, y.frequency
+        self.sharpness_ = _SHARPNESS if count_outcomes(y) else None
         points, centred = fk.Points.of(X), y.truth - self.frequency_
         # The fit is linear, so the errors on a constant tell what another centring would change.
         targets = np.column_stack([centred, np.ones(len(y))])
@@ -75,14 +80,10 @@ class KernelRidge(fk.Learner):
         fit = self._fit_exactly if len(y) <= self._most_exact_rows else approximate
         return fit(points, targets, y)
 
-    @staticmethod
-    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
-        return drop_multilabel_flag(state) | ({"sharpness_": 8.0} if "points_" in state else {})
-
     def predict(self, X: fk.Views) -> np.ndarray:
         points = self.points_.locate(X)
         kernel = points.kernel(self.points_)
-        centred = kernel @ self.coefficients_
+        centred = kernel @ fk.namespace(kernel).asarray(self.coefficients_)
         if self.regions_ is not None:
             centred += self.regions_.correction(points, kernel)
         return self._predictions(centred)
@@ -91,8 +92,11 @@ class KernelRidge(fk.Learner):
     def _most_exact_rows(self) -> int:
         return max(self.exact_rows, self.n_landmarks)
 
-    def _predictions(self, centred: np.ndarray) -> np.ndarray:
-        return self.task_.from_estimates(centred + self.frequency_, self.sharpness_)
+    def _predictions(self, centred: fk.Array) -> fk.Array:
+        estimates = centred + fk.namespace(centred).asarray(self.frequency_)
+        if self.sharpness_ is None:
+            return estimates
+        return self.task_.from_additive(self.sharpness_ * (estimates - 0.5))
 
     def _fit_exactly(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
         """With H the inverse of K + ridge, a unit's held-out errors solve H[u, u]·e = (H·Y)[u]."""

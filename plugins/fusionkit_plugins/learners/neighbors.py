@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import attrs
 import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.cells import merge_equal_rows
+from fusionkit_plugins.learners.smoothing import count_outcomes, smoothed
+from fusionkit_plugins.upgrades.learners import (
+    PointsSkippingEquals,
+    neighbors_from_1,
+    neighbors_from_2,
+)
 
-_DOUBT = 0.02
+_PSEUDOCOUNT = 0.02
 """The share of a vote that every outcome gets, so that none is ruled out."""
-_TINY = np.finfo(float).tiny
-_TIE = 1e-5
+_TINY = float(np.finfo(float).tiny)
+_TIE_MARGIN = 1e-5
 """Leads under this share of the distance are rounding."""
 
 
@@ -39,72 +45,51 @@ class Neighbors(fk.Learner):
     weight_: Annotated[np.ndarray, "points"]
     counts_: Annotated[np.ndarray, "points"]
     frequency_: Annotated[np.ndarray, "classes"]
-    doubt_: float
-    skips_equal_rows_: bool = False
+    pseudocount_: float
+    n_outcomes_: int
+    tie_margin_: float
 
-    state_version = 2
+    records = (PointsSkippingEquals,)
+    state_version = 3
+    upgrade_from_1 = staticmethod(neighbors_from_1)
+    upgrade_from_2 = staticmethod(neighbors_from_2)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         distinct, members = merge_equal_rows(X)
         self.points_ = fk.Points.of(distinct).kept()
         self.counts_, self.weight_ = members.sum(axis=1), members @ y.weight
         self.truth_ = members @ (y.truth * y.weight[:, None]) / self.weight_[:, None]
-        self.frequency_, self.doubt_ = y.frequency, _DOUBT
+        self.frequency_, self.tie_margin_ = y.frequency, _TIE_MARGIN
+        self.pseudocount_, self.n_outcomes_ = _PSEUDOCOUNT, count_outcomes(y)
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         self.fit(X, y)
         if len(self.points_) == len(y):
-            return self._count(fk.Points.of(X).neighbors(self.k + 1, groups=y.units))
+            return self._votes(fk.Points.of(X).neighbors(self.k + 1, groups=y.units))
         return super().fit_held_out(X, y)  # A point may hold rows of several units.
 
     def predict(self, X: fk.Views) -> np.ndarray:
-        points, skip = self.points_.locate(X), self.skips_equal_rows_
-        return self._count(points.neighbors(self.k + 1, self.points_, skip_duplicates=skip))
+        return self._votes(self.points_.locate(X).neighbors(self.k + 1, self.points_))
 
-    def _count(self, found: fk.Neighbors) -> np.ndarray:
-        voters = self.truth_, self.weight_, self.counts_
-        votes = _votes(found.indices, found.distances, self.k, *voters, self.frequency_)
-        return self.task_.doubted(votes, self.doubt_)
+    def _votes(self, found: fk.Neighbors) -> fk.Array:
+        """The mean of the labels, with weights (radius - distance)² · the point's own weight."""
+        xp, n_found = fk.namespace(found.distances), found.distances.shape[1]
 
-    @staticmethod
-    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
-        """Version 1 kept every row, and never let one vote for an equal row."""
-        if "points_" not in state:
-            return state
-        truth = state.pop("positive_")
-        # Version 1 told many labels from classes only by their two outcomes.
-        if state.pop("n_outcomes_") != truth.shape[1]:
-            state["task_"] = state["task_"].one_vs_rest()
-        old = {"counts_": np.ones(len(truth)), "doubt_": 0.02, "skips_equal_rows_": True}
-        return state | old | {"truth_": truth}
+        def of_neighbors(values: np.ndarray) -> fk.Array:
+            taken = xp.take(xp.asarray(values), xp.reshape(found.indices, (-1,)), axis=0)
+            return xp.reshape(taken, (-1, n_found, *values.shape[1:]))
 
-
-@fk.compiled(boundscheck=True)
-def _votes(
-    indices: np.ndarray,
-    distances: np.ndarray,
-    k: int,
-    truth: np.ndarray,
-    weight: np.ndarray,
-    counts: np.ndarray,
-    frequency: np.ndarray,
-) -> np.ndarray:
-    votes = np.empty((len(indices), len(frequency)))
-    for i in range(len(indices)):
-        # The edge is the first point past those that hold k rows, or else the last one found.
-        n_voters, n_rows, last = 0, 0.0, np.isfinite(distances[i]).sum() - 1
-        while n_voters < last and n_rows < k:
-            n_rows, n_voters = n_rows + counts[indices[i, n_voters]], n_voters + 1
-        edge = distances[i, n_voters] if last >= 0 else 0.0
+        # The radius reaches the first point past those that hold k rows, or else the last found.
+        counts = of_neighbors(self.counts_)
+        rows_up_to = xp.cumulative_sum(counts, axis=1, include_initial=True)
+        rows_before_previous = xp.concat([rows_up_to[:, :1], rows_up_to[:, :-2]], axis=1)
+        is_within = (rows_before_previous < self.k) & xp.isfinite(found.distances)
+        radius = xp.max(xp.where(is_within, found.distances, 0.0), axis=1, keepdims=True)
+        leads = xp.where(is_within, radius - found.distances, 0.0)
+        weights = leads * leads * of_neighbors(self.weight_)
         # Where every neighbour is equally far, a trace of the class frequencies decides.
-        total = (_TIE * edge) ** 2 + _TINY
-        for c in range(len(frequency)):
-            votes[i, c] = total * frequency[c]
-        for place in range(n_voters):
-            say = (edge - distances[i, place]) ** 2 * weight[indices[i, place]]
-            total += say
-            for c in range(len(frequency)):
-                votes[i, c] += say * truth[indices[i, place], c]
-        for c in range(len(frequency)):
-            votes[i, c] /= total
-    return votes
+        trace = (self.tie_margin_ * radius) ** 2 + _TINY
+        sums = (weights[:, None, :] @ of_neighbors(self.truth_))[:, 0, :]
+        sums = sums + trace * xp.asarray(self.frequency_)
+        means = sums / (trace + xp.sum(weights, axis=1, keepdims=True))
+        return smoothed(means, self.pseudocount_, self.n_outcomes_)

@@ -1,8 +1,7 @@
-"""Randomised regression trees, grown and walked in compiled loops."""
+"""Randomised regression trees, which are grown in compiled loops."""
 
 from __future__ import annotations
 
-import functools
 from typing import Annotated
 
 import attrs
@@ -17,8 +16,6 @@ _N_TRIES = 3
 _PRIOR_ROWS = 1.0
 """A node's mean counts its parent's as this many rows, so that a small leaf is never certain."""
 _ROUNDING = 1e-9
-_WALK_ROWS = 256
-"""Walked down a tree together, so that the processor can overlap their steps."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -35,13 +32,16 @@ class Trees(fk.Record):
     thresholds: Annotated[np.ndarray, "nodes"]
     children: Annotated[np.ndarray, "nodes"]
     means: Annotated[np.ndarray, "nodes", "outputs"]
+    depth: int = 12
+    """No leaf lies deeper."""
 
     def validate(self) -> None:
-        # The compiled walk trusts these numbers.
         reached = np.append(self.roots, self.children + (self.thresholds < np.inf))
         are_unsigned = all(a.dtype.kind == "u" for a in (self.roots, self.columns, self.children))
         if not are_unsigned or max(reached.max(), self.children.max()) >= len(self.means):
             raise ValueError("The trees point to nodes that they do not have.")
+        if not 0 <= self.depth <= max(len(self.means), _MOST_DEPTH):
+            raise ValueError(f"The trees can't be {self.depth} levels deep.")
 
     @classmethod
     def grow(cls, values: np.ndarray, y: fk.Labels, samples: list[np.ndarray]) -> Trees:
@@ -61,18 +61,27 @@ class Trees(fk.Record):
         sizes = [len(tree[0]) for tree in trees]
         roots = (np.cumsum(sizes) - sizes).astype(np.uint32)
         columns, thresholds, children, means = map(np.concatenate, zip(*trees))
-        return cls(roots, columns, thresholds, children + roots.repeat(sizes), means)
+        return cls(roots, columns, thresholds, children + roots.repeat(sizes), means, _MOST_DEPTH)
 
-    def mean(self, values: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
-        """Each row's mean leaf: over all trees, or those that (trees, rows) ``counts`` marks."""
-        if self._n_columns > values.shape[1]:
-            raise ValueError(f"The trees need more columns than {values.shape[1]}.")
-        nodes = self.roots, self.columns, self.thresholds, self.children, self.means
-        return _walk(np.ascontiguousarray(values), counts, *nodes)
-
-    @functools.cached_property
-    def _n_columns(self) -> int:
-        return int(self.columns.max()) + 1
+    def leaves(self, values: fk.Array) -> fk.Array:
+        """(trees, rows, outputs): the mean in the leaf that each row reaches in each tree."""
+        xp, width = fk.namespace(values), values.shape[1]
+        if self.columns.max() >= width:
+            raise ValueError(f"The trees need more columns than {width}.")
+        roots, columns, children = (
+            xp.asarray(a.astype(np.int64)) for a in (self.roots, self.columns, self.children)
+        )
+        thresholds, cells = xp.asarray(self.thresholds), xp.reshape(values, (-1,))
+        ones = xp.ones_like(values[:, 0], dtype=xp.int64)
+        nodes = xp.reshape(roots[:, None] * ones, (-1,))
+        row_starts = (xp.cumulative_sum(ones) - 1) * width
+        row_starts = xp.reshape(xp.ones_like(roots)[:, None] * row_starts, (-1,))
+        for _ in range(self.depth):
+            tested = xp.take(cells, row_starts + xp.take(columns, nodes))
+            is_above = tested > xp.take(thresholds, nodes)
+            nodes = xp.take(children, nodes) + xp.astype(is_above, xp.int64)
+        means = xp.take(xp.asarray(self.means), nodes, axis=0)
+        return xp.reshape(means, (len(self.roots), -1, self.means.shape[1]))
 
 
 @fk.compiled
@@ -160,37 +169,3 @@ def _sum_below(amounts: np.ndarray, values: np.ndarray, rows: np.ndarray, limit:
     for row in rows:
         total += amounts[row] * (not values[row] > limit)
     return total
-
-
-@fk.compiled
-def _walk(
-    values: np.ndarray,
-    counts: np.ndarray | None,
-    roots: np.ndarray,
-    columns: np.ndarray,
-    thresholds: np.ndarray,
-    children: np.ndarray,
-    means: np.ndarray,
-) -> np.ndarray:
-    sums, n_trees = np.zeros((len(values), means.shape[1])), np.zeros((len(values), 1))
-    walking, nodes = np.empty(_WALK_ROWS, np.uint32), np.empty(len(values), np.uint32)
-    for start in range(0, len(values), _WALK_ROWS):
-        block = range(start, min(start + _WALK_ROWS, len(values)))
-        for tree, root in enumerate(roots):
-            n_walking = 0
-            for row in block:
-                walking[n_walking], nodes[row] = row, root
-                n_walking += True if counts is None else counts[tree, row]
-            for _ in range(_MOST_DEPTH):
-                rows, n_walking = walking[:n_walking], 0
-                for row in rows:  # Those that reach a leaf drop out, without a branch.
-                    node = nodes[row]
-                    node = children[node] + (values[row, columns[node]] > thresholds[node])
-                    walking[n_walking], nodes[row] = row, node
-                    n_walking += thresholds[node] < np.inf
-            for row in block:
-                if counts is None or counts[tree, row]:
-                    n_trees[row, 0] += 1
-                    for output in range(means.shape[1]):
-                        sums[row, output] += means[nodes[row], output]
-    return sums / n_trees

@@ -8,8 +8,13 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.pooling.gaps import GapFiller
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
 from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, usual_distances
+
+SUMS_TO_ONE = False
+LEARNS_FROM_SCORES = True
+"""Whether cues and experts may read the scores themselves."""
 
 _LEAST_VIEWS = 3
 """Of two views that disagree, either may be the wrong one, so neither is clipped."""
@@ -53,32 +58,35 @@ def members(
     task: fk.Task, mixture: np.ndarray, scores: np.ndarray, values: np.ndarray, gates: Any
 ) -> np.ndarray:
     """The views, under (rows, views) gates if there are any, and then the log of their mixture."""
-    joined, mixed = _gated(values, scores, mixture, gates)
-    joined[:, -1] = task.to_additive(mixed)
-    return joined
-
-
-@fk.compiled
-def _gated(
-    values: np.ndarray, scores: np.ndarray, mixture: np.ndarray, gates: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The gated values, with room for one more member; and the mixture of the scores."""
-    n_rows, n_views, n_classes = values.shape
-    if n_views != len(mixture):
+    if values.shape[1] != len(mixture):
         raise ValueError("The scores have other views than those that were fitted.")
-    joined, mixed = np.empty((n_rows, n_views + 1, n_classes)), np.zeros((n_rows, n_classes))
-    for i in range(n_rows):
-        total = 0.0
-        for view in range(n_views):
-            gate = 1.0 if gates is None else gates[i, view]
-            weight = mixture[view] * max(gate, _LEAST_GATE)
-            total += weight
-            for c in range(n_classes):
-                joined[i, view, c] = gate * values[i, view, c]
-                mixed[i, c] += weight * scores[i, view, c]
-        for c in range(n_classes):
-            mixed[i, c] /= total
-    return joined, mixed
+    if gates is None:
+        mixed = np.einsum("v,ivc->ic", fk.shares(mixture), scores)
+    else:
+        shares = fk.shares(mixture * np.maximum(gates, _LEAST_GATE), axis=1)
+        values, mixed = gates[:, :, None] * values, np.einsum("iv,ivc->ic", shares, scores)
+    return np.concatenate([values, task.to_additive(mixed)[:, None]], axis=1)
+
+
+def fit_filler(values: np.ndarray, y: fk.Labels) -> GapFiller:
+    return GapFiller.fit(values)
+
+
+def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
+    """The chance that a view spoke of this row, and did not just give its average answer."""
+    average = np.broadcast_to(np.average(scores, axis=0, weights=y.weight), scores.shape)
+    own, usual = y.task.likelihoods(scores, y), y.task.likelihoods(average, y)
+    return (own / (own + usual)).reshape(len(y), -1, scores.shape[1]).mean(axis=1)
+
+
+def expert_target(base: np.ndarray, y: fk.Labels) -> fk.Labels:
+    """What an expert should learn, to improve on the predictions ``base``."""
+    return y
+
+
+def with_expert(task: fk.Task, base: np.ndarray, expert: np.ndarray) -> np.ndarray:
+    """The prediction that such an expert's output stands for."""
+    return expert
 
 
 def evidence(values: np.ndarray) -> np.ndarray:

@@ -9,9 +9,16 @@ import numpy as np
 from scipy import special
 
 import fusionkit as fk
+from fusionkit_plugins.pooling.gaps import MeanFiller
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
 from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, usual_distances
 
+SUMS_TO_ONE = True
+LEARNS_FROM_SCORES = False
+"""Rows with like forecasts share their errors, which flatters cues and experts on the scores."""
+
+_WINSOR_LIMIT = 6.0
+"""In deviations: a residual counts towards a mean as no more than this."""
 _REACH = 3.0
 """In deviations: of a view's usual distance from the median, or of the row's own views."""
 _MAD_TO_DEVIATION = 1.48
@@ -99,6 +106,28 @@ def members(
     return np.concatenate([values, fk.median_of_views(values)], axis=1)
 
 
+def fit_filler(values: np.ndarray, y: fk.Labels) -> MeanFiller:
+    return MeanFiller.fit(values, y)
+
+
+def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
+    """How much smaller a view's log error is than the others': a hard row is no one's fault."""
+    errors = y.task.to_additive(scores) - y.task.to_additive(y.truth)[:, None]
+    sizes = np.log1p(np.square(errors - np.median(errors, axis=0))).mean(axis=2)
+    return sizes.mean(axis=1, keepdims=True) - sizes
+
+
+def expert_target(base: np.ndarray, y: fk.Labels) -> fk.Labels:
+    """An expert learns what the fusion gets wrong, since it could not extrapolate the rest."""
+    residuals = _winsorised(y.task.to_additive(y.truth) - y.task.to_additive(base))
+    residuals -= residuals.mean(axis=0)
+    return attrs.evolve(y, truth=residuals, task=fk.Regression(), metric=None)
+
+
+def with_expert(task: fk.Task, base: np.ndarray, expert: np.ndarray) -> np.ndarray:
+    return task.from_additive(task.to_additive(base) + expert)
+
+
 def evidence(values: np.ndarray) -> np.ndarray:
     """What changes when a view gets more weight."""
     return values - values.mean(axis=1, keepdims=True)
@@ -118,6 +147,7 @@ def fit(pool: Any, scores: np.ndarray, members: np.ndarray, y: fk.Labels) -> Lin
         centre=np.append((1 - median_share) * pool.mixture_, median_share),
         exponent_penalty=penalty * np.append(np.full(n_views, n_views), 1),
         bias_penalty=_PINNED,
+        sums_to_one=True,
     )
     loss = None if pool.loss is None else pool.part("loss")
     return _corrected(fit_linear(members, y, prior, loss=loss).linear, members, y)
@@ -137,7 +167,7 @@ def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     task, weights = y.task, y.task.error_weights(y)
     fused = linear.exponents @ members
     residuals = task.to_additive(y.truth) - fused
-    tame = task.winsorised(residuals)
+    tame = _winsorised(residuals)
     mean = np.average(fused, axis=0, weights=weights)
     tame -= np.average(tame, axis=0, weights=weights)
     slope, variance = _slope(fused - mean, tame, weights)
@@ -149,6 +179,11 @@ def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     return attrs.evolve(
         linear, exponents=linear.exponents * max(0, 1 + slope), bias=bias - max(-1, slope) * mean
     )
+
+
+def _winsorised(residuals: np.ndarray) -> np.ndarray:
+    middle, limit = np.median(residuals, axis=0), _WINSOR_LIMIT * residuals.std(axis=0)
+    return np.clip(residuals, middle - limit, middle + limit)
 
 
 def _slope(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:

@@ -11,10 +11,9 @@ from scipy import stats
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.places import N_CUES, Place, fit_place
+from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.spaces import in_scores
 
-_FAINT = 0.1
-"""A squared length, in standard units, under which a view's evidence has no clear direction."""
 _N_BINS, _MOST_LEVELS = 6, 32
 """A column of context is tested in this many quantiles, or by its values if they are few."""
 _MOST_COLUMNS = 200
@@ -31,6 +30,8 @@ class ScoreCues(fk.Record):
 
     mean: Annotated[np.ndarray, "views", "classes"]
     deviation: float
+    faint: float = 0.1
+    """A squared length, in standard units, under which evidence has no clear direction."""
 
     @property
     def names(self) -> list[str]:
@@ -42,32 +43,17 @@ class ScoreCues(fk.Record):
         return cls(mean, float(np.std(evidence - mean)) or 1.0)
 
     def cues(self, X: fk.Views, evidence: np.ndarray) -> np.ndarray:
-        return _strength_and_agreement((evidence - self.mean) / self.deviation)
+        """The log length of each view's evidence, and its cosine with the others' directions."""
+        standard = (evidence - self.mean) / self.deviation
+        lengths = np.sqrt(_dots(standard, standard) + self.faint)
+        directions = standard / lengths[:, :, None]
+        others = np.einsum("ivc->ic", directions)[:, None] - directions
+        cosines = _dots(directions, others) / np.sqrt(_dots(others, others) + self.faint)
+        return np.stack([np.log(lengths), cosines], axis=2)
 
 
-@fk.compiled
-def _strength_and_agreement(evidence: np.ndarray) -> np.ndarray:
-    """The log length of each view's evidence, and its cosine with the others' summed directions."""
-    n_rows, n_views, n_classes = evidence.shape
-    cues, directions = np.empty((n_rows, n_views, 2)), np.empty((n_views, n_classes))
-    total = np.empty(n_classes)
-    for i in range(n_rows):
-        total[:] = 0
-        for view in range(n_views):
-            square = _FAINT
-            for c in range(n_classes):
-                square += evidence[i, view, c] ** 2
-            cues[i, view, 0], gain = np.log(square) / 2, 1 / np.sqrt(square)
-            for c in range(n_classes):
-                directions[view, c] = gain * evidence[i, view, c]
-                total[c] += directions[view, c]
-        for view in range(n_views):
-            product, square = 0.0, _FAINT
-            for c in range(n_classes):
-                others = total[c] - directions[view, c]
-                product, square = product + directions[view, c] * others, square + others**2
-            cues[i, view, 1] = product / np.sqrt(square)
-    return cues
+def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("ivc,ivc->iv", first, second)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -110,7 +96,7 @@ def skill_cues(
     new_graph: Callable[[], fk.Graph], X: fk.Views, y: fk.Labels
 ) -> Iterator[tuple[SkillCues, np.ndarray]]:
     """Each source of skill cues that ``X`` offers, with these rows' held-out cues."""
-    skill = y.task.skill(X.scores, y)
+    skill = pooling_rule(y.task).skill(X.scores, y)
     skill -= np.average(skill, axis=0, weights=y.weight)
     skill /= skill.std(axis=0) + np.finfo(float).eps
     for spaces in _candidates(X, skill, y.task):

@@ -46,11 +46,13 @@ class Gating(fk.Record):
     coefficients: Annotated[np.ndarray, "cues"]
     plain: Linear
     """The pool without gates. The gated one counts on them to mute a view, and is bolder."""
+    limit: float = 4.0
+    """Standardised cues are clipped to this size."""
 
     def __call__(self, X: fk.Views, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The (rows, views) factors. If any cue is unknown, also the (rows, 1) share that is."""
         cues = np.concatenate([source.cues(X, evidence) for source in self.sources], axis=2)
-        cues = _standard(cues, self.mean, self.deviation)
+        cues = _standard(cues, self.mean, self.deviation, self.limit)
         if not fk.has_gaps(cues):
             return gates(cues, self.coefficients), None
         lost = np.isnan(cues) @ fk.shares(np.square(self.coefficients), axis=0)
@@ -101,7 +103,9 @@ class Trial:
         if loss is not None:
             gated = fit_linear(self.values, self.y, self.prior, loss=loss, cues=cues)
         found = gated.cue_coefficients
-        gating = Gating([source for source, _ in sources], mean, deviation, found, plain)
+        gating = Gating(
+            [source for source, _ in sources], mean, deviation, found, plain, _CUE_LIMIT
+        )
         return gating, gates(cues, found)
 
     def _cost(self, cues: np.ndarray) -> float:
@@ -135,5 +139,7 @@ def _moments(cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, np.std(cues - mean, axis=(0, 1)) + np.sqrt(np.finfo(float).eps)
 
 
-def _standard(cues: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    return np.minimum(np.maximum((cues - mean) / deviation, -_CUE_LIMIT), _CUE_LIMIT)
+def _standard(
+    cues: np.ndarray, mean: np.ndarray, deviation: np.ndarray, limit: float = _CUE_LIMIT
+) -> np.ndarray:
+    return np.clip((cues - mean) / deviation, -limit, limit)

@@ -37,31 +37,12 @@ class Linear(fk.Record):
 
     def __call__(self, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """From (rows, members, classes) values, and the members' scores as the mixing's inputs."""
-        inputs = np.ascontiguousarray(inputs, float).reshape(len(values), -1)
-        return _logits(values, inputs, self.exponents, self.bias, self.mixing)
-
-
-@fk.compiled
-def _logits(
-    values: np.ndarray,
-    inputs: np.ndarray,
-    exponents: np.ndarray,
-    bias: np.ndarray,
-    mixing: np.ndarray,
-) -> np.ndarray:
-    n_rows, n_members, n_classes = values.shape
-    if (n_members, n_classes) != (len(exponents), len(bias)):
-        raise ValueError("The scores have other views or classes than those that were fitted.")
-    logits = np.zeros((n_rows, n_classes))
-    if len(mixing):
-        logits = inputs @ mixing
-    for i in range(n_rows):
-        for c in range(n_classes):
-            logits[i, c] += bias[c]
-        for member in range(n_members):
-            for c in range(n_classes):
-                logits[i, c] += exponents[member] * values[i, member, c]
-    return logits
+        if values.shape[1:] != (len(self.exponents), len(self.bias)):
+            raise ValueError("The scores have other views or classes than those that were fitted.")
+        logits = np.einsum("m,imc->ic", self.exponents, values) + self.bias
+        if len(self.mixing):
+            logits += inputs.reshape(len(values), len(self.mixing)) @ self.mixing
+        return logits
 
 
 @attrs.frozen(kw_only=True)
@@ -73,6 +54,8 @@ class Prior:
     bias_penalty: float
     mixing_penalty: float = np.inf
     cue_penalty: float = 1.0
+    sums_to_one: bool = False
+    """Whether the exponents are the weights of a mean."""
 
 
 @attrs.frozen
@@ -99,15 +82,14 @@ def fit_linear(
 ) -> Fit:
     """Minimise the loss of a :class:`Linear` on (rows, members, classes) values.
 
-    With (rows, members, cues) ``cues``, each value is first multiplied by its :func:`gates`. For a
-    task that averages its views, the weights are scaled to sum to 1.
+    With (rows, members, cues) ``cues``, each value is first multiplied by its :func:`gates`.
     """
     n_rows, n_members, n_classes = values.shape
     inputs = np.empty((n_rows, 0)) if inputs is None else inputs.reshape(n_rows, -1)
     if inputs.shape[1] * n_classes > _MOST_MIXING_TERMS or np.isinf(prior.mixing_penalty):
         inputs = inputs[:, :0]
     cues = np.empty((n_rows, n_members, 0)) if cues is None else cues
-    is_mean = y.task.averages_views
+    is_mean = prior.sums_to_one
     # Predicted numbers may differ only in their last digits.
     is_single = values.size > _SINGLE_PRECISION_CELLS and loss is None and not is_mean
     dtype = np.float32 if is_single else np.float64

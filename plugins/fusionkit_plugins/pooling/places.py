@@ -17,12 +17,8 @@ _N_FOLDS = 10
 """A labelled row's cues come from the other folds, so they have nine tenths of the evidence."""
 _STEPS = 3
 """Along a graph of six neighbours, this reaches a few dozen rows."""
-_PRIOR_MASS = 0.1
-"""Draws the skill to its mean where hardly any labelled row is near."""
 _N_LANDMARKS = 32
 """A trend is linear in the distances to this many rows."""
-_N_NEAREST, _NEAR = 3, 0.1
-"""Remoteness is the log distance to this many landmarks, and is level under this distance."""
 _TREND_RIDGE = 1.0
 """Against distances with mean 1."""
 _LEAST_UNKNOWN = 10
@@ -44,6 +40,11 @@ class Place(fk.Record):
     trend: Annotated[np.ndarray, "landmarks", "views"]
     often_unknown: np.ndarray
     """The columns of features in which the labelled rows show what a gap means."""
+    prior_mass: float = 0.1
+    """Draws the skill to its mean where hardly any labelled row is near."""
+    n_nearest: int = 3
+    near: float = 0.1
+    """Remoteness is the log distance to the nearest landmarks, and is level under this one."""
 
     def cues(self, X: fk.Views) -> np.ndarray:
         """(rows, views, ``N_CUES``) for rows that it was not fitted on.
@@ -56,10 +57,19 @@ class Place(fk.Record):
             nearby = np.zeros((len(X), self.fields.shape[1]))
         else:
             nearby = self.graph.average(X, self.fields)
-        cues = _cues(nearby, (distances - self.mean_distances) @ self.trend, distances)
+        cues = self.cues_from(nearby, (distances - self.mean_distances) @ self.trend, distances)
         if (unknown := _unknown(self.landmarks, X)) is not None:
             cues[np.delete(unknown, self.often_unknown, axis=1).any(axis=1)] = np.nan
         return cues
+
+    def cues_from(self, nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """From the fields near each row, its trend, and its distances to the landmarks."""
+        by_scale = nearby.reshape(len(nearby), N_GRAPH_CUES, trend.shape[1] + 1)
+        skill = by_scale[:, :, :-1] / (by_scale[:, :, -1:] + self.prior_mass)
+        # The nearest landmark is passed over, since for a labelled row it may be the row itself.
+        nearest = np.sort(distances)[:, min(1, distances.shape[1] - 1) : self.n_nearest + 1]
+        remoteness = np.log(nearest.mean(axis=1, keepdims=True) + self.near)
+        return np.stack(np.broadcast_arrays(*skill.swapaxes(0, 1), trend, remoteness), axis=2)
 
     def without_graph(self) -> Place:
         return attrs.evolve(self, graph=None, fields=self.fields[:0].copy())
@@ -90,7 +100,7 @@ def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple
     unknown = _unknown(points, X)
     often_unknown = np.flatnonzero(unknown is not None and unknown.sum(axis=0) >= _LEAST_UNKNOWN)
     place = Place(graph, fields[:, -1].copy(), landmarks, centre, trends[-1], often_unknown)
-    return place, _cues(nearby[rows, fold], (design @ trends)[fold, rows], distances)
+    return place, place.cues_from(nearby[rows, fold], (design @ trends)[fold, rows], distances)
 
 
 def _unknown(points: fk.Points, X: fk.Views) -> np.ndarray | None:
@@ -107,27 +117,6 @@ def _trends(
     parts = np.array([weighted[fold == k].T @ both[fold == k] for k in range(_N_FOLDS + 1)])
     grams, rights = np.split(parts.sum(axis=0) - parts, [design.shape[1]], axis=2)
     return np.linalg.solve(grams + _TREND_RIDGE * np.eye(design.shape[1]), rights)
-
-
-@fk.compiled(boundscheck=True)
-def _cues(nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    n_rows, n_views = trend.shape
-    cues, nearest = np.empty((n_rows, n_views, N_CUES)), np.empty(_N_NEAREST + 1)
-    # The nearest landmark is passed over, since for a labelled row it may be the row itself.
-    first, end = min(1, distances.shape[1] - 1), min(len(nearest), distances.shape[1])
-    for i in range(n_rows):
-        nearest[:] = np.inf
-        for d in distances[i]:
-            for place in range(len(nearest)):
-                nearest[place], d = min(nearest[place], d), max(nearest[place], d)
-        remoteness = np.log(nearest[first:end].mean() + _NEAR)
-        for view in range(n_views):
-            for scale in range(2):
-                start = scale * (n_views + 1)
-                mass = nearby[i, start + n_views] + _PRIOR_MASS
-                cues[i, view, scale] = nearby[i, start + view] / mass
-            cues[i, view, 2], cues[i, view, 3] = trend[i, view], remoteness
-    return cues
 
 
 def _diffused(affinity: sparse.csr_array, values: np.ndarray) -> np.ndarray:

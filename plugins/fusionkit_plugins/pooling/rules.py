@@ -7,6 +7,9 @@ from typing import Any
 import fusionkit as fk
 from fusionkit_plugins.pooling import adding, averaging
 
+_RULES = {"logarithmic": adding, "linear": averaging}
 
-def rules_for(task: fk.Task) -> Any:
-    return averaging if task.averages_views else adding
+
+def pooling_rule(task: fk.Task) -> Any:
+    """The opinion pool that the task names in its defaults."""
+    return _RULES[task.defaults.get("pooling", "logarithmic")]

@@ -12,7 +12,7 @@ from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues, Space, skill_cu
 from fusionkit_plugins.pooling.gating import CUE_PENALTY, Gating, Source, Trial
 from fusionkit_plugins.pooling.linear import Prior
 from fusionkit_plugins.pooling.places import Place
-from fusionkit_plugins.pooling.rules import rules_for
+from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.weighters.pool import Pool
 
 _LEAST_ROWS = 30
@@ -77,7 +77,7 @@ class Gate(Pool):
 
     def _gates(self, X: fk.Views, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         assert self.gating_ is not None
-        return self.gating_(X, rules_for(self.task_).evidence(values))
+        return self.gating_(X, pooling_rule(self.task_).evidence(values))
 
     def describe(self) -> dict[str, str]:
         if self.gating_ is None:
@@ -96,8 +96,7 @@ class Gate(Pool):
         """The rows' held-out gates, or None if the plain pool will do."""
         if len(X.names) < 2 or len(y) < _LEAST_ROWS or not y.units.any():
             return None
-        # Rows with like forecasts share their errors, so cues from those alone prove false.
-        if not X.feature_views and y.task.averages_views:
+        if not X.feature_views and not pooling_rule(y.task).LEARNS_FROM_SCORES:
             return None
         if not X.feature_views and len(y) > _FIRST_ROWS:
             rows, sample = y.sample(_FIRST_ROWS)
@@ -121,12 +120,13 @@ class Gate(Pool):
 
     def _try(self, X: fk.Views, y: fk.Labels) -> tuple[Trial, list[Source]]:
         """A trial on these rows, and the sources that pass it. The scores' cues join any other."""
-        values, rules = self._values(X.scores), rules_for(y.task)
+        values, rules = self._values(X.scores), pooling_rule(y.task)
         prior = Prior(
             centre=self._say(),
             exponent_penalty=self.exponent_penalty * len(X.names),
             bias_penalty=rules.bias_penalty_for(y, self.bias_penalty),
             cue_penalty=CUE_PENALTY,
+            sums_to_one=rules.SUMS_TO_ONE,
         )
         trial = Trial(
             y=y,

@@ -9,8 +9,9 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Linear
-from fusionkit_plugins.pooling.rules import rules_for
+from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.pooling.taming import Tamer
+from fusionkit_plugins.upgrades.auto import pool_from_1
 from fusionkit_plugins.weighters.listwise import Listwise
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 100_000_000
@@ -70,9 +71,12 @@ class Pool(fk.FixedWeighter):
 
     records: ClassVar[tuple[type[fk.Record], ...]] = (Linear, Tamer)
     state_version = 2
+    upgrade_from_1 = staticmethod(pool_from_1)
 
     def for_task(self, task: fk.Task) -> Any:
-        return Listwise(loss=self.loss, rank_share=0.0) if task.by_query else self
+        if task.defaults.get("weighter") == "listwise":
+            return Listwise(loss=self.loss, rank_share=0.0)
+        return self
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self._learn(X, y)
@@ -87,7 +91,7 @@ class Pool(fk.FixedWeighter):
         rows, y = y.sample(most_rows(X))
         scores = X.scores if len(rows) == len(X) else X.scores[rows]
         values = y.task.to_additive(scores)
-        self.tamer_ = rules_for(y.task).fit_tamer(values, y)
+        self.tamer_ = pooling_rule(y.task).fit_tamer(values, y)
         return self._fit_pool(scores, self._tamed(values), None, y)
 
     def _values(self, scores: np.ndarray) -> np.ndarray:
@@ -100,12 +104,12 @@ class Pool(fk.FixedWeighter):
         return self.linear_(self._members(scores, values, gates), scores)
 
     def _members(self, scores: np.ndarray, values: np.ndarray, gates: Any) -> np.ndarray:
-        return rules_for(self.task_).members(self.task_, self.mixture_, scores, values, gates)
+        return pooling_rule(self.task_).members(self.task_, self.mixture_, scores, values, gates)
 
     def _fit_pool(
         self, scores: np.ndarray, values: np.ndarray, gates: Any, y: fk.Labels
     ) -> np.ndarray:
-        rules = rules_for(y.task)
+        rules = pooling_rule(y.task)
         self.mixture_ = rules.mixture_weights(scores, values, y)
         members = self._members(scores, values, gates)
         self.linear_ = rules.fit(self, scores, members, y)
@@ -116,13 +120,3 @@ class Pool(fk.FixedWeighter):
         """Each view's exponent, with its part of the mixture's."""
         exponents = self.linear_.exponents
         return exponents[:-1] + exponents[-1] * self.mixture_
-
-    @staticmethod
-    def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
-        """Version 1 had neither the mixture nor the clipping."""
-        if "exponents_" in state:
-            del state["multilabel_"]
-            exponents = np.append(state.pop("exponents_"), 0)
-            state["linear_"] = Linear(exponents, state.pop("bias_"), state.pop("mixing_"))
-            state["mixture_"], state["tamer_"] = state["weights_"], None
-        return state

@@ -9,9 +9,9 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Fit, Prior, fit_linear
-from fusionkit_plugins.pooling.rules import rules_for
+from fusionkit_plugins.pooling.predictor import Blend
+from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.strategies.auto.experts import Trained
-from fusionkit_plugins.strategies.auto.predictor import Blend
 
 _BASE_PENALTY, _EXPERT_PENALTY = 2.0, 3.0
 """On the exponents. The weighter's may move more freely than an expert's."""
@@ -45,7 +45,7 @@ def share_saved_by_last(base: np.ndarray, trained: list[Trained], y: fk.Labels) 
 def fit_blend(base: np.ndarray, trained: list[Trained], y: fk.Labels) -> Blend:
     members = _members(base, trained, y.task)
     prior = attrs.evolve(_prior(len(trained), _EXPERTS_SHARE, y), mixing_penalty=_MIXING_PENALTY)
-    return Blend(y.task, rules_for(y.task).fit_blend(members, y, prior))
+    return Blend(y.task, pooling_rule(y.task).fit_blend(members, y, prior))
 
 
 def _fits(base: np.ndarray, trained: list[Trained], y: fk.Labels, n_first: int) -> list[Fit]:
@@ -56,12 +56,14 @@ def _fits(base: np.ndarray, trained: list[Trained], y: fk.Labels, n_first: int) 
 
 
 def _members(base: np.ndarray, trained: list[Trained], task: fk.Task) -> np.ndarray:
-    return np.stack([base, *(task.with_expert(base, one.held_out) for one in trained)], axis=1)
+    with_expert = pooling_rule(task).with_expert
+    return np.stack([base, *(with_expert(task, base, one.held_out) for one in trained)], axis=1)
 
 
 def _prior(n_experts: int, share: float, y: fk.Labels) -> Prior:
     return Prior(
         centre=np.array([1 - share, *[share / max(1, n_experts)] * n_experts]),
         exponent_penalty=np.array([_BASE_PENALTY, *[_EXPERT_PENALTY] * n_experts]),
-        bias_penalty=rules_for(y.task).bias_penalty_for(y, _BIAS_PENALTY),
+        bias_penalty=pooling_rule(y.task).bias_penalty_for(y, _BIAS_PENALTY),
+        sums_to_one=pooling_rule(y.task).SUMS_TO_ONE,
     )

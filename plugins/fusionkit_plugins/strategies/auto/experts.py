@@ -9,7 +9,8 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.strategies.auto.predictor import Expert
+from fusionkit_plugins.pooling.predictor import Expert
+from fusionkit_plugins.pooling.rules import pooling_rule
 
 _MOST_WIDTH = 5_000
 """Scores a row. Distances between wider rows cost much, and there are few rows for each class."""
@@ -71,7 +72,7 @@ def train(
     """Fit each expert to improve on ``base``, on up to ``most_rows`` rows, and predict the rest."""
     if not experts:
         return []
-    rows, sample = y.task.expert_target(base, y).sample(most_rows or len(y))
+    rows, sample = pooling_rule(y.task).expert_target(base, y).sample(most_rows or len(y))
     return list(fk.map_jobs(_train_one, [(e, e.reads(X, y.task), rows, sample) for e in experts]))
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.pooling.predictor import Inputs
+from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.skill import association, extremity, rank_association
-from fusionkit_plugins.strategies.auto.gaps import fit_filler
-from fusionkit_plugins.strategies.auto.predictor import Inputs
 
 _LEAST_SKILL = 2.5
 """A z-statistic that a view of noise reaches less than once in a hundred times."""
@@ -32,4 +32,5 @@ def screen(X: fk.Views, y: fk.Labels) -> tuple[Inputs, np.ndarray]:
         others = rank_association(own, y), extremity(own, y) - _SECOND_CHANCE
         statistics[view] = max(statistics[view], *others)
     kept = np.flatnonzero(statistics >= min(_LEAST_SKILL, statistics.max() / 2, statistics.max()))
-    return Inputs(y.task, kept, fit_filler(values, y)), statistics[kept]
+    filler = pooling_rule(y.task).fit_filler(values, y)
+    return Inputs(y.task, kept, filler), statistics[kept]

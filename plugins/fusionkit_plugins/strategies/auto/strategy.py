@@ -10,14 +10,15 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.learners.kernel_ridge import KernelRidge
 from fusionkit_plugins.learners.neighbors import Neighbors
+from fusionkit_plugins.pooling.gaps import GapFiller, MeanFiller
 from fusionkit_plugins.pooling.linear import Linear
+from fusionkit_plugins.pooling.predictor import Blend, Expert, Inputs, Predictor
+from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.strategies.auto import experts
-from fusionkit_plugins.strategies.auto.gaps import GapFiller, MeanFiller
-from fusionkit_plugins.strategies.auto.predictor import Blend, Expert, Inputs, Predictor
 from fusionkit_plugins.strategies.auto.screening import screen
 from fusionkit_plugins.strategies.auto.trials import Trials
-from fusionkit_plugins.strategies.auto.upgrades import from_version_1
 from fusionkit_plugins.strategies.weighted import Weighted
+from fusionkit_plugins.upgrades.auto import auto_from_1
 from fusionkit_plugins.weighters.listwise import Listwise
 from fusionkit_plugins.weighters.pool import Pool, most_rows
 
@@ -89,10 +90,10 @@ class Automatic(fk.Strategy):
 
     records = (Predictor, Inputs, GapFiller, MeanFiller, Expert, Blend, Linear)
     state_version = 2
-    upgrade_from_1 = staticmethod(from_version_1)
+    upgrade_from_1 = staticmethod(auto_from_1)
 
     def for_task(self, task: fk.Task) -> Any:
-        if not task.by_query:
+        if task.defaults.get("weighter") != "listwise":
             return self
         weighter = self._weighter()
         return Weighted(
@@ -112,8 +113,7 @@ class Automatic(fk.Strategy):
         on_features = experts.on_features(self._learner, X)
         if trials.are_promising(on_features, _FEATURE_TRIAL_ROWS):
             trials = trials.train(on_features)
-        # Rows with like forecasts share errors, which flatters an expert on the scores.
-        if not y.task.averages_views:
+        if pooling_rule(y.task).LEARNS_FROM_SCORES:
             trials = self._with_score_experts(trials, strength)
         self.predictor_ = Predictor(inputs, weighter, *trials.sample(_BLEND_ROWS).blend())
 
@@ -138,7 +138,7 @@ class Automatic(fk.Strategy):
     def _with_score_experts(self, trials: Trials, strength: np.ndarray) -> Trials:
         X, y = trials.X, trials.y
         is_default = _is_like(self.score_learner, _small_kernel_ridge())
-        is_binary = y.task.is_exclusive and y.n_classes == 2
+        is_binary = not y.task.is_multilabel and y.n_classes == 2
         if is_binary and is_default and self.binary_learner is not None:
             forest = experts.on_all_scores(self.part("binary_learner"), X)
             return trials.sample(_BLEND_ROWS).train([forest])

@@ -6,9 +6,9 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.pooling.predictor import Blend, Expert
 from fusionkit_plugins.strategies.auto import blending, experts
 from fusionkit_plugins.strategies.auto.experts import Trained
-from fusionkit_plugins.strategies.auto.predictor import Blend, Expert
 
 _MOST_TRIAL_ROWS = 2_500
 _CLEAR_SHARE = 0.02

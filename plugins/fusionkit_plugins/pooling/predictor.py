@@ -8,9 +8,10 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.pooling.gaps import GapFiller, MeanFiller
 from fusionkit_plugins.pooling.linear import Linear
+from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.spaces import in_scores
-from fusionkit_plugins.strategies.auto.gaps import GapFiller, MeanFiller
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -110,5 +111,5 @@ class Predictor(fk.Record):
         members = [fused]
         for expert in self.experts:
             output = expert.learner.predict(expert.reads(X, task))
-            members.append(task.with_expert(fused[:, 0], output)[:, None])
+            members.append(pooling_rule(task).with_expert(task, fused[:, 0], output)[:, None])
         return X.replace(scores=np.concatenate(members, axis=1), view_names=None)

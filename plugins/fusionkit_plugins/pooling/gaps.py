@@ -13,8 +13,6 @@ _LEAST_ROWS, _SAMPLE_CELLS = 300, 200_000
 """The sample that the covariance is measured on, which is ample for a few dozen views."""
 _LEAST_EIGENVALUE = 0.05
 """Of the correlations. It keeps near copies among the views from giving wild slopes."""
-_WILD = 6.0
-"""In median errors of the worst view: no value counts as further from the row's median."""
 _LEAST_SPREAD = 1e-9
 """Stands in for the deviation of a constant view."""
 
@@ -68,6 +66,8 @@ class MeanFiller(fk.Record):
     """Each view's usual error."""
     error: Annotated[np.ndarray, "views", "outputs"]
     """Its usual distance from that."""
+    limit: float = 6.0
+    """In median errors of the worst view: no value counts as further from the row's median."""
 
     @classmethod
     def fit(cls, values: np.ndarray, y: fk.Labels) -> MeanFiller:
@@ -80,12 +80,8 @@ class MeanFiller(fk.Record):
         """Replace each NaN by the mean of the row's other views, weighted by their precision."""
         aligned = values - self.mean
         median = fk.median_of_views(aligned)
-        reach = _WILD * self.error.max(axis=0)
+        reach = self.limit * self.error.max(axis=0)
         weights = np.where(np.isnan(values), 0, self.error**-2.0)
         tamed = np.nan_to_num(np.clip(aligned, median - reach, median + reach))
         expected = np.sum(fk.shares(weights, axis=1) * tamed, axis=1, keepdims=True)
         return np.where(np.isnan(values), expected + self.mean, values)
-
-
-def fit_filler(values: np.ndarray, y: fk.Labels) -> GapFiller | MeanFiller:
-    return MeanFiller.fit(values, y) if y.task.averages_views else GapFiller.fit(values)
