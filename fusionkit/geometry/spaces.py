@@ -64,7 +64,12 @@ class FeatureSpace(Record):
         return attrs.evolve(space, scale=scale, encoding=encoding)
 
     def locate(self, data: Any) -> FeatureSpace:
-        data, absent = _filled(_matrix(self.name, data, self.encoding), self.fill)
+        data = _matrix(self.name, data, self.encoding)
+        if data.shape[1] != len(self.fill):
+            raise ValueError(
+                f"View {self.name!r} has {data.shape[1]} columns; fitted were {len(self.fill)}."
+            )
+        data, absent = _filled(data, self.fill)
         try:
             rows = self.distance.prepare(data)
         except ValueError as error:
