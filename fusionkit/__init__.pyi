@@ -74,10 +74,11 @@ from .runtime.threads import map_blocks as map_blocks
 from .runtime.threads import single_threaded_blas as single_threaded_blas
 from .runtime.workers import map_jobs as map_jobs
 from .tables.dataset import Dataset as Dataset
-from .tables.dataset import read_dataset as read_dataset
-from .tables.dataset import read_new_rows as read_new_rows
+from .tables.files import Files as Files
+from .tables.files import read_dataset as read_dataset
+from .tables.files import read_new_rows as read_new_rows
 from .tables.formats import read_table as read_table
-from .tables.output import write_predictions as write_predictions
+from .tables.predictions import write_predictions as write_predictions
 from .tables.table import Table as Table
 from .tasks.classes.estimators import FusionClassifier as FusionClassifier
 from .tasks.classes.estimators import ScoreFusion as ScoreFusion

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
-from fusionkit.cli import options, outputs, progress, rankings, reading
+from fusionkit.cli import options, outputs, progress, reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,18 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model = reading.load_model(args.model)
-    apply = rankings.apply if rankings.are_given(args, model) else _apply_to_tables
-    apply(args, model)
-
-
-def _apply_to_tables(args: argparse.Namespace, model: Any) -> None:
-    from fusionkit.tables.forms import form_of
-    from fusionkit.tables.output import prediction_table
-
-    outputs.check_table_outputs(args, args.output)
-    data = reading.read_new_rows(model, reading.inputs(args))
-    pos_label = getattr(model, "pos_label", None)
-    like = outputs.template(args, data, pos_label, model.coverage is not None)
+    files, given = reading.choose_files(args, model)
+    outputs.check_predictions(args, files)
+    rows = reading.read(files, given, model)
+    parameters = model.set_params(n_jobs=args.jobs).get_params(deep=False)
+    has_coverage = parameters.get("coverage") is not None
+    like = outputs.template(args, rows, parameters.get("pos_label"), has_coverage)
     with progress.step("Fusing"):
-        answers = form_of(model.task_.name).predict(model.set_params(n_jobs=args.jobs), data.X)
-    outputs.write(prediction_table(model, *answers, data.ids, like), args.output)
+        predictions = files.predict(model, rows, given)
+    del rows  # Writing needs the memory.
+    outputs.write(files, like.filled(predictions) if like else predictions, args.output)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
-import fusionkit as fk
-from fusionkit.cli import learning, options, outputs, rankings, reading
+from fusionkit.cli import learning, options, outputs, reading
 
 _FORMATS = {"text": "__repr__", "markdown": "to_markdown", "latex": "to_latex"}
 
@@ -21,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="NAME|RECIPE.toml",
-        help="default: auto and average; for rankings, auto and rrf",
+        help="default: auto and average; for auto and rrf",
     )
     parser.add_argument("--baseline", metavar="NAME", help="default: the best single view")
     parser.add_argument("--format", choices=_FORMATS, default="text", help="of the printed table")
@@ -34,18 +32,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fusionkit.tables.files import files_of
+
     outputs.check_report(args)
-    compare = rankings.compare if rankings.are_given(args) else _compare_tables
-    result = compare(args, baseline=args.baseline, leave_out=not args.no_contributions)
+    files, given = reading.choose_files(args)
+    chosen = learning.strategies(args, args.strategy or list(files.strategies))
+    if not reading.has_labels(files, given):
+        raise ValueError(f"{files.needs_labels.format('compare')}.")
+    data = reading.read(files, given)
+    files = files_of(data.task)
+    reading.check_scores(files, given, data)
+    asked = learning.settings(args, files, given, data)
+    asked |= {"baseline": args.baseline, "leave_out": not args.no_contributions}
+    result = learning.compare(args, data, chosen, **asked)
     print(getattr(result, _FORMATS[args.format])())
     if args.report:
         result.write_report(args.report, args.command_line)
-
-
-def _compare_tables(args: argparse.Namespace, **more: Any) -> fk.Comparison:
-    chosen = learning.strategies(args, args.strategy or ["auto", "average"])
-    if args.labels is None and args.target is None:
-        raise ValueError("No labels: give a file with --labels, or a column with --target.")
-    data = reading.read_dataset(args)
-    reading.check_scores(args, data)
-    return learning.compare(args, data, chosen, **more)

@@ -1,15 +1,21 @@
-"""Turn options into strategies, a metric and a comparison."""
+"""Turn options into strategies, a metric, an estimator and a comparison."""
 
 from __future__ import annotations
 
 import argparse
+import inspect
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fusionkit as fk
 
+if TYPE_CHECKING:
+    from fusionkit.tables.files import Files
+
 _OF_METRIC = ("metric.", "metric__")
+_PARAMETERS = ("normalizer", "learner", "missing_values", "max_views", "coverage", "class_weight")
+_ANY_TASK = "fusionkit.model.estimator:Fusion"
 
 
 def strategies(args: argparse.Namespace, choices: list[str]) -> dict[str, Any]:
@@ -58,58 +64,28 @@ def _as_table(setting: str) -> dict[str, Any]:
     return table
 
 
-def pos_label(args: argparse.Namespace, data: fk.Dataset) -> Any:
-    """The class after ``--positive``, if the labels have two."""
-    from fusionkit.tables.target import class_called
+def settings(
+    args: argparse.Namespace, files: Files, given: dict[str, Any], data: fk.Dataset
+) -> dict[str, Any]:
+    """What both an estimator and a comparison are asked for."""
+    asked = {name: given.get(name) for name in _PARAMETERS}
+    asked |= {"metric": metric(args), "n_jobs": args.jobs} | files.settings(data, given)
+    return {name: value for name, value in asked.items() if value is not None}
 
-    if args.positive is None or len(classes := sorted(set(data.y.tolist()))) != 2:
-        return None
-    return class_called(args.positive, classes)
 
-
-def class_weight(words: list[str] | None, data: fk.Dataset) -> Any:
-    """What follows ``--class-weight``, as the estimators take it."""
-    from fusionkit.tables.target import class_called
-
-    if not words:
-        return None
-    if words == ["balanced"]:
-        return "balanced"
-    if not data.origin.is_exclusive:
-        raise ValueError(
-            "--class-weight LABEL=W needs one --target of classes. "
-            "For many labels it can only be balanced."
-        )
-    weights = {}
-    for word in words:
-        name, _, number = word.rpartition("=")
-        try:
-            weight = float(number if name else "")
-        except ValueError:
-            raise ValueError(
-                f"--class-weight takes balanced, or LABEL=NUMBER for each class; got {word!r}."
-            ) from None
-        if (label := class_called(name, data.origin.classes)) in weights:
-            raise ValueError(f"--class-weight gives {label!r} two weights.")
-        weights[label] = weight
-    return weights
+def estimator(task: str, strategy: Any, has_scores: bool, asked: dict[str, Any]) -> Any:
+    """The task's estimator that is given scores, or the one that trains a learner on each view."""
+    role = "estimator" if has_scores else "learning_estimator"
+    cls = fk.create("task", task).extension(role, _ANY_TASK)
+    idle = ("learner",) if has_scores else ("normalizer", "missing_values")
+    asked = {name: value for name, value in asked.items() if name not in idle}
+    parameters = inspect.signature(cls).parameters
+    if refused := asked.keys() - parameters.keys():
+        raise ValueError(f"--{min(refused).replace('_', '-')} is not for {task}.")
+    return cls(strategy, **asked, **({"task": task} if "task" in parameters else {}))
 
 
 def compare(args: argparse.Namespace, data: fk.Dataset, chosen: Any, **more: Any) -> fk.Comparison:
-    return fk.compare(
-        data.X[data.is_labeled],
-        data.y,
-        chosen,
-        task=data.origin.task,
-        cv=args.folds,
-        groups=data.groups,
-        time=data.time,
-        metric=metric(args),
-        pos_label=pos_label(args, data),
-        joint=args.joint,
-        learner=args.learner,
-        normalizer=args.normalizer,
-        missing_values=args.missing_values,
-        n_jobs=args.jobs,
-        **more,
-    )
+    rows = data.for_fit()
+    X, y = rows.pop("X"), rows.pop("y")
+    return fk.compare(X, y, chosen, task=data.task, cv=args.folds, joint=args.joint, **rows, **more)

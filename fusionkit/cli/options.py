@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from fusionkit.registry.names import registry
+
 MATRICES = ("features", "distances", "kernels")
 
 
@@ -63,14 +65,11 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
     add("--target", action="append", metavar="COLUMN", help="the labels' column; repeat for many")
     add("--groups", metavar="COLUMN|FILE", help="rows to keep on one side of every split")
     add("--time", metavar="COLUMN", help="numbers or dates; validation then only looks forwards")
-    add(
-        "--task",
-        metavar="TASK",
-        help="classification, multilabel, regression or ranking, if in doubt",
-    )
+    tasks = ", ".join(entry.name for entry in registry().of_kind("task"))
+    add("--task", metavar="TASK", help=f"if in doubt, one of {tasks}")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="such as graph.k=10")
-    add("--normalizer", default="auto", metavar="NAME", help="for raw scores (default: auto)")
-    add("--learner", default="kernel-ridge", metavar="NAME", help="trains views that lack scores")
+    add("--normalizer", metavar="NAME", help="for raw scores (default: auto)")
+    add("--learner", metavar="NAME", help="trains views that lack scores (default: kernel-ridge)")
     add("--joint", action="store_true", help="let the strategy see the rows that it will predict")
     add("--folds", type=int, default=5, metavar="N", help="for the held-out figures (default: 5)")
     add(

@@ -6,17 +6,16 @@ import argparse
 import contextlib
 import importlib
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import fusionkit as fk
 from fusionkit.cli import progress
-from fusionkit.cli.options import MATRICES
-from fusionkit.cli.reading import files
+from fusionkit.cli.reading import FILE_LISTS, paths
 
 if TYPE_CHECKING:
-    from fusionkit.tables.template import Template
+    from fusionkit.tables.files import Files
+    from fusionkit.tables.predictions import Template
 
 _NEVER_WRITTEN = (
     *(".npy", ".npz", ".mat", ".json", ".jsonl", ".ndjson"),
@@ -29,8 +28,7 @@ def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
     """Refuse, before any work, to write over an input or where nothing can be written."""
     from fusionkit.tables.formats import split_key
 
-    nouns = ("scores", *MATRICES, "test", "test_features")
-    read = [path for noun in nouns for path in files(getattr(args, noun, [])).values()]
+    read = [path for noun in FILE_LISTS for path in paths(getattr(args, noun, [])).values()]
     read += [
         getattr(args, name, None) or "" for name in ("labels", "qrels", "groups", "model", "like")
     ]
@@ -46,20 +44,10 @@ def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
         taken.append(output)
 
 
-def check_table_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
-    _refuse_suffixes(args, (".gz",), "predictions are written as .csv, .tsv or .parquet")
-    check_outputs(args, *outputs)
-
-
-def check_run_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
-    tables = (".csv", ".tsv", ".parquet", ".pq")
-    _refuse_suffixes(args, tables, "rankings are written as a TREC run, such as fused.run")
-    check_outputs(args, *outputs)
-
-
-def _refuse_suffixes(args: argparse.Namespace, suffixes: tuple[str, ...], reason: str) -> None:
-    if Path(args.output or "").suffix.lower() in (*_NEVER_WRITTEN, *suffixes):
-        args.parser.error(f"argument -o/--output: {reason}")
+def check_predictions(args: argparse.Namespace, files: Files, save: str | None = None) -> None:
+    if Path(args.output or "").suffix.lower() in (*_NEVER_WRITTEN, *files.refused_suffixes):
+        args.parser.error(f"argument -o/--output: {files.written_as}")
+    check_outputs(args, args.output, save)
 
 
 def check_report(args: argparse.Namespace) -> None:
@@ -74,7 +62,7 @@ def template(
 ) -> Template | None:
     """The file after ``--like``, matched to the rows that will be predicted."""
     from fusionkit.tables.options import Options
-    from fusionkit.tables.template import read_template
+    from fusionkit.tables.predictions import read_template
 
     if args.like is None:
         if args.fill:
@@ -86,34 +74,8 @@ def template(
     return found
 
 
-def write(predictions: Any, output: str | None, model: Any = None, save: str | None = None) -> None:
-    from fusionkit.tables.output import write_table
-
-    def show() -> None:
-        if len(predictions):
-            write_table(sys.stdout, predictions)
-
-    _write(lambda path: write_table(path, predictions), show, output, model, save)
-
-
-def write_run(fused: Any, output: str | None, model: Any = None, save: str | None = None) -> None:
-    from fusionkit.tasks.search.outputs import as_text, run_lines, write_lines
-
-    _write(
-        lambda path: write_lines(run_lines(fused), path),
-        lambda: sys.stdout.writelines(as_text(run_lines(fused))),
-        output,
-        model,
-        save,
-    )
-
-
-def _write(
-    store: Callable[[Path], None],
-    show: Callable[[], None],
-    output: str | None,
-    model: Any,
-    save: str | None,
+def write(
+    files: Files, predictions: Any, output: str | None, model: Any = None, save: str | None = None
 ) -> None:
     """Write the result and the model. Neither replaces its file until both are written."""
     from fusionkit.runtime.atomic import replacing
@@ -123,10 +85,11 @@ def _write(
             fk.save(model, drafts.enter_context(replacing(save)))
         if output:
             with progress.step("Writing"):
-                store(drafts.enter_context(replacing(output)))
+                files.write(predictions, drafts.enter_context(replacing(output)))
             return
         try:
-            show()
+            if len(predictions):
+                files.write(predictions, sys.stdout)
             sys.stdout.flush()
         except BrokenPipeError:  # A reader such as head has had enough: keep the model.
             drafts.close()

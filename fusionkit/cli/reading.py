@@ -1,20 +1,24 @@
-"""Read the files that a command names."""
+"""Read the files that a command names, in the way of their task."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import sys
-from typing import Any
-
-import attrs
+from typing import TYPE_CHECKING, Any
 
 import fusionkit as fk
 from fusionkit.cli import progress
 from fusionkit.cli.options import MATRICES
+from fusionkit.errors import examples
+
+if TYPE_CHECKING:
+    from fusionkit.tables.files import Files
+
+FILE_LISTS = ("scores", *MATRICES, "test", "test_features")
 
 
-def files(arguments: list[str], dropping: str = "") -> dict[str, str]:
+def paths(arguments: list[str], dropping: str = "") -> dict[str, str]:
     """Paths by view name. An argument that is itself a file is never split at its ``=``."""
     from fusionkit.tables.names import view_names
 
@@ -27,27 +31,71 @@ def files(arguments: list[str], dropping: str = "") -> dict[str, str]:
     return named
 
 
-def inputs(args: argparse.Namespace) -> dict[str, Any]:
-    """The arguments that both ``read_dataset`` and ``read_new_rows`` take."""
-    from fusionkit.tables.options import Options
+def given_options(args: argparse.Namespace, dropping: str = "") -> dict[str, Any]:
+    """The options that were given, with lists of files as dicts by view name."""
+    given = {
+        name: paths(value, dropping) if name in FILE_LISTS else value
+        for name, value in vars(args).items()
+        if value is not None and value is not False and value != []
+    }
+    if given.get("normalizer") == "auto":  # It stands for whichever is the task's own.
+        del given["normalizer"]
+    return {"scores": {}} | given
 
-    sources = {noun: files(getattr(args, noun)) for noun in ("scores", *MATRICES)}
-    return sources | {name: getattr(args, name) for name in attrs.fields_dict(Options)}
+
+def choose_files(args: argparse.Namespace, model: Any = None) -> tuple[Files, dict[str, Any]]:
+    """How the files are read, and the options for it. Those of other kinds of file are refused.
+
+    The task of a table shows only once it is read, so ``Files`` itself stands in until then.
+    """
+    from fusionkit.tables.files import Files, all_files, files_of, only_task
+
+    given, known = given_options(args), all_files()
+    shown = only_task(one.task_of_files(given) for one in known) if "task" not in given else None
+    task = model.task_ if model is not None else given.get("task", shown)
+    files = Files() if task is None else files_of(task)
+    if model is not None and shown is not None and (noun := files_of(shown).noun) != files.noun:
+        raise ValueError(f"The files are {noun}, but the model is for {task.name}.")
+    for name in given:
+        takers = sorted({one.noun for one in known if name in one.options})
+        if takers and name not in files.options:
+            flag = next(a.option_strings[-1] for a in args.parser._actions if a.dest == name)
+            if name not in Files.options:
+                raise ValueError(f"{flag} is only for {' and '.join(takers)}.")
+            hint = f" Give --{files.label_options[0]}." if name in Files.label_options else ""
+            raise ValueError(f"{flag} is not for {files.noun}.{hint}")
+    given = given_options(args, files.compression)
+    return files, given if shown is None else given | {"task": shown}
 
 
-def read_dataset(args: argparse.Namespace) -> fk.Dataset:
-    about = {name: getattr(args, name) for name in ("labels", "target", "groups", "time", "task")}
+def has_labels(files: Files, given: dict[str, Any]) -> bool:
+    return any(name in given for name in files.label_options)
+
+
+def read(files: Files, given: dict[str, Any], like: Any = None) -> fk.Dataset:
+    """The rows to learn from, or new ones for ``like``. It prints what became of each column."""
     with progress.step("Reading"):
-        data = fk.read_dataset(**about, **inputs(args))
-    _print_account(data)
+        data = files.read(given) if like is None else files.read_new(like, given)
+    for line in data.account:
+        print(line, file=sys.stderr)
     return data
 
 
-def read_new_rows(earlier: Any, sources: dict[str, Any]) -> fk.Dataset:
-    with progress.step("Reading"):
-        data = fk.read_new_rows(earlier, **sources)
-    _print_account(data)
-    return data
+def rows_to_predict(files: Files, given: dict[str, Any], data: fk.Dataset) -> fk.Dataset:
+    if not given.keys() & {"test", "test_features"}:
+        return data.unlabeled()
+    sources = given | {"scores": given.get("test", {})}
+    shared = given.keys() & set(MATRICES)
+    if "test_features" in given:
+        sources["features"] = given["test_features"]
+        shared -= {"features"}
+    test = read(files, sources, data)
+    if shared and len(repeated := test.ids.filter(test.ids.is_in(data.ids.implode()))):
+        raise ValueError(
+            f"The test rows share files with the others, and so need ids of their own; "
+            f"both have {examples(repeated)}."
+        )
+    return test
 
 
 def load_model(path: str) -> Any:
@@ -57,33 +105,16 @@ def load_model(path: str) -> Any:
     return model
 
 
-def _print_account(data: fk.Dataset) -> None:
-    """Tell the user what became of every row and column."""
-    print(*data.account, sep="\n", file=sys.stderr)
-
-
-def task(data: fk.Dataset) -> Any:
-    from fusionkit.interfaces.task import task_of
-
-    return task_of(data.y if len(data.y) else None, data.origin.task)
-
-
-def check_scores(args: argparse.Namespace, data: fk.Dataset, new: fk.Views | None = None) -> None:
-    """Stop if the labels show that the scores are not what they are taken for."""
-    from fusionkit.comparing.task_comparison import comparison_of
+def check_scores(
+    files: Files, given: dict[str, Any], data: fk.Dataset, new: fk.Views | None = None
+) -> None:
+    """Stop if the labels show that a table's scores are not what they are taken for."""
     from fusionkit.model.training import read_training
-    from fusionkit.tables.per_task import READERS
-    from fusionkit.tasks.classes.checks import stop_on
+    from fusionkit.tables.checks import stop_on
 
-    if args.trust or data.X.scores is None:
+    if "trust" in given or not isinstance(data.X, fk.Views) or data.X.scores is None:
         return
-    training = read_training(task(data), data.X[data.is_labeled], data.y)
+    training = read_training(fk.create("task", data.task), data.X[data.is_labeled], data.y)
     assert training.y is not None
-    stop_on(READERS[data.origin.task].at_chance(training.X.scores, training.y.truth))
     arranged = training.layout.conform(new, "The model") if new is not None and len(new) else None
-    in_sample = comparison_of(training.task).in_sample_views(training.X, training.y, arranged)
-    stop_on(
-        f"View {name!r} looks scored on its own training rows: {reason.rstrip('.')}. "
-        "Give it out-of-fold scores."
-        for name, reason in in_sample.items()
-    )
+    stop_on(files.check_scores(training.X, training.y, arranged))

@@ -10,7 +10,7 @@ from fusionkit.runtime.state import Record
 
 
 @attrs.frozen(eq=False, slots=False)
-class Scale(Record):
+class ScoreRange(Record):
     """Where a view's values lay."""
 
     saved_as = "file-scale"
@@ -42,7 +42,7 @@ class ScoreColumns(Record):
     """The name that the file went by."""
     part: int | None = None
     """In an array of several views, which one this is."""
-    scale: Scale | None = None
+    scale: ScoreRange | None = None
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -67,7 +67,13 @@ class Blueprint(Record):
     options: dict[str, Any] = attrs.Factory(dict)
     """What the user settled that also holds for new files."""
     is_exclusive: bool = True
-    """Whether each row has one class, so that one class's score tells of the others."""
+    """Unused: the task says it."""
     task: str = "classification"
     usual: dict[Any, list[list[float]]] = attrs.Factory(dict)
     """For views that predict numbers, where they lay and how far from each other."""
+
+    @property
+    def used(self) -> list[str]:
+        """The columns of scores and features."""
+        lists = [*(view.columns for view in self.scores.values()), *self.features.values()]
+        return [column for columns in lists for column in columns or ()]

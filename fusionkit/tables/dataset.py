@@ -1,10 +1,9 @@
-"""Score, feature and label files, joined into the input of an estimator."""
+"""Settle the role of each column once, as a blueprint, and follow it through any later files."""
 
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -13,17 +12,26 @@ import polars as pl
 
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import MATRICES, Views
-from fusionkit.tables.blueprint import Blueprint
-from fusionkit.tables.decide import decide, decide_target, doubts, reserve
-from fusionkit.tables.fitted import blueprint_of, gave_probabilities
-from fusionkit.tables.follow import follow, locate, match
-from fusionkit.tables.inputs import Inputs, Sources, named, open_sheet
-from fusionkit.tables.options import Options, Source
-from fusionkit.tables.per_task import READERS
+from fusionkit.errors import examples
+from fusionkit.interfaces.task import MANY_VALUES
+from fusionkit.tables.blueprint import Blueprint, ScoreColumns
+from fusionkit.tables.columns import candidates, numbers_among
+from fusionkit.tables.inputs import (
+    Inputs,
+    Sources,
+    categorical,
+    find_features,
+    named,
+    read_features,
+    read_pairs,
+)
+from fusionkit.tables.names import loose, match_views
+from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tables.target import read_label_file
-from fusionkit.tasks.classes.checks import stop_on
-from fusionkit.tasks.classes.columns import empty_marks
+from fusionkit.tables.target import Holders, Target, label_column
+
+FindViews = Callable[[Sheet, Target, Options, bool], dict[str, ScoreColumns]]
+"""As :meth:`Files.find_views`."""
 
 
 @attrs.frozen(eq=False)
@@ -49,6 +57,17 @@ class Dataset:
     time: np.ndarray | None = None
     """For the labelled rows, numbers in the order of their times."""
 
+    @property
+    def task(self) -> str:
+        """The name of the task that the files pose."""
+        return self.origin.task
+
+    def for_fit(self) -> dict[str, Any]:
+        """The arguments of ``fit``: the labelled rows, or all the rows if none has a label."""
+        if not self.is_labeled.any():
+            return {"X": self.X, "y": None}
+        return {"X": self.X[self.is_labeled], "y": self.y, "groups": self.groups, "time": self.time}
+
     def unlabeled(self) -> Dataset:
         """The rows without a label."""
         rows = ~self.is_labeled
@@ -58,132 +77,178 @@ class Dataset:
         )
 
 
-def read_dataset(
-    scores: Sources = (),
-    *,
-    labels: Source | None = None,
-    target: str | Sequence[str] | None = None,
-    features: Sources = (),
-    distances: Sources = (),
-    kernels: Sources = (),
-    groups: Source | None = None,
-    time: str | None = None,
-    task: str | None = None,
-    **options: Any,
-) -> Dataset:
-    """Read files to learn from. Rows are joined by id, and classes by column name.
+def find_target(inputs: Inputs, names: list[str], options: Options) -> dict[str, Holders]:
+    """By name, where each column of the target is. A file of labels comes before the others."""
+    if len(set(map(loose, names))) < len(names):
+        raise ValueError(f"A --target is given twice among {examples(names)}.")
+    if not (names or inputs.labels or inputs.scores):
+        raise ValueError("No labels: give a file with --labels, or a column with --target.")
+    if inputs.labels:
+        (sheet,) = inputs.labels
+        columns = [label_column(sheet, name) for name in names] or [label_column(sheet, None)]
+        return {name: {sheet: column} for name, column in zip(names or columns, columns)}
+    found = {}
+    for name in names:
+        having = inputs.having(name, "target column")
+        others = {s: c for s, c in having.items() if c not in _as_scores(inputs, s, names, options)}
+        found[name] = others or having
+    return found
 
-    Parameters
-    ----------
-    scores, features, distances, kernels
-        Lists of files, or dicts from view name to file. One score file may hold every view.
-    labels, target
-        The file with the labels, and the name of their column. Either may do alone. Several
-        columns of 0 and 1 are a multi-label target, and several of fractions are several outputs.
-    groups
-        The name of a column in any of the files, or a file of its own.
-    time
-        The name of a column of numbers or dates.
-    task
-        ``"classification"``, ``"multilabel"`` or ``"regression"``, where the target leaves doubt.
-    **options
-        What the files leave open, named like the command's flags. ``id_column``: the key's column
-        or columns. ``by_position``: join keyless files by order. ``repeats``: average the rows of
-        one id. ``allow_missing``: an id that a file lacks is a missing view. ``score_columns``,
-        ``ignore``: the columns that are scores, and those to leave out. ``classes``: all the
-        classes. ``positive``: the class that a single column is for. ``confidence``: the columns
-        of a predicted label and its probability. ``missing_values``: numbers that mean no score.
-        ``header``, ``no_header``: the files whose first row is names, and those where it is data.
-        ``trust``: go on although the labels speak against the reading.
+
+def _as_scores(inputs: Inputs, sheet: Sheet, names: list[str], options: Options) -> list[str]:
+    """A score file's columns that may bear the target's ``names``: it has nothing else to offer."""
+    if sheet not in inputs.scores.values() or sheet.table.arrays:
+        return []
+    columns, namesakes = candidates(sheet), set(sheet.found(names))
+    numeric = numbers_among(sheet.table, columns)
+    # Beside words, which may be votes, a few whole numbers are labels.
+    amounts = [c for c in numeric if sheet.table.columns[c].n_unique() > MANY_VALUES]
+    if not set(columns) <= namesakes:
+        columns = amounts if set(numeric) <= namesakes else []
+    return [*columns, *sheet.found([*options.score_columns, *options.confidence])]
+
+
+def reserve(
+    inputs: Inputs, names: list[str], can_be_target: Callable[[Sheet, str], bool], options: Options
+) -> list[tuple[Sheet, str, str]]:
+    """Keep columns of labels from being data, unless a score file has nothing else to offer."""
+    reserved = []
+    for sheet in inputs.views:
+        if not sheet.table.has_header:
+            continue
+        scores = _as_scores(inputs, sheet, names, options)
+        for name in names:
+            column = sheet.table.find(name)
+            if column in sheet.free and column not in scores and can_be_target(sheet, column):
+                sheet.set_aside([column], "labels, groups or time")
+                reserved.append((sheet, column, name))
+    return reserved
+
+
+def _decide_views(
+    sheets: dict[str, Sheet], find_views: FindViews, target: Target, options: Options, is_lone: bool
+) -> dict[Any, ScoreColumns]:
+    """The views in score files, named after the file, their columns, or both.
+
+    ``is_lone`` says that one file stands for all the views, and so may hold many.
     """
-    settled = Options(**options)
-    inputs = Inputs.open(settled, scores, features, distances, kernels)
-    targets = [target] if isinstance(target, str) else list(target or ())
-    if labels is not None:
-        inputs.labels.append(Sheet(read_label_file(labels, targets, settled.has_header(labels))))
-    group_column = None if groups is None or os.path.isfile(groups) else str(groups)
-    if groups is not None and group_column is None:
-        inputs.groups.append(open_sheet(groups, settled))
-    reserved = [name for name in (*targets, group_column) if name is not None]
-    inputs.join(settled, (), reserved)
-    inputs.claim(group_column, "groups")
-    inputs.claim(time, "time")
-    task, truth, namesakes = decide_target(inputs, targets, task, settled)
-    reserved += [
-        c for s in inputs.labels for c, role in s.roles.items() if role in ("labels", "target")
-    ]
-    reserved += [] if time is None else [time]
-    times = None if time is None else inputs.read_time(time, truth.is_known)
-    group_numbers = None if groups is None else inputs.read_groups(group_column, truth.is_known)
-    blueprint = decide(inputs, task, truth, reserved, settled)
-    _refuse_unclear_order(blueprint, targets)
-    X, _ = follow(blueprint, inputs, settled, {})
-    blueprint = attrs.evolve(blueprint, usual=READERS[task].usual(X, truth))
-    if not settled.trust:
-        stop_on(doubts(inputs, blueprint, X, truth, namesakes))
-    return Dataset(
-        X=X,
-        ids=inputs.ids,
-        y=truth.y,
-        is_labeled=truth.is_known,
-        groups=group_numbers,
-        origin=blueprint,
-        account=_account(inputs, blueprint),
-        has_ids=inputs.has_ids,
-        time=times,
+    views = {}
+    for file, sheet in sheets.items():
+        found = find_views(sheet, target, options, is_lone)
+        for name, view in found.items():
+            among_many = name if is_lone else f"{file}/{name}"
+            views[file if len(found) == 1 else among_many] = attrs.evolve(view, file=file)
+    return views
+
+
+def decide(
+    inputs: Inputs, find_views: FindViews, target: Target, reserved: list[str], options: Options
+) -> Blueprint:
+    """What the names and kinds of the columns show. The task's ``Files`` completes it."""
+    for name in (*options.score_columns, *options.ignore, *options.confidence):
+        inputs.having(name, "column")
+    views = _decide_views(inputs.scores, find_views, target, options, len(inputs.scores) == 1)
+    scored = {label for view in views.values() for label in view.classes or ()}
+    for part in inputs.parts[1:]:  # A matrix takes the name of the score view that it goes with.
+        pairs = match_views(list(views), part)
+        if len(pairs) == len(views) == len(part):
+            part.update({view: part.pop(pairs[view]) for view in views})
+    features = {name: find_features(sheet) for name, sheet in inputs.features.items()}
+    words = {name: categorical(inputs.features[name], its) for name, its in features.items()}
+    key = next((sheet.key for sheet in inputs.views if sheet.key), [])
+    unused = {
+        column
+        for file, sheet in inputs.scores.items()
+        for column in set(sheet.free).difference(
+            *(v.columns for v in views.values() if v.file == file)
+        )
+    }
+    classes = sorted({*target.classes, *scored}, key=_numbers_first)
+    return Blueprint(
+        classes=classes,
+        scores=views,
+        is_single=bool(views) and len(classes) == 1,
+        features=features,
+        categorical=words,
+        key=key,
+        reserved=reserved,
+        unused=sorted(unused - set(key)),
+        options=options.lasting(),
+        is_exclusive=False,
     )
 
 
-def read_new_rows(
-    like: Any,
-    scores: Sources = (),
-    *,
-    features: Sources = (),
-    distances: Sources = (),
-    kernels: Sources = (),
-    **options: Any,
-) -> Dataset:
-    """Read rows with the views of ``like``, a fitted model or a dataset. Files match by name.
+def _numbers_first(label: Any) -> tuple[bool, Any]:
+    return isinstance(label, str), label
 
-    Only the model's ``used_views_`` are required. ``scores``, ``features``, ``distances``,
-    ``kernels`` and the other ``options`` are those of :func:`read_dataset`.
-    """
-    if isinstance(like, Dataset):
-        layout, blueprint, spare = Layout.of(like.X), like.origin, []
-    else:
-        layout, blueprint = like.layout_, like.origin_ or blueprint_of(like)
-        spare = [view for view in like.view_names_ if view not in like.used_views_]
+
+def refuse_unclear_order(blueprint: Blueprint, targets: list[str]) -> None:
+    """Unnamed score columns could follow the sorted labels, or the labels as they were given."""
+    for name, view in blueprint.scores.items():
+        if view.classes is None and targets != sorted(targets):
+            raise ValueError(
+                f"View {name!r} doesn't say which label each score is for. Name its columns after "
+                "the labels, or put both them and the --target columns in sorted order."
+            )
+
+
+def blueprint_of(model: Any) -> Blueprint:
+    """The blueprint of a model that was fitted on arrays."""
+    layout, shape = model.layout_, model.layout_.score_shape or ()
+    views = {name: ScoreColumns("unsettled", []) for name in model.view_names_ if shape}
+    features = {v: list(map(str, names)) if names else None for v, names in layout.columns.items()}
+    classes = np.asarray(layout.classes or model.classes_).tolist()
+    options = {"missing_values": layout.score_columns.missing}
+    return Blueprint(
+        classes,
+        views,
+        len(shape) == 1,
+        features,
+        options=options,
+        is_exclusive=False,
+        task=model.task_.name,
+    )
+
+
+def with_matrices(
+    blueprint: Blueprint, inputs: Inputs, scores: np.ndarray | None, classes: list[Any] | None
+) -> Views:
+    """The estimator's input: the scores, and the files' features, distances and kernels."""
+    features = {}
+    for name, sheet in inputs.features.items():
+        columns = blueprint.features.get(name)
+        words = blueprint.categorical.get(name)
+        if words is None:
+            words = categorical(sheet, columns)
+        features[name] = read_features(sheet, columns, words)
+    return Views(
+        scores,
+        features,
+        {name: read_pairs(sheet, "distance") for name, sheet in inputs.distances.items()},
+        {name: read_pairs(sheet, "kernel") for name, sheet in inputs.kernels.items()},
+        list(blueprint.scores) or None,
+        classes,
+    )
+
+
+def open_new(
+    blueprint: Blueprint,
+    layout: Layout,
+    spare: list[Any],
+    sources: Sequence[Sources],
+    options: Options,
+) -> tuple[Inputs, list[str]]:
+    """New scores, features, distances and kernels, joined; and the files that aren't needed."""
+    scores, *others = sources
     if bool(scores) != bool(layout.score_shape):
         raise ValueError(f"The model was fitted {'without' if scores else 'on'} score files.")
-    settled = Options(**options).after(blueprint.options)
-    matrices, unread = _needed_matrices(layout, spare, (features, distances, kernels))
+    matrices, unread = _needed_matrices(layout, spare, others)
     # Sorted, so that the rows come out in one order whatever that of the files.
-    inputs = Inputs.open(settled, dict(sorted(named(scores).items())), *matrices)
+    inputs = Inputs.open(options, dict(sorted(named(scores).items())), *matrices)
     n_files = len({view.file for view in blueprint.scores.values()})
     _settle_rows(inputs, layout, is_lone=len(inputs.scores) == 1 and not (spare and n_files > 1))
-    used = [*(view.columns for view in blueprint.scores.values()), *blueprint.features.values()]
-    data = [column for columns in used for column in columns or ()]
-    inputs.join(settled, blueprint.key, [*data, *blueprint.reserved, *blueprint.unused])
-    reserved = [name for name in blueprint.reserved if name not in data]
-    reserve(inputs, reserved, READERS[blueprint.task], settled)
-    empty_marks(inputs.scores.values(), settled.missing_values, blueprint.classes)
-    blueprint = locate(blueprint, inputs, settled, spare)
-    unscaled = [n for n, v in blueprint.scores.items() if v.form == "single" and v.scale is None]
-    known = {} if isinstance(like, Dataset) else {n: gave_probabilities(like, n) for n in unscaled}
-    X, changes = follow(blueprint, inputs, settled, known)
-    if not settled.trust:
-        stop_on(changes)
-    skipped = [f"{path}: all rows set aside (not needed)" for path in unread]
-    return Dataset(
-        X=X,
-        ids=inputs.ids,
-        y=np.empty(0),
-        is_labeled=np.zeros(len(X), bool),
-        groups=None,
-        origin=blueprint,
-        account=_account(inputs, blueprint) + skipped,
-        has_ids=inputs.has_ids,
-    )
+    inputs.join(options, blueprint.key, [*blueprint.used, *blueprint.reserved, *blueprint.unused])
+    return inputs, unread
 
 
 def _needed_matrices(
@@ -193,20 +258,10 @@ def _needed_matrices(
     needed, unread = [], []
     for noun, files in zip(MATRICES, sources):
         given, wanted = named(files), [v for v, its in layout.matrices.items() if its == noun]
-        pairs = match(wanted, spare, list(given), noun, {})
+        pairs = _match(wanted, spare, list(given), noun, {})
         needed.append({view: given[name] for view, name in pairs.items()})
         unread += [path for name, path in given.items() if name not in pairs.values()]
     return needed, unread
-
-
-def _refuse_unclear_order(blueprint: Blueprint, targets: list[str]) -> None:
-    """Unnamed score columns could follow the sorted labels, or the labels as they were given."""
-    for name, view in blueprint.scores.items():
-        if view.classes is None and targets != sorted(targets):
-            raise ValueError(
-                f"View {name!r} doesn't say which label each score is for. Name its columns after "
-                "the labels, or put both them and the --target columns in sorted order."
-            )
 
 
 def _settle_rows(inputs: Inputs, layout: Layout, is_lone: bool) -> None:
@@ -220,9 +275,66 @@ def _settle_rows(inputs: Inputs, layout: Layout, is_lone: bool) -> None:
             sheet.table = sheet.table.as_one_row()
 
 
-def _account(inputs: Inputs, blueprint: Blueprint) -> list[str]:
-    for view in blueprint.scores.values():
-        if view.form == "single":
-            sheet, (label,) = inputs.scores[view.file], view.classes or blueprint.classes[-1:]
-            sheet.assign(sheet.found(view.columns), f"scores for class {label!r}")
-    return [sheet.account() for sheet in inputs.sheets]
+def locate(
+    blueprint: Blueprint, inputs: Inputs, find_views: FindViews, options: Options, spare: list[Any]
+) -> Blueprint:
+    """The blueprint, with each view pointed at its new file, and without the ``spare`` views."""
+    views, sheets = blueprint.scores, inputs.scores
+    needed = [view for view in views if view not in spare]
+    holders = {v: [n for n, s in sheets.items() if _holds(s, view)] for v, view in views.items()}
+    files = list(dict.fromkeys(view.file for view in views.values()))
+    by_name = match_views(files, sheets)
+    places = {v: by_name.get(view.file) for v, view in views.items()}
+    if not all(places[v] in holders[v] for v in needed):
+        are_told_apart = len({tuple(view.columns) for view in views.values()}) == len(views)
+        places = {v: h[0] if are_told_apart and len(h) == 1 else None for v, h in holders.items()}
+    is_overruled = options.score_columns or options.confidence or options.positive is not None
+    are_placed = all(places[v] is not None for v in needed) and set(sheets) <= set(places.values())
+    if are_placed and not is_overruled:
+        found = {v: attrs.evolve(views[v], file=str(places[v])) for v in needed}
+        return attrs.evolve(blueprint, scores=found)
+    # The columns have other names, or the model never saw a file: they must speak for themselves.
+    target = Target.absent(blueprint.classes, len(inputs.ids))
+    is_lone = len(sheets) == 1 < len(views)
+    shown = _decide_views(sheets, find_views, target, options, is_lone)
+    by_column = {v: n for v in views for n in shown if {*shown[n].columns} == {*views[v].columns}}
+    pairs = _match(needed, [v for v in views if v in spare], list(shown), "scores", by_column)
+    found = {v: _as_fitted(v, views[v], shown[n]) for v, n in pairs.items()}
+    return attrs.evolve(blueprint, scores=found)
+
+
+def _holds(sheet: Sheet, view: ScoreColumns) -> bool:
+    """Whether the sheet has the view's columns by name. A place in a file is not a name."""
+    if view.form in ("unsettled", "array"):
+        return False
+    is_same_width = sheet.table.has_header or {*sheet.free} <= {*view.columns}
+    return is_same_width and len(sheet.found(view.columns)) == len(view.columns)
+
+
+def _as_fitted(name: Any, fitted: ScoreColumns, shown: ScoreColumns) -> ScoreColumns:
+    forms = {fitted.form, shown.form}
+    is_other_kind = len(forms) > 1 and "unsettled" not in forms and forms & {"votes", "confidence"}
+    lost_its_class = shown.form == "single" and fitted.classes and not shown.classes
+    if is_other_kind or lost_its_class:
+        raise ValueError(
+            f"View {name!r} was fitted on {examples(fitted.columns)}, and now has "
+            f"{examples(shown.columns)}. Rename the columns, or say which class a single column "
+            "is for with --positive."
+        )
+    return attrs.evolve(shown, scale=fitted.scale)
+
+
+def _match(
+    views: list[Any], spare: list[Any], found: list[str], noun: str, fallback: dict[Any, str]
+) -> dict[Any, str]:
+    """What was found for each view, in the views' order. The ``spare`` ones may be there too."""
+    by_name = match_views([*views, *spare], found)
+    for matches in (by_name, fallback):
+        if matches.keys() >= set(views) and sorted(matches.values()) == sorted(found):
+            return {view: matches[view] for view in views}
+    lacking = [view for view in views if view not in by_name]
+    unexpected = [name for name in found if name not in by_name.values()]
+    raise ValueError(
+        f"The {noun} don't match the model's views by name: missing {examples(lacking)}; "
+        f"unexpected {examples(unexpected)}. To name a file, give it as VIEW=FILE."
+    )

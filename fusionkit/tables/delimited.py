@@ -1,18 +1,104 @@
-"""Delimited text as a grid of cells. This finds the separator, and polars reads the cells."""
+"""From a file's bytes to a grid of text cells. This finds the separator, and polars reads cells."""
 
 from __future__ import annotations
 
+import codecs
 import collections
+import contextlib
+import gzip
 import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
+import attrs
 import numpy as np
 import polars as pl
 
-from fusionkit.tables.grid import SAMPLE_ROWS, Grid
+from fusionkit.errors import examples
+from fusionkit.tables.table import end_to_end
 
+SAMPLE_ROWS = 100  # The rows that show a file's shape. Every row is then checked against it.
 _SEPARATORS = "\t;|,"  # On a tie the comma loses, since it may be the decimal mark.
 _QUOTED = rb'"[^"]*(?:""[^"]*)*"'
 _QUOTE, _NEWLINE = b'"\n'
+
+
+def is_gzipped(path: str) -> bool:
+    return path.lower().endswith(".gz")
+
+
+def read_bytes(path: str) -> bytes:
+    data = Path(path).read_bytes()
+    with reading(path, "gzip"):
+        return gzip.decompress(data) if is_gzipped(path) else data
+
+
+@contextlib.contextmanager
+def reading(path: str, kind: str, errors: type[Exception] = Exception) -> Iterator[None]:
+    """Each library has its own errors for a damaged file."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except errors as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ValueError(f"{path} can't be read as {kind}: {cause}") from None
+
+
+def plain_lines(path: str, data: bytes, wanted: str = "CSV UTF-8") -> bytes:
+    """UTF-8 with no byte-order mark and one kind of line ending."""
+    try:
+        if not data.isascii():
+            data.decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} is not UTF-8 text (byte {error.start + 1}). Save it as {wanted}."
+        ) from None
+    data = data.removeprefix(codecs.BOM_UTF8)
+    # Python's csv module doubles the return on Windows, and that is no blank line.
+    return re.sub(rb"\r\r\n|\r\n?", b"\n", data) if b"\r" in data else data
+
+
+@attrs.frozen(eq=False)
+class Grid:
+    """A text file or a worksheet, with every cell as text."""
+
+    source: str
+    cells: pl.DataFrame
+    widths: np.ndarray
+    """How many cells each row was written with."""
+    lines: np.ndarray
+    """Where each row starts in the file, counting from 1."""
+    may_use_commas: bool = False
+    may_have_row_names: bool = False
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Grid:
+        return attrs.evolve(
+            self, cells=self.cells[rows], widths=self.widths[rows], lines=self.lines[rows]
+        )
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def row(self, number: int) -> list[str]:
+        return [(cell or "").strip() for cell in self.cells.row(number)]
+
+    def below(self, number: int) -> list[pl.Series]:
+        """A sample of each column under this row."""
+        return self.cells[number + 1 : SAMPLE_ROWS].get_columns()
+
+    def describe(self, number: int, reason: str) -> str:
+        return f"line {self.lines[number]}, {reason}: {examples(filter(None, self.row(number)))}"
+
+
+def filled_cells(cells: pl.DataFrame) -> np.ndarray:
+    flat = end_to_end(cells.get_columns()).rechunk().str.contains(r"\S").fill_null(False)
+    return flat.to_numpy().reshape(cells.shape[::-1]).T
+
+
+def has_fractions(cells: pl.Series) -> bool:
+    return bool(cells.head(SAMPLE_ROWS).str.contains(r"^\s*-?\d*[.,]\d+\s*$").any())
 
 
 def read_delimited(source: str, data: bytes) -> Grid:
@@ -117,3 +203,43 @@ def _measure_rows(data: bytes, separator: str) -> tuple[np.ndarray, np.ndarray]:
         is_outside = (marks != _QUOTE) & ~np.logical_xor.accumulate(marks == _QUOTE)
         lines, is_newline = lines[is_outside[is_newline]], is_newline[is_outside]
     return np.diff(np.flatnonzero(is_newline), prepend=-1), np.r_[1, lines]
+
+
+def read_fields(path: str, data: bytes, schema: dict[str, Any], by_tabs: bool) -> pl.DataFrame:
+    """The columns of ``schema``, and ``line``. Text is kept as it is, and numbers are finite."""
+    with contextlib.suppress(pl.exceptions.PolarsError):  # Nearly every file is this regular.
+        table = pl.read_csv(
+            data if by_tabs else data.replace(b"\t", b" "),
+            has_header=False,
+            separator="\t" if by_tabs else " ",
+            quote_char=None,
+            schema=schema,
+        )
+        is_finite = table.select(pl.col(pl.Float64).is_finite().all()).row(0)
+        is_whole = len(table) == data.count(b"\n") + (not data.endswith(b"\n"))
+        if is_whole and all(is_finite) and not any(table.null_count().row(0)):
+            return table.with_row_index("line", 1)
+    return _line_by_line(path, data, schema, r"[^\t]+" if by_tabs else r"[^ \t]+")
+
+
+def _line_by_line(path: str, data: bytes, schema: dict[str, Any], field: str) -> pl.DataFrame:
+    lines = pl.DataFrame({"text": data.decode().split("\n")}).with_row_index("line", 1)
+    lines = lines.filter(pl.col("text").str.contains(r"\S"))
+    fields = lines["text"].str.extract_all(field)
+    if (is_ragged := fields.list.len() != len(schema)).any():
+        row = is_ragged.arg_true()[0]
+        raise ValueError(
+            f"{path}, line {lines['line'][row]}: expected {len(schema)} fields "
+            f"({', '.join(schema)}); found {len(fields[row])}."
+        )
+    columns = {"line": lines["line"]}
+    for place, (name, dtype) in enumerate(schema.items()):
+        text = fields.list.get(place)
+        columns[name] = values = text.cast(dtype, strict=False)
+        if dtype == pl.Float64 and (is_bad := ~values.is_finite().fill_null(False)).any():
+            row = is_bad.arg_true()[0]
+            raise ValueError(
+                f"{path}, line {lines['line'][row]}: the {name} {text[row]!r} "
+                "is not a finite number."
+            )
+    return pl.DataFrame(columns)

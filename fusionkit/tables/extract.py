@@ -1,18 +1,23 @@
-"""Find the table in a grid of cells, among titles, blank rows and totals."""
+"""Find the table in a grid of cells: its header, among titles, blank rows and totals."""
 
 from __future__ import annotations
 
 import collections
+import re
 
 import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples
-from fusionkit.tables.grid import SAMPLE_ROWS, Grid, filled_cells, has_fractions
-from fusionkit.tables.header import is_header
-from fusionkit.tables.table import Table
-from fusionkit.tables.titles import count_lone_titles, count_titles, lacks_row_heading
-from fusionkit.tables.totals import ends_in_total
+from fusionkit.tables.delimited import SAMPLE_ROWS, Grid, filled_cells, has_fractions
+from fusionkit.tables.table import MISSING, Table, mostly_numbers, parse
+
+_WHOLE = re.compile(r"[+-]?\d+([.,]0+)?")
+_NUMBER = re.compile(r"[+\-−]?(\d[\d.,\s]*|[.,]\d+)(e[+-]?\d+)?%?|-inf", re.IGNORECASE)
+_ID = re.compile(r"(.*_)?id", re.IGNORECASE)
+_LABELS = re.compile(r"labels?|target|class|y", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+_TOTAL_TOLERANCE = 0.01  # A spreadsheet adds the cells before it rounds them.
 
 
 def find_table(whole: Grid, header: bool | None) -> Table:
@@ -21,7 +26,7 @@ def find_table(whole: Grid, header: bool | None) -> Table:
         raise ValueError(f"{grid.source} is empty.")
     is_filled = filled_cells(grid.cells.head(SAMPLE_ROWS))
     is_one_column = is_filled.any(axis=0).sum() == 1
-    start = count_lone_titles(grid) if is_one_column else count_titles(grid, is_filled)
+    start = _count_lone_titles(grid) if is_one_column else _count_titles(grid, is_filled)
     set_aside = [grid.describe(row, "a title") for row in range(start)]
     grid, used = grid[start:], np.flatnonzero(is_filled[start:].any(axis=0))
     names = _find_names(grid, used, header)
@@ -31,10 +36,10 @@ def find_table(whole: Grid, header: bool | None) -> Table:
     # The table's lines run from its header or last title, to its total or the end of the file.
     after = grid.lines[0] if names is not None or start else 0
     before = whole.lines[-1] + 1
-    if ends_in_total(body):
+    if _ends_in_total(body):
         set_aside.append(body.describe(len(body) - 1, "a total"))
         body, before = body[:-1], body.lines[-2]
-    width = max(grid.widths[0], used[-1] + 1 if lacks_row_heading(grid) else 0)
+    width = max(grid.widths[0], used[-1] + 1 if _lacks_row_heading(grid) else 0)
     n_named = max((n for n, name in enumerate(names or [], 1) if name), default=width)
     _refuse_ragged_rows(body, width, n_named)
     if len(whole) > len(grid) + start:
@@ -86,13 +91,13 @@ def _holds_a_place(span: Grid, body: Grid, used: np.ndarray) -> np.ndarray:
 def _find_names(grid: Grid, used: np.ndarray, header: bool | None) -> list[str] | None:
     """The first row, if it is a header."""
     first = grid.row(0)
-    if header is not False and lacks_row_heading(grid):
+    if header is not False and _lacks_row_heading(grid):
         first = ["", *first[:-1]]
     if header is not False and first[0].startswith("# "):  # As numpy.savetxt writes it.
         return [first[0][2:].strip(), *first[1:]]
     if header is None:
         below = grid.below(0)
-        header = is_header([first[place] for place in used], [below[place] for place in used])
+        header = _is_header([first[place] for place in used], [below[place] for place in used])
     if header is None:
         raise ValueError(
             f"{grid.source}, {grid.describe(0, 'may be a header or data')}. "
@@ -135,3 +140,123 @@ def _refuse_unclear_names(grid: Grid, names: list[str]) -> None:
         raise ValueError(f"{where}: the header has no name for column {names.index('', 1) + 1}.")
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise ValueError(f"{where}: the header repeats {examples(repeated)}.")
+
+
+def _is_header(first: list[str], below: list[pl.Series]) -> bool | None:
+    """True for names, False for data, and None if the columns ``below`` allow both."""
+    if not first[0] and all(first[1:]) and len(set(first)) == len(first):
+        return True  # An index has no name.
+    if any(_NUMBER.fullmatch(cell) and not _WHOLE.fullmatch(cell) for cell in first):
+        return False
+    if not below or below[0].is_empty():
+        return not all(map(_NUMBER.fullmatch, first))
+    words: list[tuple[str, list[str]]] = []
+    numbers: list[tuple[str, list[str]]] = []
+    for cell, column, is_numeric in zip(first, below, mostly_numbers(below)):
+        is_word = not _NUMBER.fullmatch(cell) and cell.lower() not in [*MISSING, "inf"]
+        if _ID.fullmatch(cell) or (is_word and is_numeric and column.null_count() < len(column)):
+            return True
+        rest = [value.strip() for value in column.drop_nulls()]
+        (numbers if is_numeric and not is_word else words).append((cell, rest))
+    if any(_is_like(cell, rest) for cell, rest in words):
+        return False
+    return _are_class_numbers(numbers, bool(words)) if numbers else True
+
+
+def _is_like(cell: str, rest: list[str]) -> bool:
+    """Whether a word comes again in its column, or differs from all of it only in digits."""
+    return cell in rest or {re.sub(r"\d+", "0", one) for one in rest} == {re.sub(r"\d+", "0", cell)}
+
+
+def _are_class_numbers(columns: list[tuple[str, list[str]]], has_words: bool) -> bool | None:
+    """Whole numbers can name columns, as pandas' 0, 1, 2 do, if the cells below look different."""
+    names = [cell for cell, _ in columns]
+    if len(set(names)) < len(names) or not all(map(_WHOLE.fullmatch, names)):
+        return False
+    blends_in = any(
+        _WHOLE.fullmatch(value) and value.isdigit() == cell.isdigit()
+        for cell, rest in columns
+        for value in rest
+    )
+    counts_up = names == list(map(str, range(len(names))))
+    if not blends_in:
+        # 1, 0 may be a row of certain probabilities.
+        return None if names in (["1"], ["1", "0"]) and not has_words else True
+    if counts_up and len(names) > 1:
+        return True if has_words else None
+    return None if has_words else False
+
+
+def _count_titles(grid: Grid, is_filled: np.ndarray) -> int:
+    """Titles are the leading rows that don't span the table."""
+    width = _usual_width(grid)
+    is_used = np.asarray(is_filled[len(is_filled) // 2 :, :width].any(axis=0))
+    is_used[is_used.argmax()] = False  # An index may go unnamed.
+    for row, filled in enumerate(is_filled[:-1]):
+        if filled[:width][is_used].all() and not filled[width:].any():
+            return row
+        rest = grid[row:]
+        if _is_header(rest.row(1)[:width], rest.below(1)[:width]):
+            continue
+        # No header follows, so a row that could belong to the table is kept, and checked.
+        cells, has_several = rest.row(0), filled.sum() > 1
+        heads_row_names = _lacks_row_heading(rest) and (has_several or cells[0].isidentifier())
+        is_ragged = has_several and (has_fractions(pl.Series(cells)) or not grid.may_have_row_names)
+        if grid.widths[row] == width or heads_row_names or is_ragged:
+            return row
+    return 0
+
+
+def _count_lone_titles(grid: Grid) -> int:
+    """In one column, titles are phrases or set-off lines above a row that is plainly its header."""
+    count = 0
+    for row in range(1, min(len(grid), SAMPLE_ROWS) - 1):
+        above, name, below = grid.row(row - 1)[0], grid.row(row)[0], grid.below(row)[:1]
+        is_set_off = grid.lines[row] > grid.lines[row - 1] + 1
+        if not re.search(r"[^\W\d]{2}", above) or not (" " in above or is_set_off):
+            break
+        is_name = _LABELS.fullmatch(name) or (name[:1].isalpha() and mostly_numbers(below)[0])
+        if is_name and _is_header([name], below):
+            count = row
+    return count
+
+
+def _lacks_row_heading(grid: Grid) -> bool:
+    """R's write.table puts no heading over the row names, which are all different."""
+    if not grid.may_have_row_names or len(grid) < 2 or grid.widths[0] + 1 != _usual_width(grid):
+        return False
+    if has_fractions(pl.Series(grid.row(0))):
+        return False
+    width, rows = int(grid.widths[0]), grid.cells[1:]
+    return bool(filled_cells(rows[:, width : width + 1]).any() and rows[:, 0].is_unique().all())
+
+
+def _usual_width(grid: Grid) -> int:
+    return collections.Counter(grid.widths[:SAMPLE_ROWS][::-1].tolist()).most_common(1)[0][0]
+
+
+def _ends_in_total(body: Grid) -> bool:
+    """Whether the last row is called Total, and sums or counts the rows above it."""
+    last = body.row(len(body) - 1)
+    label, *others = (place for place, cell in enumerate(last) if cell)
+    if len(body) < 2 or not _TOTAL.fullmatch(last[label]) or body.cells.width == 1:
+        return False
+    columns = body.cells.get_columns()
+    if (columns[label].str.strip_chars() == last[label]).sum() > 1:
+        return False
+    if not others:
+        return True
+    parsed = parse([columns[place] for place in others], body.may_use_commas)
+    values = np.array([values for values, _ in parsed])
+    values = np.where(np.isfinite(values), values, np.nan)
+    above, totals = values[:, :-1], values[:, -1]
+    is_sum = np.isclose(totals, np.nansum(above, axis=1), rtol=_TOTAL_TOLERANCE) & (totals != 0)
+    is_known = ~np.isnan(totals)
+    if is_known.any() and (is_sum | (totals == len(body) - 1) | (totals == 0))[is_known].all():
+        return bool(totals[is_known].any())
+    if (totals > np.fmax.reduce(np.abs(above), axis=1) + 1).any() or is_sum.any():
+        raise ValueError(
+            f"{body.source}, {body.describe(len(body) - 1, 'may be a total or data')}. "
+            "Delete the row, or give it another name."
+        )
+    return False

@@ -1,4 +1,4 @@
-"""Read a file of any supported format as a table."""
+"""Read a file of any supported format as a table, and write one."""
 
 from __future__ import annotations
 
@@ -8,26 +8,25 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import Any, BinaryIO, TextIO
 
 import fastexcel
 import numpy as np
 import polars as pl
+from scipy import sparse
+from scipy.io import loadmat
 
 from fusionkit.errors import examples, unknown
-from fusionkit.tables.arrays import array_table, load_matlab, load_numpy, matlab_table
-from fusionkit.tables.delimited import read_delimited
+from fusionkit.runtime.atomic import replacing
+from fusionkit.tables.delimited import Grid, plain_lines, read_bytes, read_delimited, reading
 from fusionkit.tables.extract import find_table
-from fusionkit.tables.grid import Grid
 from fusionkit.tables.table import Table
-from fusionkit.tables.text import plain_lines, read_bytes, reading
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_ARRAYS = {
-    ".npy": (load_numpy, array_table),
-    ".npz": (load_numpy, array_table),
-    ".mat": (load_matlab, matlab_table),
-}
 _UNREAD = (".zip", ".pkl", ".pickle", ".bz2", ".xz", ".json")
+_AXES = {"classes": "classes", "views": "views", "view_names": "views"}
+# A spreadsheet would run these. A sign before plain letters and digits, as in -1, is harmless.
+_FORMULA = r"^([=@\t\r]|[+-].*[^\w.-]|[+-].*\n)"
 
 
 def split_key(source: str | os.PathLike[str]) -> tuple[str, str | None]:
@@ -52,8 +51,9 @@ def read_table(source: str | os.PathLike[str], header: bool | None = None) -> Ta
             "Parquet, .npy, .npz and .mat files."
         )
     data = read_bytes(path)
-    if suffix in _ARRAYS:
-        load, as_table = _ARRAYS[suffix]
+    if suffix in (".npy", ".npz", ".mat"):
+        is_matlab = suffix == ".mat"
+        load, as_table = (_load_matlab, _matlab_table) if is_matlab else (_load_numpy, _array_table)
         with reading(path, suffix):
             arrays = load(io.BytesIO(data))
         if key is not None and key not in arrays:
@@ -135,3 +135,80 @@ def _typed_table(source: str, columns: dict[str, pl.Series]) -> Table:
         else:
             table.columns[name] = cells
     return table
+
+
+def _load_numpy(file: BinaryIO) -> dict[str, np.ndarray]:
+    loaded = np.load(file, allow_pickle=False)
+    return {"values": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+
+
+def _load_matlab(file: BinaryIO) -> dict[str, np.ndarray]:
+    variables = loadmat(file).items()
+    return {name: _plain(value) for name, value in variables if not name.startswith("__")}
+
+
+def _plain(value: Any) -> np.ndarray:
+    if sparse.issparse(value):
+        return value.toarray()
+    if value.dtype == object and all(np.size(cell) <= 1 for cell in value.flat):
+        cells = [cell.item() if cell.size else "" for cell in value.flat]
+        return np.array(cells).reshape(value.shape)
+    return value
+
+
+def _matlab_table(source: str, arrays: dict[str, np.ndarray]) -> Table:
+    """MATLAB has no vectors: a 1 x n array is n rows or one row, as the other arrays show."""
+    data = {name: array for name, array in arrays.items() if name.lower() not in _AXES}
+    flat = {name: array[0] for name, array in data.items() if array.shape[:-1] == (1,)}
+    lengths = {len(array) for array in (data | flat).values()}
+    if len(lengths) > 1 and all(len(array) == 1 for array in data.values()):
+        return _array_table(source, arrays)
+    if len(lengths) > 1:  # A single number beside many rows is a setting, not a column.
+        flat |= {name: array.reshape(()) for name, array in data.items() if array.size == 1}
+    table = _array_table(source, arrays | flat)
+    table.may_be_one_row = len(flat) == len(data) and len(table) > 1
+    return table
+
+
+def _array_table(source: str, arrays: dict[str, np.ndarray]) -> Table:
+    table = Table(source, {})
+    for name, array in arrays.items():
+        array = array[:, 0] if array.shape[1:] == (1,) else array
+        if array.dtype.kind in "OV":
+            raise ValueError(f"{source}: {name} is no plain array. Pick another as FILE:NAME.")
+        if array.dtype.kind == "S":
+            array = array.astype(str)
+        if name.lower() in _AXES and array.size in array.shape:
+            names = Table(source, {name: pl.Series(array.ravel())}).text(name)
+            table.axis_names[_AXES[name.lower()]] = names.to_list()
+        elif array.ndim == 1:
+            table.columns[name] = pl.Series(array)
+        elif array.ndim > 1:
+            table.arrays[name] = array
+    lengths = {name: len(data) for name, data in (table.columns | table.arrays).items()}
+    if not any(lengths.values()):
+        raise ValueError(f"{source} holds no rows.")
+    if len(set(lengths.values())) > 1:
+        raise ValueError(
+            f"{source} holds arrays of several lengths, {lengths}. Pick one as FILE:NAME."
+        )
+    return table
+
+
+def write_table(destination: str | os.PathLike[str] | TextIO, frame: pl.DataFrame) -> None:
+    if not isinstance(destination, str | os.PathLike):
+        destination.write(_as_text(frame).write_csv())
+        return
+    suffix = Path(destination).suffix.lower()
+    with replacing(destination) as draft, draft.open("wb") as file:
+        if suffix in (".parquet", ".pq"):
+            frame.write_parquet(file)
+        else:
+            _as_text(frame).write_csv(file, separator="\t" if suffix == ".tsv" else ",")
+
+
+def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    """An apostrophe before whatever a spreadsheet would take for a formula."""
+    header = pl.Series(frame.columns).str.replace(_FORMULA, "'$1")
+    guarded = frame.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1"))
+    return guarded.rename(dict(zip(frame.columns, header)))

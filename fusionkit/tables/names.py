@@ -8,9 +8,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fusionkit.errors import examples
+import numpy as np
+import polars as pl
+
+from fusionkit.errors import examples, unknown
 from fusionkit.tables.formats import split_key
 
+NO_VALUE = {"NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "<NA>", "?"}
+"""How programs write an empty cell. Any of them may also be the name of a class."""
 _WORDS_FOR_A_SCORE = {"p", "prob", "proba", "probability", "class"}
 
 
@@ -103,3 +108,40 @@ def match_views(views: Sequence[Any], names: Iterable[str]) -> dict[Any, str]:
         if len(best := exact or [view for view in fitting if len(words(view)) == most]) == 1:
             matches[best[0]].append(name)
     return {view: found[0] for view, found in matches.items() if len(found) == 1}
+
+
+def plain(label: Any) -> str:
+    """One spelling for each whole number."""
+    return re.sub(r"^\+?(-?\d+)([.,]0*)?$", r"\1", str(label))
+
+
+def typed(labels: Iterable[Any]) -> list[Any]:
+    """Integers if that loses nothing, so that they sort as numbers; or else the text."""
+    texts = [plain(label) for label in labels]
+    is_integers = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", text) for text in texts)
+    return [int(text) if is_integers else text for text in texts]
+
+
+def class_called(name: Any, classes: Sequence[Any]) -> Any:
+    """The class that a user means by ``name``."""
+    (code,), _ = encode(pl.Series([str(name)]), classes)
+    if code < 0:
+        raise ValueError(unknown("class", name, map(str, classes)))
+    return classes[code]
+
+
+def encode_predicted(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
+    """``encode`` for the classes in a score file, where Weka numbers them, as ``2:dog``."""
+    codes, unmatched = encode(cells, classes)
+    return encode(cells.str.replace(r"^\d+:", ""), classes) if unmatched else (codes, [])
+
+
+def encode(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
+    """Each cell's place among the classes or -1, and the cells that are no class and not empty."""
+    places = {spell(c): place for spell in (loose, plain) for place, c in enumerate(classes)}
+    distinct = cells.drop_nulls().unique().sort().to_list()
+    codes = {cell: places.get(plain(cell), places.get(loose(cell), -1)) for cell in distinct}
+    unmatched = [cell for cell, code in codes.items() if code < 0 and cell not in NO_VALUE]
+    if not codes:
+        return np.full(len(cells), -1), []
+    return cells.replace_strict(codes, default=-1, return_dtype=pl.Int64).to_numpy(), unmatched

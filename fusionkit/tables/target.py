@@ -1,93 +1,99 @@
-"""What the target is: which column holds it, which rows have one, and what its classes are."""
+"""The target in some files: which columns hold it, and which rows have one."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 import attrs
 import numpy as np
-import polars as pl
 
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.formats import read_table
-from fusionkit.tables.names import class_groups, loose
-from fusionkit.tables.options import Options, Source
+from fusionkit.tables.options import Source
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
 
-NO_VALUE = {"NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "<NA>", "?"}
-"""How programs write an empty cell. Any of them may also be the name of a class."""
 _USUAL_NAMES = ("label", "target")
+_SAME = 1e-6
+"""Two copies of a number differ by this share if one was kept in single precision."""
 
 Holders = dict[Sheet, str]
 """The files that hold one column of the target, and how each spells its name."""
 
+ReadColumn = Callable[[Sheet, str], np.ndarray]
+"""A sheet's column as a number for each common row, with NaN for none."""
+
+
+@attrs.frozen(eq=False)
+class TargetColumn:
+    """One column of the target as numbers, and how to read another copy of it."""
+
+    values: np.ndarray
+    read: ReadColumn
+
+    @classmethod
+    def agreed(cls, holders: Holders, read: ReadColumn, role: str) -> TargetColumn:
+        """From all the files that hold the column, which must agree."""
+        first, name = next(iter(holders.items()))
+        values = np.full(len(first.places), np.nan)
+        for sheet, column in holders.items():
+            own = read(sheet, column)
+            if count := n_differing(own, values):
+                raise ValueError(
+                    f"{first.source} and {sheet.source} disagree on the label of {count:,} rows, "
+                    f"in {name!r}. If their rows are joined wrongly, name the key with --id."
+                )
+            values = np.where(np.isnan(values), own, values)
+            sheet.assign([column], role)
+        return cls(values, read)
+
 
 @attrs.frozen(eq=False)
 class Target:
-    is_exclusive: ClassVar[bool] = True
+    """What is to be predicted, in the rows that the files have in common."""
 
     classes: list[Any]
+    """What each column of a view is for: a class, a label or an output."""
     codes: np.ndarray
-    """Each row's place among the classes; -1 for a row without a label."""
+    """The same whole number for rows with the same target; -1 for a row without one."""
+    y: np.ndarray
+    """The target of the rows that have one, as an estimator takes it."""
+    columns: dict[str, TargetColumn]
+
+    @classmethod
+    def absent(cls, classes: list[Any], n_rows: int) -> Target:
+        return cls(classes, np.full(n_rows, -1), np.array(classes)[:0], {})
+
+    @classmethod
+    def of(cls, columns: dict[str, TargetColumn], remedy: str = "Fill them in") -> Target:
+        """A target with an output for each column. A row has all of them or none."""
+        names = sorted(columns)
+        values = np.column_stack([columns[name].values for name in names])
+        is_empty = np.isnan(values)
+        if (is_gap := is_empty & ~is_empty.all(axis=1, keepdims=True)).any():
+            raise ValueError(
+                f"{is_gap.any(axis=1).sum():,} rows have only some of {examples(names)}, and are "
+                f"empty in {examples(np.array(names)[is_gap.any(axis=0)].tolist())}. "
+                f"{remedy}, or empty all of them in a row to predict."
+            )
+        is_known, codes = ~is_empty.any(axis=1), np.full(len(values), -1)
+        codes[is_known] = np.unique(values[is_known], axis=0, return_inverse=True)[1].ravel()
+        y = values[is_known] if names[1:] else values[is_known, 0]
+        return cls(names, codes, y, {name: columns[name] for name in names})
 
     @property
     def is_known(self) -> np.ndarray:
         return self.codes >= 0
 
     @property
-    def y(self) -> np.ndarray:
-        return np.array(self.classes)[self.codes[self.is_known]]
-
-    def n_differing(self, sheet: Sheet, column: str, name: str) -> int:
-        """The rows in which another column contradicts the target's column ``name``."""
-        codes, _ = encode_predicted(sheet.text(column), self.classes)
-        return int(np.count_nonzero((codes != self.codes) & (codes >= 0) & self.is_known))
+    def matrix(self) -> np.ndarray:
+        """(rows, columns), with NaN in a row to predict."""
+        return np.column_stack([column.values for column in self.columns.values()])
 
 
-@attrs.frozen(eq=False)
-class ManyLabels(Target):
-    """A row may have any of the ``classes``. Rows with the same labels have the same code."""
-
-    is_exclusive = False
-
-    indicators: np.ndarray
-    columns: dict[str, Target]
-
-    @classmethod
-    def of(cls, columns: dict[str, Target]) -> ManyLabels:
-        """From a target of 0 and 1 for each label."""
-        names = sorted(columns)
-        for name in names:
-            if not is_no_and_yes(columns[name].classes):
-                raise ValueError(
-                    f"With several --target columns, each must hold 0 and 1; {name!r} has "
-                    f"{examples(columns[name].classes)}. For amounts, give --task regression."
-                )
-        cells = np.column_stack([columns[name].codes for name in names])
-        is_known = (cells >= 0).all(axis=1)
-        if (is_gap := (cells < 0) & (cells >= 0).any(axis=1, keepdims=True)).any():
-            raise ValueError(
-                f"{is_gap.any(axis=1).sum():,} rows have some labels, but are empty in "
-                f"{examples(np.array(names)[is_gap.any(axis=0)].tolist())}. Write 0 for a label "
-                "that a row lacks, or empty all of them in a row to predict."
-            )
-        combinations = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
-        return cls(names, np.where(is_known, combinations, -1), cells, columns)
-
-    @property
-    def y(self) -> np.ndarray:
-        return self.indicators[self.is_known]
-
-    def n_differing(self, sheet: Sheet, column: str, name: str) -> int:
-        return self.columns[name].n_differing(sheet, column, name)
-
-
-def is_no_and_yes(classes: Sequence[Any]) -> bool:
-    """Whether two classes say by themselves that the one which sorts last is positive."""
-    return set(map(loose, classes)) in ({"0", "1"}, {"-1", "1"}, {"false", "true"})
+def n_differing(one: np.ndarray, other: np.ndarray) -> int:
+    return int(np.count_nonzero(~np.isclose(one, other, _SAME, 0) & ~np.isnan(one + other)))
 
 
 def read_label_file(source: Source, targets: list[str], header: bool | None) -> Table:
@@ -114,107 +120,19 @@ def label_column(sheet: Sheet, name: str | None) -> str:
     )
 
 
-def read_many_labels(holders: dict[str, Holders], sheets: list[Sheet], options: Options) -> Target:
-    if len(holders) < 2:
-        raise ValueError("--task multilabel needs a --target column for each of several labels.")
-    if options.implies_classes:
-        raise ValueError("--classes, --positive and --confidence are for a single --target.")
-    return ManyLabels.of({n: read_classes(its, sheets, options) for n, its in holders.items()})
-
-
-def disagreement(first: Sheet, other: Sheet, column: str, count: int) -> ValueError:
-    return ValueError(
-        f"{first.source} and {other.source} disagree on the label of {count:,} "
-        f"rows, in {column!r}. If their rows are joined wrongly, name the key with --id."
-    )
-
-
-def read_classes(holders: Holders, sheets: list[Sheet], options: Options) -> Target:
-    """The labels in the holders' columns, which must agree. ``sheets`` are the score files."""
-    holders = {s: c for s, c in holders.items() if s.table.is_discrete(c)} or holders
-    first, column = next(iter(holders.items()))
-    where = f"{first.source}, column {column!r}"
-    names = [c for s in sheets for c in (*s.table.numeric_columns, *s.table.arrays)]
-    names += [c for s in sheets for c in s.table.axis_names.get("classes", ())]
-    score_columns = [name for name in names if name != column]
-    texts = {sheet: sheet.text(name) for sheet, name in holders.items()}
-    spellings = {plain(cell) for text in texts.values() for cell in text.drop_nulls().unique()}
-    classes = _classes(spellings, score_columns, options, where)
-    agreed = np.full(len(texts[first]), -1)
-    for sheet, text in texts.items():
-        codes, unmatched = encode(text, classes)
-        if unmatched:
-            raise ValueError(f"{sheet.source} has labels not in --classes: {examples(unmatched)}.")
-        if (differ := (agreed != codes) & (agreed >= 0) & (codes >= 0)).any():
-            raise disagreement(first, sheet, column, differ.sum())
-        agreed = np.maximum(agreed, codes)
-        sheet.assign([holders[sheet]], "labels")
-    return Target(classes, agreed)
-
-
-def _classes(spellings: set[str], columns: list[str], options: Options, where: str) -> list[Any]:
-    if options.classes:
-        return sorted(typed(options.classes))
-    names = sorted(spellings - NO_VALUE)
-    if len(merged := {loose(name): name for name in names}) < len(names):
-        # Cat and cat are one class if the scores have room for no more.
-        has_twin_columns = bool(class_groups(columns, names))
-        if columns and not has_twin_columns:
-            names = sorted(merged.values())
-        elif not has_twin_columns:
-            twins = [name for name in names if sum(loose(name) == loose(n) for n in names) > 1]
+def read_amounts(holders: dict[str, Holders], n_rows: int) -> Target:
+    """A target of numbers, with an output for each name."""
+    columns = {name: TargetColumn.agreed(its, _amounts, "target") for name, its in holders.items()}
+    for name, column in columns.items():
+        if np.isinf(column.values).any() or np.isnan(column.values).all():
+            first, spelling = next(iter(holders[name].items()))
             raise ValueError(
-                f"{where}: the labels {examples(twins)} differ only in letter case. "
-                "List the classes with --classes, in one spelling or in both."
+                f"{first.source}, column {spelling!r} needs finite numbers to learn from."
             )
-    for word in sorted(spellings & NO_VALUE):
-        if class_groups(columns, [*names, word]):
-            names.append(word)
-        elif names and not columns and isinstance(typed(names)[0], str):
-            raise ValueError(
-                f"{where}: {word!r} may be a class, or mark a row without a label. "
-                "List the classes with --classes, with it or without it."
-            )
-    if len(names) < 2:
-        raise ValueError(
-            f"{where} needs labels of two or more classes; found {examples(names)}. "
-            "If a word such as NA is a class, list the classes with --classes."
-        )
-    return sorted(typed(names))
+    return Target.of(columns or {"predicted": TargetColumn(np.full(n_rows, np.nan), _amounts)})
 
 
-def plain(label: Any) -> str:
-    """One spelling for each whole number."""
-    return re.sub(r"^\+?(-?\d+)([.,]0*)?$", r"\1", str(label))
-
-
-def typed(labels: Iterable[Any]) -> list[Any]:
-    """Integers if that loses nothing, so that they sort as numbers; or else the text."""
-    texts = [plain(label) for label in labels]
-    is_integers = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", text) for text in texts)
-    return [int(text) if is_integers else text for text in texts]
-
-
-def class_called(name: Any, classes: Sequence[Any]) -> Any:
-    """The class that a user means by ``name``."""
-    (code,), _ = encode(pl.Series([str(name)]), classes)
-    if code < 0:
-        raise ValueError(unknown("class", name, map(str, classes)))
-    return classes[code]
-
-
-def encode_predicted(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
-    """``encode`` for the classes in a score file, where Weka numbers them, as ``2:dog``."""
-    codes, unmatched = encode(cells, classes)
-    return encode(cells.str.replace(r"^\d+:", ""), classes) if unmatched else (codes, [])
-
-
-def encode(cells: pl.Series, classes: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
-    """Each cell's place among the classes or -1, and the cells that are no class and not empty."""
-    places = {spell(c): place for spell in (loose, plain) for place, c in enumerate(classes)}
-    distinct = cells.drop_nulls().unique().sort().to_list()
-    codes = {cell: places.get(plain(cell), places.get(loose(cell), -1)) for cell in distinct}
-    unmatched = [cell for cell, code in codes.items() if code < 0 and cell not in NO_VALUE]
-    if not codes:
-        return np.full(len(cells), -1), []
-    return cells.replace_strict(codes, default=-1, return_dtype=pl.Int64).to_numpy(), unmatched
+def _amounts(sheet: Sheet, column: str) -> np.ndarray:
+    if sheet.id_of_row is not None:
+        sheet.text(column)  # Refuses repeats that disagree.
+    return sheet.take(sheet.table.numbers(column))

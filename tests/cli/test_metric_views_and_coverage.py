@@ -135,7 +135,7 @@ def test_like_refuses(cli):
     assert len(cli(f"{FUSE} --like sample.csv --by-position").splitlines()) == 101
 
 
-@pytest.mark.parametrize("step", ["fusionkit.tables.output._as_text", "numpy.savez"])
+@pytest.mark.parametrize("step", ["fusionkit.tables.formats._as_text", "numpy.savez"])
 def test_a_failed_write_leaves_both_files(cli, monkeypatch, step):
     def fail(*args, **more):
         raise OSError("No space left")

@@ -20,12 +20,12 @@ from fusionkit.model.view_learners import ScoreViews
 from fusionkit.optimize.calibration import Link
 from fusionkit.optimize.decision import Decision
 from fusionkit.optimize.problem import Solution
-from fusionkit.tables.blueprint import Blueprint, Scale, ScoreColumns
+from fusionkit.tables.blueprint import Blueprint, ScoreColumns, ScoreRange
 
 _CORE: list[Any] = [
     *(Fusion, ScoreViews, Select, Normalize, FillGaps, Fuse),
     *(Views, Square, Labels, Layout, Columns, Decision, Summary, ViewSummary, Link, Solution),
-    *(Blueprint, ScoreColumns, Scale),
+    *(Blueprint, ScoreColumns, ScoreRange),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),
 ]
 

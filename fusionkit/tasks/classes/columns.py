@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,24 @@ import polars as pl
 
 from fusionkit.errors import examples
 from fusionkit.tables.blueprint import ScoreColumns
-from fusionkit.tables.names import class_groups, class_named_by, class_within, group_name, loose
+from fusionkit.tables.columns import WHICH, candidates, has_numbers, in_arrays, numbers_among
+from fusionkit.tables.names import (
+    NO_VALUE,
+    class_groups,
+    class_named_by,
+    class_within,
+    encode,
+    group_name,
+    typed,
+)
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
-from fusionkit.tables.target import NO_VALUE, Target, encode, encode_predicted, plain, typed
+from fusionkit.tables.target import Target
 
-_FOLD = re.compile(r"(cv_?|k_?)?fold", re.IGNORECASE)
 _ROWS_TO_JUDGE = 2_000
 _ROUNDING = 0.02
 """How far from 1 the sum of rounded probabilities may be."""
-WHICH = "Name the scores with --scores, or the other columns with --ignore."
 
 
 def find_views(
@@ -69,26 +76,6 @@ def find_views(
             f"Ids, labels and copies of the labels don't count. {WHICH}"
         )
     return views
-
-
-def candidates(sheet: Sheet) -> list[str]:
-    return [column for column in sheet.free if not _FOLD.fullmatch(column)]
-
-
-def empty_marks(sheets: Iterable[Sheet], marks: Sequence[float], classes: Sequence[Any]) -> None:
-    """Empty the cells that mean "no score", so that they don't count in finding a column's role.
-
-    Columns that already have a role, such as the key, keep theirs. So does a vote for a class.
-    """
-    no_classes = [mark for mark in marks if plain(mark) not in map(plain, classes)]
-    for sheet in sheets if marks else ():
-        table = sheet.table.emptied(sheet.free, no_classes)
-        scores = [column for column in sheet.free if not _holds_classes(table, column, classes)]
-        sheet.table = table.emptied(scores, marks)
-
-
-def _holds_classes(table: Table, column: str, classes: Sequence[Any]) -> bool:
-    return table.is_discrete(column) and not encode_predicted(table.text(column), classes)[1]
 
 
 def classes_without_labels(sheet: Sheet, options: Options) -> list[Any]:
@@ -170,7 +157,7 @@ def _plausible(
     sheet.set_aside(copies, "a copy of the labels")
     discrete = [column for column in discrete if column not in copies]
     votes = [column for column in discrete if _are_votes(table, column, classes)]
-    whole = [column for column in discrete if column not in votes and _has_numbers(table, column)]
+    whole = [column for column in discrete if column not in votes and has_numbers(table, column)]
     for column in fractional:
         values = table.numbers(column)
         is_top = 1 / len(classes) - _ROUNDING <= np.nanmin(values) and np.nanmax(values) <= 1
@@ -188,14 +175,6 @@ def _plausible(
         )
     used = {*fractional, *whole, *([] if has_views else votes)}
     return [column for column in columns if column in used]
-
-
-def numbers_among(table: Table, columns: list[str]) -> list[str]:
-    return [column for column in columns if _has_numbers(table, column)]
-
-
-def _has_numbers(table: Table, column: str) -> bool:
-    return table.is_numeric(column) and table.columns[column].null_count() < len(table)
 
 
 def _some(table: Table, column: str) -> pl.Series:
@@ -229,21 +208,3 @@ def _sum_to_one(table: Table, columns: list[str]) -> bool:
     values = values[~np.isnan(values).any(axis=1)][:_ROWS_TO_JUDGE]
     readings = (values, values / 100, np.exp(np.minimum(values, 1)))
     return any(np.allclose(one.sum(axis=1), 1, rtol=0, atol=_ROUNDING) for one in readings)
-
-
-def in_arrays(table: Table, classes: Sequence[Any], is_wide: bool) -> dict[str, ScoreColumns]:
-    """The views in an array file. If ``is_wide``, a lone matrix has a column for each."""
-    views = {}
-    known = {loose(label): label for label in classes} | {str(label): label for label in classes}
-    for name, array in table.arrays.items():
-        if array.ndim > 3 or array.dtype.kind not in "biuf":
-            raise ValueError(f"{table.source}: {name} must be numbers in up to three dimensions.")
-        by_view = array.ndim == 3 or (is_wide and len(table.arrays) == 1)
-        given = table.axis_names.get("classes") if array.ndim - by_view == 2 else None
-        names = table.axis_names.get("views") or [f"view {v}" for v in range(array.shape[1])]
-        if (by_view and len(names) != array.shape[1]) or (given and len(given) != array.shape[-1]):
-            raise ValueError(f"{table.source}: the names don't fit {name}, of shape {array.shape}.")
-        labels = typed(known.get(c, known.get(loose(c), c)) for c in given) if given else None
-        for part, view in enumerate(names) if by_view else [(None, name)]:
-            views[view] = ScoreColumns("array", [name], labels, part=part)
-    return views

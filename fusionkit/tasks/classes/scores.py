@@ -7,33 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit.data.columns import is_marked, without
+from fusionkit.data.columns import without
 from fusionkit.errors import examples
-from fusionkit.tables.blueprint import Blueprint, Scale, ScoreColumns
+from fusionkit.tables.blueprint import Blueprint, ScoreRange
+from fusionkit.tables.names import encode_predicted
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tables.target import encode_predicted
 
-_ROLES = {"votes": "votes", "confidence": "confidence", "values": "predictions"}
-
-
-def read_view(
-    sheet: Sheet, view: ScoreColumns, classes: Sequence[Any], missing: Sequence[float]
-) -> np.ndarray:
-    """(rows,) for a single score and otherwise (rows, classes), in the view's own order."""
-    table, columns = sheet.table, sheet.found(view.columns) or view.columns
-    sheet.assign(columns, _ROLES.get(view.form, "scores"))
-    if view.form in ("votes", "confidence"):
-        return sheet.take(_from_predictions(sheet, columns, classes, missing))
-    if view.form == "array":
-        values = table.arrays[columns[0]]
-        values = values if view.part is None else values[:, view.part]
-    else:
-        values = table.numbers(columns[0]) if view.form == "single" else table.matrix(columns)
-    # Marks go first: once mirrored or averaged, they would pass for scores.
-    return sheet.take(without(values, missing))
+_PROBABILITIES = [[0.9, 0.1], [0.25, 0.75]]
 
 
-def _from_predictions(
+def read_votes(
     sheet: Sheet, columns: list[str], classes: Sequence[Any], missing: Sequence[float]
 ) -> np.ndarray:
     """The predicted class gets the confidence, or all; the others share what is left."""
@@ -51,27 +34,16 @@ def _from_predictions(
     return values
 
 
-def off_the_marks(scores: Any, missing: Sequence[float]) -> np.ndarray:
-    """Move a worked-out score, such as 1 - p, by its last digit if it is a ``missing`` value."""
-    scores = np.asarray(scores, float)
-    return np.where(is_marked(scores, missing), np.nextafter(scores, 0.5), scores)
-
-
-def scale_of(values: np.ndarray) -> Scale | None:
+def range_of(values: np.ndarray) -> ScoreRange | None:
     if not (finite := values[np.isfinite(values)]).size:
         return None
     in_unit = np.mean((finite >= 0) & (finite <= 1))
-    return Scale(float(finite.min()), float(finite.max()), float(in_unit))
+    return ScoreRange(float(finite.min()), float(finite.max()), float(in_unit))
 
 
-def stack(
-    blueprint: Blueprint, values: dict[Any, np.ndarray], is_probability: dict[Any, bool | None]
-) -> np.ndarray:
+def stack(blueprint: Blueprint, values: dict[Any, np.ndarray], model: Any) -> np.ndarray:
     """All the views, with their columns in the order of the blueprint's classes."""
-    arrays = [
-        _in_order(name, values[name], blueprint, is_probability.get(name))
-        for name in blueprint.scores
-    ]
+    arrays = [_in_order(name, values[name], blueprint, model) for name in blueprint.scores]
     for name, array in zip(blueprint.scores, arrays):
         if array.shape != arrays[0].shape:
             raise ValueError(
@@ -80,17 +52,15 @@ def stack(
     return np.stack(arrays, axis=1)
 
 
-def _in_order(
-    name: Any, values: np.ndarray, blueprint: Blueprint, is_probability: bool | None
-) -> np.ndarray:
+def _in_order(name: Any, values: np.ndarray, blueprint: Blueprint, model: Any) -> np.ndarray:
     view, classes = blueprint.scores[name], blueprint.classes
-    if not blueprint.is_exclusive and (values.ndim == 1 or view.form in ("votes", "confidence")):
-        raise ValueError(f"View {name!r} needs a score for each of the labels {examples(classes)}.")
     if values.ndim == 1:
         is_for_last = view.classes is None or view.classes[0] == classes[-1]
         if blueprint.is_single and is_for_last:
             return values
-        is_probability = view.scale.is_probability if view.scale else is_probability
+        is_probability = view.scale.is_probability if view.scale else None
+        if is_probability is None and model is not None and view.form == "single":
+            is_probability = _gave_probabilities(model, name)
         if is_probability is None and not np.isnan(values).all():
             wanted = f"the column for {classes[-1]!r}" if blueprint.is_single else "both columns"
             raise ValueError(
@@ -104,3 +74,26 @@ def _in_order(
             raise ValueError(f"The views differ in their classes; see {examples(odd)} in {name!r}.")
         values = values[:, [view.classes.index(label) for label in classes]]
     return values[:, -1] if blueprint.is_single else values
+
+
+def _gave_probabilities(model: Any, name: Any) -> bool | None:
+    """Whether a view of two classes was fitted on probabilities; None if nothing shows it."""
+    view, columns = list(model.view_names_).index(name), model.layout_.score_columns
+    if columns.lowest is not None:  # Without it, the pivots are placeholders from release 0.1.
+        if columns.lowest[view] < -1:  # The stand-in for -inf is -1 for any probabilities.
+            return False
+        if columns.pivots is not None:
+            return bool(columns.pivots[view] == 1)
+    return True if _keeps_probabilities(model, view) else None
+
+
+def _keeps_probabilities(model: Any, view: int) -> bool:
+    """A normalizer that promises [0, 1] can leave a view as it is only if it lies there."""
+    if not model.normalizer_.bounded:
+        return False
+    scores = np.full((len(_PROBABILITIES), len(model.view_names_), 2), np.nan)
+    scores[:, view] = _PROBABILITIES
+    try:
+        return np.allclose(model.normalizer_.transform(scores)[:, view], _PROBABILITIES)
+    except ValueError:  # It refuses probabilities for this view.
+        return False

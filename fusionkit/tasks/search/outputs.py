@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from fusionkit.runtime.atomic import replacing
+from fusionkit.tables.delimited import is_gzipped
 from fusionkit.tables.options import Source
-from fusionkit.tables.text import is_gzipped
 from fusionkit.tasks.search.run_tables import repeated_rows, stretches
 from fusionkit.tasks.search.runs import as_run
 

@@ -14,9 +14,8 @@ import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples
-from fusionkit.tables.fields import read_fields
+from fusionkit.tables.delimited import is_gzipped, plain_lines, read_bytes, read_fields
 from fusionkit.tables.options import Source
-from fusionkit.tables.text import is_gzipped, plain_lines, read_bytes
 from fusionkit.tasks.search.run_tables import nested, repeated_rows, stretches
 
 _TEXT, _NUMBER = pl.String, pl.Float64

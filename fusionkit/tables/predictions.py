@@ -1,8 +1,10 @@
-"""A sample of the output that is wanted, such as a competition's sample submission."""
+"""Write predictions as a table, or in the shape of a template such as a sample submission."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from typing import Any, TextIO
 
 import attrs
 import numpy as np
@@ -10,11 +12,32 @@ import polars as pl
 
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.dataset import Dataset
-from fusionkit.tables.forms import form_of
+from fusionkit.tables.files import files_of
+from fusionkit.tables.formats import write_table
 from fusionkit.tables.inputs import open_sheet
 from fusionkit.tables.keys import find_keys, is_row_numbers, places_in
 from fusionkit.tables.options import Options, Source
 from fusionkit.tables.sheets import Sheet
+
+
+def write_predictions(
+    destination: str | os.PathLike[str] | TextIO,
+    model: Any,
+    probabilities: np.ndarray,
+    ids: Any,
+    intervals: np.ndarray | None = None,
+) -> None:
+    """Write each row's id, predicted label and ``p_<class>`` for every class.
+
+    A classifier with ``coverage`` adds the column ``set``. For a regressor, give the result of
+    ``predict`` in place of probabilities; ``intervals`` adds ``lower`` and ``upper``.
+    ``model`` made the predictions, and ``ids`` names their rows. A stream as ``destination`` gets
+    CSV. A path gets CSV, or TSV or Parquet by its suffix, atomically.
+    """
+    if not isinstance(ids, pl.Series):
+        ids = pl.Series("id", [str(one) for one in ids], pl.String)
+    columns = files_of(model.task_).output_columns(model, probabilities, intervals)
+    write_table(destination, pl.DataFrame([ids, *columns]))
 
 
 @attrs.frozen(eq=False)
@@ -35,12 +58,12 @@ def read_template(
     source: Source, rows: Dataset, fill: Mapping[str, str], has_coverage: bool, options: Options
 ) -> Template:
     """Match a file to the ``rows`` to predict. ``fill`` says what some of its columns get."""
-    sheet, form = open_sheet(source, options), form_of(rows.origin.task)
+    sheet, files = open_sheet(source, options), files_of(rows.task)
     if sheet.table.arrays or not sheet.table.has_header:
         raise ValueError(
             f"{source} needs a header. If its first row is one, give --header {source}."
         )
-    offered = form.names(rows.origin.classes, has_coverage)
+    offered = files.output_names(rows.origin.classes, has_coverage)
     for column, what in fill.items():
         if column not in sheet.table.columns:
             raise ValueError(f"{source}: {unknown('column', column, sheet.table.columns)}")
@@ -53,7 +76,7 @@ def read_template(
     places = _places(sheet, rows, options.by_position)
     sheet.assign([column for column, what in fill.items() if what == "keep"], "kept")
     unfilled = [column for column in sheet.free if column not in fill]
-    sources = form.wanted(sheet, unfilled, rows.origin, options.positive, offered)
+    sources = files.match_template(sheet, unfilled, rows.origin.classes, options.positive, offered)
     sources |= {column: what for column, what in fill.items() if what in offered}
     if not sources:
         raise ValueError(f"{source} has no column for the predictions. Name one with --fill.")

@@ -1,0 +1,132 @@
+"""Signs that files were misread. Each check yields what it found, in words for the user."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import polars as pl
+
+from fusionkit.errors import examples
+from fusionkit.optimize.ranking import rank_association
+from fusionkit.tables.blueprint import Blueprint
+from fusionkit.tables.inputs import Inputs
+from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.target import Target, n_differing
+
+FEWEST_ROWS = 30
+"""Fewer rows show any of these patterns by accident."""
+MOST_ROWS = 20_000
+"""More rows show them no better."""
+_SIGNIFICANT = 3.0
+"""Standard errors from chance."""
+AT_CHANCE = (
+    "No view does better than chance, so the labels may be joined to the wrong rows. "
+    "Check the key (--id) and the target (--target)."
+)
+_FEWEST_VARYING = 10
+"""A column that is constant but for fewer rows may follow the target by luck."""
+
+
+def stop_on(doubts: Iterable[str]) -> None:
+    if found := list(doubts):
+        raise ValueError(f"{' '.join(found)} If the files are right as they are, give --trust.")
+
+
+def data_columns(inputs: Inputs, blueprint: Blueprint) -> Iterator[tuple[Sheet, list[str]]]:
+    """Each file of scores or features, with the columns that a model will get from it."""
+    for file, sheet in inputs.scores.items():
+        views = (view for view in blueprint.scores.values() if view.file == file)
+        yield sheet, [column for view in views for column in view.columns]
+    for name, sheet in inputs.features.items():
+        yield sheet, blueprint.features[name] or []
+
+
+def functions_of_the_label(sheet: Sheet, columns: list[str], target: Target) -> Iterator[str]:
+    """Columns that vary, but never within a class."""
+    rows = np.flatnonzero(target.is_known & (sheet.places >= 0))[:MOST_ROWS]
+    _, first, of_class = np.unique(target.codes[rows], return_index=True, return_inverse=True)
+    if len(rows) - len(first) < FEWEST_ROWS or sheet.id_of_row is not None:
+        return
+    columns, places = sheet.found(columns), sheet.places[rows]
+    cells = np.array([sheet.table.codes(column)[places] for column in columns])
+    cells = np.nan_to_num(cells.reshape(len(columns), len(rows)), nan=np.inf)
+    follows = (cells == cells[:, first[of_class]]).all(axis=1) & (cells != cells[:, :1]).any(axis=1)
+    if found := list(itertools.compress(columns, follows)):
+        yield (
+            f"{sheet.source}: {examples(found)} is a function of the label, which new rows won't "
+            "have. Leave it out with --ignore."
+        )
+
+
+def functions_of_the_target(sheet: Sheet, columns: list[str], target: Target) -> Iterator[str]:
+    """Columns that only rise, or only fall, with an output."""
+    rows = np.flatnonzero(target.is_known)[:MOST_ROWS]
+    found = []
+    for column in filter(sheet.table.is_numeric, sheet.found(columns)):
+        cells = sheet.take(sheet.table.numbers(column))[rows]
+        if any(_is_monotone(cells, truth) for truth in target.matrix[rows].T):
+            found.append(column)
+    if found:
+        yield (
+            f"{sheet.source}: {examples(found)} is a copy or function of the target, which new "
+            "rows won't have. Leave it out with --ignore."
+        )
+    else:
+        yield from functions_of_the_label(sheet, columns, target)
+
+
+def _is_monotone(cells: np.ndarray, truth: np.ndarray) -> bool:
+    cells, truth = cells[np.isfinite(cells)], truth[np.isfinite(cells)]
+    if len(cells) < FEWEST_ROWS:
+        return False
+    commonest = max(np.unique(one, return_counts=True)[1].max() for one in (cells, truth))
+    return len(cells) - commonest >= _FEWEST_VARYING and any(
+        (np.diff(signed[np.lexsort((signed, truth))]) >= 0).all() for signed in (cells, -cells)
+    )
+
+
+def misjoined(
+    inputs: Inputs, copies: list[tuple[Sheet, str, str]], target: Target
+) -> Iterator[str]:
+    """Signs of a wrong key. ``copies`` are other columns with the name of one of the target's."""
+    for sheet, column, name in copies:
+        labels = target.columns[name]
+        if count := n_differing(labels.read(sheet, column), labels.values):
+            yield contradiction(sheet, column, count)
+    for sheet in inputs.scores.values() if target.is_known.any() else ():
+        yield from _unnoticed_repeats(sheet, target)
+
+
+def contradiction(sheet: Sheet, column: str, count: int) -> str:
+    return (
+        f"{sheet.source}: {column!r} differs from the labels in {count:,} rows. If the rows "
+        "are joined wrongly, name the key with --id; if it holds predictions, --ignore it."
+    )
+
+
+def _unnoticed_repeats(sheet: Sheet, target: Target) -> Iterator[str]:
+    """With no key, an unused column whose values each come equally often, with one label."""
+    for column in filter(sheet.table.is_discrete, [] if sheet.key else sheet.free):
+        pairs = pl.DataFrame({"cell": sheet.text(column), "label": target.codes})
+        counts = pairs["cell"].unique_counts()
+        repeats = len(counts) >= FEWEST_ROWS and counts.n_unique() == 1 and counts[0] > 1
+        if repeats and pairs.n_unique() == len(counts):
+            yield (
+                f"{sheet.source} has {counts[0]} rows for each {column!r}, which would leak across "
+                f"folds. Average them with --id {column} --repeats, or give --groups {column}."
+            )
+
+
+def is_correlated(scores: np.ndarray, truth: np.ndarray) -> bool:
+    """Whether any view's ranks are correlated with the truth."""
+    return any(abs(rank_association(view, truth)) > _SIGNIFICANT for view in scores.swapaxes(0, 1))
+
+
+def scored_in_sample(reasons: Mapping[str, str]) -> Iterator[str]:
+    for name, reason in reasons.items():
+        yield (
+            f"View {name!r} looks scored on its own training rows: {reason.rstrip('.')}. "
+            "Give it out-of-fold scores."
+        )

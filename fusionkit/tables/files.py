@@ -1,0 +1,383 @@
+"""How a task's files are recognised, read, checked and written."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, TextIO
+
+import attrs
+import numpy as np
+import polars as pl
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.layout import Layout
+from fusionkit.data.views import MATRICES, Views
+from fusionkit.errors import examples
+from fusionkit.interfaces.task import Task, all_tasks
+from fusionkit.registry.names import create
+from fusionkit.tables.blueprint import Blueprint, ScoreColumns
+from fusionkit.tables.checks import data_columns, functions_of_the_target, misjoined, stop_on
+from fusionkit.tables.columns import (
+    avoid_sentinels,
+    blank_sentinels,
+    find_predictions,
+    read_numbers,
+    stack_predictions,
+)
+from fusionkit.tables.dataset import (
+    Dataset,
+    blueprint_of,
+    decide,
+    find_target,
+    locate,
+    open_new,
+    refuse_unclear_order,
+    reserve,
+    with_matrices,
+)
+from fusionkit.tables.formats import write_table
+from fusionkit.tables.inputs import Inputs, Sources, open_sheet
+from fusionkit.tables.names import loose
+from fusionkit.tables.options import Options, Source
+from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.target import Holders, Target, read_amounts, read_label_file
+
+Given = Mapping[str, Any]
+"""The options that a command was given, by their Python names. Files are dicts by view name."""
+
+_SOURCES = ("scores", *MATRICES)
+_OF_NEW_ROWS = (*_SOURCES, *attrs.fields_dict(Options))
+_OF_TRAINING = (*_OF_NEW_ROWS, "labels", "target", "groups", "time", "task")
+
+
+class Files:
+    """A task's files. The defaults are for a table of numbers, with a column for each view.
+
+    A task names its subclass in ``extensions["files"]``. One whose files are such tables, but
+    with other meanings, overrides the methods from :meth:`task_of_target` on. One with a format
+    of its own overrides those before it.
+    """
+
+    noun: ClassVar[str] = "tables"
+    options: ClassVar[frozenset[str]] = frozenset(
+        {
+            *_OF_TRAINING,
+            "test_features",
+            "like",
+            "fill",
+            "learner",
+            "joint",
+            "coverage",
+            "class_weight",
+        }
+    ) - {"scores", "task", "trust"}
+    """The options that it takes, apart from those that every task does."""
+    label_options: ClassVar[tuple[str, ...]] = ("labels", "target")
+    needs_labels: ClassVar[str] = "No labels, which {} needs. Give --labels or --target"
+    strategies: ClassVar[tuple[str, ...]] = ("auto", "average")
+    """Those that are compared by default. The last needs no labels."""
+    compression: ClassVar[str] = ""
+    """A suffix that is no part of a view's name."""
+    refused_suffixes: ClassVar[tuple[str, ...]] = (".gz",)
+    written_as: ClassVar[str] = "predictions are written as .csv, .tsv or .parquet"
+
+    def task_of_files(self, given: Given) -> str | None:
+        """The name of the task, if the format of the files shows it."""
+        return None
+
+    def read(self, given: Given) -> Dataset:
+        """The rows to learn from."""
+        return read_dataset(**{name: given[name] for name in _OF_TRAINING if name in given})
+
+    def read_new(self, like: Any, given: Given) -> Dataset:
+        """Rows with the views of ``like``, a fitted model or the result of :meth:`read`."""
+        return read_new_rows(like, **{name: given[name] for name in _OF_NEW_ROWS if name in given})
+
+    def settings(self, data: Dataset, given: Given) -> dict[str, Any]:
+        """The parameters of the estimator and of ``compare`` that only this task can read."""
+        return {}
+
+    def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
+        """The table to write. With ``joint``, the model was fitted with these rows unlabelled."""
+        answers = model.unlabeled_scores_ if "joint" in given else model.predict(rows.X)
+        return pl.DataFrame([rows.ids, *self.output_columns(model, answers)])
+
+    def write(self, predictions: pl.DataFrame, destination: Source | TextIO) -> None:
+        write_table(destination, predictions)
+
+    def describe(self, model: Any, data: Dataset, new: Dataset, predictions: pl.DataFrame) -> str:
+        """A line on what was learned from and predicted."""
+        if not (n_labeled := len(data.y)):
+            return f"Fused {len(new.X):,} rows without labels."
+        n_new = len(new.X)
+        done = f"predicted {n_new:,}" if n_new else "every row has one, so none is left to predict"
+        return f"Learned from {n_labeled:,} rows with labels; {done}."
+
+    def task_of_target(
+        self, holders: dict[str, Holders], sheets: list[Sheet], options: Options
+    ) -> str | None:
+        """The name of the task, if the target's columns show it. ``sheets`` are the score files."""
+        return None
+
+    def read_target(self, holders: dict[str, Holders], inputs: Inputs, options: Options) -> Target:
+        """From the files that hold each column of the target, if any."""
+        if options.implies_classes:
+            raise ValueError(
+                "--classes, --positive and --confidence are not for regression or other numbers."
+            )
+        return read_amounts(holders, len(inputs.ids))
+
+    def can_be_target(self, sheet: Sheet, column: str) -> bool:
+        """Whether a column with the target's name may be a copy of it, and not a view."""
+        return True
+
+    def find_views(
+        self, sheet: Sheet, target: Target, options: Options, is_lone: bool
+    ) -> dict[str, ScoreColumns]:
+        """The views among a sheet's free columns. Only a lone file may hold many unasked."""
+        return find_predictions(sheet, target, options, is_lone)
+
+    def read_view(
+        self, sheet: Sheet, view: ScoreColumns, classes: list[Any], missing: Sequence[float]
+    ) -> np.ndarray:
+        return read_numbers(
+            sheet, view, missing, "scores" if view.form == "array" else "predictions"
+        )
+
+    def remember(
+        self, blueprint: Blueprint, values: dict[Any, np.ndarray], target: Target
+    ) -> Blueprint:
+        """The blueprint, with what later files need to know of each view's ``values``."""
+        return blueprint
+
+    def stack(self, blueprint: Blueprint, values: dict[Any, np.ndarray], model: Any) -> np.ndarray:
+        """The views as one array of scores. ``model`` is the one they are for, if it is fitted."""
+        return stack_predictions(blueprint, values)
+
+    def column_names(self, blueprint: Blueprint, scores: np.ndarray | None) -> list[Any] | None:
+        """The names along the last axis of the scores."""
+        return blueprint.classes if blueprint.classes[1:] else None
+
+    def check_columns(
+        self, inputs: Inputs, blueprint: Blueprint, X: Views, target: Target
+    ) -> Iterator[str]:
+        """What the target says against the roles that the columns were given."""
+        for sheet, columns in data_columns(inputs, blueprint):
+            yield from functions_of_the_target(sheet, columns, target)
+
+    def check_scores(self, X: Views, y: Labels, new: Views | None) -> Iterator[str]:
+        """Signs that the arranged scores are no honest predictions of ``y``."""
+        yield from ()
+
+    def check_new(
+        self, blueprint: Blueprint, values: dict[Any, np.ndarray], X: Views
+    ) -> Iterator[str]:
+        """Signs that the views of new rows are not those of the blueprint."""
+        yield from ()
+
+    def output_names(self, classes: list[Any], has_coverage: bool) -> list[str]:
+        parts = ["predicted", *["lower", "upper"] * has_coverage]
+        return [f"{part}_{o}" for part in parts for o in classes] if classes[1:] else parts
+
+    def output_columns(
+        self, model: Any, answers: np.ndarray, intervals: np.ndarray | None = None
+    ) -> list[pl.Series]:
+        outputs = (model.origin_ or blueprint_of(model)).classes
+        parts = [answers, *([] if intervals is None else np.moveaxis(intervals, -1, 0))]
+        cells = np.hstack([np.reshape(part, (len(answers), len(outputs))) for part in parts])
+        return list(map(pl.Series, self.output_names(outputs, intervals is not None), cells.T))
+
+    def match_template(
+        self,
+        sheet: Sheet,
+        columns: list[str],
+        classes: list[Any],
+        positive: Any,
+        offered: list[str],
+    ) -> dict[str, str]:
+        """Which of the ``offered`` output columns each of a template's ``columns`` gets."""
+        # ``offered`` starts with each output's prediction, which the output's name also asks for.
+        names = [*zip(classes, offered), *zip(offered, offered)]
+        known = {loose(name): its for name, its in names}
+        found = {column: known[loose(column)] for column in columns if loose(column) in known}
+        rest = [column for column in columns if column not in found]
+        if len(rest) == len(classes) == 1 and "predicted" not in found.values():
+            is_free = rest[0].lower() not in ("lower", "upper")
+            if is_free and sheet.table.is_numeric(rest[0]):
+                return found | {rest[0]: "predicted"}
+        if rest:
+            raise ValueError(
+                f"{sheet.source}: what goes in the column {rest[0]!r}? Give one such as --fill "
+                f"{rest[0]} {offered[0]}, or --fill {rest[0]} keep to leave it as it is."
+            )
+        return found
+
+
+def files_of(task: Task | str) -> Files:
+    """How a task, or the task of that name, reads and writes."""
+    found = create("task", task) if isinstance(task, str) else task
+    files: Files = found.extension("files", Files)()
+    return files
+
+
+def all_files() -> list[Files]:
+    """Those of every registered task."""
+    return [files_of(task) for task in all_tasks()]
+
+
+def only_task(shown: Iterable[str | None]) -> str | None:
+    """The one task that some files were taken for, if any."""
+    names = sorted({name for name in shown if name is not None})
+    if names[1:]:
+        raise ValueError(f"The files may be for any of {examples(names)}. Say which with --task.")
+    return names[0] if names else None
+
+
+def read_dataset(
+    scores: Sources = (),
+    *,
+    labels: Source | None = None,
+    target: str | Sequence[str] | None = None,
+    features: Sources = (),
+    distances: Sources = (),
+    kernels: Sources = (),
+    groups: Source | None = None,
+    time: str | None = None,
+    task: str | None = None,
+    **options: Any,
+) -> Dataset:
+    """Read files to learn from. Rows are joined by id, and classes by column name.
+
+    Parameters
+    ----------
+    scores, features, distances, kernels
+        Lists of files, or dicts from view name to file. One score file may hold every view.
+    labels, target
+        The file with the labels, and the name of their column. Either may do alone. Several
+        columns of 0 and 1 are a multi-label target, and several of fractions are several outputs.
+    groups
+        The name of a column in any of the files, or a file of its own.
+    time
+        The name of a column of numbers or dates.
+    task
+        One of ``available("task")``, where the target leaves doubt.
+    **options
+        What the files leave open, named like the command's flags. ``id_column``: the key's column
+        or columns. ``by_position``: join keyless files by order. ``repeats``: average the rows of
+        one id. ``allow_missing``: an id that a file lacks is a missing view. ``score_columns``,
+        ``ignore``: the columns that are scores, and those to leave out. ``classes``: all the
+        classes. ``positive``: the class that a single column is for. ``confidence``: the columns
+        of a predicted label and its probability. ``missing_values``: numbers that mean no score.
+        ``header``, ``no_header``: the files whose first row is names, and those where it is data.
+        ``trust``: go on although the labels speak against the reading.
+    """
+    settled = Options(**options)
+    inputs = Inputs.open(settled, scores, features, distances, kernels)
+    targets = [target] if isinstance(target, str) else list(target or ())
+    if labels is not None:
+        inputs.labels.append(Sheet(read_label_file(labels, targets, settled.has_header(labels))))
+    group_column = None if groups is None or os.path.isfile(groups) else str(groups)
+    if groups is not None and group_column is None:
+        inputs.groups.append(open_sheet(groups, settled))
+    reserved = [name for name in (*targets, group_column) if name is not None]
+    inputs.join(settled, (), reserved)
+    inputs.claim(group_column, "groups")
+    inputs.claim(time, "time")
+
+    holders, sheets = find_target(inputs, targets, settled), list(inputs.scores.values())
+    if not holders:  # The scores alone must then show the task and the classes.
+        blank_sentinels(sheets, settled.missing_values, settled.classes)
+    task = task or only_task(one.task_of_target(holders, sheets, settled) for one in all_files())
+    if task is None:
+        raise ValueError("The target doesn't show the task. Name it with --task.")
+    files = files_of(task)
+    truth = files.read_target(holders, inputs, settled)
+    copies = reserve(inputs, list(holders), files.can_be_target, settled)
+    blank_sentinels(sheets, settled.missing_values, truth.classes)
+    reserved += [
+        c for s in inputs.labels for c, role in s.roles.items() if role in ("labels", "target")
+    ]
+    reserved += [] if time is None else [time]
+    times = None if time is None else inputs.read_time(time, truth.is_known)
+    group_numbers = None if groups is None else inputs.read_groups(group_column, truth.is_known)
+
+    blueprint = attrs.evolve(decide(inputs, files.find_views, truth, reserved, settled), task=task)
+    blueprint = files.remember(blueprint, _read_views(files, blueprint, inputs, settled), truth)
+    refuse_unclear_order(blueprint, targets)
+    X, _ = _follow(files, blueprint, inputs, settled)
+    if not settled.trust:
+        stop_on(
+            [*misjoined(inputs, copies, truth), *files.check_columns(inputs, blueprint, X, truth)]
+        )
+    account = [sheet.account() for sheet in inputs.sheets]
+    return Dataset(
+        X,
+        inputs.ids,
+        truth.y,
+        truth.is_known,
+        group_numbers,
+        blueprint,
+        account,
+        inputs.has_ids,
+        times,
+    )
+
+
+def read_new_rows(
+    like: Any,
+    scores: Sources = (),
+    *,
+    features: Sources = (),
+    distances: Sources = (),
+    kernels: Sources = (),
+    **options: Any,
+) -> Dataset:
+    """Read rows with the views of ``like``, a fitted model or a dataset. Files match by name.
+
+    Only the model's ``used_views_`` are required. ``scores``, ``features``, ``distances``,
+    ``kernels`` and the other ``options`` are those of :func:`read_dataset`.
+    """
+    if isinstance(like, Dataset):
+        model, layout, blueprint, spare = None, Layout.of(like.X), like.origin, []
+    else:
+        model, layout, blueprint = like, like.layout_, like.origin_ or blueprint_of(like)
+        spare = [view for view in like.view_names_ if view not in like.used_views_]
+    files, settled = files_of(blueprint.task), Options(**options).after(blueprint.options)
+    inputs, unread = open_new(
+        blueprint, layout, spare, (scores, features, distances, kernels), settled
+    )
+    reserved = [name for name in blueprint.reserved if name not in blueprint.used]
+    reserve(inputs, reserved, files.can_be_target, settled)
+    blank_sentinels(inputs.scores.values(), settled.missing_values, blueprint.classes)
+    blueprint = locate(blueprint, inputs, files.find_views, settled, spare)
+    X, values = _follow(files, blueprint, inputs, settled, model)
+    if not settled.trust:
+        stop_on(files.check_new(blueprint, values, X))
+    account = [sheet.account() for sheet in inputs.sheets]
+    account += [f"{path}: all rows set aside (not needed)" for path in unread]
+    return Dataset(
+        X, inputs.ids, np.empty(0), np.zeros(len(X), bool), None, blueprint, account, inputs.has_ids
+    )
+
+
+def _read_views(
+    files: Files, blueprint: Blueprint, inputs: Inputs, options: Options
+) -> dict[Any, np.ndarray]:
+    return {
+        name: files.read_view(
+            inputs.scores[view.file], view, blueprint.classes, options.missing_values
+        )
+        for name, view in blueprint.scores.items()
+    }
+
+
+def _follow(
+    files: Files, blueprint: Blueprint, inputs: Inputs, options: Options, model: Any = None
+) -> tuple[Views, dict[Any, np.ndarray]]:
+    """The estimator's input, and each view's values as its file has them."""
+    values = _read_views(files, blueprint, inputs, options)
+    scores = files.stack(blueprint, values, model) if values else None
+    if values and options.missing_values:
+        scores = avoid_sentinels(scores, options.missing_values)
+    return with_matrices(blueprint, inputs, scores, files.column_names(blueprint, scores)), values

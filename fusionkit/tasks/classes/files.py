@@ -1,0 +1,264 @@
+"""Files of class scores in, and each row's class, set and probabilities out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import polars as pl
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+from fusionkit.errors import examples
+from fusionkit.tables.blueprint import Blueprint, ScoreColumns
+from fusionkit.tables.checks import data_columns, functions_of_the_label, scored_in_sample
+from fusionkit.tables.columns import read_numbers
+from fusionkit.tables.dataset import Dataset
+from fusionkit.tables.files import Files, Given
+from fusionkit.tables.inputs import Inputs
+from fusionkit.tables.names import class_called, class_groups, class_named_by, encode
+from fusionkit.tables.options import Options
+from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.target import Holders, Target
+from fusionkit.tasks.classes.checks import all_at_chance, changed_scale, unnamed_labels
+from fusionkit.tasks.classes.columns import classes_without_labels, find_views
+from fusionkit.tasks.classes.leaks import in_sample_views
+from fusionkit.tasks.classes.scores import range_of, read_votes, stack
+from fusionkit.tasks.classes.target import holds_classes, is_no_and_yes, read_classes
+
+_PREDICTED_LABELS = ("votes", "confidence")
+
+
+class ClassFiles(Files):
+    """Each row has one class. A view is a column for each class, one of two, or a vote."""
+
+    def task_of_target(
+        self, holders: dict[str, Holders], sheets: list[Sheet], options: Options
+    ) -> str | None:
+        if not holds_classes(holders, sheets, options):
+            return None
+        return "multilabel" if len(holders) > 1 else "classification"
+
+    def read_target(self, holders: dict[str, Holders], inputs: Inputs, options: Options) -> Target:
+        sheets = list(inputs.scores.values())
+        if not holders:
+            return Target.absent(classes_without_labels(sheets[0], options), len(inputs.ids))
+        if len(holders) > 1:
+            raise ValueError("--task classification takes one --target column.")
+        ((name, its),) = holders.items()
+        classes, column = read_classes(its, sheets, options)
+        codes = np.nan_to_num(column.values, nan=-1).astype(int)
+        return Target(classes, codes, np.array(classes)[codes[codes >= 0]], {name: column})
+
+    def can_be_target(self, sheet: Sheet, column: str) -> bool:
+        return sheet.table.is_discrete(column)
+
+    def find_views(
+        self, sheet: Sheet, target: Target, options: Options, is_lone: bool
+    ) -> dict[str, ScoreColumns]:
+        if options.positive is not None:
+            options = attrs.evolve(options, positive=class_called(options.positive, target.classes))
+        return find_views(sheet, target, options, is_lone)
+
+    def read_view(
+        self, sheet: Sheet, view: ScoreColumns, classes: list[Any], missing: Sequence[float]
+    ) -> np.ndarray:
+        if view.form in _PREDICTED_LABELS:
+            sheet.assign(columns := sheet.found(view.columns), view.form)
+            return sheet.take(read_votes(sheet, columns, classes, missing))
+        label = (view.classes or classes)[-1]
+        role = f"scores for class {label!r}" if view.form == "single" else "scores"
+        return read_numbers(sheet, view, missing, role)
+
+    def remember(
+        self, blueprint: Blueprint, values: dict[Any, np.ndarray], target: Target
+    ) -> Blueprint:
+        classes = blueprint.classes
+        views = {n: attrs.evolve(v, scale=range_of(values[n])) for n, v in blueprint.scores.items()}
+        is_single = bool(views) and all(one.ndim == 1 or not classes[1:] for one in values.values())
+        if is_single and all(view.classes == classes[:1] for view in views.values()):
+            classes = classes[::-1]  # The scores stay as they are, however tiny.
+        return attrs.evolve(blueprint, classes=classes, scores=views, is_single=is_single)
+
+    def stack(self, blueprint: Blueprint, values: dict[Any, np.ndarray], model: Any) -> np.ndarray:
+        return stack(blueprint, values, model)
+
+    def column_names(self, blueprint: Blueprint, scores: np.ndarray | None) -> list[Any] | None:
+        # Unnamed columns may outnumber the labels seen; the estimator then numbers them.
+        fits = scores is not None and scores.shape[2:] in ((), (len(blueprint.classes),))
+        return super().column_names(blueprint, scores) if fits else None
+
+    def check_columns(
+        self, inputs: Inputs, blueprint: Blueprint, X: Views, target: Target
+    ) -> Iterator[str]:
+        for sheet, columns in data_columns(inputs, blueprint):
+            yield from functions_of_the_label(sheet, columns, target)
+        if len(target.columns) != 1 or X.classes is None:
+            return
+        for file, sheet in inputs.scores.items():
+            if sheet.free:
+                own = X.scores[:, [view.file == file for view in blueprint.scores.values()]]
+                own = np.stack([-own, own], axis=2) if blueprint.is_single else own
+                yield from unnamed_labels(sheet, own, blueprint.classes, target)
+
+    def check_scores(self, X: Views, y: Labels, new: Views | None) -> Iterator[str]:
+        yield from list(all_at_chance(X.scores, y.truth)) or scored_in_sample(
+            in_sample_views(X, y, new)
+        )
+
+    def check_new(
+        self, blueprint: Blueprint, values: dict[Any, np.ndarray], X: Views
+    ) -> Iterator[str]:
+        for name, view in blueprint.scores.items():
+            yield from changed_scale(name, values[name], view.scale) if view.scale else ()
+
+    def settings(self, data: Dataset, given: Given) -> dict[str, Any]:
+        settings = {}
+        if "positive" in given and len(classes := sorted(set(data.y.tolist()))) == 2:
+            settings["pos_label"] = class_called(given["positive"], classes)
+        if words := given.get("class_weight"):
+            is_balanced = words == ["balanced"]
+            settings["class_weight"] = (
+                "balanced" if is_balanced else self._weights(words, data.origin.classes)
+            )
+        return settings
+
+    def _weights(self, words: list[str], classes: list[Any]) -> dict[Any, float]:
+        weights = {}
+        for word in words:
+            name, _, number = word.rpartition("=")
+            try:
+                weight = float(number if name else "")
+            except ValueError:
+                raise ValueError(
+                    f"--class-weight takes balanced, or LABEL=NUMBER for each class; got {word!r}."
+                ) from None
+            if (label := class_called(name, classes)) in weights:
+                raise ValueError(f"--class-weight gives {label!r} two weights.")
+            weights[label] = weight
+        return weights
+
+    def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
+        answers = model.unlabeled_proba_ if "joint" in given else model.predict_proba(rows.X)
+        return pl.DataFrame([rows.ids, *self.output_columns(model, answers)])
+
+    def output_names(self, classes: list[Any], has_coverage: bool) -> list[str]:
+        return ["predicted", *["set"] * has_coverage, *(f"p_{label}" for label in classes)]
+
+    def output_columns(
+        self, model: Any, answers: np.ndarray, intervals: np.ndarray | None = None
+    ) -> list[pl.Series]:
+        labels, has_sets = [str(label) for label in model.classes_], model.coverage is not None
+        chosen = [model.decisions(answers), *([model.sets(answers)] if has_sets else [])]
+        cells = [*(_listed(one, labels) for one in chosen), *answers.T]
+        return list(map(pl.Series, self.output_names(labels, has_sets), cells))
+
+    def match_template(
+        self,
+        sheet: Sheet,
+        columns: list[str],
+        classes: list[Any],
+        positive: Any,
+        offered: list[str],
+    ) -> dict[str, str]:
+        found = _by_name(sheet, columns, classes, offered)
+        for column in columns:
+            if not (what := found.get(column) or self._by_cells(sheet, column, classes, positive)):
+                raise ValueError(
+                    f"{sheet.source}: what goes in the column {column!r}? For the label, give "
+                    f"--fill {column} predicted. For a probability, give one such as --fill "
+                    f"{column} {offered[-1]}. To leave it as it is, give --fill {column} keep."
+                )
+            found[column] = what
+        return found
+
+    def _by_cells(self, sheet: Sheet, column: str, classes: list[Any], positive: Any) -> str | None:
+        """What a template's column wants, if its sample values leave one reading."""
+        cells, is_alone = sheet.table.text(column), sheet.free == [column]
+        may_be_labels = not encode(cells, classes)[1]
+        may_be_probabilities = _may_be_probabilities(cells) and (len(classes) == 2 or not is_alone)
+        if positive is None and is_no_and_yes(classes):
+            positive = max(classes)
+        if may_be_labels and not may_be_probabilities:
+            return "predicted"
+        if may_be_probabilities and not may_be_labels and is_alone and positive is not None:
+            return f"p_{positive}"
+        return None
+
+
+class MultilabelFiles(ClassFiles):
+    """A row has any of several labels, each with a target column of 0 and 1."""
+
+    def read_target(self, holders: dict[str, Holders], inputs: Inputs, options: Options) -> Target:
+        if len(holders) < 2:
+            raise ValueError(
+                "--task multilabel needs a --target column for each of several labels."
+            )
+        if options.implies_classes:
+            raise ValueError("--classes, --positive and --confidence are for a single --target.")
+        columns = {}
+        for name in sorted(holders):
+            classes, columns[name] = read_classes(holders[name], [*inputs.scores.values()], options)
+            if not is_no_and_yes(classes):
+                raise ValueError(
+                    f"With several --target columns, each must hold 0 and 1; {name!r} has "
+                    f"{examples(classes)}. For amounts, give --task regression."
+                )
+        target = Target.of(columns, "Write 0 for a label that a row lacks")
+        return attrs.evolve(target, y=target.y.astype(int))
+
+    def find_views(
+        self, sheet: Sheet, target: Target, options: Options, is_lone: bool
+    ) -> dict[str, ScoreColumns]:
+        if target.columns:  # The target names all the columns, and they need not sum to 1.
+            options = attrs.evolve(options, classes=target.classes)
+        return super().find_views(sheet, target, options, is_lone)
+
+    def stack(self, blueprint: Blueprint, values: dict[Any, np.ndarray], model: Any) -> np.ndarray:
+        for name, view in blueprint.scores.items():
+            if values[name].ndim == 1 or view.form in _PREDICTED_LABELS:
+                raise ValueError(
+                    f"View {name!r} needs a score for each of the labels "
+                    f"{examples(blueprint.classes)}."
+                )
+        return super().stack(blueprint, values, model)
+
+    def column_names(self, blueprint: Blueprint, scores: np.ndarray | None) -> list[Any] | None:
+        return Files.column_names(self, blueprint, scores)
+
+    def _weights(self, words: list[str], classes: list[Any]) -> dict[Any, float]:
+        raise ValueError(
+            "--class-weight LABEL=W needs one --target of classes. "
+            "For many labels it can only be balanced."
+        )
+
+    def _by_cells(self, sheet: Sheet, column: str, classes: list[Any], positive: Any) -> str | None:
+        return None
+
+
+def _listed(is_chosen: np.ndarray, names: list[str]) -> pl.Series:
+    """Each row's chosen classes, with a bar between them."""
+    cells = (pl.when(pl.Series(its)).then(pl.lit(name)) for name, its in zip(names, is_chosen.T))
+    return pl.select(pl.concat_str(cells, separator="|", ignore_nulls=True)).to_series()
+
+
+def _by_name(
+    sheet: Sheet, columns: list[str], classes: list[Any], offered: list[str]
+) -> dict[str, str]:
+    """The columns that are named after a class, or ``set``. ``predicted`` proves nothing."""
+    named = {column: class_named_by(column, classes) for column in columns}
+    for group in class_groups(columns, classes).values():
+        named |= {column: label for label, column in group.items()}
+    found = {
+        column: f"p_{label}"
+        for column, label in named.items()
+        if label is not None and _may_be_probabilities(sheet.table.text(column))
+    }
+    return found | {column: column for column in columns if column in offered[1:]}
+
+
+def _may_be_probabilities(cells: pl.Series) -> bool:
+    numbers = cells.drop_nulls().str.replace(",", ".").cast(pl.Float64, strict=False)
+    return bool(numbers.is_between(0, 1).fill_null(False).all())

@@ -1,0 +1,127 @@
+"""Run files and judgements in, and a fused run out."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, TextIO
+
+import attrs
+import polars as pl
+
+from fusionkit.errors import examples, unknown
+from fusionkit.tables.files import Files, Given
+from fusionkit.tables.options import Source
+from fusionkit.tasks.search.outputs import as_text, run_lines, write_lines
+from fusionkit.tasks.search.run_files import is_run_file, read_qrels_file, read_run_file
+from fusionkit.tasks.search.runs import run_names
+
+
+@attrs.frozen(eq=False)
+class Runs:
+    """Some runs and their judgements, with the members that the commands use of a ``Dataset``."""
+
+    task: ClassVar[str] = "ranking"
+    origin: ClassVar[None] = None
+    account: ClassVar[tuple[str, ...]] = ()
+
+    X: dict[Any, pl.DataFrame]
+    y: pl.DataFrame | None = None
+    lower_is_better: Sequence[str] = ()
+
+    def for_fit(self) -> dict[str, Any]:
+        return {"X": self.X, "y": self.y}
+
+    def unlabeled(self) -> Runs:
+        """Every query is fused, judged or not."""
+        return attrs.evolve(self, y=None)
+
+
+class RunFiles(Files):
+    """A TREC or MS MARCO run for each view, and qrels for the labels."""
+
+    noun = "rankings"
+    options = frozenset({"qrels", "depth", "lower_is_better"})
+    label_options = ("qrels",)
+    needs_labels = "{} needs judgements. Give --qrels"
+    strategies = ("auto", "rrf")
+    compression = ".gz"
+    refused_suffixes = (".csv", ".tsv", ".parquet", ".pq")
+    written_as = "rankings are written as a TREC run, such as fused.run"
+
+    def task_of_files(self, given: Given) -> str | None:
+        are_runs = "qrels" in given or any(map(is_run_file, given["scores"].values()))
+        return Runs.task if are_runs else None
+
+    def read(self, given: Given) -> Any:
+        paths, distances = _paths(given), given.get("lower_is_better", [])
+        for name in distances:
+            if name not in paths:
+                raise ValueError(f"--lower-is-better: {unknown('run', name, paths)}")
+        with ThreadPoolExecutor(
+            1
+        ) as background:  # Reading large runs takes as long as the imports.
+            pending = background.submit(_read, paths, distances, "trust" in given, "Run this")
+            importlib.import_module("fusionkit.tasks.search.estimator")
+            runs = pending.result()
+        qrels = read_qrels_file(given["qrels"], runs.values()) if "qrels" in given else None
+        return Runs(runs, qrels, distances)
+
+    def read_new(self, like: Any, given: Given) -> Any:
+        """Only the very name will do, since bm25 and bm25_rm3 are different runs."""
+        names, used = (
+            (like.X, like.X) if isinstance(like, Runs) else (like.view_names_, like.used_views_)
+        )
+        paths, known = _paths(given), list(map(str, names))
+        for name in paths:
+            if name not in known:
+                raise ValueError(
+                    f"The model has no run {name!r}, only {examples(known, len(known))}. "
+                    "Say which run a file is with NAME=FILE."
+                )
+        needed = {name: paths[str(name)] for name in used if str(name) in paths}
+        distances = run_names(like.lower_is_better)
+        return Runs(_read(needed, distances, "trust" in given, "Fit the model"))
+
+    def settings(self, data: Any, given: Given) -> dict[str, Any]:
+        return {"lower_is_better": given.get("lower_is_better")}
+
+    def predict(self, model: Any, rows: Any, given: Given) -> pl.DataFrame:
+        if absent := [name for name in model.used_views_ if name not in rows.X]:
+            raise ValueError(f"The model also needs run {examples(absent)}.")
+        fused: pl.DataFrame = model.fuse(rows.X, given.get("depth"))
+        return fused
+
+    def write(self, predictions: pl.DataFrame, destination: Source | TextIO) -> None:
+        if isinstance(destination, str | os.PathLike):
+            write_lines(run_lines(predictions), destination)
+        else:
+            destination.writelines(as_text(run_lines(predictions)))
+
+    def describe(self, model: Any, data: Any, new: Any, predictions: pl.DataFrame) -> str:
+        n_queries = predictions["query"].n_unique()
+        return f"Fused {len(model.used_views_)} runs over {n_queries:,} queries."
+
+
+def _paths(given: Given) -> dict[str, str]:
+    if not given["scores"]:
+        raise ValueError("No input: give a run file for each retriever.")
+    return dict(given["scores"])
+
+
+def _read(
+    paths: dict[Any, str], distances: Collection[Any], trust: bool, redo: str
+) -> dict[Any, pl.DataFrame]:
+    runs = {}
+    for name, path in paths.items():
+        run = read_run_file(path, name in distances)
+        if not trust and run.lower_is_better not in (None, name in distances):
+            trend, remedy = ("rise", "with") if run.lower_is_better else ("fall", "without")
+            raise ValueError(
+                f"{path}: the scores {trend} as the rank grows. {redo} again {remedy} "
+                f"--lower-is-better {name}; or add --trust if it is the ranks that are wrong."
+            )
+        runs[name] = run.table
+    return runs
