@@ -67,7 +67,7 @@ class Graph(Trainable):
     def learn(self, X: Views, y: Any) -> None:
         points = Points.of(X, self.distance)
         self.points_ = points.kept()
-        vars(self).pop("connect_new", None)  # An upgraded graph's rule ends with its old rows.
+        self.__dict__.pop("connect_new", None)  # An upgraded graph's rule ends with its old rows.
         with sharing():
             self.learn_points(points)
 

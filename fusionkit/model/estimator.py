@@ -61,8 +61,8 @@ class Estimator(Composite, abc.ABC):
     view_names_: list[Any]
     stages_: list[Stage]
     summary_: Summary
-    unlabeled_scores_: np.ndarray | None = None
-    unlabeled_proba_: np.ndarray | None = None
+    unlabeled_scores_: Any = None
+    unlabeled_proba_: Any = None
     origin_: Any = None
     """For a model from the command line, how its files were read."""
 

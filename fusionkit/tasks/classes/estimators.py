@@ -159,7 +159,7 @@ class ScoreFusion(Classifier):
         return tags
 
 
-class FusionClassifier(FromFeatures, Classifier):
+class FusionClassifier(FromFeatures, Classifier):  # type: ignore[override]
     """Go from features, distances or kernels to a fused prediction.
 
     Each view gets a learner. The fuser sees only scores that were held out from it.

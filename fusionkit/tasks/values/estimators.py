@@ -146,7 +146,7 @@ class RegressionFusion(Regressor):
         return tags
 
 
-class FusionRegressor(FromFeatures, Regressor):
+class FusionRegressor(FromFeatures, Regressor):  # type: ignore[override]
     """Go from features, distances or kernels to a fused number.
 
     Each view gets a learner. The fuser sees only predictions that were held out from it.
