@@ -14,7 +14,6 @@ _DIGITS = 12
 
 class Moving:
     is_multilabel = predicts_probabilities = averages_views = is_exclusive = by_query = False
-    metric_names: Any = {}  # noqa: RUF012
 
     def answered(self, scores: np.ndarray, lacks: np.ndarray, y: Labels) -> tuple[Any, Labels]:
         """One view's scores and labels as it is judged on them, given the rows that it lacks."""

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from fusionkit.runtime.arrays import Array, may_hold, namespace
 
-def median_of_views(values: np.ndarray) -> np.ndarray:
+
+def median_of_views(values: Array) -> Array:
     """(rows, 1, columns) from (rows, views, columns) ``values``, passing over NaN.
 
     A sort of a few values is several times as fast as ``np.median``.
     """
-    ordered, n_views = np.sort(values, axis=1), values.shape[1]
-    if not np.isnan(ordered[:, -1]).any():
-        return (ordered[:, (n_views - 1) // 2, None] + ordered[:, n_views // 2, None]) / 2
-    counts = np.maximum(np.sum(~np.isnan(values), axis=1, keepdims=True), 1)
-    return sum(np.take_along_axis(ordered, at, 1) for at in ((counts - 1) // 2, counts // 2)) / 2  # type: ignore[return-value]
+    xp, n_views = namespace(values), values.shape[1]
+    if not may_hold(gaps := xp.isnan(values)):
+        ordered = xp.sort(values, axis=1)
+        return (ordered[:, (n_views - 1) // 2, None, :] + ordered[:, n_views // 2, None, :]) / 2
+    ordered = xp.sort(xp.where(gaps, np.inf, values), axis=1)
+    counts = xp.sum(xp.astype(~gaps, xp.int64), axis=1, keepdims=True)
+    lower = xp.take_along_axis(ordered, xp.maximum(counts - 1, 0) // 2, axis=1)
+    upper = xp.take_along_axis(ordered, counts // 2, axis=1)
+    return xp.where(counts > 0, (lower + upper) / 2, np.nan)
 
 
 def median_of_rows(values: np.ndarray) -> np.ndarray:

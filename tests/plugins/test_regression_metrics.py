@@ -26,7 +26,7 @@ def labelled(n_outputs=1, shift=0.0):
     truth = random.lognormal(size=(80, n_outputs)) * 10.0 ** np.arange(n_outputs)
     guess, weight = truth * random.lognormal(0, 0.3, truth.shape), random.uniform(1, 3, 80)
     y = truth[:, 0] + shift if n_outputs == 1 else truth + shift
-    return task_of(y).read(fk.Views(guess[:, None]), y, weight), guess + shift
+    return task_of(y).read(fk.Views(guess[:, None]), y, sample_weight=weight), guess + shift
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3])

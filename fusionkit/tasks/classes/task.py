@@ -130,7 +130,7 @@ class Categorical(Task):
         """The inverse of :meth:`to_outcomes`."""
 
     @abc.abstractmethod
-    def votes(self, scores: np.ndarray) -> np.ndarray:
+    def votes(self, scores: Array) -> Array:
         """(..., classes): 1 for what the scores predict, shared where classes tie."""
 
     @abc.abstractmethod
@@ -144,12 +144,6 @@ class Categorical(Task):
     def margins(self, scores: np.ndarray) -> np.ndarray:
         """(rows, classes) ranking scores in the shape of scikit-learn's ``decision_function``."""
         return scores
-
-    def is_right(self, scores: np.ndarray, y: Labels) -> np.ndarray:
-        """For (rows, ..., classes) scores, the share of each row's questions answered rightly."""
-        truth = np.expand_dims(y.truth, tuple(range(1, scores.ndim - 1)))
-        found, wanted = (self.to_outcomes(s).argmax(axis=-1) for s in (scores, truth))
-        return np.mean(found == wanted, axis=-1)
 
     @abc.abstractmethod
     def _encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -265,9 +259,11 @@ class Classification(Categorical):
     def from_outcomes(self, outcomes: np.ndarray) -> np.ndarray:
         return outcomes[..., 0, :]
 
-    def votes(self, scores: np.ndarray) -> np.ndarray:
-        is_best = scores == np.fmax.reduce(scores, axis=-1, keepdims=True)
-        return is_best / np.maximum(is_best.sum(axis=-1, keepdims=True), 1)
+    def votes(self, scores: Array) -> Array:
+        xp = namespace(scores)
+        best = xp.max(xp.where(xp.isnan(scores), -np.inf, scores), axis=-1, keepdims=True)
+        is_best = xp.astype(scores == best, xp.float64)
+        return is_best / xp.maximum(xp.sum(is_best, axis=-1, keepdims=True), 1.0)
 
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return classes[decided.argmax(axis=1)]
@@ -345,7 +341,7 @@ class Multilabel(Categorical):
     def one_vs_rest(self) -> Multilabel:
         return self
 
-    def votes(self, scores: np.ndarray) -> np.ndarray:
+    def votes(self, scores: Array) -> Array:
         return scores > 0.5
 
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:

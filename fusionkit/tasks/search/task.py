@@ -17,7 +17,7 @@ from fusionkit.data.rows import read_labels
 from fusionkit.data.sampling import scramble
 from fusionkit.data.views import Views
 from fusionkit.interfaces.task import Task
-from fusionkit.optimize.ranking import ratio
+from fusionkit.optimize.ranking import association, ratio
 from fusionkit.registry.names import create
 from fusionkit.tasks.search.candidates import Candidates
 
@@ -117,14 +117,15 @@ class Retrieval(Task):
         starts = query_starts(X.queries)
         ranks, is_relevant = ranks_within(X.scores, starts)[:, :, 0], y.truth > 0
         is_found = ~np.isnan(ranks)
-        found, hits, rank_sums = (
-            np.add.reduceat(by_row, starts[:-1], dtype=float)
-            for by_row in (is_found, is_found & is_relevant, np.nan_to_num(ranks) * is_relevant)
+        found, hits = (
+            np.add.reduceat(marks, starts[:-1], dtype=int)
+            for marks in (is_found, is_found & is_relevant)
         )
-        lateness = rank_sums / (found + 1) - hits / 2
-        variance = hits * (found - hits) / (12 * (found + 1))
-        z = ratio(lateness.sum(axis=0), np.sqrt(variance.sum(axis=0)), 0.0)
-        share = ratio(np.sum((lateness > 0) & (variance > 0), axis=0), np.sum(variance > 0, axis=0))
+        lateness = ranks / (found + 1).repeat(np.diff(starts), axis=0) - 0.5
+        z = np.array([association(view[:, None], is_relevant) for view in lateness.T])
+        is_late = np.add.reduceat(np.nan_to_num(lateness) * is_relevant, starts[:-1]) > 0
+        is_mixed = (hits > 0) & (hits < found)
+        share = ratio(np.sum(is_late & is_mixed, axis=0), is_mixed.sum(axis=0))
         for view in np.flatnonzero((z > _SURE) & (share > _MOST_QUERIES)):
             raise ValueError(
                 f"Run {X.names[view]!r} puts the relevant documents last, in {share[view]:.0%} of "
