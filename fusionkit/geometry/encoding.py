@@ -48,7 +48,7 @@ class Categories(Record):
 
 @attrs.frozen(eq=False, slots=False)
 class Measurements(Record):
-    """A column of numbers beside the categories, in standard units so that each has a like say."""
+    """A column of numbers beside the categories, in standard units so that all count alike."""
 
     saved_as = "measurements"
 

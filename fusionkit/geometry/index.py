@@ -88,7 +88,7 @@ class Index:
         self.centroids, self.vectors, self.shuffled = kmeans.index, vectors, shuffled
         cells = for_all(lambda rows: self._nearest_cells(vectors[rows]))
         self.order = np.argsort(cells, kind="stable")
-        self.radii: dict[Any, np.ndarray] = {}  # How far the sample's true neighbours reach.
+        self.radii: dict[Any, np.ndarray] = {}  # To each sampled row's k-th true neighbour.
         self._files: dict[bool, Any] = {}
         self._finders: dict[Any, Finder | None] = {}
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from fusionkit.geometry.edges import Edges
+from fusionkit.geometry.neighbors import Edges
 from fusionkit.geometry.points import Points
 from fusionkit.runtime.sharing import sharing
 

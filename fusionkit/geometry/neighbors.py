@@ -1,4 +1,4 @@
-"""Nearest neighbours in bounded memory."""
+"""Nearest neighbours in bounded memory, and weighted edges to them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from fusionkit.geometry.edges import Edges
 from fusionkit.geometry.index import Finder, Index, Recall, index_of
 from fusionkit.geometry.protocols import PointSet
 from fusionkit.geometry.selection import nearest
@@ -16,6 +15,7 @@ from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.state import Record
 from fusionkit.runtime.threads import map_blocks
 
+_INT32_ENTRIES = 2**30  # The matrix can still be added to its transpose with 32-bit indices.
 _NO_TAGS = np.empty(0, np.intp)
 _DUPLICATE = 1e-9  # Distances have mean 1, so less than this is rounding.
 _RECALL_MARGIN = 1e-5  # The index and the exact search may round in single precision.
@@ -23,6 +23,37 @@ _WHOLE_CELLS = 3_000_000  # Up to 24 MB, one matrix is quicker than tiles, and c
 _TILE_CELLS, _TILE_COLUMNS = 130_000, 4096  # 1 MB of distances, which stay in a core's cache.
 _LEAST_TILE_ROWS = 96  # Matrix products are slow on fewer rows.
 _LEAST_QUERY_ROWS, _QUERY_ROWS = 100, 1024  # To repay a thread, and to hide the cost of a call.
+
+
+@attrs.define(eq=False)
+class Edges:
+    """What :meth:`Neighbors.edges` gives: a sparse matrix that costs next to nothing to make.
+
+    ``indices`` and ``weights`` are both (points, neighbours). The indices are numbers of the
+    ``n_reference`` rows.
+    """
+
+    indices: np.ndarray
+    weights: np.ndarray
+    n_reference: int
+
+    def matrix(self) -> sparse.csr_array:
+        """The weights as a (points, reference) matrix."""
+        n_points, k = self.indices.shape
+        values = self.weights.flatten()
+        index_type = np.int32 if values.size < _INT32_ENTRIES else np.int64
+        ends = np.arange(n_points + 1, dtype=index_type) * k
+        parts = (values, self.indices.ravel().astype(index_type), ends)
+        matrix = sparse.csr_array(parts, shape=(n_points, self.n_reference))
+        if not values.all():
+            matrix.eliminate_zeros()
+        return matrix
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Each point's weighted mean of (reference, columns) ``values``; 0 if it has no edge."""
+        totals = self.weights.sum(axis=1, keepdims=True)
+        shares = self.weights / np.where(totals == 0, 1, totals)
+        return attrs.evolve(self, weights=shares).matrix() @ values
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -8,21 +8,21 @@ from fusionkit import Registrar, hookimpl
 COMPONENTS = {
     ("distance", "distances"): {
         "auto": ("auto:Automatic", "Chosen for each view from what its features look like"),
-        "chi2": ("chi2:ChiSquared", "Chi-squared, for histograms"),
-        "cosine": ("cosine:Cosine", "One minus the cosine of the angle"),
-        "l1": ("l1:CityBlock", "The sum of absolute differences"),
-        "l2": ("l2:Euclidean", "The straight-line distance"),
+        "chi2": ("termwise:ChiSquared", "Chi-squared, for histograms"),
+        "cosine": ("euclidean:Cosine", "One minus the cosine of the angle"),
+        "l1": ("termwise:CityBlock", "The sum of absolute differences"),
+        "l2": ("euclidean:Euclidean", "The straight-line distance"),
     },
     ("graph", "graphs"): {
         "knn-gaussian": (
-            "knn_gaussian:KnnGaussian",
+            "knn:KnnGaussian",
             "The k nearest in either direction, weighted exp(-d)",
         ),
         "local-scaling": (
-            "local_scaling:LocalScaling",
+            "knn:LocalScaling",
             "The k nearest, scaled by each sample's own radius",
         ),
-        "mutual-knn": ("mutual_knn:MutualKnn", "Only samples among each other's k nearest"),
+        "mutual-knn": ("knn:MutualKnn", "Only samples among each other's k nearest"),
     },
     ("learner", "learners"): {
         "forest": (

@@ -8,10 +8,8 @@ import numpy as np
 from scipy import sparse
 
 import fusionkit as fk
-from fusionkit_plugins.distances.chi2 import ChiSquared
-from fusionkit_plugins.distances.cosine import unit_rows
-from fusionkit_plugins.distances.l2 import Euclidean
-from fusionkit_plugins.distances.termwise import Prepared
+from fusionkit_plugins.distances.euclidean import Euclidean, unit_rows
+from fusionkit_plugins.distances.termwise import ChiSquared, Prepared
 
 _CENTRED_OFFSET = 0.01  # Of the variance: a mean within a tenth of the spread counts as zero.
 _SAMPLING_ALLOWANCE = 3  # The mean of n centred rows has about 1/n of their variance by chance.

@@ -1,4 +1,4 @@
-"""Compiled loops for any distance that is a sum of one term for each column."""
+"""Distances that are a sum of one term for each column, L1 and χ², in compiled loops."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _SPARSE_BLOCK_COST = 20_000_000  # Keeps a block's dense copy within 20 MB.
 
 vectorized = fk.compiled(error_model="numpy", fastmath={"reassoc", "nsz"})
 """Lets sums be reordered, so that they vectorise."""
+_TINY = np.float32(1e-37)  # Makes 0/0 zero without a branch, in either precision.
 
 
 def check_widths(A: Any, B: Any) -> None:
@@ -161,3 +162,45 @@ class Termwise(Prepared):
 
     def among(self, A: Any, B: Any, candidates: np.ndarray) -> np.ndarray:
         return self.loops.among(A, B, candidates)
+
+
+@vectorized
+def _absolute_difference(a: float, b: float) -> float:
+    return abs(a - b)
+
+
+class CityBlock(Termwise):
+    """The sum of absolute differences."""
+
+    loops = Loops(_absolute_difference)
+
+    def embed(self, A: np.ndarray) -> np.ndarray:
+        return A
+
+
+@vectorized
+def _chi2_term(a: Any, b: Any) -> Any:
+    return (a - b) * (a - b) / max(a + b, _TINY)
+
+
+@vectorized
+def _chi2_pair(a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Two terms over one denominator, since division takes most of the time."""
+    if isinstance(a, np.float32):  # The product of the denominators would underflow.
+        return _chi2_term(a, b) + _chi2_term(c, d)
+    first, second = max(a + b, _TINY), max(c + d, _TINY)
+    return ((a - b) * (a - b) * second + (c - d) * (c - d) * first) / (first * second)
+
+
+class ChiSquared(Termwise):
+    """The sum of (a - b)² / (a + b), for histograms."""
+
+    loops = Loops(_chi2_term, _chi2_pair)
+
+    def prepare(self, A: Any) -> Any:
+        if A.size and (least := A.min()) < 0:
+            raise ValueError(f"The chi2 distance takes no negative values, and found {least:g}.")
+        return A
+
+    def embed(self, A: np.ndarray) -> np.ndarray:
+        return np.sqrt(A)  # The squared Hellinger distance is within a factor of 2 of χ².

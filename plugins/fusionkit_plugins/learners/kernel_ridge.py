@@ -8,9 +8,15 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.learners.ridge_algebra import inverse_root, repeated, row_squares, times
-from fusionkit_plugins.learners.ridge_landmarks import fit_landmarks
-from fusionkit_plugins.learners.ridge_regions import Regions, fit_regions
+from fusionkit_plugins.learners.ridge_solvers import (
+    Regions,
+    fit_landmarks,
+    fit_regions,
+    inverse_root,
+    repeated,
+    row_squares,
+    times,
+)
 from fusionkit_plugins.learners.smoothing import count_outcomes
 from fusionkit_plugins.upgrades.learners import kernel_ridge_from_1, kernel_ridge_from_2
 

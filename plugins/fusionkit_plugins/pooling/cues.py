@@ -10,9 +10,9 @@ import numpy as np
 from scipy import stats
 
 import fusionkit as fk
+from fusionkit_plugins.neighborhoods import in_scores
 from fusionkit_plugins.pooling.places import N_CUES, Place, fit_place
 from fusionkit_plugins.pooling.rules import pooling_rule
-from fusionkit_plugins.spaces import in_scores
 
 _N_BINS, _MOST_LEVELS = 6, 32
 """A column of context is tested in this many quantiles, or by its values if they are few."""

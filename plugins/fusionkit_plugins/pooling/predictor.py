@@ -8,10 +8,10 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.neighborhoods import in_scores
 from fusionkit_plugins.pooling.gaps import GapFiller, MeanFiller
 from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.pooling.rules import pooling_rule
-from fusionkit_plugins.spaces import in_scores
 
 
 @attrs.frozen(eq=False, slots=False)

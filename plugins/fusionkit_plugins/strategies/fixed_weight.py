@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize
 
 import fusionkit as fk
-from fusionkit_plugins.spaces import features_or_scores
+from fusionkit_plugins.neighborhoods import features_or_scores
 
 _LOSS_WEIGHTS = (0.1, 10.0, 1000.0)
 """The paper's range, in steps coarse enough to tell apart by validation."""

@@ -9,8 +9,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.cells import merge_equal_rows
-from fusionkit_plugins.spaces import features_or_scores
+from fusionkit_plugins.neighborhoods import features_or_scores, merge_equal_rows
 from fusionkit_plugins.upgrades import drop_multilabel_flag
 
 

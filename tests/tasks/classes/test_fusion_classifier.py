@@ -25,7 +25,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 import fusionkit as fk
-from fusionkit_plugins.learners import ridge_algebra
+from fusionkit_plugins.learners import ridge_solvers
 from helpers import held_out_accuracy, labels_of, make_features
 
 Y = np.random.default_rng(0).permutation(240) % 3
@@ -60,11 +60,11 @@ def test_ridge_scores_are_those_of_refitting(groups, n_landmarks, regions):
 
 
 def test_ridge_products_skip_only_zeros(monkeypatch):
-    monkeypatch.setattr(ridge_algebra, "THREADED_ROWS", 1)
+    monkeypatch.setattr(ridge_solvers, "THREADED_ROWS", 1)
     M = FEATURES["a"][:9]
-    root = ridge_algebra.inverse_root(lambda: M @ M.T, np.ones(9))
-    np.testing.assert_allclose(ridge_algebra.times(root, M), root @ M)
-    np.testing.assert_allclose(ridge_algebra.times(root, M, transposed=True), root.T @ M)
+    root = ridge_solvers.inverse_root(lambda: M @ M.T, np.ones(9))
+    np.testing.assert_allclose(ridge_solvers.times(root, M), root @ M)
+    np.testing.assert_allclose(ridge_solvers.times(root, M, transposed=True), root.T @ M)
 
 
 def test_ridge_loses_nothing_past_its_exact_rows(tmp_path):

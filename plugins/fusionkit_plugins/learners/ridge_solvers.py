@@ -1,6 +1,9 @@
-"""Kernel ridge on many rows: the kernel is exact within regions, and low-rank between them.
+"""Kernel ridge with held-out errors: the linear algebra, and two approximations for many rows.
 
-This is the partially independent conditional of Snelson and Ghahramani, "Local and Global Sparse
+One uses a few landmarks alone, which is Nyström's method. In the other, the kernel is exact within
+regions and low-rank between them.
+
+That is the partially independent conditional of Snelson and Ghahramani, "Local and Global Sparse
 Gaussian Process Approximations" (2007). With U the rows' Nyström features, the kernel plus the
 ridge is U·Uᵀ + D, where D has one block for each region. Its inverse is H = D⁻¹ - Z·Zᵀ, where
 Z = D⁻¹·U·(I + Uᵀ·D⁻¹·U)^-½.
@@ -8,27 +11,92 @@ Z = D⁻¹·U·(I + Uᵀ·D⁻¹·U)^-½.
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import attrs
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 import fusionkit as fk
-from fusionkit_plugins.learners.ridge_algebra import (
-    LANDMARK_JITTER,
-    THREADED_ROWS,
-    inverse_root,
-    repeated,
-    row_squares,
-    solve_without,
-    times,
-)
 
+_LANDMARK_JITTER = 1e-4  # Steadies the kernel among landmarks, some of which may be nearly equal.
+THREADED_ROWS = 1000  # On smaller matrices, BLAS's threads cost more than they gain.
+_BLOCK_ROWS = 1024  # Their kernel with a few hundred landmarks stays in a core's cache.
 _PIVOT_ROWS = 48  # Enough to see which landmarks tell a region's rows apart.
 _TIE_MARGIN = 1e-6  # A row on a border goes the same way, however its batch was rounded.
 _KEPT_CELLS = 50_000_000  # Up to 400 MB of factors are kept for the second pass, not made again.
+
+
+def inverse_root(make: Callable[[], np.ndarray], ridge: np.ndarray) -> np.ndarray:
+    """A triangular R whose R·Rᵀ is the inverse of a newly made matrix with a ridge added."""
+    for boost in 4.0 ** np.arange(30):
+        matrix = make()
+        matrix[np.diag_indices_from(matrix)] += boost * ridge
+        with fk.single_threaded_blas() if len(ridge) < THREADED_ROWS else contextlib.nullcontext():
+            factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+            if not failed:
+                return linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+    raise ValueError("The kernel is nowhere near positive definite. Is it a matrix of distances?")
+
+
+def times(root: np.ndarray, matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """R·M or Rᵀ·M, for an R from :func:`inverse_root`."""
+    if len(root) < THREADED_ROWS:  # NumPy does twice the work, but lets other threads run.
+        return (root.T if transposed else root) @ matrix
+    return linalg.blas.dtrmm(1.0, root.T, matrix.T, side=1, lower=1, trans_a=transposed).T
+
+
+def _solve_without(whitened: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Solve (I - W·Wᵀ)·x = errors, on whichever side of W is smaller."""
+    n_rows, n_columns = whitened.shape
+    if n_rows <= n_columns:
+        return np.linalg.solve(np.eye(n_rows) - whitened @ whitened.T, errors)
+    inner = np.eye(n_columns) - whitened.T @ whitened
+    return errors + whitened @ np.linalg.solve(inner, whitened.T @ errors)
+
+
+def repeated(ids: np.ndarray) -> list[np.ndarray]:
+    """The places of each number that occurs more than once."""
+    rows = np.flatnonzero(np.bincount(ids)[ids] > 1)
+    rows = rows[np.argsort(ids[rows], kind="stable")]
+    return np.split(rows, np.flatnonzero(np.diff(ids[rows])) + 1) if len(rows) else []
+
+
+def row_squares(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", matrix, matrix)
+
+
+def fit_landmarks(
+    points: fk.Points, landmarks: fk.Points, targets: np.ndarray, ridge: float, y: fk.Labels
+) -> tuple[np.ndarray, np.ndarray]:
+    """The landmarks' coefficients, and each row's error when its unit is held out."""
+    root_weight = np.sqrt(y.weight)[:, None]
+    design, targets = np.empty((len(y), len(landmarks))), root_weight * targets
+
+    def moments(rows: slice) -> np.ndarray:
+        block = np.multiply(points[rows].kernel(landmarks), root_weight[rows], out=design[rows])
+        return np.hstack([block.T @ block, block.T @ targets[rows]])
+
+    gram, right = np.hsplit(sum(fk.map_blocks(moments, len(y), _BLOCK_ROWS)), [len(landmarks)])
+    penalised = gram + ridge * landmarks.kernel()
+    root = inverse_root(penalised.copy, np.full(len(landmarks), ridge * _LANDMARK_JITTER))
+    with fk.single_threaded_blas():
+        whitened_coefficients = root.T @ right
+    residuals, errors = np.empty_like(targets), np.empty_like(targets)
+
+    def hold_out(rows: slice) -> None:
+        design[rows] = whitened = design[rows] @ root
+        residuals[rows] = targets[rows] - whitened @ whitened_coefficients
+        errors[rows] = residuals[rows] / (1 - row_squares(whitened))[:, None]
+
+    fk.map_blocks(hold_out, len(y), _BLOCK_ROWS)
+    with fk.single_threaded_blas():
+        for rows in repeated(y.units):
+            errors[rows] = _solve_without(design[rows], residuals[rows])
+        return root @ whitened_coefficients, errors / root_weight
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -88,7 +156,7 @@ def fit_regions(
     order, pivots, thresholds = _split(points, landmarks, size, np.argsort(y.keys, kind="stable"))
     points, targets, ridge, units = points[order], targets[order], ridge[order], y.units[order]
     n_rows, rank = len(points), len(landmarks)
-    whitener = inverse_root(landmarks.kernel, np.full(rank, LANDMARK_JITTER))
+    whitener = inverse_root(landmarks.kernel, np.full(rank, _LANDMARK_JITTER))
 
     def factor(start: int) -> tuple[np.ndarray, np.ndarray]:
         """A root R of the region's block of D⁻¹, and Rᵀ·U."""
@@ -143,7 +211,7 @@ def fit_regions(
         roots = sparse.block_diag([unit_roots[start] for start in sorted(unit_roots)], "csr")
         solved = roots.T @ coefficients[grouped]
         for places in repeated(units[grouped]):
-            solved[places] = solve_without(whitened[places], solved[places])
+            solved[places] = _solve_without(whitened[places], solved[places])
         errors[grouped] = roots @ solved
     regions = Regions(points.kept(), size, pivots, thresholds, coefficients, shares)
     return regions, errors[np.argsort(order)]

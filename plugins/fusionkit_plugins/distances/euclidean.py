@@ -1,4 +1,4 @@
-"""The Euclidean distance, through one matrix product."""
+"""The Euclidean and cosine distances, through one matrix product."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ _LEAST_RELIABLE = 1e-6  # Of a row's squared length: a smaller difference has lo
 
 
 @vectorized
-def _term(a: float, b: float) -> float:
+def _squared_difference(a: float, b: float) -> float:
     return (a - b) * (a - b)
 
 
-_LOOPS = Loops(_term)
+_LOOPS = Loops(_squared_difference)
 
 
 @fk.component
@@ -94,3 +94,32 @@ def _sparse_squares(A: sparse.csr_array, B: sparse.csr_array) -> np.ndarray:
     lengths = (A * A).sum(axis=1)[:, None] + (B * B).sum(axis=1)
     squares = lengths - 2 * (A @ B.T).toarray()
     return np.where(squares > ROUNDING * lengths, squares, 0)
+
+
+def unit_rows(A: Any) -> Any:
+    """Each row scaled to length 1. A row of zeros stays as it is."""
+    lengths = np.sqrt((A * A).sum(axis=1))
+    scaled = A * (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    return scaled.tocsr() if sparse.issparse(scaled) else scaled
+
+
+SQUARED_EUCLIDEAN = Euclidean(squared=True)
+
+
+class Cosine(Prepared):
+    """One minus the cosine of the angle. A row of zeros is at a right angle to every other row."""
+
+    def prepare(self, A: Any) -> Any:
+        is_zero = (abs(A).sum(axis=1) == 0).astype(A.dtype)[:, None]
+        if sparse.issparse(A):
+            return sparse.hstack([unit_rows(A), sparse.csr_array(is_zero)], format="csr")
+        return np.hstack([unit_rows(A), is_zero])
+
+    def between(self, A: Any, B: Any) -> np.ndarray:
+        return SQUARED_EUCLIDEAN.between(A, B) / 2
+
+    def among(self, A: Any, B: Any, candidates: np.ndarray) -> np.ndarray:
+        return SQUARED_EUCLIDEAN.among(A, B, candidates) / 2
+
+    def embed(self, A: np.ndarray) -> np.ndarray:
+        return A

@@ -1,0 +1,115 @@
+"""Graphs of the k nearest neighbours."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import numpy as np
+from scipy import sparse
+
+import fusionkit as fk
+
+_FARTHEST = 200  # exp(-200) is about 1e-87, so products of such weights don't underflow.
+_CANDIDATES_PER_NEIGHBOR = 8  # Rows further down a new row's list rarely have it on theirs.
+_TIE_MARGIN = 1e-6  # A new row loses ties, however its batch was rounded.
+_LEAST_RADIUS = 1e-12  # A sample whose neighbours are all duplicates would divide by zero.
+
+
+def _affinity(distances: np.ndarray) -> np.ndarray:
+    """``exp(-d)``, kept above zero so that an outlier stays joined to its neighbours."""
+    return np.exp(-np.minimum(distances, _FARTHEST))
+
+
+class KnnGaussian(fk.Graph):
+    """Joins each sample to its k nearest, in either direction, with weight exp(-d / mean d).
+
+    This is the graph of Liu et al., "Sample-Specific Late Fusion for Visual Category Recognition".
+    """
+
+    def connect(self, points: fk.Points) -> sparse.sparray:
+        found = points.neighbors(self.k)
+        directed = found.matrix(_affinity(found.distances))
+        return directed.maximum(directed.T)
+
+    def connect_new(self, points: fk.Points) -> fk.Edges:
+        """As in the paper, a new row is joined to its k nearest only."""
+        found = points.neighbors(self.k, self.points_)
+        # Only ratios within a row matter, and this way an outlier's don't all underflow.
+        return found.edges(np.exp(found.distances[:, :1] - found.distances))
+
+
+class _KnnDistanceGraph(fk.Graph):
+    """For rules that ask where a new row would rank among a fitted row's k nearest."""
+
+    reach_: Annotated[np.ndarray, "rows", "neighbors"] | None = None
+    """Each fitted row's distances to its k nearest."""
+
+    def learn_points(self, points: fk.Points) -> None:
+        super().learn_points(points)
+        found = points.neighbors(self.k).distances
+        missing = min(self.k, len(points)) - found.shape[1]  # A new row would fill this place.
+        self.reach_ = np.pad(found, [(0, 0), (0, missing)], constant_values=np.inf)
+
+    def _candidates(self, points: fk.Points) -> tuple[fk.Neighbors, np.ndarray]:
+        """The fitted rows near each new one, and every fitted row's distances to its k nearest."""
+        assert self.reach_ is not None
+        return points.neighbors(_CANDIDATES_PER_NEIGHBOR * self.k, self.points_), self.reach_
+
+
+def _is_nearer(distances: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return distances + _TIE_MARGIN < others
+
+
+def _is_among_first(found: fk.Neighbors, count: int) -> np.ndarray:
+    return np.arange(found.indices.shape[1]) < count
+
+
+class MutualKnn(_KnnDistanceGraph):
+    """Joins samples that are among each other's k nearest, with weight exp(-d / mean d).
+
+    Each sample also keeps its one nearest, since the objective pulls a lone sample towards zero.
+    """
+
+    def connect(self, points: fk.Points) -> sparse.sparray:
+        found = points.neighbors(self.k)
+        weights = _affinity(found.distances)
+        directed = found.matrix(weights)
+        nearest = found.matrix(weights * (np.arange(weights.shape[1]) == 0))
+        return directed.minimum(directed.T).maximum(nearest.maximum(nearest.T))
+
+    def connect_new(self, points: fk.Points) -> fk.Edges:
+        found, knn_distances = self._candidates(points)
+        is_on_their_list = _is_nearer(found.distances, knn_distances[found.indices, -1])
+        is_mutual = _is_among_first(found, self.k) & is_on_their_list
+        is_nearest = _is_among_first(found, 1) | _is_nearer(
+            found.distances, knn_distances[found.indices, 0]
+        )
+        return found.edges(_affinity(found.distances) * (is_mutual | is_nearest))
+
+
+class LocalScaling(_KnnDistanceGraph):
+    """Joins each sample to its k nearest with weight exp(-d² / (r_i·r_j)).
+
+    A sample's radius r is the distance to its k-th neighbour, so sparse regions count like dense.
+    See Zelnik-Manor and Perona, "Self-Tuning Spectral Clustering" (2004).
+    """
+
+    def connect(self, points: fk.Points) -> sparse.sparray:
+        found = points.neighbors(self.k)
+        distances = np.where(np.isfinite(found.distances), found.distances, 0)
+        radii = np.maximum(distances.max(axis=1), _LEAST_RADIUS)
+        directed = found.matrix(_affinity(distances**2 / (radii[:, None] * radii[found.indices])))
+        return directed.maximum(directed.T)
+
+    def connect_new(self, points: fk.Points) -> fk.Edges:
+        found, knn_distances = self._candidates(points)
+        distances = np.where(np.isfinite(found.distances), found.distances, 0)
+        mine = np.maximum(distances[:, : self.k].max(axis=1, keepdims=True), _LEAST_RADIUS)
+        # A fitted row's radius shrinks if the new row becomes one of its k nearest.
+        outer, inner = (
+            knn_distances[:, -1][found.indices],
+            knn_distances[:, :-1].max(axis=1, initial=0),
+        )
+        theirs = np.clip(distances, inner[found.indices], outer).clip(min=_LEAST_RADIUS)
+        is_joined = _is_among_first(found, self.k) | _is_nearer(distances, outer)
+        return found.edges(_affinity(distances**2 / (mine * theirs)) * is_joined)
