@@ -201,7 +201,8 @@ def _fit_and_predict(
     joint: bool,
     keeps_model: bool,
 ) -> _Outcome:
-    start, found, answered = time.perf_counter(), {}, np.ones(len(test), bool)
+    start, answered = time.perf_counter(), np.ones(len(test), bool)
+    found: dict[str, np.ndarray] = {}
     fallback = comparison_of(y.task).fallback(y)
     if views is not None:
         # Methods on the same views get the same arrays, and so can share a fitted normalizer.

@@ -46,7 +46,7 @@ def works_in_the_estimator(strategy: Any, fixtures: TaskFixtures) -> None:
     for n_classes in (2, 3):
         X, y = samples(n_classes)
         model = ScoreFusion(strategy).fit(X[:N_TRAIN], y[:N_TRAIN], unlabeled=X[N_TRAIN:])
-        proba = model.unlabeled_proba_
+        proba = np.asarray(model.unlabeled_proba_)
         expect(proba.shape == (N_NEW, n_classes), f"unlabelled rows got shape {proba.shape}")
         expect(proba.min() >= 0, "gives_probabilities is set, yet a score is negative")
         expect_close(proba.sum(axis=1), np.ones(N_NEW), "probabilities don't sum to 1")

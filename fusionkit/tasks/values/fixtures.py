@@ -49,7 +49,7 @@ def works_in_the_regressor(strategy: Any, fixtures: TaskFixtures) -> None:
     X, y = fixtures.samples()
     X, y = X.replace(scores=X.scores * [1, 2]), y[:, None] * [1, 2]
     model = RegressionFusion(strategy).fit(X[:N_TRAIN], y[:N_TRAIN], unlabeled=X[N_TRAIN:])
-    values = model.unlabeled_scores_
+    values = np.asarray(model.unlabeled_scores_)
     expect(values.shape == (N_NEW, 2), f"two outputs got shape {values.shape}")
     expect(np.isfinite(values).all(), "a value is not finite")
 
