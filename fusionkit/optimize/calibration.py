@@ -124,7 +124,7 @@ def fit_line(
         while (tried := log_loss(logits(line + step)))[0] > loss:
             step /= 2
         line, (loss, by_logit) = line + step, tried
-    return Line(*line.tolist(), loss=loss / total)
+    return Line(float(line[0]), float(line[1]), loss / total)
 
 
 def _curvatures(

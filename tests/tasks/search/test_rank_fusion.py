@@ -306,3 +306,9 @@ def test_the_worth_of_a_rank_is_saved_with_the_model(offset, tmp_path):
     fk.save(model, tmp_path / "model.fusion")
     fused = fk.load(tmp_path / "model.fusion").fuse_query(HITS)
     assert fused["c"] == pytest.approx((offset + 1) / (offset + 3) / 2)
+
+
+@pytest.mark.parametrize("metric", ["explained_variance", lambda truth, scores: 0.0])
+def test_a_metric_that_would_not_know_the_queries_is_refused(metric):
+    with pytest.raises(ValueError, match="ranking takes no function or scikit-learn scorer"):
+        fk.RankFusion(metric=metric).fit(*search(20))
