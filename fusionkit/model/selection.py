@@ -49,7 +49,8 @@ class ForwardSelection:
         # The pool makes do with the other views. In a set, a view's gaps count as knowing nothing.
         others = np.where(is_gap, median_of_views(scores), scores)
         filled = X.replace(scores=np.where(np.isnan(others), y.frequency, others))
-        teacher = create("weighter", "pool").fit_held_out(filled, y)
+        weighter = create("weighter", y.task.defaults.get("selection_weighter", "uniform"))
+        teacher = weighter.fit_held_out(filled, y)
         values = y.task.to_additive(np.where(is_gap, y.frequency, scores))
         step, curvature = self.newton_step(teacher, y)
         halfway = y.task.to_additive(teacher) + step / 2

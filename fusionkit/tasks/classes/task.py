@@ -50,6 +50,7 @@ class Categorical(Task):
     is_multilabel: ClassVar[bool] = False
     defaults: ClassVar = {
         "normalizer": "auto",
+        "selection_weighter": "pool",
         "summary": "log-loss",
     }
     extensions: ClassVar = {

@@ -40,6 +40,7 @@ class Regression(Task):
     averages_views = True
     defaults: ClassVar = {
         "normalizer": "identity",
+        "selection_weighter": "pool",
         "pooling": "linear",
     }
     extensions: ClassVar = {
