@@ -52,12 +52,17 @@ def _about(entry: Entry) -> dict[str, Any]:
 
 def _describe(entry: Entry, as_json: bool) -> None:
     cls = entry.load()
-    defaults, description = cls().get_params(deep=False), inspect.getdoc(cls)
+    description = inspect.getdoc(cls)
+    if entry.kind == "task":  # It has no parameters, but names a component for each role.
+        settings = {"parameters": {}, "defaults": dict(cls.defaults)}
+    else:
+        settings = {"parameters": cls().get_params(deep=False)}
     if as_json:
-        about = _about(entry) | {"description": description, "parameters": defaults}
+        about = _about(entry) | {"description": description} | settings
         print(json.dumps(about, indent=2, default=repr))
         return
     print(f"{entry.kind} {entry.name}, from {entry.provider} {entry.version}\n\n{description}\n")
+    defaults = settings.get("defaults", settings["parameters"])
     print("Defaults\n--------" if defaults else "It has no parameters.")
     for name, value in defaults.items():
         print(f"{name} = {value!r}")

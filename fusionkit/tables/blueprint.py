@@ -66,8 +66,6 @@ class Blueprint(Record):
     """The columns that had no role. A short new file must not make a key of one."""
     options: dict[str, Any] = attrs.Factory(dict)
     """What the user settled that also holds for new files."""
-    is_exclusive: bool = True
-    """Unused: the task says it."""
     task: str = "classification"
     usual: dict[Any, list[list[float]]] = attrs.Factory(dict)
     """For views that predict numbers, where they lay and how far from each other."""

@@ -174,7 +174,6 @@ def decide(
         reserved=reserved,
         unused=sorted(unused - set(key)),
         options=options.lasting(),
-        is_exclusive=False,
     )
 
 
@@ -205,7 +204,6 @@ def blueprint_of(model: Any) -> Blueprint:
         len(shape) == 1,
         features,
         options=options,
-        is_exclusive=False,
         task=model.task_.name,
     )
 

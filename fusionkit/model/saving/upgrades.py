@@ -101,6 +101,8 @@ def upgrade_record(
     cls: Any, state: State, version: int, file_format: int, records: Records
 ) -> tuple[State, int]:
     """The state and its version. An estimator's attributes become stages."""
+    if cls is Blueprint:
+        state.pop("is_exclusive", None)  # It stood for the task.
     if file_format > 2 or not issubclass(cls, Estimator):
         return state, version
     if "layout_" in state:
