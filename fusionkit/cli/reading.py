@@ -55,7 +55,7 @@ def choose_files(args: argparse.Namespace, model: Any = None) -> tuple[Files, di
     task = model.task_ if model is not None else given.get("task", shown)
     files = Files() if task is None else files_of(task)
     if model is not None and shown is not None and (noun := files_of(shown).noun) != files.noun:
-        raise ValueError(f"The files are {noun}, but the model is for {task.name}.")
+        raise ValueError(f"The files are {noun}, but the model is for {model.task_.name}.")
     for name in given:
         takers = sorted({one.noun for one in known if name in one.options})
         if takers and name not in files.options:

@@ -141,7 +141,7 @@ def _mostly_outliers(
 ) -> Iterator[str]:
     scores = scores[:: 1 + len(scores) // MOST_ROWS]
     is_outside = (scores < low) | (scores > high)
-    middle = median_of_views(np.where(is_outside, np.nan, scores))
+    middle: np.ndarray = median_of_views(np.where(is_outside, np.nan, scores))
     # Where a trend has carried all the views out, they may differ by as much as it moved them.
     middle = np.where(np.isnan(middle), median_of_views(scores), middle)
     moved = np.abs(middle - np.clip(middle, low, high))
