@@ -60,6 +60,8 @@ class RankFusion(Estimator):
     fitting = RunFitting
     records = (NormalizeRuns, FuseRetrieved, Grades)
 
+    task_: Retrieval
+
     def __init__(
         self,
         strategy: Any = "auto",

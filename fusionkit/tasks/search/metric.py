@@ -35,6 +35,7 @@ class QueryMetric(Metric):
 
     def by_query(self, y: Labels) -> Callable[[np.ndarray], np.ndarray]:
         """A function from the (rows,) scores of these rows to each query's value."""
+        assert y.groups is not None
         starts, grades = query_starts(y.groups), np.ascontiguousarray(y.truth[:, 0])
         depth = min(self.k or len(y), int(np.diff(starts).max()))
         ideal = _top_grades(grades, grades, starts, depth)
@@ -50,6 +51,7 @@ class QueryMetric(Metric):
     def replicates(
         self, y: Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
     ) -> np.ndarray:
+        assert y.groups is not None
         firsts, values = query_starts(y.groups)[:-1], self.by_query(y)(predictions[:, 0])
         sums, counts = (
             leaving_out(np.bincount(blocks[firsts], y.weight[firsts] * amounts, n_blocks))

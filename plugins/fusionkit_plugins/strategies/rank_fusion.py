@@ -42,7 +42,7 @@ class ReciprocalRank(fk.Strategy):
 
     def fuse(self, X: fk.Views) -> np.ndarray:
         ranks = fk.ranks_within(X.scores, np.array([0, len(X)])) if X.ranks is None else X.ranks
-        return np.einsum("ivc->ic", np.fmax(self.weights_ / (self.k + ranks), 0))
+        return np.fmax(self.weights_ / (self.k + ranks), 0).sum(axis=1)
 
 
 class Borda(fk.Strategy):
