@@ -68,12 +68,11 @@ class Euclidean(Prepared):
 
 
 def squared_distances(A: fk.Array, B: np.ndarray) -> fk.Array:
-    """|a|² + |b|² - 2a·b for each pair of rows. Rounding can make it slightly negative."""
+    """|a|² + |b|² - 2a·b for each pair of rows, as one product. It may round to below zero."""
     xp = fk.namespace(A)
-    squares = (-2 * A) @ xp.asarray(B.T)
-    squares += xp.asarray(np.vecdot(B, B))
-    squares += xp.sum(A * A, axis=1, keepdims=True)
-    return squares
+    squared_lengths = xp.sum(A * A, axis=1, keepdims=True)
+    left = xp.concat([-2 * A, squared_lengths, xp.ones_like(squared_lengths)], axis=1)
+    return left @ xp.asarray(np.column_stack([B, np.ones(len(B)), np.vecdot(B, B)]).T)
 
 
 def _refined(squares: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:

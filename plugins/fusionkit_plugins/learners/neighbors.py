@@ -73,7 +73,7 @@ class Neighbors(fk.Learner):
 
     def _votes(self, found: fk.Neighbors) -> fk.Array:
         """The mean of the labels, with weights (radius - distance)² · the point's own weight."""
-        xp, n_found = fk.namespace(found.distances), found.distances.shape[1]
+        xp, n_found = fk.namespace(found.distances), found.indices.shape[1]
 
         def of_neighbors(values: np.ndarray) -> fk.Array:
             taken = xp.take(xp.asarray(values), xp.reshape(found.indices, (-1,)), axis=0)

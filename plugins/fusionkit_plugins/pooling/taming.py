@@ -38,15 +38,20 @@ class Tamer(fk.Record):
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if values.shape[1:] != self.mean.shape:
             raise ValueError(f"A row has shape {values.shape[1:]}; fitted was {self.mean.shape}.")
-        standard = (values - self.mean) / self.deviation
+        # As (classes, views, rows), since NumPy is slow along a short last axis.
+        standard = np.subtract(values.T, self.mean.T[:, :, None], order="C")
+        standard /= self.deviation
         middle, limit = _middle(standard), self.reach
         if self.size_reach:
             limit = np.maximum(limit, self.size_reach * np.abs(middle))
         standard -= middle
         if self.row_reach:
             limit = np.maximum(limit, self.row_reach * fk.median_of_views(np.abs(standard)))
-        clipped = np.minimum(np.maximum(standard, -limit), limit) + middle
-        return clipped * self.deviation + (self.mean - self.bias)
+        np.maximum(standard, -limit, out=standard)
+        np.minimum(standard, limit, out=standard)
+        standard += middle
+        standard *= self.deviation
+        return np.add(standard.T, self.mean - self.bias, order="C")
 
 
 def usual_distances(standard: np.ndarray) -> np.ndarray:

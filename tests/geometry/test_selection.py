@@ -1,0 +1,22 @@
+"""Choosing each row's least entries, against a full sort."""
+
+import numpy as np
+import pytest
+
+from fusionkit.geometry.selection import nearest, smallest
+
+
+@pytest.mark.parametrize("n_columns", [1, 5, 64, 1003])
+@pytest.mark.parametrize("k", [1, 4, 17])
+def test_the_smallest_are_the_start_of_a_full_sort(n_columns, k):
+    values = np.random.default_rng(k).normal(size=(200, n_columns))
+    np.testing.assert_array_equal(smallest(values, k), values.argsort()[:, :k])
+
+
+@pytest.mark.parametrize("n_levels", [2, 30, 1000])
+@pytest.mark.parametrize("k", [1, 6, 299, 300])
+def test_ties_go_to_the_earlier_column_however_they_were_rounded(n_levels, k):
+    random = np.random.default_rng(n_levels)
+    exact = random.integers(n_levels, size=(50, 300)).astype(float)
+    rounded = exact * (1 + 1e-14 * random.normal(size=exact.shape))
+    np.testing.assert_array_equal(nearest(rounded, k), exact.argsort(kind="stable")[:, :k])

@@ -1,0 +1,47 @@
+"""The learners' arithmetic uses only the array API, so it runs as ONNX on any number of rows."""
+
+import ndonnx as ndx
+import numpy as np
+import onnxruntime
+import pytest
+
+import fusionkit as fk
+from fusionkit.geometry.selection import smallest
+from fusionkit_plugins.distances.euclidean import SQUARED_EUCLIDEAN, squared_distances
+
+ROWS = np.random.default_rng(0).normal(size=(440, 3))
+CLASSES = np.abs(ROWS).argmax(axis=1)
+X = fk.Views(features={"a": ROWS}, metrics={"a": SQUARED_EUCLIDEAN})
+
+
+def distances(learner, rows):
+    space = learner.points_.spaces["a"]
+    # ndonnx forgets static widths, which a reshape restores.
+    return ndx.reshape(squared_distances(rows, space.rows) / space.scale, (-1, len(space)))
+
+
+def kernel_ridge(learner, rows):
+    return learner._predictions(ndx.exp(-distances(learner, rows)) @ learner.coefficients_)
+
+
+def neighbors(learner, rows):
+    indices = smallest(measured := distances(learner, rows), learner.k + 1)
+    indices = ndx.reshape(indices, (-1, learner.k + 1))
+    nearest = ndx.take_along_axis(measured, indices, axis=1)
+    return learner._votes(fk.Neighbors(indices, nearest, len(learner.points_)))
+
+
+def forest(learner, rows):
+    means = ndx.mean(learner.trees_.leaves(rows), axis=0)
+    return (means + learner.pseudocount_) / (1 + 3 * learner.pseudocount_)
+
+
+@pytest.mark.parametrize("traced", [kernel_ridge, neighbors, forest])
+def test_onnx_gives_the_learners_predictions(traced):
+    learner = fk.create("learner", traced.__name__.replace("_", "-")).fit(X[:403], CLASSES[:403])
+    rows = ndx.argument(shape=("rows", 3), dtype=ndx.float64)
+    model = ndx.build({"rows": rows}, {"scores": traced(learner, rows)})
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for new in (slice(403, 404), slice(403, None)):
+        (found,) = session.run(None, {"rows": ROWS[new]})
+        np.testing.assert_allclose(found, learner.predict(X[new]), atol=1e-6)
