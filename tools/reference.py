@@ -33,20 +33,20 @@ This page lists every public name and built-in component, with its parameters. N
 through `import fusionkit as fk`. A component is built by its kind and name, as in
 `fk.create("graph", "mutual-knn", k=10)`."""
 SECTIONS = {
-    "Estimators": ["estimators"],
+    "Estimators": ["tasks.classes.estimators", "tasks.values.estimators", "tasks.search.estimator"],
     "Data": ["data"],
-    "Comparing": ["evaluation"],
-    "Plots": ["plots"],
-    "Files": ["files", "saving"],
+    "Comparing": ["comparing"],
+    "Plots": [],
+    "Files": ["tables", "model.saving", "tasks.search.run_files", "tasks.search.outputs"],
     "Registry": ["registry"],
     "Errors": ["errors"],
-    "Interfaces": ["interfaces"],
+    "Interfaces": ["interfaces", "tasks.search.metric"],
     "Conformance checks": ["testing"],
-    "Tools for plugins": ["tasks", "geometry", "optimize", "runtime"],
+    "Tools for plugins": ["model", "tasks", "geometry", "optimize", "runtime"],
 }
-"""Each heading, with the packages whose public names go under it."""
+"""Each heading, with the modules whose public names go under it. The closest match decides."""
 INTERNAL = {
-    "all": ["fit_training", "can_answer", "to_probabilities", "calibrated_margin_", "used_"],
+    "all": ["fit_training", "can_answer", "outputs_from", "used_"],
     "RankFusion": ["fusion_weights", "ranking_scores"],
 }
 """What estimators offer to the rest of the core, and not to users."""
@@ -91,11 +91,18 @@ def built_ins() -> dict[str, list[Entry]]:
     }
 
 
+def _heading(entry: Entry) -> str:
+    if entry.title.startswith("plots."):
+        return "Plots"
+    module = entry.target.__module__.removeprefix("fusionkit.")
+    paths = [(path, title) for title, its in SECTIONS.items() for path in its]
+    return max(pair for pair in paths if module.startswith(pair[0]))[1]
+
+
 def page() -> str:
-    headings = {package: title for title, packages in SECTIONS.items() for package in packages}
     sections: dict[str, list[str]] = {title: [] for title in SECTIONS}
     for entry in public_names():
-        sections[headings[entry.target.__module__.split(".")[1]]] += _public_name(entry)
+        sections[_heading(entry)] += _public_name(entry)
     # The one public name that is an object of another library.
     sections["Registry"] += ["### hookimpl", "Marks a plugin's `fusionkit_register(registry)`."]
     for folder, entries in built_ins().items():
@@ -152,7 +159,7 @@ def _members(entry: Entry, shown_elsewhere: set[type]) -> Iterator[str]:
             for item in node.body:
                 if isinstance(item, ast.FunctionDef) and ast.get_docstring(item):
                     methods.setdefault(item.name, item)
-    is_estimator = entry.target.__module__.startswith("fusionkit.estimators")
+    is_estimator = issubclass(entry.target, fk.Estimator)
     hidden = {*INTERNAL["all"], *INTERNAL.get(entry.title, ())} if is_estimator else set()
     hidden |= {*entry.parameters, *(name for name in [*attributes, *methods] if name[0] == "_")}
     if shown := {name: text for name, text in attributes.items() if name not in hidden}:

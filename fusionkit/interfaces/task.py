@@ -13,7 +13,6 @@ from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.rows import read_labels, read_numbers
 from fusionkit.data.views import Views
-from fusionkit.interfaces.moving import Moving
 from fusionkit.optimize.objective import Objective
 from fusionkit.registry.names import create, registry
 from fusionkit.runtime.arrays import Array
@@ -23,7 +22,7 @@ MANY_VALUES = 20
 """More different whole numbers than this are more often amounts than classes."""
 
 
-class Task(Moving, Record, abc.ABC):
+class Task(Record, abc.ABC):
     """A kind of target. Only :attr:`name` and :meth:`metrics` are required.
 
     By default the target is a number for each column of the views, and the views add up as they

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -23,7 +23,6 @@ from fusionkit.errors import examples
 from fusionkit.interfaces.task import Task
 from fusionkit.optimize.log_loss import log_loss_of_logits, sigmoid, softmax
 from fusionkit.optimize.objective import Objective
-from fusionkit.optimize.ranking import mean_average_precision
 from fusionkit.runtime.arrays import Array, may_hold, namespace
 from fusionkit.tasks.classes.class_order import (
     name_columns,
@@ -164,45 +163,11 @@ class Categorical(Task):
                 "Each class needs rows from two or more groups."
             )
 
-    # MOVING
-    predicts_probabilities = True
-
-    def from_estimates(self, estimates: np.ndarray, sharpness: float) -> np.ndarray:
-        return self.from_additive(sharpness * (estimates - 0.5))
-
-    def doubted(self, means: np.ndarray, doubt: float) -> np.ndarray:
-        return (means + doubt) / (1 + doubt * (means.shape[-1] if self.is_exclusive else 2))
-
-    def squashed(self, scores: np.ndarray) -> np.ndarray:
-        return special.expit(scores)
-
-    def bounded(self, scores: np.ndarray) -> np.ndarray:
-        return self.squashed(scores) if ((scores < 0) | (scores > 1)).any() else scores
-
-    def error(self, predictions: np.ndarray, y: Labels) -> float:
-        losses = -np.log(np.minimum(self.likelihoods(predictions[:, None], y), 1))
-        return float(y.weight @ losses.reshape(len(y), -1).mean(axis=1) / y.weight.sum())
-
-    def view_cost(self, scores: np.ndarray, y: Labels) -> float:
-        return -mean_average_precision(y, scores)
-
-    def row_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
-        return np.square(scores - y.truth[:, None]).sum(axis=2)
-
-    def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
-        """The chance that a view spoke of this row, and did not just give its average answer."""
-        average = np.broadcast_to(np.average(scores, axis=0, weights=y.weight), scores.shape)
-        own, usual = self.likelihoods(scores, y), self.likelihoods(average, y)
-        return (own / (own + usual)).reshape(len(y), -1, scores.shape[1]).mean(axis=1)
-
-    # END MOVING
-
 
 class Classification(Categorical):
     """The target is one label a row. Views add up as log probabilities, centred over classes."""
 
     name = "classification"
-    is_exclusive = True
 
     def matches(self, y: Any) -> bool:
         return sparse.issparse(y) or not (isinstance(y, Mapping) or has_fractions(y))

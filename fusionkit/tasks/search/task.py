@@ -70,7 +70,6 @@ class Retrieval(Task):
     """
 
     name = "ranking"
-    by_query = True
     defaults: ClassVar = {
         "normalizer": "min-max",
         "weighter": "listwise",

@@ -37,7 +37,6 @@ class Regression(Task):
     """
 
     name = "regression"
-    averages_views = True
     defaults: ClassVar = {
         "normalizer": "identity",
         "selection_weighter": "pool",
@@ -132,44 +131,12 @@ class Regression(Task):
         """The constant that best corrects one output's residuals: their mean, or their median."""
         if self.quantile is not None:
             return weighted_quantile(residuals, weights, 0.5)
-        return float(np.average(self.winsorised(residuals), weights=weights))
-
-    @staticmethod
-    def winsorised(residuals: np.ndarray) -> np.ndarray:
-        middle, reach = np.median(residuals, axis=0), _WILD * residuals.std(axis=0)
-        return np.clip(residuals, middle - reach, middle + reach)
-
-    def error(self, predictions: np.ndarray, y: Labels) -> float:
-        squares = np.average(np.square(predictions - y.truth), axis=0, weights=y.weight)
-        return float(np.sqrt(squares).mean())
-
-    def row_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
-        return np.log1p(np.square(self._view_errors(scores, y))).mean(axis=2)
-
-    def residuals(self, predictions: np.ndarray, y: Labels) -> np.ndarray:
-        return self.to_additive(y.truth) - self.to_additive(predictions)
-
-    def skill(self, scores: np.ndarray, y: Labels) -> np.ndarray:
-        """How much smaller a view's log error is than the others': a hard row is no one's fault."""
-        errors = self._view_errors(scores, y)
-        sizes = np.log1p(np.square(errors - np.median(errors, axis=0))).mean(axis=2)
-        return sizes.mean(axis=1, keepdims=True) - sizes
-
-    def expert_target(self, base: np.ndarray, y: Labels) -> Labels:
-        """An expert learns what the fusion gets wrong, since it could not extrapolate the rest."""
-        residuals = self.winsorised(self.residuals(base, y))
-        residuals -= residuals.mean(axis=0)
-        return attrs.evolve(y, truth=residuals, task=Regression(), metric=None)
-
-    def with_expert(self, base: np.ndarray, expert: np.ndarray) -> np.ndarray:
-        return self.from_additive(self.to_additive(base) + expert)
+        middle, radius = np.median(residuals), _WILD * residuals.std()
+        return float(np.average(residuals.clip(middle - radius, middle + radius), weights=weights))
 
     @property
     def _unit(self) -> Any:
         return 1.0 if self.unit is None else self.unit
-
-    def _view_errors(self, scores: np.ndarray, y: Labels) -> np.ndarray:
-        return self.to_additive(scores) - self.to_additive(y.truth)[:, None]
 
     def _straight(self, values: np.ndarray) -> np.ndarray:
         xp = namespace(values)
