@@ -81,7 +81,7 @@ def test_it_has_the_command_line(shares, cli):
     X, y = shares
     table = pd.DataFrame(X, columns=list("abcd")).assign(target=np.where(y.cumsum() < 100, y, None))
     table.rename_axis("id").to_csv("shares.csv")
-    cli("fuse shares.csv --task shares --strategy median -o fused.csv")
+    cli("fuse shares.csv --task shares --target target --strategy median -o fused.csv")
     fused = pd.read_csv("fused.csv", index_col="id")
     np.testing.assert_allclose(fused.iloc[:, 0], np.median(X[fused.index], axis=1), atol=1e-6)
 

@@ -103,8 +103,9 @@ def page() -> str:
     sections: dict[str, list[str]] = {title: [] for title in SECTIONS}
     for entry in public_names():
         sections[_heading(entry)] += _public_name(entry)
-    # The one public name that is an object of another library.
+    # The public names that are objects of other libraries.
     sections["Registry"] += ["### hookimpl", "Marks a plugin's `fusionkit_register(registry)`."]
+    sections["Tools for plugins"] += ["### Array", "The type of a NumPy array or a traced one."]
     for folder, entries in built_ins().items():
         sections[f"Built-in {folder}"] = [part for one in entries for part in _built_in(one)]
     contents = "\n".join(f"- [{title}](#{title.lower().replace(' ', '-')})" for title in sections)

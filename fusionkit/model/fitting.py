@@ -62,6 +62,8 @@ class Fitting:
     """An estimator's settings, and the steps that turn them into stages.
 
     A task changes a step by overriding it, and names its subclass in its estimator's ``fitting``.
+    ``task``, ``strategy``, ``normalizer``, ``max_views``, ``coverage`` and ``cv`` are the
+    estimator's own.
     """
 
     task: Task
