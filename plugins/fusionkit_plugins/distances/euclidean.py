@@ -77,14 +77,12 @@ def squared_distances(A: fk.Array, B: np.ndarray) -> fk.Array:
 
 def _refined(squares: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """Measure again, by differences, the pairs that are close together and far from the origin."""
-    least = _LEAST_RELIABLE * np.vecdot(A, A)
-    rows = np.flatnonzero(~(squares.min(axis=1, initial=np.inf) > least))
-    doubtful = np.flatnonzero(~(squares[rows] > least[rows, None]))
+    doubtful = np.flatnonzero(~(squares > _LEAST_RELIABLE * np.vecdot(A, A)[:, None]))
     step = 1 + _BLOCK_CELLS // max(1, A.shape[1])
     for start in range(0, len(doubtful), step):
         i, j = np.divmod(doubtful[start : start + step], len(B))
-        differences = A.take(rows[i], axis=0) - B.take(j, axis=0)
-        squares[rows[i], j] = np.einsum("ij,ij->i", differences, differences)
+        differences = A.take(i, axis=0) - B.take(j, axis=0)
+        squares[i, j] = np.einsum("ij,ij->i", differences, differences)
     return squares
 
 
