@@ -23,7 +23,8 @@ class PointsSkippingEquals(fk.Points):
         return PointsSkippingEquals(super().locate(X).spaces)
 
     def neighbors(self, k: int, reference: fk.Points | None = None, **options: Any) -> fk.Neighbors:
-        return super().neighbors(k, reference, **(options | {"skip_duplicates": True}))
+        options["skip_duplicates"] = True
+        return super().neighbors(k, reference, **options)
 
 
 def forest_from_1(state: State) -> State:
