@@ -63,6 +63,7 @@ class Regression(Task):
     is_relative: bool = False
     """Whether errors are measured as shares of the target."""
     centre: Any = 0.0
+    """Each output's mean, which is zero on the additive scale."""
     unit: Any = None
     """Each output's typical error. None until :meth:`prepare` has seen the views."""
 
