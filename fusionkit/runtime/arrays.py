@@ -12,7 +12,7 @@ Array = Any
 
 def namespace(array: Array) -> Any:
     """The library of ``array``, whose functions follow the array API standard."""
-    return np if isinstance(array, np.ndarray) else array.__array_namespace__()
+    return np if isinstance(array, np.ndarray | list | tuple) else array.__array_namespace__()
 
 
 def may_hold(condition: Array) -> bool:
