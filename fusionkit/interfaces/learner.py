@@ -1,14 +1,12 @@
 from __future__ import annotations
 
 import abc
-import copy
 
 import numpy as np
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
-from fusionkit.interfaces.trainable import Trainable
-from fusionkit.runtime.workers import map_jobs
+from fusionkit.interfaces.trainable import Trainable, predict_in_folds
 
 
 class Learner(Trainable):
@@ -34,14 +32,6 @@ class Learner(Trainable):
 
         By default a copy is fitted for each of ``y.folds()``. Override this with a shortcut.
         """
-        folds = y.folds()
-        jobs = ((copy.deepcopy(self), X[train], y[train], X[test]) for train, test in folds)
-        scores = np.empty(y.truth.shape)
-        for (_, test), predicted in zip(folds, list(map_jobs(_fit_and_predict, jobs))):
-            scores[test] = predicted
+        scores = predict_in_folds(self, "predict", X, y)
         self.fit(X, y)
         return scores
-
-
-def _fit_and_predict(learner: Learner, X: Views, y: Labels, held_out: Views) -> np.ndarray:
-    return learner.fit(X, y).predict(held_out)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, Self
 
 import attrs
 import numpy as np
 
+from fusionkit.data.blocks import map_rows
 from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.component import Component
 from fusionkit.interfaces.task import Task, task_of
+from fusionkit.runtime.workers import map_jobs
 
 
 class _UsualTask:
@@ -76,3 +79,17 @@ class Trainable(Component):
             )
         if self.needs_features and not X.feature_views:
             raise ValueError(f"X has only scores, and {self} needs features, distances or kernels.")
+
+
+def predict_in_folds(unfitted: Trainable, method: str, X: Views, y: Labels) -> np.ndarray:
+    """For each row, what ``method`` gives on a copy that was fitted without the row's fold."""
+    folds = y.folds()
+    jobs = ((copy.deepcopy(unfitted), method, X[train], y[train], X[test]) for train, test in folds)
+    found = np.empty(y.truth.shape)
+    for (_, test), predicted in zip(folds, list(map_jobs(_fit_and_predict, jobs))):
+        found[test] = predicted
+    return found
+
+
+def _fit_and_predict(part: Trainable, method: str, X: Views, y: Labels, new: Views) -> np.ndarray:
+    return map_rows(getattr(part.fit(X, y), method), new)

@@ -7,16 +7,18 @@ import numpy as np
 from fusionkit.data.blocks import map_rows
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
-from fusionkit.interfaces.trainable import Trainable
+from fusionkit.interfaces.trainable import Trainable, predict_in_folds
 
 
 class Weighter(Trainable):
-    """How far to trust each view. Only :meth:`weights` is required."""
+    """How far to trust each view. Implement :meth:`weights`, and ``learn`` if it learns."""
 
     kind = "weighter"
 
     needs_probabilities: bool = False
     """Whether scores must lie in [0, 1]."""
+    handles_missing: bool = False
+    """Whether scores may hold NaN, which then gets no weight. Otherwise gaps are filled for it."""
 
     @abc.abstractmethod
     def weights(self, X: Views) -> np.ndarray:
@@ -28,14 +30,20 @@ class Weighter(Trainable):
     def prior(self, X: Views) -> np.ndarray:
         """The (samples, classes) fused scores. By default, the weighted sum."""
         X = self.arranged(X)
-        return np.einsum("ivc,ivc->ic", self.full_weights(X), X.scores)
+        scores = np.nan_to_num(X.scores) if self.handles_missing else X.scores
+        return np.einsum("ivc,ivc->ic", self.full_weights(X), scores)
 
     def fit_held_out(self, X: Views, y: Labels) -> np.ndarray:
-        """Fit, and return the prior of these rows.
+        """Fit, and return priors for these rows that their own unit's labels had no part in.
 
-        Override this if :meth:`prior` would know a training row's own label.
+        By default a copy is fitted for each of ``y.folds()``. Override this with a shortcut.
         """
-        return map_rows(self.fit(X, y).prior, X)
+        if not y.units.any():  # A single group leaves nothing to hold out.
+            return map_rows(self.fit(X, y).prior, X)
+        y = y.task.prepare(X, y)  # So that all the folds count in one unit.
+        priors = predict_in_folds(self, "prior", X, y)
+        self.fit(X, y)
+        return priors
 
     def describe(self) -> dict[str, str]:
         """For the model's summary: what it found, by topic."""

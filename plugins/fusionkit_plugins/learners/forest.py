@@ -22,6 +22,8 @@ _N_FOLDS = 16
 """A tree learns from a random half of these, and its twin from the other half."""
 _MOST_ROWS = 1_500
 """For one tree. Other trees see other rows."""
+_ORDER_ROWS = 200
+"""Enough to tell any two columns apart that are not near copies."""
 _N_LANDMARKS = 64
 _PSEUDOCOUNT = 0.002
 """The share of the result that every outcome gets, so that none is ruled out."""
@@ -59,8 +61,8 @@ class Trees(fk.Record):
         """A tree on each sample of the rows of (rows, columns) ``values``."""
         by_column = np.ascontiguousarray(values.T)
         sums = np.vstack([y.truth.T * y.weight, y.weight])
-        # Columns are drawn by their spread, so the order in which they were given has no effect.
-        order = np.argsort(np.nan_to_num(values[samples[0]]).std(axis=0))
+        # Columns are drawn in the order of their content, so the order given has no effect.
+        order = np.lexsort(values[samples[0][:_ORDER_ROWS]])
 
         def grow_some(seeds: slice) -> list[tuple[np.ndarray, ...]]:
             numbered = list(enumerate(samples))[seeds]
