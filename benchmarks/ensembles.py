@@ -149,7 +149,7 @@ def losses(data: Path) -> None:
         ],
     }
     tables.header("loss", *(f"{name}: {m}" for name in splits for m in ("mAP", "top precision")))
-    for loss in [None, *fk.available("loss")]:
+    for loss in [None, *(n for n in fk.available("loss") if not fk.create("loss", n).is_pointwise)]:
         strategy = fk.create("strategy", "weighted", weighter__loss=loss)
         found = [
             np.mean([_ranking(strategy, *s) for s in some], axis=0) for some in splits.values()

@@ -25,6 +25,7 @@ from .interfaces.graph import Graph as Graph
 from .interfaces.iterative_solver import IterativeSolver as IterativeSolver
 from .interfaces.learner import Learner as Learner
 from .interfaces.loss import Loss as Loss
+from .interfaces.loss import PointwiseLoss as PointwiseLoss
 from .interfaces.metric import Metric as Metric
 from .interfaces.normalizer import Normalizer as Normalizer
 from .interfaces.per_view import PerViewNormalizer as PerViewNormalizer
@@ -40,7 +41,9 @@ from .optimize.decision import Decision as Decision
 from .optimize.decision import decide as decide
 from .optimize.decision import measure as measure
 from .optimize.log_loss import log_loss_of_logits as log_loss_of_logits
+from .optimize.log_loss import sigmoid_log_loss as sigmoid_log_loss
 from .optimize.log_loss import softmax as softmax
+from .optimize.log_loss import softmax_log_loss as softmax_log_loss
 from .optimize.objective import objective_of as objective_of
 from .optimize.problem import Problem as Problem
 from .optimize.problem import Solution as Solution

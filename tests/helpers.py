@@ -6,6 +6,8 @@ from scipy import special
 import fusionkit as fk
 from fusionkit.tasks.classes.task import Classification
 
+RANKING_LOSSES = [n for n in fk.available("loss") if not fk.create("loss", n).is_pointwise]
+
 
 def make_scores(n_rows=200, n_views=3, n_classes=3, signal=1.5, seed=0):
     """Probabilities from views with independent errors, and the labels."""

@@ -54,7 +54,7 @@ def _describe(entry: Entry, as_json: bool) -> None:
     cls = entry.load()
     description = inspect.getdoc(cls)
     if entry.kind == "task":  # It has no parameters, but names a component for each role.
-        settings = {"parameters": {}, "defaults": dict(cls.defaults)}
+        settings = {"parameters": {}, "defaults": dict(cls().defaults)}
     else:
         settings = {"parameters": cls().get_params(deep=False)}
     if as_json:

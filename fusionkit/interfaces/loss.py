@@ -1,6 +1,9 @@
+"""The two forms of a loss: on a ranking, and as a sum over the rows."""
+
 from __future__ import annotations
 
 import abc
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,11 +25,41 @@ class Loss(Component):
     To take sample weights, give every method a last argument ``weights=None``. It is a pair of
     positive arrays, one for each side, and a row of weight 2 must count as two rows in the value.
     Without it, a loss takes class weights only. :func:`loss_terms` applies both kinds.
+
+    For a loss that is a sum over the rows, derive from :class:`PointwiseLoss`.
     """
 
     kind = "loss"
     tasks = ("classification", "multilabel", "ranking")
+    is_pointwise: ClassVar[bool] = False
+    """Whether it has the form of :class:`PointwiseLoss`."""
 
     @abc.abstractmethod
     def value(self, pos: np.ndarray, neg: np.ndarray) -> float:
         """The loss of one class."""
+
+
+class PointwiseLoss(Loss):
+    """A convex, differentiable loss that is a sum over the rows. It can train weights.
+
+    ``prediction`` and ``truth`` are (columns, rows), and not to be changed. Numbers are centred,
+    and count in typical errors. With classes, ``prediction`` holds logits and ``truth``
+    probabilities. The caller applies the rows' weights.
+    """
+
+    tasks: ClassVar[tuple[str, ...]] = ("regression",)
+    is_pointwise = True
+
+    @abc.abstractmethod
+    def value(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:  # type: ignore[override]
+        """The loss of each entry; or of each row, if its columns interact."""
+
+    @abc.abstractmethod
+    def gradient(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """The derivative by each entry of ``prediction``."""
+
+    def value_and_gradient(
+        self, prediction: np.ndarray, truth: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Both at once, which is what training calls. Override it if they share work."""
+        return self.value(prediction, truth), self.gradient(prediction, truth)

@@ -13,7 +13,6 @@ from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.rows import read_labels, read_numbers
 from fusionkit.data.views import Views
-from fusionkit.optimize.objective import Objective
 from fusionkit.registry.names import create, registry
 from fusionkit.runtime.arrays import Array
 from fusionkit.runtime.state import Record
@@ -89,15 +88,9 @@ class Task(Record, abc.ABC):
         """The link back from that scale."""
         return values
 
-    def loss(self, y: Labels) -> Objective:
-        """The task's own loss on the additive scale, summed over the weighted rows."""
-        target = self.to_additive(y.truth).T
-
-        def squared_error(values: np.ndarray) -> tuple[float, np.ndarray]:
-            slopes = y.weight * (values - target)
-            return float(np.vdot(slopes, values - target)) / 2, slopes
-
-        return squared_error
+    def loss_targets(self, y: Labels) -> tuple[np.ndarray, np.ndarray]:
+        """The (rows, columns) truth as a pointwise loss sees it, and weights that broadcast."""
+        return self.to_additive(y.truth), y.weight[:, None]
 
 
 def all_tasks() -> list[Task]:

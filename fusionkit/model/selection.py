@@ -12,6 +12,7 @@ from scipy import optimize
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.optimize.decision import measure
+from fusionkit.optimize.objective import objective_of
 from fusionkit.optimize.robust import median_of_views
 from fusionkit.registry.names import create, resolve
 
@@ -88,7 +89,7 @@ def _least_squares(
 
 def _sort_key(teacher: np.ndarray, y: Labels) -> Callable[[np.ndarray], tuple[float, ...]]:
     """A key by which the better fused values sort first."""
-    loss, metric = y.task.loss(attrs.evolve(y, truth=(y.truth + teacher) / 2)), y.metric
+    loss, metric = objective_of(None, attrs.evolve(y, truth=(y.truth + teacher) / 2)), y.metric
     if metric is None:
         return lambda fused: (loss(fused.T)[0],)
     decision = metric.decide(y, teacher) if metric.sets_decision else None

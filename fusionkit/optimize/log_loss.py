@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from fusionkit.data.labels import Labels
-from fusionkit.optimize.objective import Objective
+from fusionkit.optimize.objective import Objective, sum_over_rows
 from fusionkit.runtime.arrays import Array, namespace
 
 _LEAST_LOGIT = -60
@@ -28,6 +26,23 @@ def sigmoid(logits: Array) -> Array:
     return xp.where(logits > 0, 1.0, rise) / (1 + rise)
 
 
+def softmax_log_loss(logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's log loss and its gradient, for (classes, rows) ``logits`` and ``truth``."""
+    logits = logits - logits.max(axis=0)
+    slopes = np.exp(np.maximum(logits, _LEAST_LOGIT))
+    totals = slopes.sum(axis=0)
+    slopes /= totals
+    slopes -= truth
+    return np.log(totals) - np.einsum("ci,ci->i", truth, logits), slopes
+
+
+def sigmoid_log_loss(logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's log loss and its gradient, for ``logits`` and ``truth`` of yes or no."""
+    rise = np.exp(-np.abs(logits))
+    losses = np.maximum(logits, 0) + np.log1p(rise) - truth * logits
+    return losses, np.where(logits > 0, 1, rise) / (1 + rise) - truth
+
+
 def log_loss_of_logits(y: Labels, per_class: bool, smoothing: float = 0.0) -> Objective:
     """A function from (classes, rows) logits to their log loss against ``y``, and its gradient.
 
@@ -36,27 +51,5 @@ def log_loss_of_logits(y: Labels, per_class: bool, smoothing: float = 0.0) -> Ob
     ``per_class`` takes a sigmoid for each class in place of a softmax. ``smoothing`` is the share
     of each target that is spread evenly.
     """
-    uniform = 0.5 if per_class else 1 / y.n_classes
-
-    @functools.cache
-    def cast(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        target = y.truth.T * (1 - smoothing) + smoothing * uniform
-        return np.ascontiguousarray(target, dtype), y.weight.astype(dtype)
-
-    def evaluate(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        target, weight = cast(logits.dtype)
-        if per_class:
-            rise = np.exp(-np.abs(logits))
-            losses = (np.maximum(logits, 0) + np.log1p(rise) - target * logits).sum(axis=0)
-            probabilities = np.where(logits > 0, 1, rise) / (1 + rise)
-        else:
-            logits = logits - logits.max(axis=0)
-            probabilities = np.exp(np.maximum(logits, _LEAST_LOGIT))
-            totals = probabilities.sum(axis=0)
-            probabilities /= totals
-            losses = np.log(totals) - np.einsum("ci,ci->i", target, logits)
-        probabilities -= target
-        probabilities *= weight
-        return float(np.sum(losses * weight, dtype=float)), probabilities
-
-    return evaluate
+    loss, uniform = (sigmoid_log_loss, 0.5) if per_class else (softmax_log_loss, 1 / y.n_classes)
+    return sum_over_rows(loss, y.truth * (1 - smoothing) + smoothing * uniform, y.weight[:, None])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from fusionkit.data.labels import Labels
 from fusionkit.optimize.terms import LossTerm, loss_terms
+from fusionkit.registry.names import resolve
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From (columns, rows) fused values on the additive scale, to a summed loss and its gradient.
@@ -21,16 +23,46 @@ _ROUNDED_WIDTH = 0.1
 
 
 def objective_of(loss: Any, y: Labels) -> Objective:
-    """A function from (classes, rows) fused logits to their ``loss`` on ``y``, and its gradient.
+    """A function from (columns, rows) fused values to their ``loss`` on ``y``, and its gradient.
 
-    The loss is averaged over the classes, and counts once for each row; in a search, for each
-    query. None stands for the task's own loss.
+    ``loss`` is a name or an instance. None stands for the task's ``defaults["loss"]``, or else the
+    squared loss. A pointwise loss is summed over the weighted rows. A ranking loss is averaged
+    over the classes, and counts once for each row; in a search, for each query.
     """
     if loss is None:
-        return y.task.loss(y)
+        loss = resolve("loss", y.task.defaults.get("loss", "squared"))
+    else:
+        loss = resolve("loss", loss)
+        loss.check_task(y.task)
+    if loss.is_pointwise:
+        return sum_over_rows(loss.value_and_gradient, *y.task.loss_targets(y))
+    return _sum_over_rankings(loss, y)
+
+
+def sum_over_rows(
+    value_and_gradient: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
+    truth: np.ndarray,
+    weight: np.ndarray,
+) -> Objective:
+    """A pointwise loss against (rows, columns) ``truth``, with weights that broadcast to it."""
+
+    @functools.cache
+    def cast(dtype: np.dtype) -> list[np.ndarray]:
+        return [np.ascontiguousarray(array.T, dtype) for array in (truth, weight)]
+
+    def evaluate(values: np.ndarray) -> tuple[float, np.ndarray]:
+        targets, weights = cast(values.dtype)
+        losses, slopes = value_and_gradient(values, targets)
+        if np.shape(losses)[-1:] != values.shape[1:]:
+            raise ValueError("A pointwise loss must give a value for each row, and not their sum.")
+        return float(np.sum(losses * weights, dtype=float)), slopes * weights
+
+    return evaluate
+
+
+def _sum_over_rankings(loss: Any, y: Labels) -> Objective:
     if not (hasattr(loss, "gradient") or hasattr(loss, "prox")):
         raise TypeError(f"To train weights, {loss} needs gradient or prox.")
-    loss.check_task(y.task)
     sets = [
         (rows, loss_terms(loss, positive, y.weight[rows]), weight)
         for rows, positive, weight in y.contrasts()

@@ -36,6 +36,11 @@ def loss_terms(loss: Any, positive: np.ndarray, weight: Any = None) -> dict[int,
     a row counts as if it were repeated. A loss that takes no ``weights`` gets the scale alone, so
     it is refused unless the weights depend only on the rows' classes.
     """
+    if getattr(loss, "is_pointwise", False):
+        raise TypeError(
+            f"This needs a loss that ranks positives above negatives, such as infinite-push, but "
+            f"{loss} is a sum over rows. It can train a weighter, as in weighter__loss=."
+        )
     weight = np.ones(len(positive)) if weight is None else np.asarray(weight, float)
     if weight.shape != (len(positive),) or not (np.isfinite(weight) & (weight >= 0)).all():
         raise ValueError("weight must hold a finite, non-negative number for each labelled row.")

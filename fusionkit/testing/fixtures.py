@@ -62,6 +62,11 @@ class TaskFixtures(abc.ABC):
     def inputs(self, component: Any) -> Any:
         """Fresh input for :meth:`fit` and :func:`output`."""
         match component.kind:
+            case "loss" if component.is_pointwise:
+                X, y = self.samples()
+                labels = self.task.prepare(self.without_gaps(X), self.labels(X, y))
+                truth = labels.task.loss_targets(labels)[0][:N_NEW].T.astype(float)
+                return truth + np.random.default_rng(0).normal(0, 2, truth.shape), truth
             case "loss":
                 return sides(7)
             case "metric":
@@ -102,9 +107,11 @@ def all_fixtures() -> list[TaskFixtures]:
 def fixtures_for(component: Any) -> list[TaskFixtures]:
     """Those of the tasks that it serves. One that declares no tasks is checked on the first.
 
-    So is a loss, which gets the same input in every task.
+    So is a ranking loss, which gets the same input in every task.
     """
-    if component.tasks is Component.tasks or component.kind == "loss":
+    if component.tasks is Component.tasks or (
+        component.kind == "loss" and not component.is_pointwise
+    ):
         return [one for one in all_fixtures() if one.task.name == Component.tasks[0]]
     return [one for one in all_fixtures() if _serves(component, one.task)]
 
@@ -193,6 +200,8 @@ def small_problem(loss: Any, loss_weight: float = 5.0) -> Problem:
 def output(component: Any, given: Any) -> np.ndarray:
     """What a fitted component is there to compute. Trainable ones get the new rows."""
     match component.kind:
+        case "loss" if component.is_pointwise:
+            return np.hstack([part.ravel() for part in component.value_and_gradient(*given)])
         case "loss":
             moves = [component.prox(*given, 0.5)] if hasattr(component, "prox") else []
             moves += [component.gradient(*given)] if hasattr(component, "gradient") else []

@@ -10,6 +10,7 @@ from scipy import optimize
 from fusionkit.data.labels import Labels
 from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.optimize.decision import measure
+from fusionkit.optimize.objective import objective_of
 from fusionkit.registry.names import KINDS, create
 from fusionkit.testing.fixtures import TaskFixtures, expect, expect_close, skip_unless
 
@@ -49,7 +50,7 @@ def additive_scale_is_invertible(task: Any) -> None:
 
 def loss_gradient_matches_differences(task: Any) -> None:
     y, scores = _prepared(task)
-    loss = y.task.loss(y)
+    loss = objective_of(None, y)
     values = np.ascontiguousarray(y.task.to_additive(scores).T)
     slopes = optimize.approx_fprime(values.ravel(), lambda x: loss(x.reshape(values.shape))[0])
     expect_close(loss(values)[1].ravel(), slopes, "the gradient is wrong", 1e-4)

@@ -41,6 +41,11 @@ COMPONENTS = {
         "svm": ("svm:OneVsRestSvm", "The papers' one-vs-rest SVM, with Platt's probabilities"),
     },
     ("loss", "losses"): {
+        "log-loss": ("pointwise:LogLoss", "Log loss of a softmax: the default for classes"),
+        "binary-log-loss": ("pointwise:BinaryLogLoss", "The default for many labels"),
+        "huber": ("pointwise:Huber", "Squared, then absolute error: the default for numbers"),
+        "pinball": ("pointwise:Pinball", "The loss of a quantile, with its kink rounded"),
+        "squared": ("pointwise:Squared", "Half the squared error"),
         "infinite-push": (
             "infinite_push:InfinitePush",
             "Hinge of the positives against the highest negative",

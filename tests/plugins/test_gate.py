@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Prior, fit_linear
-from helpers import labels_of, make_scores, strategy
+from helpers import RANKING_LOSSES, labels_of, make_scores, strategy
 
 N_ROWS = 1600
 RANDOM = np.random.default_rng(0)
@@ -116,7 +116,7 @@ def test_it_is_the_plain_pool_where_reliability_does_not_vary(seed):
 
 
 @pytest.mark.parametrize("weighter", ["pool", "gate"])
-@pytest.mark.parametrize("loss", fk.available("loss"))
+@pytest.mark.parametrize("loss", RANKING_LOSSES)
 def test_every_loss_trains_the_weights(weighter, loss):
     scores, y = spoiled(PLACES > 0.3)
     X = fk.Views(scores, {"context": PLACES})
@@ -147,7 +147,7 @@ def test_a_plugins_loss_decides_the_weights():
     assert own.weights_[0] > other.weights_[0] + 0.05
 
 
-@pytest.mark.parametrize("loss", fk.available("loss"))
+@pytest.mark.parametrize("loss", RANKING_LOSSES)
 def test_the_objective_has_its_gradient_and_counts_each_row(loss):
     scores, y = make_scores(12)
     loss, logits = fk.create("loss", loss), np.log(scores[:, 0]).T

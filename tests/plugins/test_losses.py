@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import fusionkit as fk
+from helpers import RANKING_LOSSES
 
 
 def test_clipping_the_free_prox_would_be_wrong():
@@ -33,7 +34,7 @@ def test_prox_against_cvxpy(name, method, seed):
     assert loss.value(p.value, n.value) == pytest.approx(value.value, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", fk.available("loss"))
+@pytest.mark.parametrize("name", RANKING_LOSSES)
 def test_memory_is_linear(name):
     loss, (pos, neg) = fk.create("loss", name), np.random.default_rng(0).random((2, 20_000))
     work = (lambda p, n: loss.prox(p, n, 100.0)) if hasattr(loss, "prox") else loss.gradient
@@ -65,7 +66,7 @@ def test_weighted_prox_against_cvxpy(name, seed):
     np.testing.assert_allclose(np.concatenate(found), np.r_[p.value, n.value], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", fk.available("loss"))
+@pytest.mark.parametrize("name", RANKING_LOSSES)
 def test_a_weight_counts_as_repeated_rows(name):
     random, loss = np.random.default_rng(0), fk.create("loss", name)
     sides, counts = random.random((2, 9)), random.integers(1, 6, (2, 9))

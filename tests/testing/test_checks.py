@@ -90,7 +90,9 @@ FAULTS = {
         "task", "multilabel", from_additive=lambda f, _, values: f(2 * values)
     ),
     "task loss_gradient_matches_differences": wrong(
-        "task", "multilabel", loss=lambda f, _, y: lambda x: (2 * f(y)(x)[0], f(y)(x)[1])
+        "task",
+        "multilabel",
+        defaults={"loss": wrong("loss", "squared", gradient=lambda f, _, p, t: 2 * f(p, t))},
     ),
     "task first_metric_prefers_better_predictions": wrong(
         "task", "regression", metrics=lambda f, _, y: [lambda y_true, y_pred: 1.0]
@@ -112,6 +114,9 @@ FAULTS = {
     "loss can_be_minimised": ValueOnly(),
     "loss value_is_convex": ValueOnly(),
     "loss prefers_the_right_order": wrong("loss", "logistic", value=lambda f, _, p, n: f(n, p)),
+    "loss gives_each_row_its_own_value": wrong(
+        "loss", "squared", value=lambda f, _, p, t: f(p, t).sum()
+    ),
     "loss gradient_matches_differences": wrong(
         "loss", "logistic", gradient=lambda f, _, p, n: f(p, 2 * n)
     ),

@@ -15,6 +15,7 @@ from fusionkit.interfaces.strategy import Strategy
 from fusionkit.interfaces.task import MANY_VALUES
 from fusionkit.model.training import Training, read_training
 from fusionkit.optimize.decision import decide
+from fusionkit.optimize.objective import objective_of
 from fusionkit.optimize.ranking import Ranking
 from fusionkit.tasks.classes import leaks
 
@@ -35,7 +36,7 @@ class Recalibrated(Strategy):
     def learn(self, X: Views, y: Labels) -> None:
         rows, sample = y.sample(_CALIBRATION_ROWS)
         logits = np.ascontiguousarray(y.task.to_additive(X.scores[rows, 0]).T)
-        loss, unchanged = y.task.loss(sample), np.append(1.0, np.zeros(y.n_classes))
+        loss, unchanged = objective_of(None, sample), np.append(1.0, np.zeros(y.n_classes))
 
         def cost(line: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = loss(line[0] * logits + line[1:, None])

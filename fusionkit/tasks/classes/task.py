@@ -21,8 +21,7 @@ from fusionkit.data.rows import has_fractions, per_row, read_labels
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.interfaces.task import Task
-from fusionkit.optimize.log_loss import log_loss_of_logits, sigmoid, softmax
-from fusionkit.optimize.objective import Objective
+from fusionkit.optimize.log_loss import sigmoid, softmax
 from fusionkit.runtime.arrays import Array, may_hold, namespace
 from fusionkit.tasks.classes.class_order import (
     name_columns,
@@ -88,8 +87,8 @@ class Categorical(Task):
         usual = ["map", "accuracy", "roc-auc", "log-loss", "top-precision"]
         return usual if y.positive_column is None else ["ap", *usual, "eer"]
 
-    def loss(self, y: Labels) -> Objective:
-        return log_loss_of_logits(y, self.is_multilabel)
+    def loss_targets(self, y: Labels) -> tuple[np.ndarray, np.ndarray]:
+        return y.truth, y.weight[:, None]
 
     def positive_column(self, truth: np.ndarray, names: np.ndarray, pos_label: Any) -> int | None:
         """Of two classes, the one that metrics such as AP are about."""
@@ -168,6 +167,7 @@ class Classification(Categorical):
     """The target is one label a row. Views add up as log probabilities, centred over classes."""
 
     name = "classification"
+    defaults: ClassVar = {**Categorical.defaults, "loss": "log-loss"}
 
     def matches(self, y: Any) -> bool:
         return sparse.issparse(y) or not (isinstance(y, Mapping) or has_fractions(y))
@@ -279,6 +279,7 @@ class Multilabel(Categorical):
 
     name = "multilabel"
     is_multilabel = True
+    defaults: ClassVar = {**Categorical.defaults, "loss": "binary-log-loss"}
     extensions: ClassVar = {
         **Categorical.extensions,
         "files": "fusionkit.tasks.classes.files:MultilabelFiles",

@@ -15,6 +15,7 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.metric import Metric
 from fusionkit.interfaces.strategy import Strategy
+from fusionkit.optimize.objective import objective_of
 from fusionkit.tasks.values import leaks
 
 _CALIBRATION_ROWS = 20_000
@@ -38,7 +39,7 @@ class Recalibrated(Strategy):
         low, high = np.quantile(predicted, [0.05, 0.95])
         is_usual = np.abs(predicted - predicted.clip(low, high)) <= _FAR * (high - low)
         predicted, y = predicted[is_usual], y[is_usual]
-        truth, loss = y.task.to_additive(y.truth)[:, 0], y.task.loss(y)
+        truth, loss = y.task.to_additive(y.truth)[:, 0], objective_of(None, y)
         spread = predicted.std() or 1.0
         design = np.stack([(predicted - predicted.mean()) / spread, np.ones(len(predicted))])
 

@@ -11,17 +11,11 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.rows import has_fractions, read_labels, read_numbers
 from fusionkit.data.views import Views
 from fusionkit.interfaces.task import Task
-from fusionkit.optimize.objective import Objective
 from fusionkit.optimize.robust import median_of_views, weighted_quantile
 from fusionkit.runtime.arrays import Array, namespace
 
 _UNIT_ROWS = 2_000
 """Enough to measure a typical error."""
-_HUBER_WIDTH, _QUANTILE_WIDTH = 0.7, 0.2
-"""In typical errors: where the loss that trains weights turns from squared to absolute.
-
-Even for the squared error a narrow one does better, since real errors have heavy tails.
-"""
 _WILD = 6.0
 """In deviations: a residual counts towards a mean as no more than this."""
 _LEAST_SIZE = 0.01
@@ -37,11 +31,6 @@ class Regression(Task):
     """
 
     name = "regression"
-    defaults: ClassVar = {
-        "normalizer": "identity",
-        "selection_weighter": "pool",
-        "pooling": "linear",
-    }
     extensions: ClassVar = {
         "estimator": "fusionkit.tasks.values.estimators:RegressionFusion",
         "learning_estimator": "fusionkit.tasks.values.estimators:FusionRegressor",
@@ -66,6 +55,15 @@ class Regression(Task):
     """Each output's mean, which is zero on the additive scale."""
     unit: Any = None
     """Each output's typical error. None until :meth:`prepare` has seen the views."""
+
+    @property
+    def defaults(self) -> dict[str, str]:  # type: ignore[override]
+        return {
+            "normalizer": "identity",
+            "selection_weighter": "pool",
+            "pooling": "linear",
+            "loss": "huber" if self.quantile is None else "pinball",
+        }
 
     def matches(self, y: Any) -> bool:
         return has_fractions(y)
@@ -104,20 +102,8 @@ class Regression(Task):
         straight = values * xp.asarray(self._unit) + xp.asarray(self.centre)
         return xp.expm1(xp.maximum(straight, 0.0)) if self.is_logarithmic else straight
 
-    def loss(self, y: Labels) -> Objective:
-        """Huber's loss. Where the predictions are centred is left to :meth:`location`."""
-        target = np.ascontiguousarray(self.to_additive(y.truth).T)
-        width = _HUBER_WIDTH if self.quantile is None else _QUANTILE_WIDTH
-        weight = np.ascontiguousarray(self.error_weights(y).T) / width
-
-        def evaluate(values: np.ndarray) -> tuple[float, np.ndarray]:
-            errors = values - target
-            pulls = np.clip(errors, -width, width)
-            errors -= pulls / 2
-            pulls *= weight
-            return float(np.vdot(pulls, errors)), pulls.astype(values.dtype)
-
-        return evaluate
+    def loss_targets(self, y: Labels) -> tuple[np.ndarray, np.ndarray]:
+        return self.to_additive(y.truth), self.error_weights(y)
 
     def error_weights(self, y: Labels) -> np.ndarray:
         """(rows, outputs): how much each error counts."""

@@ -1,4 +1,4 @@
-"""How badly fused scores rank the labelled rows."""
+"""How badly fused scores rank or fit the labelled rows."""
 
 from __future__ import annotations
 

@@ -115,7 +115,7 @@ class Trial:
     @functools.cached_property
     def _loss_and_slopes(self) -> tuple[float, np.ndarray]:
         """The pool's loss, and its (rows, views) slope in each gate."""
-        loss, slope = self.y.task.loss(self.y)(self.logits.T)
+        loss, slope = fk.objective_of(None, self.y)(self.logits.T)
         return loss, np.einsum("ivc,ci->iv", self.evidence, slope) * self.prior.centre
 
     @functools.cached_property

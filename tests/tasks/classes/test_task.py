@@ -15,7 +15,7 @@ def test_the_link_inverts_the_scale_and_the_loss_has_its_gradient(many):
     task = labels.task
     np.testing.assert_allclose(task.from_additive(task.to_additive(scores)), scores)
     np.testing.assert_allclose(task.from_outcomes(task.to_outcomes(scores)), scores)
-    loss, start = task.loss(labels), task.to_additive(scores[:, 1]).T
+    loss, start = fk.objective_of(None, labels), task.to_additive(scores[:, 1]).T
     slopes = optimize.approx_fprime(start.ravel(), lambda z: loss(z.reshape(start.shape))[0])
     np.testing.assert_allclose(loss(start)[1].ravel(), slopes, atol=1e-5)
 

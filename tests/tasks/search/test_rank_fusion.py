@@ -10,6 +10,7 @@ import pytest
 import pytrec_eval
 
 import fusionkit as fk
+from helpers import RANKING_LOSSES
 
 HITS = {"x": {"a": 10.0, "b": 6.0, "c": 2.0}, "y": {"b": 0.9, "d": 0.5}}
 """Under min-max, x gives 1, 0.5 and 0, and y gives 1 and 0."""
@@ -110,7 +111,7 @@ def test_metrics_equal_trec_evals(ours, theirs, strategy):
     assert model.score(runs, qrels, ours) == pytest.approx(expected, rel=1e-9)
 
 
-@pytest.mark.parametrize("loss", [None, *fk.available("loss")])
+@pytest.mark.parametrize("loss", [None, *RANKING_LOSSES])
 def test_twenty_judged_queries_show_which_run_to_trust(loss):
     runs, qrels = search()
     known, unseen = halves(qrels)

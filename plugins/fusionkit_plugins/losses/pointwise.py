@@ -1,0 +1,97 @@
+"""The tasks' default losses, which are sums over the rows."""
+
+from __future__ import annotations
+
+import abc
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+class Squared(fk.PointwiseLoss):
+    """Half the squared error."""
+
+    def value(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return (prediction - truth) ** 2 / 2
+
+    def gradient(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return prediction - truth
+
+
+class _Joint(fk.PointwiseLoss):
+    """A loss whose value and gradient share most of their work."""
+
+    @abc.abstractmethod
+    def value_and_gradient(self, prediction: np.ndarray, truth: np.ndarray) -> Pair: ...
+
+    def value(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return self.value_and_gradient(prediction, truth)[0]
+
+    def gradient(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return self.value_and_gradient(prediction, truth)[1]
+
+
+class LogLoss(_Joint):
+    """Minus the log probability of the right class, under a softmax of the fused logits."""
+
+    tasks = ("classification",)
+
+    def value_and_gradient(self, prediction: np.ndarray, truth: np.ndarray) -> Pair:
+        return fk.softmax_log_loss(prediction, truth)
+
+
+class BinaryLogLoss(_Joint):
+    """The log loss of each label as a yes-or-no question, under a sigmoid of its fused logit."""
+
+    tasks = ("multilabel",)
+
+    def value_and_gradient(self, prediction: np.ndarray, truth: np.ndarray) -> Pair:
+        return fk.sigmoid_log_loss(prediction, truth)
+
+
+@fk.component
+class Huber(_Joint):
+    """e² / (2·width) for an error e within ``width``, and |e| - width / 2 beyond.
+
+    Parameters
+    ----------
+    width
+        In typical errors. A narrow one does better even for the squared error, since real errors
+        have heavy tails.
+    """
+
+    width: float = attrs.field(default=0.7, validator=attrs.validators.gt(0))
+
+    def value_and_gradient(self, prediction: np.ndarray, truth: np.ndarray) -> Pair:
+        return _moreau_envelope(prediction - truth, -1.0, 1.0, self.width)
+
+
+@fk.component
+class Pinball(_Joint):
+    """Twice the pinball loss, with its kink rounded. At level 1/2 that is the absolute error.
+
+    Parameters
+    ----------
+    level
+        The quantile that minimises it. To predict a quantile, give the estimator ``quantile=``.
+    width
+        In typical errors: how far the rounding reaches.
+    """
+
+    level: float = attrs.field(
+        default=0.5, validator=[attrs.validators.gt(0), attrs.validators.lt(1)]
+    )
+    width: float = attrs.field(default=0.2, validator=attrs.validators.gt(0))
+
+    def value_and_gradient(self, prediction: np.ndarray, truth: np.ndarray) -> Pair:
+        return _moreau_envelope(prediction - truth, -2 * self.level, 2 - 2 * self.level, self.width)
+
+
+def _moreau_envelope(errors: np.ndarray, low: float, high: float, width: float) -> Pair:
+    """The value and the slope of max(low·e, high·e), once its kink is rounded by a parabola."""
+    slopes = np.clip(errors / width, low, high)
+    return slopes * (errors - width / 2 * slopes), slopes
