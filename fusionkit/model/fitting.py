@@ -30,8 +30,8 @@ _SHARING_ROWS = 10_000
 """Above this, no matrix of distances is small enough to share, and a cache only holds memory."""
 _HELD_OUT_ROWS = 20_000
 """These fix a threshold or a quantile well, so large data needs fewer splits."""
-_SCORED_ROWS, _WEIGHED_ROWS = 2_000, 100
-"""The summary's figures come from samples, so that they cost a small part of the fit."""
+_WEIGHED_ROWS = 100
+"""The summary's mean weights come from a sample, so that they cost a small part of the fit."""
 
 
 @attrs.frozen(eq=False)
@@ -199,9 +199,8 @@ class Fitting:
         """Each view's score on the rows that have it, by the user's metric or the task's."""
         if y is None:
             return "score", [None] * len(X.names)
-        rows, y = y.sample(_SCORED_ROWS)
         metric = y.metric or read_metric(y.task.defaults.get("summary", y.task.metrics(y)[0]), y)
-        views = zip(X.scores[rows].swapaxes(0, 1), is_gap[rows].T)
+        views = zip(X.scores.swapaxes(0, 1), is_gap.T)
         judged = (self.alone(scores, lacks, y) for scores, lacks in views)
         return metric.title, [
             measure(metric, y, scores) if len(y) else None for scores, y in judged

@@ -110,6 +110,20 @@ class Normalize(Stage):
         return X.replace(scores=scores)
 
 
+def fill_gaps(scores: Array, offsets: np.ndarray | float = 0.0) -> Array:
+    """(rows, views, columns) scores with the mean of the row's other views in place of each NaN.
+
+    Each view's ``offsets`` are taken off before the mean, and added to its own gaps.
+    """
+    xp = namespace(scores)
+    if not may_hold(gaps := xp.isnan(scores)):
+        return scores
+    offsets = xp.asarray(offsets)
+    total = xp.sum(xp.where(gaps, 0.0, scores - offsets), axis=1, keepdims=True)
+    count = xp.sum(xp.astype(~gaps, total.dtype), axis=1, keepdims=True)
+    return xp.where(gaps, total / count + offsets, scores)
+
+
 @attrs.frozen(eq=False, slots=False)
 class FillGaps(Stage):
     """For a strategy that allows no gaps: a missing view gets the mean of the row's others."""
@@ -121,13 +135,8 @@ class FillGaps(Stage):
     """Each view's usual error, which is taken off the others and expected of the missing one."""
 
     def __call__(self, X: Views) -> Views:
-        xp = namespace(X.scores)
-        if not may_hold(gaps := xp.isnan(X.scores)):
-            return X
-        offsets = xp.asarray(self.offsets)
-        total = xp.sum(xp.where(gaps, 0.0, X.scores - offsets), axis=1, keepdims=True)
-        count = xp.sum(xp.astype(~gaps, total.dtype), axis=1, keepdims=True)
-        return X.replace(scores=xp.where(gaps, total / count + offsets, X.scores))
+        filled = fill_gaps(X.scores, self.offsets)
+        return X if filled is X.scores else X.replace(scores=filled)
 
     def attribute(self, weights: np.ndarray, X: Views) -> np.ndarray:
         """The other views share a gap's weight."""

@@ -64,7 +64,7 @@ def test_a_task_without_files_reads_a_table_of_numbers(cli):
     np.testing.assert_allclose(pl.read_csv("out.csv")["predicted"], P[50:].mean(axis=1))
     cli("apply m t.csv -o all.csv")
     np.testing.assert_allclose(pl.read_csv("all.csv")["predicted"], P.mean(axis=1))
-    assert "average" in cli("compare t.csv --target y --task lengths -s average --no-contributions")
+    assert "average" in cli("compare t.csv --target y --task lengths -s average")
 
 
 def test_an_option_that_its_estimator_lacks_is_refused(cli):

@@ -7,15 +7,14 @@ import fusionkit as fk
 from helpers import held_out_accuracy, make_features, make_scores, make_views
 
 
-@pytest.mark.parametrize(("n_kinds", "needs_votes"), [(1, False), (200, True)])
-def test_on_many_rows_landmarks_suffice_unless_votes_add_to_them(n_kinds, needs_votes):
+@pytest.mark.parametrize("n_kinds", [1, 200])
+def test_one_more_row_than_the_experts_take_changes_little(n_kinds):
     random = np.random.default_rng(0)
     y, centres = random.integers(4, size=7000), random.normal(size=(4, n_kinds, 3, 4))
     logits = (centres + np.eye(4)[:, None, None])[y, random.integers(n_kinds, size=7000)]
-    scores = fk.softmax(logits + (0.2 if needs_votes else 2) * random.normal(size=logits.shape))
-    fewer, many = (fk.ScoreFusion().fit(scores[:n], y[:n]) for n in (4999, 5000))
-    assert ("Neighbors" in many.summary().notes["Experts"]) == needs_votes
-    before, after = (log_loss(y[5000:], m.predict_proba(scores[5000:])) for m in (fewer, many))
+    scores = fk.softmax(logits + (0.2 if n_kinds > 1 else 2) * random.normal(size=logits.shape))
+    fewer, many = (fk.ScoreFusion().fit(scores[:n], y[:n]) for n in (5000, 5001))
+    before, after = (log_loss(y[5001:], m.predict_proba(scores[5001:])) for m in (fewer, many))
     assert after < before + 0.01
 
 
@@ -50,7 +49,7 @@ def test_unlabelled_rows_change_nothing():
 
 def test_experts_that_add_nothing_are_not_kept():
     kept = [
-        len(fk.ScoreFusion().fit(*make_scores(900, seed=seed)).strategy_.predictor_.experts)
+        fk.ScoreFusion().fit(*make_scores(900, seed=seed)).strategy_.blend_
         for seed in range(4)
     ]
     assert sum(map(bool, kept)) <= 1

@@ -15,6 +15,7 @@ from fusionkit.data.columns import Columns, with_other_class
 from fusionkit.geometry import Edges, Points
 from fusionkit.interfaces.graph import Graph
 from fusionkit.interfaces.trainable import Trainable
+from fusionkit.interfaces.weighter import Weighter
 from fusionkit.model.estimator import Estimator
 from fusionkit.model.stages import FillGaps, Fuse, Normalize, Select, Stage
 from fusionkit.model.summary import Summary, ViewSummary
@@ -144,6 +145,13 @@ def _blueprint_from_1(state: dict[str, Any]) -> Blueprint:
     )
 
 
+def _was_filled(strategy: Any) -> bool:
+    """Whether gaps were filled for it. No weighter took them, so none were passed on to one."""
+    asks = isinstance(type(strategy).handles_missing, property)
+    passes_on = asks and isinstance(getattr(strategy, "weighter_", None), Weighter)
+    return passes_on or not strategy.handles_missing
+
+
 def _estimator_from_2(state: State, records: Records) -> None:
     names, n_columns = state["view_names_"], len(state["classes_"])
     margin_of = "probabilities" if state.pop("calibrated_margin_", False) else "scores"
@@ -155,15 +163,13 @@ def _estimator_from_2(state: State, records: Records) -> None:
     task, strategy, normalizer = state["task_"], state.pop("strategy_"), state.pop("normalizer_")
     stages: list[Stage] = [Select(names, state.pop("used_", None))]
     if task.name == "ranking":
-        stages.append(records["normalize-runs"](normalizer, not strategy.handles_missing))
+        stages.append(records["normalize-runs"](normalizer, _was_filled(strategy)))
         stages.append(records["fuse-retrieved"](strategy.for_task(task)))
     elif task.name == "regression":
         first, *others = strategy.strategies if isinstance(strategy, PerOutput) else [strategy]
         offsets, shift = state.pop("offsets_", None), state.pop("shift_", None)
         stages.append(Normalize(normalizer))
-        stages += [FillGaps() if offsets is None else FillGaps(offsets)] * (
-            not first.handles_missing
-        )
+        stages += [FillGaps() if offsets is None else FillGaps(offsets)] * _was_filled(first)
         stages.append(records["fuse-each-output"](first, others) if others else Fuse(first))
         stages += [] if shift is None else [records["shift"](shift)]
         stages += filter(None, [state.pop("intervals_", None)])
@@ -171,7 +177,7 @@ def _estimator_from_2(state: State, records: Records) -> None:
         least = state.pop("least_in_set_", None)
         stages.append(Normalize(normalizer))
         stages += [records["squash"]()] * (strategy.needs_probabilities and not normalizer.bounded)
-        stages += [FillGaps()] * (not strategy.handles_missing)
+        stages += [FillGaps()] * _was_filled(strategy)
         stages += [Fuse(strategy), records["calibrate"](task, state["link_"])]
         stages += [records["margin"](margin_of)] * (n_columns == 2 and not task.is_multilabel)
         stages.append(records["decide"](task, state.pop("decision_", None)))

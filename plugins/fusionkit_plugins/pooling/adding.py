@@ -8,7 +8,6 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.pooling.gaps import GapFiller
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
 from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, usual_distances
 
@@ -66,10 +65,6 @@ def members(
         shares = fk.shares(mixture * np.maximum(gates, _LEAST_GATE), axis=1)
         values, mixed = gates[:, :, None] * values, np.einsum("iv,ivc->ic", shares, scores)
     return np.concatenate([values, task.to_additive(mixed)[:, None]], axis=1)
-
-
-def fit_filler(values: np.ndarray, y: fk.Labels) -> GapFiller:
-    return GapFiller.fit(values)
 
 
 def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import special
 
 import fusionkit as fk
-from fusionkit_plugins.pooling.gaps import MeanFiller
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
 from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, usual_distances
 
@@ -104,10 +103,6 @@ def members(
         mean = np.einsum("iv,ivc->ic", shares, values)[:, None]
         values = mean + (shares / mixture)[:, :, None] * (values - mean)
     return np.concatenate([values, fk.median_of_views(values)], axis=1)
-
-
-def fit_filler(values: np.ndarray, y: fk.Labels) -> MeanFiller:
-    return MeanFiller.fit(values, y)
 
 
 def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:

@@ -65,6 +65,10 @@ class SampleSpecific(fk.Strategy):
     state_version = 2
     upgrade_from_1 = staticmethod(drop_multilabel_flag)
 
+    @property
+    def handles_missing(self) -> bool:  # type: ignore[override]
+        return self.part("weighter").handles_missing
+
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self._fit(X, y, X[:0])
 
@@ -76,7 +80,7 @@ class SampleSpecific(fk.Strategy):
         return self.solution_.scores[len(X) :]
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        nearby = self.graph_.average(features_or_scores(X, self.task_), self.solution_.scores)
+        nearby = self.graph_.average(self._places(X), self.solution_.scores)
         return (self.anchor_ * self.weighter_.prior(X) + nearby) / (self.anchor_ + 1)
 
     def describe(self, view_names: list[Any]) -> dict[str, str]:
@@ -88,7 +92,7 @@ class SampleSpecific(fk.Strategy):
 
     def implied_weights(self, X: fk.Views) -> np.ndarray:
         """The paper's w ≥ 0 with ``w · scores = fuse(X)``, nearest to :meth:`weights`."""
-        scores = np.maximum(X.scores, self.task_.floor)
+        scores = np.maximum(fk.fill_gaps(X.scores), self.task_.floor)
         return nearest_weights(self.weights(X), scores, self.fuse(X))
 
     def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
@@ -116,8 +120,11 @@ class SampleSpecific(fk.Strategy):
             "iterations. Raise its max_iter or tol, or choose another solver."
         )
 
+    def _places(self, X: fk.Views) -> fk.Views:
+        return features_or_scores(X.replace(scores=fk.fill_gaps(X.scores)), self.task_)
+
     def _connect(self, parts: list[fk.Views]) -> fk.Graph:
-        places = [features_or_scores(part, self.task_) for part in parts]
+        places = [self._places(part) for part in parts]
         return self.fit_part("graph", functools.reduce(fk.Views.join, places))
 
     def _tune(

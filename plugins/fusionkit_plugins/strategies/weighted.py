@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -29,20 +30,33 @@ class Weighted(fk.Strategy):
 
     @property
     def needs_labels(self) -> bool:  # type: ignore[override]
-        return self.part("weighter").needs_labels
+        return self._weighter.needs_labels
 
     @property
     def needs_probabilities(self) -> bool:  # type: ignore[override]
-        return (getattr(self, "weighter_", None) or self.part("weighter")).needs_probabilities
+        return self._weighter.needs_probabilities
+
+    @property
+    def handles_missing(self) -> bool:  # type: ignore[override]
+        return self._weighter.handles_missing
+
+    @property
+    def _weighter(self) -> fk.Weighter:
+        return getattr(self, "weighter_", None) or self.new_weighter(self.task_)
+
+    def new_weighter(self, task: fk.Task) -> fk.Weighter:
+        """An unfitted weighter for ``task``."""
+        return self.part("weighter").for_task(task)
 
     def check_task(self, task: fk.Task) -> None:
         super().check_task(task)
-        self.part("weighter").check_task(task)
+        self.new_weighter(task).check_task(task)
 
     def for_task(self, task: fk.Task) -> Any:
-        weighter = self.part("weighter")
-        stand_in = weighter.for_task(task)
-        return self if stand_in is weighter else Weighted(weighter=stand_in)
+        """With its weighter settled, since what it needs depends on that."""
+        settled = copy.copy(self)
+        settled.weighter = self.new_weighter(task)
+        return settled
 
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
         self.weighter_ = self.fit_part("weighter", X, y)

@@ -1,5 +1,137 @@
-"""The default strategy: stages of training, and the plain predictor that they produce."""
+"""The default strategy: a weighter, blended with the experts that lower its held-out loss."""
 
-from fusionkit_plugins.strategies.auto.strategy import Automatic
+from __future__ import annotations
 
-__all__ = ["Automatic"]
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+from fusionkit_plugins.learners.kernel_ridge import KernelRidge
+from fusionkit_plugins.strategies.auto.experts import Blend, Expert, fit_blend
+from fusionkit_plugins.strategies.weighted import Weighted
+from fusionkit_plugins.upgrades import auto as retired
+
+_USUAL_WEIGHTER = "gate"
+
+# Each step learns from at most this many rows.
+_WEIGHTER_ROWS = 100_000
+"""For the weighter, and for experts on the views' own features, which have the most to learn."""
+_SCORE_ROWS = 5_000
+"""For experts on the scores."""
+_PAIRWISE_ROWS = 2_000
+"""For votes by the scores and experts on context, which compare every pair of rows."""
+
+
+@fk.component
+class Automatic(Weighted):
+    """Weights the views for each sample, and adds experts as far as they help.
+
+    An expert is a learner on the scores or the features. The result is a weighted sum of the
+    weighter's result and the experts', on the additive scale. It is fitted to their held-out
+    predictions, and shrunk towards the weighter alone. For numbers, experts read only features
+    and context, and learn what the weighter gets wrong.
+
+    Parameters
+    ----------
+    weighter
+        Fuses the views. None is the task's choice: ``gate``, or in a search, ``listwise``.
+    score_learner, feature_learner
+        The experts on all the scores, and on all the features. None leaves one out. The first
+        is by default a ``kernel-ridge`` with few landmarks.
+    vote_learner
+        The experts on each view's features and on all together; or if no view has features, on
+        all the scores. Or None.
+    binary_learner
+        For two classes, it takes the place of the votes by the scores. Or None.
+    graph, loss
+        Shorter ways to set those parts of the weighter, which must have them.
+    """
+
+    weighter: Any = None
+    score_learner: Any = attrs.Factory(
+        lambda: KernelRidge(exact_rows=1_000, n_landmarks=192, regions=False)
+    )
+    feature_learner: Any = "kernel-ridge"
+    vote_learner: Any = "neighbors"
+    binary_learner: Any = "forest"
+    graph: Any = None
+    loss: Any = None
+
+    weighter_: fk.Weighter | retired.Predictor  # type: ignore[assignment]
+    blend_: Blend | None
+
+    records = (Blend, Expert, *retired.RECORDS)
+    state_version = 3
+    upgrade_from_1 = staticmethod(retired.auto_from_1)
+    upgrade_from_2 = staticmethod(retired.auto_from_2)
+
+    def set_params(self, **params: Any) -> Self:
+        if self.weighter is None and any(name.startswith("weighter__") for name in params):
+            self.weighter = _USUAL_WEIGHTER
+        return super().set_params(**params)
+
+    def new_weighter(self, task: fk.Task) -> fk.Weighter:
+        if self.weighter is None:
+            weighter = fk.create("weighter", task.defaults.get("weighter", _USUAL_WEIGHTER))
+        else:
+            weighter = self.part("weighter")
+        for name in ("graph", "loss"):
+            if getattr(self, name) is None:
+                continue
+            if name not in weighter.get_params(deep=False):
+                raise ValueError(f"auto was given a {name}, but {weighter} has none.")
+            weighter.set_params(**{name: self.part(name)})
+        return weighter.for_task(task)
+
+    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        self.weighter_, self.blend_ = self.new_weighter(self.task_), None
+        self.weighter_.task_ = self.task_
+        # Experts are judged on held-out units, so there must be several.
+        if y is None or not (experts := self._experts(X, y)) or not y.units.any():
+            self.weighter_.fit(X, y)
+            return
+        rows, y = y.sample(_WEIGHTER_ROWS)
+        X = X if len(rows) == len(X) else X[rows]
+        self.blend_ = fit_blend(experts, X, y, self.weighter_.fit_held_out(X, y))
+
+    def fuse(self, X: fk.Views) -> fk.Array:
+        prior = self.weighter_.prior(X)
+        return prior if self.blend_ is None else self.blend_(prior, X)
+
+    def weights(self, X: fk.Views) -> np.ndarray:
+        """The weighter's weights for its share, and for each expert's, the views it relies on."""
+        weights = self.weighter_.full_weights(X)
+        return weights if self.blend_ is None else self.blend_.attribute(weights, X)
+
+    def describe(self, view_names: list[Any]) -> dict[str, str]:
+        experts = "none" if self.blend_ is None else self.blend_.describe()
+        return super().describe(view_names) | {"Experts": experts}
+
+    def _experts(self, X: fk.Views, y: fk.Labels) -> list[tuple[int, Expert]]:
+        """Each expert to train, after its budget of rows."""
+        names = X.feature_views
+        has_own_features = names != X.context
+        rows = _WEIGHTER_ROWS if has_own_features else _PAIRWISE_ROWS
+        plans: list[tuple[int, str, list[str]]] = []
+        if names:
+            plans += [(rows, "feature_learner", names), (rows, "vote_learner", names)]
+            plans += [(rows, "vote_learner", [name]) for name in names if len(names) > 1]
+        # Rows with like forecasts of a number share their errors, which would flatter an expert.
+        if isinstance(y.task, fk.Categorical):
+            plans.append((_SCORE_ROWS, "score_learner", []))
+            if _is_binary(y) and self.binary_learner is not None:
+                plans.append((_SCORE_ROWS, "binary_learner", []))
+            elif not has_own_features:  # Their scores may be leave-one-out, which votes can see.
+                plans.append((_PAIRWISE_ROWS, "vote_learner", []))
+        first_column = int(_is_binary(y))
+        return [
+            (budget, Expert(self.part(part), features, first_column))
+            for budget, part, features in plans
+            if getattr(self, part) is not None
+        ]
+
+
+def _is_binary(y: fk.Labels) -> bool:
+    return y.n_classes == 2 and not y.multilabel

@@ -1,85 +1,191 @@
-"""Which experts are tried, and their training."""
+"""Experts, and the one rule that says how far each counts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import itertools
+from typing import Annotated
 
 import attrs
 import numpy as np
+from scipy import optimize
 
 import fusionkit as fk
-from fusionkit_plugins.pooling.predictor import Expert
-from fusionkit_plugins.pooling.rules import pooling_rule
+from fusionkit_plugins.neighborhoods import in_scores
 
-_MOST_WIDTH = 5_000
-"""Scores a row. Distances between wider rows cost much, and there are few rows for each class."""
-_MOST_SINGLE_VIEWS = 16
-"""Of more views than this, only the strongest get an expert of their own."""
+_PRIOR_SHARE, _PENALTY = 0.5, 2.0
+"""If experts help at all, they are expected to carry this much, with a deviation of 0.5."""
+_BLEND_ROWS = 5_000
+"""Enough for a few coefficients."""
+_SHUFFLED_ROWS, _LEAST_SHUFFLED_ROWS = 400, 16
+"""An expert is probed on this many rows in all, and on at least this many for each input."""
+_WILD = 6.0
+"""In deviations: no residual counts as larger."""
 
-NewLearner = Callable[[str], fk.Learner | None]
-"""From the name of a part of ``auto`` to a fresh learner, or None if that part is turned off."""
+
+@attrs.frozen(eq=False, slots=False)
+class Expert(fk.Record):
+    """A learner, and what it reads."""
+
+    saved_as = "blend-expert"
+
+    learner: fk.Learner
+    features: list[str]
+    """The feature views that it reads. With none, it reads all the scores."""
+    first_column: int
+    """Of the scores. Two classes mirror each other, so the second says it all."""
+
+    def __call__(self, X: fk.Views, task: fk.Task) -> fk.Array:
+        """Its prediction, on the additive scale."""
+        return self.learner.task_.to_additive(self.learner.predict(self.inputs(X, task)))
+
+    def inputs(self, X: fk.Views, task: fk.Task) -> fk.Views:
+        if self.features:
+            return X.only(self.features)
+        return in_scores(X, "scores", fk.shared(_filled, task, X.scores, self.first_column))
+
+    def __str__(self) -> str:
+        reads = "all the features" if self.features else "all the scores"
+        reads = f"the features of {self.features[0]}" if len(self.features) == 1 else reads
+        return f"{type(self.learner).__name__} on {reads}"
 
 
-def on_scores(new_learner: NewLearner, X: fk.Views, strength: np.ndarray) -> list[Expert]:
-    """A learner on all the scores, and votes by all of them and by each view's.
+@attrs.frozen(eq=False, slots=False)
+class Blend(fk.Record):
+    """``scale · prior + Σ coefficient · expert``, on the additive scale."""
 
-    Views with features of their own vote by those instead. Their scores may be leave-one-out, in
-    which nearness gives a row's own label away.
+    saved_as = "expert-blend"
+
+    task: fk.Task
+    scale: float
+    experts: list[Expert]
+    coefficients: Annotated[np.ndarray, "experts"]
+    reliance: Annotated[np.ndarray, "experts", "views"]
+    """The part of each expert's result that is owed to each view. The rest is owed to context."""
+
+    def validate(self) -> None:
+        if len(self.experts) != len(self.coefficients):
+            raise ValueError("Each expert needs one coefficient.")
+
+    def __call__(self, prior: fk.Array, X: fk.Views) -> fk.Array:
+        total = self.scale * self.task.to_additive(prior)
+        for expert, coefficient in zip(self.experts, self.coefficients.tolist()):
+            total = total + coefficient * expert(X, self.task)
+        return self.task.from_additive(total)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each expert's part of the whole."""
+        return self.coefficients / (self.scale + self.coefficients.sum())
+
+    def attribute(self, weights: np.ndarray, X: fk.Views) -> np.ndarray:
+        """The views' weights in the whole, from the weighter's. A missing view gets none."""
+        of_experts = np.where(np.isnan(X.scores), 0, (self.shares @ self.reliance)[:, None])
+        return of_experts + (1 - of_experts.sum(axis=1, keepdims=True)).clip(0) * weights
+
+    def describe(self) -> str:
+        return "; ".join(f"{one} ({share:.0%})" for one, share in zip(self.experts, self.shares))
+
+
+def fit_blend(
+    planned: list[tuple[int, Expert]], X: fk.Views, y: fk.Labels, prior: np.ndarray
+) -> Blend | None:
+    """Train each expert on its budget of rows, and blend those that improve on ``prior``.
+
+    Each sample lies within the larger ones, so all predictions on the last are held out.
     """
-    if X.scores[0].size > _MOST_WIDTH:
-        return []
-    views = list(range(len(X.names)))
-    strongest = sorted(np.argsort(-strength)[:_MOST_SINGLE_VIEWS].tolist())
-    voters = _voters(views, strongest) if X.context == X.feature_views else []
-    plans = _plans(new_learner, "score_learner", views, voters)
-    return [Expert(learner, spaces={"scores": some}) for learner, some in plans]
+    task, experts = y.task, []
+    members = [task.to_additive(prior)]
+    for budget in sorted({_BLEND_ROWS, *(rows for rows, _ in planned)}, reverse=True):
+        rows, sample = y.sample(budget)
+        if len(rows) < len(y):
+            X, y, members = X[rows], sample, [member[rows] for member in members]
+        if not y.units.any():
+            return None
+        target = _target(y, members[0])
+        batch = [expert for its_rows, expert in planned if its_rows == budget]
+        for expert, held_out in fk.map_jobs(_train, [(one, X, task, target) for one in batch]):
+            experts.append(expert)
+            members.append(held_out)
+    found = blend_coefficients(np.array(members), y, adds_residuals=target is not y)
+    if not (is_kept := found[1:] > 0).any():
+        return None
+    experts = list(itertools.compress(experts, is_kept))
+    reliance = np.array([_reliance(expert, X, y) for expert in experts])
+    return Blend(task, float(found[0]), experts, found[1:][is_kept], reliance)
 
 
-def on_all_scores(learner: fk.Learner, X: fk.Views) -> Expert:
-    return Expert(learner, spaces={"scores": list(range(len(X.names)))})
+@fk.single_threaded_blas()
+def blend_coefficients(members: np.ndarray, y: fk.Labels, adds_residuals: bool) -> np.ndarray:
+    """Coefficients ≥ 0 for (members, rows, columns) predictions, the weighter's being first.
+
+    The step from the weighter alone to the best penalised blend is shrunk by the James-Stein
+    factor ``(1 - Σg² / (Σg)²)₊``, where g is what each unit of rows gains by it. A gain that is
+    small, or comes from one unit, thus counts for nothing.
+    """
+    objective, n_experts = fk.objective_of(None, y), len(members) - 1
+    members = np.ascontiguousarray(members.swapaxes(1, 2))
+    alone = np.eye(len(members))[0]
+    centre = np.append(1 - _PRIOR_SHARE, np.full(n_experts, _PRIOR_SHARE / n_experts))
+    bounds = [(1, 1) if adds_residuals else (0, None), *[(0, None)] * n_experts]
+
+    def cost(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, slopes = objective(np.tensordot(coefficients, members, 1))
+        offset = coefficients - centre
+        gradient = np.tensordot(members, slopes, 2)
+        return loss + _PENALTY * offset @ offset, gradient + 2 * _PENALTY * offset
+
+    best = optimize.minimize(cost, centre, jac=True, method="L-BFGS-B", bounds=bounds).x
+    step = np.tensordot(best - alone, members, 1)
+    slopes = objective(members[0] + step / 2)[1]  # The midpoint rule gives each row's gain.
+    gains = np.bincount(y.units, -np.sum(slopes * step, axis=0))
+    signal, noise = max(gains.sum(), 0) ** 2, gains @ gains
+    return alone + (1 - noise / signal) * (best - alone) if signal > noise else alone
 
 
-def on_features(new_learner: NewLearner, X: fk.Views) -> list[Expert]:
-    """The same for the features, if there are any."""
-    names = X.feature_views
-    plans = _plans(new_learner, "feature_learner", names, _voters(names, names)) if names else []
-    return [Expert(learner, features=some) for learner, some in plans]
+def _target(y: fk.Labels, prior: np.ndarray) -> fk.Labels:
+    """The classes; or what the prior leaves of a number, since a learner can't extrapolate it."""
+    if isinstance(y.task, fk.Categorical):
+        return y
+    residuals = y.task.to_additive(y.truth) - prior
+    middle, radius = np.median(residuals, axis=0), _WILD * residuals.std(axis=0)
+    residuals = residuals.clip(middle - radius, middle + radius)
+    centred = residuals - residuals.mean(axis=0)
+    return attrs.evolve(y, truth=centred, task=fk.Regression(), metric=None)
 
 
-def _voters(views: list, single: list) -> list[list]:
-    return [views, *([view] for view in single if len(views) > 1)]
+def _train(expert: Expert, X: fk.Views, task: fk.Task, y: fk.Labels) -> tuple[Expert, np.ndarray]:
+    return expert, y.task.to_additive(expert.learner.fit_held_out(expert.inputs(X, task), y))
 
 
-def _plans(new_learner: NewLearner, part: str, views: list, voters: list) -> list[tuple[Any, list]]:
-    plans = [(new_learner(part), views), *((new_learner("vote_learner"), some) for some in voters)]
-    return [plan for plan in plans if plan[0] is not None]
+def _filled(task: fk.Task, scores: fk.Array, first_column: int) -> fk.Array:
+    """The scores on the additive scale, with the mean of the row's others in each gap."""
+    return fk.fill_gaps(task.to_additive(scores)[:, :, first_column:])
 
 
-@attrs.frozen
-class Trained:
-    expert: Expert
-    held_out: np.ndarray
-    """Its (rows, classes) scores for the rows that it was trained on."""
-
-    def __getitem__(self, rows: np.ndarray) -> Trained:
-        return Trained(self.expert, self.held_out[rows])
-
-
-def train(
-    experts: list[Expert], X: fk.Views, y: fk.Labels, base: np.ndarray, most_rows: int | None = None
-) -> list[Trained]:
-    """Fit each expert to improve on ``base``, on up to ``most_rows`` rows, and predict the rest."""
-    if not experts:
-        return []
-    rows, sample = pooling_rule(y.task).expert_target(base, y).sample(most_rows or len(y))
-    return list(fk.map_jobs(_train_one, [(e, e.reads(X, y.task), rows, sample) for e in experts]))
+def _reliance(expert: Expert, X: fk.Views, y: fk.Labels) -> np.ndarray:
+    """For each view, its share of how far the expert's result moves when one input is shuffled."""
+    inputs = expert.features or X.names
+    moves = np.ones(1)
+    if len(inputs) > 1:
+        rows = y.sample(max(_SHUFFLED_ROWS // len(inputs), _LEAST_SHUFFLED_ROWS))[0]
+        rows = rows[np.argsort(y.keys[rows])]
+        # The first copy of the rows stays as it is. In each other, one input is from the next row.
+        sources = np.tile(rows, (len(inputs), len(inputs) + 1, 1))
+        sources[range(len(inputs)), range(1, len(inputs) + 1)] = np.roll(rows, 1)
+        results = expert(_recombined(X, expert.features, sources.reshape(len(inputs), -1)), y.task)
+        results = results.reshape(len(inputs) + 1, -1)
+        moves = np.square(results[1:] - results[0]).sum(axis=1)
+    by_name = dict(zip(inputs, fk.shares(moves)))
+    return np.array([by_name.get(name, 0.0) for name in X.names])
 
 
-def _train_one(expert: Expert, X: fk.Views, rows: np.ndarray, y: fk.Labels) -> Trained:
-    if len(rows) == len(X):
-        return Trained(expert, expert.learner.fit_held_out(X, y))
-    held_out, rest = np.empty((len(X), y.n_classes)), np.setdiff1d(np.arange(len(X)), rows)
-    held_out[rows] = expert.learner.fit_held_out(X[rows], y)
-    held_out[rest] = fk.map_rows(expert.learner.predict, X[rest])
-    return Trained(expert, held_out)
+def _recombined(X: fk.Views, features: list[str], sources: np.ndarray) -> fk.Views:
+    """New rows, in which each of these features, or else each view, is from its own ``sources``."""
+    if not features:
+        return X.only([])[sources[0]].replace(scores=X.scores[sources.T, range(len(sources))])
+    parts = [X.only([name])[rows] for name, rows in zip(features, sources)]
+    merged = {
+        kind: {name: data for part in parts for name, data in getattr(part, kind).items()}
+        for kind in ("features", "distances", "kernels", "metrics")
+    }
+    return parts[0].replace(**merged)
