@@ -148,6 +148,10 @@ class Predictor(fk.Record):
         # The trace decides a row whose only views are ones that earned no weight.
         return fk.shares(np.where(np.isnan(X.scores), 0, found + np.finfo(float).tiny), axis=1)
 
+    def describe(self) -> dict[str, str]:
+        names = [type(expert.learner).__name__ for expert in self.experts]
+        return {"Experts": "; ".join(names) or "none"}
+
     def _members(self, X: fk.Views) -> fk.Views:
         fused = X.scores if self.weighter is None else self.weighter.prior(X)[:, None]
         task = self.inputs.task

@@ -49,6 +49,8 @@ class Automatic(Weighted):
         Shorter ways to set those parts of the weighter, which must have them.
     """
 
+    needs_probabilities = True
+
     weighter: Any = None
     score_learner: Any = attrs.Factory(
         lambda: KernelRidge(exact_rows=1_000, n_landmarks=192, regions=False)
@@ -107,7 +109,9 @@ class Automatic(Weighted):
 
     def describe(self, view_names: list[Any]) -> dict[str, str]:
         experts = "none" if self.blend_ is None else self.blend_.describe()
-        return super().describe(view_names) | {"Experts": experts}
+        notes = super().describe(view_names)
+        notes.setdefault("Experts", experts)
+        return notes
 
     def _experts(self, X: fk.Views, y: fk.Labels) -> list[tuple[int, Expert]]:
         """Each expert to train, after its budget of rows."""
