@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import attrs
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from fusionkit.geometry.index import Finder, Index, Recall, index_of
 from fusionkit.geometry.protocols import PointSet
-from fusionkit.geometry.selection import nearest
+from fusionkit.geometry.selection import nearest, smallest
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.state import Record
 from fusionkit.runtime.threads import map_blocks
@@ -22,6 +23,8 @@ _RECALL_MARGIN = 1e-5  # The index and the exact search may round in single prec
 _WHOLE_CELLS = 3_000_000  # Up to 24 MB, one matrix is quicker than tiles, and can be shared.
 _TILE_CELLS, _TILE_COLUMNS = 130_000, 4096  # 1 MB of distances, which stay in a core's cache.
 _LEAST_TILE_ROWS = 96  # Matrix products are slow on fewer rows.
+_SCREEN_CELLS, _LEAST_SCREEN_ROWS = 500_000, 16  # 2 MB in single precision.
+_SPARE_CANDIDATES = 3  # The point itself, and two whose lead shows that no other is as near.
 _LEAST_QUERY_ROWS, _QUERY_ROWS = 100, 1024  # To repay a thread, and to hide the cost of a call.
 
 
@@ -125,6 +128,43 @@ class _Search:
     floor: float
 
     def exactly(self) -> Neighbors:
+        (space, *others), (mine, *_) = self.reference.spaces.values(), self.points.spaces.values()
+        if others or not all(one.is_cheap and one.absent is None for one in (mine, space)):
+            return self._by_tiles()
+        found, is_sure = self._screened(mine, space)
+        return self._redone(found, np.flatnonzero(~is_sure), _Search._by_tiles)
+
+    def _screened(self, mine: Any, theirs: Any) -> tuple[Neighbors, np.ndarray]:
+        """The nearest among a few candidates, and for each point whether no other can be as near.
+
+        The candidates have the least |b|² - 2a·b, which is one product in single precision.
+        """
+        found, is_sure = self._blank(), np.empty(len(mine), bool)
+        centre, power = theirs.rows.mean(axis=0, dtype=float), theirs.distance.euclidean_power
+        unit = theirs.scale ** (1 / power)
+        B = (theirs.rows - centre) / unit
+        right = np.vstack([-2 * B.T, np.vecdot(B, B)]).astype(np.float32, order="C")
+        rounding = (len(right) + 2) * np.finfo(np.float32).eps
+
+        def search_block(rows: slice) -> None:
+            A = (mine.rows[rows] - centre) / unit
+            with np.errstate(over="ignore", invalid="ignore"):
+                keys = np.column_stack([A, np.ones(len(A))]).astype(np.float32) @ right
+                candidates = smallest(keys, self.k + _SPARE_CANDIDATES)
+                last_keys = keys[np.arange(len(A)), candidates[:, -1]]
+                candidates = np.sort(candidates)  # Ties go to the earlier row.
+                gaps = np.subtract(theirs.rows[candidates], mine.rows[rows, None], dtype=float)
+                squares = np.einsum("ikd,ikd->ik", gaps, gaps)
+                self._merge(found, rows, squares ** (power / 2) / theirs.scale, candidates)
+                # A rival b has |b| ≤ |a| + radius, which bounds the rounding of its key.
+                lengths, radius = np.vecdot(A, A), found.distances[rows, -1] ** (1 / power)
+                error = rounding * (2 * np.sqrt(lengths) + radius) ** 2
+                is_sure[rows] = (radius**2 - lengths + error < last_keys) & np.isfinite(last_keys)
+
+        map_blocks(search_block, len(mine), max(_LEAST_SCREEN_ROWS, _SCREEN_CELLS // len(B)))
+        return found, is_sure
+
+    def _by_tiles(self) -> Neighbors:
         found, all_rows = self._blank(), np.arange(len(self.reference))[None]
         n_rows = max(_LEAST_TILE_ROWS, _TILE_CELLS // len(self.reference))
         if self._uses_whole_matrix():
@@ -168,8 +208,13 @@ class _Search:
 
     def completed(self, found: Neighbors) -> Neighbors:
         """With an exact search for the points whose cells were empty."""
-        if len(rows := np.isinf(found.distances[:, 0]).nonzero()[0]):
-            again = attrs.evolve(self, points=self.points[rows], tags=self._tags(rows)).exactly()
+        return self._redone(found, np.isinf(found.distances[:, 0]).nonzero()[0], _Search.exactly)
+
+    def _redone(
+        self, found: Neighbors, rows: np.ndarray, search: Callable[[_Search], Neighbors]
+    ) -> Neighbors:
+        if len(rows):
+            again = search(attrs.evolve(self, points=self.points[rows], tags=self._tags(rows)))
             found.indices[rows], found.distances[rows] = again.indices, again.distances
         return found
 

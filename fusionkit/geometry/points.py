@@ -96,6 +96,16 @@ class Points(Record):
         pairs = self._pairs(other)
         return _mean([a.among(b, candidates) for a, b in pairs], pairs, _ALL, candidates)
 
+    @property
+    def euclidean_views(self) -> list[str]:
+        """The names of the views whose rows are dense vectors under the Euclidean distance."""
+        return [name for name, space in self.spaces.items() if space.is_euclidean]
+
+    def coordinates(self, names: Iterable[str]) -> Array:
+        """The rows of some :attr:`euclidean_views`, side by side, as their distances see them."""
+        parts = [self.spaces[name].dense_rows for name in names]
+        return namespace(parts[0]).concat(parts, axis=1)
+
     def is_measured(self, other: Points) -> bool:
         """Whether every view's distances to ``other`` have been computed for sharing."""
         cache = current_cache()

@@ -119,10 +119,14 @@ class FeatureSpace(Record):
         return self.rows.toarray() if sparse.issparse(self.rows) else self.rows
 
     @property
+    def is_euclidean(self) -> bool:
+        """Whether its rows are dense, and their distance is a power of the straight line's."""
+        return isinstance(self.rows, np.ndarray) and bool(self.distance.euclidean_power)
+
+    @property
     def is_cheap(self) -> bool:
         """Whether its distances are computed about as quickly as stored ones are read."""
-        is_euclidean = isinstance(self.rows, np.ndarray) and self.distance.euclidean_power
-        return bool(is_euclidean) and self.rows.shape[1] <= _MOST_CHEAP_COLUMNS
+        return self.is_euclidean and self.rows.shape[1] <= _MOST_CHEAP_COLUMNS
 
 
 def _matrix(name: str, data: Any, encoding: Encoding | None) -> Any:
@@ -168,7 +172,7 @@ class TableSpace(Record):
     scale: float = 1.0
     mean_diagonal: float = 1.0
 
-    is_cheap = False
+    is_cheap = is_euclidean = False
 
     @staticmethod
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:

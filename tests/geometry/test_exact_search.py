@@ -52,3 +52,11 @@ def test_a_graph_refuses_rows_of_another_width(width):
     graph.fit(fk.Views(features={"a": RANDOM.normal(size=(30, 5))}))
     with pytest.raises(ValueError, match=f"{width} columns; fitted were 5"):
         graph.attach(fk.Views(features={"a": np.ones((1, width))}))
+
+
+@pytest.mark.parametrize("spread", [1.0, 1e-4, 1e-7])
+def test_single_precision_loses_no_neighbour_in_tight_clusters(spread):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(5, 4)).repeat(120, axis=0) + spread * random.normal(size=(600, 4))
+    found = fk.Points.of(fk.Views(features={"a": rows}), "l2").neighbors(6)
+    np.testing.assert_array_equal(found.indices, cdist(rows, rows).argsort(axis=1)[:, 1:7])

@@ -43,6 +43,7 @@ def test_the_distance_follows_the_data():
     random = np.random.default_rng(0)
     counts = random.poisson(0.1, (200, 50)).astype(float)
     for rule, rows in [
+        ("indicators", np.eye(8)[np.arange(200) % 8]),
         ("histograms", random.dirichlet(np.ones(8), 200)),
         ("counts", counts),
         ("counts", sparse.csr_array(counts)),

@@ -18,6 +18,7 @@ RELEASES = sorted(path.parent for path in FIXTURES.glob("*/models.tar.xz"))
 TOLERANCE = {"rtol": 1e-9, "atol": 1e-9}
 # What these strategies report as a view's weight is not what 0.1 reported.
 REDEFINED_WEIGHTS = {("0.1", "auto"), ("0.1", "sslf")}
+RETIRED_PARAMETERS = {"regions"}
 
 
 @functools.cache
@@ -54,10 +55,12 @@ def test_a_saved_model_gives_the_same_answers(release, name, case, unpacked, tmp
     if (release.name, case.get("strategy")) in REDEFINED_WEIGHTS:
         del answers["fusion_weights"]
 
+    parameters = {k: v for k, v in case["parameters"].items() if k not in RETIRED_PARAMETERS}
+
     opened = fk.load(unpacked / release.name / f"{name}.fusion")
     fk.save(opened, tmp_path / "again.fusion")
     for model in (opened, fk.load(tmp_path / "again.fusion")):
-        assert plain_parameters(model).items() >= case["parameters"].items()
+        assert plain_parameters(model).items() >= parameters.items()
         for question, answer in answers.items():
             found, wanted = ask(model, question, new), np.array(answer)
             assert found.shape == wanted.shape, question

@@ -49,8 +49,7 @@ def test_unlabelled_rows_change_nothing():
 
 def test_experts_that_add_nothing_are_not_kept():
     kept = [
-        fk.ScoreFusion().fit(*make_scores(900, seed=seed)).strategy_.blend_
-        for seed in range(4)
+        fk.ScoreFusion().fit(*make_scores(900, seed=seed)).strategy_.blend_ for seed in range(4)
     ]
     assert sum(map(bool, kept)) <= 1
 

@@ -1,5 +1,7 @@
 """The learners' arithmetic uses only the array API, so it runs as ONNX on any number of rows."""
 
+import types
+
 import ndonnx as ndx
 import numpy as np
 import onnxruntime
@@ -21,7 +23,7 @@ def distances(learner, rows):
 
 
 def kernel_ridge(learner, rows):
-    return learner._predictions(ndx.exp(-distances(learner, rows)) @ learner.coefficients_)
+    return learner._predictions(None, ndx.exp(-distances(learner, rows)))
 
 
 def neighbors(learner, rows):
@@ -45,3 +47,15 @@ def test_onnx_gives_the_learners_predictions(traced):
     for new in (slice(403, 404), slice(403, None)):
         (found,) = session.run(None, {"rows": ROWS[new]})
         np.testing.assert_allclose(found, learner.predict(X[new]), atol=1e-6)
+
+
+def test_onnx_gives_the_trend():
+    y = fk.create("task", "regression").read(X, ROWS @ [1.0, 2.0, 3.0])
+    learner = fk.create("learner", "kernel-ridge").fit(X, y)
+    rows = ndx.argument(shape=("rows", 3), dtype=ndx.float64)
+    points = types.SimpleNamespace(coordinates=lambda views: rows)
+    assert learner.term_ is not None
+    values = learner._predictions(points, ndx.exp(-distances(learner, rows)))
+    model = ndx.build({"rows": rows}, {"values": values})
+    (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"rows": ROWS})
+    np.testing.assert_allclose(found, learner.predict(X), atol=1e-6)

@@ -22,7 +22,8 @@ _BLOCK_ROWS = 4096  # Bounds the centred copy that the variance needs.
 class Automatic(Prepared):
     """Chooses by the first rule that fits the training rows. ``rule_`` names it.
 
-    - ``histograms``, non-negative rows with equal sums: χ².
+    - ``indicators``, rows of 0 and 1 with equal sums, as from one-hot encoding: Euclidean.
+    - ``histograms``, other non-negative rows with equal sums: χ².
     - ``counts``, non-negative and over 70% zeros: Euclidean on the roots, in rows of length 1.
     - ``embedding``, columns that are already centred, as after PCA: Euclidean.
     - ``measurements``, anything else: Euclidean on standardised columns.
@@ -41,7 +42,7 @@ class Automatic(Prepared):
     def validate(self) -> None:
         if not hasattr(self, "rule_"):
             return
-        if self.rule_ not in ("histograms", "counts", "embedding", "measurements"):
+        if self.rule_ not in ("indicators", "histograms", "counts", "embedding", "measurements"):
             raise ValueError(f"The auto distance has no rule {self.rule_!r}.")
         if self.rule_ == "measurements" and self.gain_ is None:
             raise ValueError("The rule 'measurements' needs gain_.")
@@ -61,7 +62,9 @@ class Automatic(Prepared):
         allowed_offset = _CENTRED_OFFSET + _SAMPLING_ALLOWANCE / A.shape[0]
         is_centred = np.square(mean).sum() <= allowed_offset * variance.sum()
         if is_nonnegative and A.shape[1] > 1 and _have_equal_sums(A):
-            self.rule_ = "histograms"
+            entries = A.data if sparse.issparse(A) else A
+            is_binary = ((entries == 0) | (entries == 1)).all()
+            self.rule_ = "indicators" if is_binary else "histograms"
         elif is_nonnegative and is_mostly_zero and _has_no_dominant_column(mean):
             self.rule_ = "counts"
         elif is_centred and _has_no_dominant_column(variance):

@@ -6,26 +6,56 @@ from typing import Annotated
 
 import attrs
 import numpy as np
+from scipy import linalg
 
 import fusionkit as fk
-from fusionkit_plugins.learners.ridge_solvers import (
-    Regions,
-    fit_landmarks,
-    fit_regions,
-    inverse_root,
-    repeated,
-    row_squares,
-    times,
-)
+from fusionkit_plugins.learners.ridge_solvers import solve_exactly, solve_on_landmarks
 from fusionkit_plugins.learners.smoothing import count_outcomes
-from fusionkit_plugins.upgrades.learners import kernel_ridge_from_1, kernel_ridge_from_2
+from fusionkit_plugins.upgrades.learners import (
+    Regions,
+    kernel_ridge_from_1,
+    kernel_ridge_from_2,
+    kernel_ridge_from_3,
+)
 
-_SHARPNESS = 8.0
-"""The log odds between a regression value of 1 and one of 0."""
-_FIRST_LANDMARKS, _ROWS_PER_LANDMARK = 16, 8
-"""Landmarks come in gradually past ``exact_rows``, so that the time does not jump."""
-_LEAST_REGION_ROWS = 128
-"""Smaller regions would cost more in calls than they save in arithmetic."""
+_RIDGES = np.geomspace(0.003, 10, 6)
+"""The noise's variance over the signal's. With more, a held-out score would be little but the mean
+of the other rows, which gives the row's own label away."""
+_TREND_VARIANCE = 100.0
+"""Of the linear part, over the kernel's: enough that a steady slope is left to the linear part."""
+_TUNING_ROWS, _TUNING_CLASSES = 300, 30
+"""The sample that the penalty is chosen on. It needs several rows of each class that it has."""
+_LINK_ROWS = 2_000
+"""Enough to fit one slope."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Trend(fk.Record):
+    """A linear function of the coordinates in some views."""
+
+    saved_as = "ridge-trend"
+
+    views: list[str]
+    centre: Annotated[np.ndarray, "features"]
+    slopes: Annotated[np.ndarray, "features", "outputs"]
+
+    @classmethod
+    def basis(cls, points: fk.Points) -> Trend | None:
+        """The trend whose outputs are the coordinates, centred and scaled for a linear kernel.
+
+        None if there are none that vary, or more than the tuning sample could judge.
+        """
+        if not (views := points.euclidean_views):
+            return None
+        rows = points.coordinates(views)
+        if rows.shape[1] > _TUNING_ROWS or not (variance := rows.var(axis=0, dtype=float).sum()):
+            return None
+        gain = np.sqrt(_TREND_VARIANCE / variance)
+        return cls(views, rows.mean(axis=0, dtype=float), gain * np.eye(rows.shape[1]))
+
+    def __call__(self, points: fk.Points, kernel: fk.Array = None) -> fk.Array:
+        xp = fk.namespace(rows := points.coordinates(self.views))
+        return (rows - xp.asarray(self.centre)) @ xp.asarray(self.slopes)
 
 
 @fk.component
@@ -33,118 +63,163 @@ class KernelRidge(fk.Learner):
     """Regresses the centred target, or class indicators, on the kernel exp(-d / mean d).
 
     Its held-out scores are exactly those of refitting without each row, or without its group,
-    centring included, on the same kernel. For classes, they become probabilities through a
-    softmax of 8 times the score.
+    centring included, with the same kernel and penalty. For classes, they become probabilities
+    through a softmax, or a sigmoid for many labels, whose sharpness is fitted to them.
 
     Parameters
     ----------
     ridge
-        The penalty. A kernel that is not positive definite gets as much more as it needs.
+        The penalty. None chooses it by the held-out errors on a sample of the rows. A kernel that
+        is not positive definite gets as much more as it needs.
+    trend
+        Whether a number may also follow a linear trend in the dense Euclidean views, which goes on
+        beyond the fitted rows. It does so if that lowers the held-out errors.
     exact_rows, n_landmarks
-        Above ``exact_rows`` rows, the kernel stays exact within regions of similar rows, and
-        between regions it is approximated from up to ``n_landmarks`` rows (Nyström's method).
-        The regions shrink gradually from ``exact_rows`` rows, and the work grows only linearly.
-    regions
-        False leaves the regions out, and uses the landmarks alone. That is less accurate, but
-        prediction is quicker and the model keeps only the landmarks.
+        Above ``exact_rows`` rows, the kernel is approximated from ``n_landmarks`` of them
+        (Nyström's method). The work then grows only linearly, and the model keeps only those.
     """
 
     tasks = ("classification", "multilabel", "regression")
-    ridge: float = attrs.field(default=0.05, validator=attrs.validators.gt(0))
+    ridge: float | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
+    )
+    trend: bool = True
     exact_rows: int = attrs.field(default=6_000, validator=attrs.validators.ge(1))
     n_landmarks: int = attrs.field(default=2_000, validator=attrs.validators.ge(1))
-    regions: bool = True
 
+    ridge_: float
     points_: fk.Points
     coefficients_: Annotated[np.ndarray, "rows", "classes"]
     frequency_: Annotated[np.ndarray, "classes"]
-    sharpness_: float | None
-    """The slope from estimates to log odds. None for a number, which is its own estimate."""
-    regions_: Regions | None = None
+    term_: Trend | Regions | None
+    """What is added to the kernel's part: a function of the points and their kernel."""
+    link_: fk.Link | None
+    """From estimates less 1/2 to probabilities. None for a number, which is its own estimate."""
 
-    records = (Regions,)
-    state_version = 3
+    records = (Trend, Regions)
+    state_version = 4
     upgrade_from_1 = staticmethod(kernel_ridge_from_1)
     upgrade_from_2 = staticmethod(kernel_ridge_from_2)
+    upgrade_from_3 = staticmethod(kernel_ridge_from_3)
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         self._fit(X, y)
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
-        errors, centred = self._fit(X, y), y.truth - y.frequency
-        recentring = errors[:, -1:] * _mean_without_unit(centred, y)
-        return self._predictions(centred - errors[:, :-1] + recentring)
-
-    def _fit(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
-        """Fit, and return the held-out errors on the centred target and on a constant."""
-        self.task_, self.frequency_ = y.task, y.frequency
-        self.sharpness_ = _SHARPNESS if count_outcomes(y) else None
-        points, centred = fk.Points.of(X), y.truth - self.frequency_
-        # The fit is linear, so the errors on a constant tell what another centring would change.
-        targets = np.column_stack([centred, np.ones(len(y))])
-        approximate = self._fit_by_region if self.regions else self._fit_by_landmarks
-        fit = self._fit_exactly if len(y) <= self._most_exact_rows else approximate
-        return fit(points, targets, y)
+        if not y.units.any():
+            raise ValueError("Holding rows out needs at least two groups; there is only one.")
+        return self._linked(self._fit(X, y))
 
     def predict(self, X: fk.Views) -> np.ndarray:
         points = self.points_.locate(X)
-        kernel = points.kernel(self.points_)
-        centred = kernel @ fk.namespace(kernel).asarray(self.coefficients_)
-        if self.regions_ is not None:
-            centred += self.regions_.correction(points, kernel)
-        return self._predictions(centred)
+        return self._predictions(points, points.kernel(self.points_))
 
-    @property
-    def _most_exact_rows(self) -> int:
-        return max(self.exact_rows, self.n_landmarks)
+    def _predictions(self, points: fk.Points, kernel: fk.Array) -> fk.Array:
+        xp = fk.namespace(kernel)
+        estimates = kernel @ xp.asarray(self.coefficients_) + xp.asarray(self.frequency_)
+        if self.term_ is not None:
+            estimates = estimates + self.term_(points, kernel)
+        return self._linked(estimates)
 
-    def _predictions(self, centred: fk.Array) -> fk.Array:
-        estimates = centred + fk.namespace(centred).asarray(self.frequency_)
-        if self.sharpness_ is None:
-            return estimates
-        return self.task_.from_additive(self.sharpness_ * (estimates - 0.5))
+    def _linked(self, estimates: fk.Array) -> fk.Array:
+        return estimates if self.link_ is None else self.link_(estimates - 0.5)
 
-    def _fit_exactly(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
-        """With H the inverse of K + ridge, a unit's held-out errors solve H[u, u]·e = (H·Y)[u]."""
-        root = inverse_root(points.kernel, self.ridge / y.weight)
-        with fk.single_threaded_blas():
-            coefficients = times(root, times(root, targets, transposed=True))
-        self.points_, self.regions_ = points.kept(), None
-        self.coefficients_ = coefficients[:, :-1].copy()
-        errors = coefficients / row_squares(root)[:, None]
-        for rows in repeated(y.units):
-            block = root[rows]
-            errors[rows] = np.linalg.solve(block @ block.T, coefficients[rows])
-        return errors
+    def _fit(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        """Fit, and return the held-out estimates."""
+        self.task_, self.frequency_, self.link_ = y.task, y.frequency, None
+        points, is_number = fk.Points.of(X), not count_outcomes(y)
+        if not y.units.any():  # The penalty and the link need rows to hold out, so part the group.
+            y = attrs.evolve(y, groups=None, copies=None, time=None)
+        basis = Trend.basis(points) if self.trend and is_number else None
+        ridges = _RIDGES * y.weight.mean() if self.ridge is None else np.array([self.ridge])
+        self.ridge_, basis = _tune(points, y, ridges, basis)
+        is_exact = len(y) <= max(self.exact_rows, self.n_landmarks)
+        fit = self._fit_exactly if is_exact else self._fit_on_landmarks
+        slopes, errors = fit(points, _linear_part(basis, points), y)
+        self.term_ = basis and attrs.evolve(basis, slopes=basis.slopes @ slopes)
+        estimates = _held_out_estimates(errors, y)
+        if not is_number:
+            rows, sample = y.sample(_LINK_ROWS)
+            self.link_ = fk.Link.fit_increasing(estimates[rows] - 0.5, sample)
+        return estimates
 
-    def _fit_by_landmarks(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
-        landmarks = points[y.sample(self.n_landmarks)[0]]
-        coefficients, errors = fit_landmarks(points, landmarks, targets, self.ridge, y)
-        self.points_, self.coefficients_ = landmarks.kept(), coefficients[:, :-1].copy()
-        self.regions_ = None
-        return errors
-
-    def _fit_by_region(self, points: fk.Points, targets: np.ndarray, y: fk.Labels) -> np.ndarray:
-        """Just past the limit, one region holds nearly all rows, so the fit is nearly exact."""
-        limit = self._most_exact_rows
-        least_size = min(limit, max(self.n_landmarks // 2, _LEAST_REGION_ROWS))
-        size = max(limit**2 // len(y), least_size)
-        rank = min(self.n_landmarks, _FIRST_LANDMARKS + (len(y) - limit) // _ROWS_PER_LANDMARK)
-        landmarks = points[y.sample(rank)[0]]
-        fitted, errors = fit_regions(points, landmarks, size, targets, self.ridge / y.weight, y)
-        self.regions_ = attrs.evolve(
-            fitted,
-            coefficients=fitted.coefficients[:, :-1].copy(),
-            shares=fitted.shares[..., :-1].copy(),
+    def _fit_exactly(
+        self, points: fk.Points, linear: np.ndarray, y: fk.Labels
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the slopes on the ``linear`` columns, and the held-out errors."""
+        coefficients, errors = solve_exactly(
+            lambda: _plus_linear(points.kernel(), linear), _targets(y), self.ridge_, y
         )
-        self.points_, self.coefficients_ = landmarks.kept(), self.regions_.shares.sum(axis=0)
-        return errors
+        self.points_, self.coefficients_ = points.kept(), coefficients[:, :-1].copy()
+        return linear.T @ self.coefficients_, errors
+
+    def _fit_on_landmarks(
+        self, points: fk.Points, linear: np.ndarray, y: fk.Labels
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same, with only the kernel's part approximated."""
+        landmarks = points[y.sample(self.n_landmarks)[0]]
+
+        def design(rows: np.ndarray) -> np.ndarray:
+            return np.hstack([points[rows].kernel(landmarks), linear[rows]])
+
+        penalty = linalg.block_diag(landmarks.kernel(), np.eye(linear.shape[1]))
+        coefficients, errors = solve_on_landmarks(design, penalty, _targets(y), self.ridge_, y)
+        self.points_ = landmarks.kept()
+        self.coefficients_, slopes = np.split(coefficients[:, :-1].copy(), [len(landmarks)])
+        return slopes, errors
 
 
-def _mean_without_unit(centred: np.ndarray, y: fk.Labels) -> np.ndarray:
-    """For each row, the weighted mean of the other units' values, given that all sum to zero."""
-    if not y.units.any():
-        raise ValueError("Holding rows out needs at least two groups; there is only one.")
-    sums = np.column_stack([np.bincount(y.units, y.weight * column) for column in centred.T])
-    others = y.weight.sum() - np.bincount(y.units, y.weight)
-    return -(sums / others[:, None])[y.units]
+def _tune(
+    points: fk.Points, y: fk.Labels, ridges: np.ndarray, basis: Trend | None
+) -> tuple[float, Trend | None]:
+    """The penalty, and the trend's basis if it helps, by the held-out errors on a sample.
+
+    On n rows, a candidate with squared error E has the likelihood E^(-n/2). The penalty is the
+    geometric mean under those weights, so it stays near the middle where the rows can't tell.
+    """
+    bases = [None] if basis is None else [None, basis]
+    if len(ridges) == len(bases) == 1:
+        return float(ridges[0]), None
+    rows, y = _tuning_sample(y)
+    points, targets = points[rows], _targets(y)
+    spreads = y.weight @ np.square(targets[:, :-1])
+    per_spread = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
+    kernel, losses = points.kernel(), np.empty((len(bases), len(ridges)))
+    for i, candidate in enumerate(bases):
+        whole = _plus_linear(kernel.copy(), _linear_part(candidate, points))
+        for j, ridge in enumerate(ridges):
+            estimates = _held_out_estimates(solve_exactly(whole.copy, targets, ridge, y)[1], y)
+            losses[i, j] = y.weight @ np.square(estimates - y.truth) @ per_spread
+    losses += np.finfo(float).eps
+    likelihoods = (losses.min() / losses) ** (len(y) / 2)
+    best = likelihoods.sum(axis=1).argmax()
+    return float(np.prod(ridges ** (likelihoods[best] / likelihoods[best].sum()))), bases[best]
+
+
+def _tuning_sample(y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
+    codes, first_seen = np.unique(y.codes[np.argsort(y.keys)], return_index=True)
+    among = np.flatnonzero(np.isin(y.codes, codes[np.argsort(first_seen)[:_TUNING_CLASSES]]))
+    rows, sample = y[among].sample(_TUNING_ROWS)
+    return among[rows], sample
+
+
+def _linear_part(basis: Trend | None, points: fk.Points) -> np.ndarray:
+    return np.empty((len(points), 0)) if basis is None else basis(points)
+
+
+def _plus_linear(kernel: np.ndarray, linear: np.ndarray) -> np.ndarray:
+    return np.add(kernel, linear @ linear.T, out=kernel) if linear.size else kernel
+
+
+def _targets(y: fk.Labels) -> np.ndarray:
+    """The centred truth, and a constant, whose errors tell what another centring would change."""
+    return np.column_stack([y.truth - y.frequency, np.ones(len(y))])
+
+
+def _held_out_estimates(errors: np.ndarray, y: fk.Labels) -> np.ndarray:
+    """From the errors on :func:`_targets`, with each unit left out of the centring too."""
+    sums = np.zeros((y.units.max() + 1, y.n_classes))
+    np.add.at(sums, y.units, y.weight[:, None] * (y.truth - y.frequency))
+    others = (y.weight.sum() - np.bincount(y.units, y.weight))[:, None]
+    shifts = np.divide(-sums, others, out=np.zeros_like(sums), where=others > 0)
+    return y.truth - errors[:, :-1] + errors[:, -1:] * shifts[y.units]

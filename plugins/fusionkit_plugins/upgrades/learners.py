@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
@@ -27,6 +27,52 @@ class PointsSkippingEquals(fk.Points):
         return super().neighbors(k, reference, **options)
 
 
+@attrs.frozen(eq=False, slots=False)
+class Regions(fk.Record):
+    """What a ``kernel-ridge`` of release 0.2 or earlier added to its landmarks' prediction.
+
+    It is a binary tree over the fitted rows, with the exact kernel within each leaf.
+    The split before region r > 0 is entry r - 1: it compares the kernel at two landmarks.
+    """
+
+    saved_as = "ridge-regions"
+
+    points: fk.Points
+    size: int
+    """Region r holds the points from r·size on."""
+    pivots: Annotated[np.ndarray, "splits", "pair"]
+    thresholds: Annotated[np.ndarray, "splits"]
+    coefficients: Annotated[np.ndarray, "rows", "classes"]
+    shares: Annotated[np.ndarray, "regions", "landmarks", "classes"]
+    """Each region's part of the landmarks' coefficients, which its exact kernel replaces."""
+
+    def validate(self) -> None:
+        counts = len(self.shares), len(self.thresholds) + 1
+        if self.size < 1 or set(counts) != {-(-len(self.points) // self.size)}:
+            raise ValueError("The regions must cover the fitted rows.")
+
+    def find(self, to_landmarks: np.ndarray) -> np.ndarray:
+        """The region of each row, given its kernel with the landmarks."""
+        first = np.zeros(len(to_landmarks), np.intp)
+        end = np.full_like(first, len(self.shares))
+        while len(rows := np.flatnonzero(end - first > 1)):
+            middle = (first[rows] + end[rows]) // 2
+            pair = to_landmarks[rows[:, None], self.pivots[middle - 1]]
+            is_above = pair[:, 0] - pair[:, 1] > self.thresholds[middle - 1]
+            first[rows[is_above]], end[rows[~is_above]] = middle[is_above], middle[~is_above]
+        return first
+
+    def __call__(self, points: fk.Points, to_landmarks: np.ndarray) -> np.ndarray:
+        found = self.find(to_landmarks)
+        total = np.empty((len(points), self.coefficients.shape[1]))
+        for region in np.unique(found):
+            rows = np.flatnonzero(found == region)
+            members = slice(region * self.size, (region + 1) * self.size)
+            exact = points[rows].kernel(self.points[members]) @ self.coefficients[members]
+            total[rows] = exact - to_landmarks[rows] @ self.shares[region]
+        return total
+
+
 def forest_from_1(state: State) -> State:
     if "trees_" not in state:
         return state
@@ -43,6 +89,17 @@ def kernel_ridge_from_2(state: State) -> State:
     if "points_" in state and not isinstance(state["task_"], fk.Categorical):
         state["sharpness_"] = None
     return state
+
+
+def kernel_ridge_from_3(state: State) -> State:
+    """Version 3 had regions, a given penalty and a constant sharpness."""
+    state.pop("regions", None)
+    if "points_" not in state:
+        return state
+    slope = state.pop("sharpness_")
+    link = None if slope is None else fk.Link(slope, per_class=state["task_"].is_multilabel)
+    term = state.pop("regions_", None)
+    return state | {"ridge_": float(state.get("ridge", 0.05)), "link_": link, "term_": term}
 
 
 def neighbors_from_1(state: State) -> State:

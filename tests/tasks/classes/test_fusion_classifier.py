@@ -1,14 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse, special
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import config_context
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
     GridSearchCV,
@@ -25,62 +24,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 import fusionkit as fk
-from fusionkit_plugins.learners import ridge_solvers
-from helpers import held_out_accuracy, labels_of, make_features
+from helpers import held_out_accuracy, make_features
 
 Y = np.random.default_rng(0).permutation(240) % 3
 FEATURES = make_features(Y)
 X = fk.Views(features=FEATURES)
-
-
-@pytest.mark.parametrize("groups", [None, np.arange(40) // 4, np.arange(40) // 20])
-@pytest.mark.parametrize(("n_landmarks", "regions"), [(None, True), (12, True), (12, False)])
-def test_ridge_scores_are_those_of_refitting(groups, n_landmarks, regions):
-    K, weight = np.exp(-cdist(FEATURES["a"][:40], FEATURES["a"][:40]) / 3), 1.0 + Y[:40]
-    view = fk.Views(kernels={"a": K})
-    y = labels_of(view, Y[:40], sample_weight=weight, groups=groups)
-    learner = fk.create("learner", "kernel-ridge", exact_rows=1, n_landmarks=n_landmarks or 40)
-    found = learner.set_params(regions=regions).fit_held_out(view, y)
-    if n_landmarks:
-        chosen, is_exact = learner.points_.spaces["a"].names, False
-        if regions:
-            region = np.argsort(learner.regions_.points.spaces["a"].names) // learner.regions_.size
-            is_exact = region[:, None] == region
-        among = K[np.ix_(chosen, chosen)] + 1e-4 * np.eye(len(chosen))
-        K = np.where(is_exact, K, K[:, chosen] @ np.linalg.solve(among, K[chosen]))
-    whole = KernelRidge(alpha=0.05, kernel="precomputed").fit(K, y.positive - y.frequency, weight)
-    wanted = special.softmax(8 * (whole.predict(K) + y.frequency), axis=1)
-    np.testing.assert_allclose(learner.predict(view), wanted, atol=1e-6)
-    for out in (y.units == unit for unit in np.unique(y.units)):
-        ridge = KernelRidge(alpha=0.05, kernel="precomputed")
-        centre = np.average(y.positive[~out], axis=0, weights=weight[~out])
-        ridge.fit(K[np.ix_(~out, ~out)], (y.positive - centre)[~out], weight[~out])
-        wanted = special.softmax(8 * (ridge.predict(K[np.ix_(out, ~out)]) + centre), axis=1)
-        np.testing.assert_allclose(found[out], wanted, atol=1e-6)
-
-
-def test_ridge_products_skip_only_zeros(monkeypatch):
-    monkeypatch.setattr(ridge_solvers, "THREADED_ROWS", 1)
-    M = FEATURES["a"][:9]
-    root = ridge_solvers.inverse_root(lambda: M @ M.T, np.ones(9))
-    np.testing.assert_allclose(ridge_solvers.times(root, M), root @ M)
-    np.testing.assert_allclose(ridge_solvers.times(root, M, transposed=True), root.T @ M)
-
-
-def test_ridge_loses_nothing_past_its_exact_rows(tmp_path):
-    rng = np.random.default_rng(1)
-    centres, member = rng.normal(size=(80, 16)), rng.integers(80, size=1400)
-    rows, y = fk.Views(features={"a": rng.normal(centres[member], 0.5)}), member % 2
-    learner = fk.create("learner", "kernel-ridge", exact_rows=400, n_landmarks=30)
-    model = fk.FusionClassifier("average", learner=learner)
-    exact, *larger = (
-        model.fit(rows[:n], y[:n]).score(rows[900:], y[900:]) for n in (400, 401, 900)
-    )
-    assert larger[0] > exact - 0.01
-    assert larger[1] > 0.9
-    fk.save(model, tmp_path / "model")
-    loaded = fk.load(tmp_path / "model")
-    np.testing.assert_allclose(loaded.predict_proba(rows[:1]), model.predict_proba(rows)[:1])
 
 
 @pytest.mark.parametrize(

@@ -52,9 +52,7 @@ class Automatic(Weighted):
     needs_probabilities = True
 
     weighter: Any = None
-    score_learner: Any = attrs.Factory(
-        lambda: KernelRidge(exact_rows=1_000, n_landmarks=192, regions=False)
-    )
+    score_learner: Any = attrs.Factory(lambda: KernelRidge(exact_rows=1_000, n_landmarks=192))
     feature_learner: Any = "kernel-ridge"
     vote_learner: Any = "neighbors"
     binary_learner: Any = "forest"
