@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, ensembles, false_alarms, papers, search, speed
+from benchmarks import accuracy, context, ensembles, false_alarms, papers, search, speed
 
 ACCURACY = {
     "accuracy": accuracy.defaults,
@@ -13,6 +13,7 @@ ACCURACY = {
     "papers": papers.run,
     "classes": ensembles.classes,
     "values": ensembles.values,
+    "context": context.run,
     "runs": search.run,
     "local": ensembles.local,
     "requests": ensembles.requests,

@@ -48,7 +48,7 @@ def read_training(
             "Fit on a sample of the rows; prediction streams over any number.",
         )
         X = X.replace(scores=without(X.scores, missing))
-        _refuse_absent_views(X)
+        _refuse_no_scores(X)
     labels = None
     if y is not None:
         labels = task.read(X, y, **options)
@@ -82,10 +82,6 @@ def _read_mark(mark: Any) -> float:
     return float(str(mark) if isinstance(mark, np.float32) else mark)
 
 
-def _refuse_absent_views(X: Views) -> None:
-    for view in np.flatnonzero(np.isnan(X.scores[0]).reshape(len(X.names), -1).all(axis=1)):
-        if np.isnan(X.scores[:, view]).all():
-            raise ValueError(
-                f"View {X.names[view]!r} is missing (NaN) in every row, so nothing can be learned "
-                "about it. Leave it out."
-            )
+def _refuse_no_scores(X: Views) -> None:
+    if np.isnan(X.scores[0]).all() and np.isnan(X.scores).all():
+        raise ValueError("Every view is missing (NaN) in every row, so nothing can be learned.")

@@ -49,6 +49,7 @@ class Categorical(Task):
     defaults: ClassVar = {
         "normalizer": "auto",
         "selection_weighter": "pool",
+        "pooling": "logarithmic",
         "summary": "log-loss",
     }
     extensions: ClassVar = {

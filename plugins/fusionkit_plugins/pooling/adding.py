@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
@@ -25,10 +25,45 @@ _RULE = (0.6, 0.4)
 """Before any label is seen: the exponents of the geometric and of the arithmetic mean."""
 _PSEUDO_ROWS, _EM_STEPS = 15, 30
 """Each view starts with the credit for this many rows, so few labels give nearly equal weights."""
-_LEAST_GATE = 1e-100
-"""A row whose gates are all shut still has a mixture."""
 _FEW_ROWS = 100
 """With fewer, biases and mixing terms say more about the sampling than about the classes."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class MixtureFill(fk.Record):
+    """A missing view leaves its say to the mixture of the others."""
+
+    saved_as = "mixture-fill"
+
+    weights: Annotated[np.ndarray, "views"]
+
+    def __call__(self, scores: fk.Array, task: fk.Task) -> fk.Array:
+        xp = fk.namespace(scores)
+        if not fk.may_hold(gaps := xp.isnan(scores)):
+            return scores
+        weights = xp.asarray(self.weights)
+        totals = weights @ xp.astype(~gaps, scores.dtype)
+        mixed = (weights @ xp.where(gaps, 0.0, scores)) / xp.where(totals > 0, totals, 1.0)
+        neutral = task.from_additive(xp.zeros_like(mixed))
+        return xp.where(gaps, xp.where(totals > 0, mixed, neutral)[:, None, :], scores)
+
+
+def fit_fill(scores: np.ndarray, y: fk.Labels) -> MixtureFill:
+    """With the weights whose mean of a row's views makes the labels likeliest, by EM.
+
+    A view is judged on the rows that have it, so without any it keeps an equal share.
+    """
+    rows, y = y.sample(_FIRST_STAGE_ROWS)
+    n_views, likelihoods = scores.shape[1], y.task.likelihoods(scores[rows], y)
+    row_weights = np.repeat(y.weight, len(likelihoods) // len(y))
+    has_any = ~np.isnan(likelihoods).all(axis=1)
+    row_weights, likelihoods = row_weights[has_any], np.nan_to_num(likelihoods[has_any])
+    present, weights = np.sign(likelihoods), np.full(n_views, 1 / n_views)
+    for _ in range(_EM_STEPS):
+        credit = weights * ((row_weights / (likelihoods @ weights)) @ likelihoods)
+        chances = (row_weights / (present @ weights)) @ present
+        weights = fk.shares((credit + _PSEUDO_ROWS) / (chances + n_views * _PSEUDO_ROWS))
+    return MixtureFill(weights)
 
 
 def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
@@ -41,30 +76,17 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     return Tamer(mean, deviation, _REACH * np.maximum(usual, np.median(usual)))
 
 
-def mixture_weights(scores: np.ndarray, values: np.ndarray, y: fk.Labels) -> np.ndarray:
-    """The weights whose mean of the views makes the labels likeliest, by EM."""
-    rows, y = y.sample(_FIRST_STAGE_ROWS)
-    likelihoods = y.task.likelihoods(scores[rows], y)
-    weights = np.full(scores.shape[1], 1 / scores.shape[1])
-    row_weights = np.repeat(y.weight, len(likelihoods) // len(y))
-    for _ in range(_EM_STEPS):
-        weights = weights * ((row_weights / (likelihoods @ weights)) @ likelihoods) + _PSEUDO_ROWS
-        weights /= weights.sum()
-    return weights
-
-
-def members(
-    task: fk.Task, mixture: np.ndarray, scores: np.ndarray, values: np.ndarray, gates: Any
+def mixture_weights(
+    fill: MixtureFill, scores: np.ndarray, values: np.ndarray, y: fk.Labels
 ) -> np.ndarray:
-    """The views, under (rows, views) gates if there are any, and then the log of their mixture."""
-    if values.shape[1] != len(mixture):
-        raise ValueError("The scores have other views than those that were fitted.")
-    if gates is None:
-        mixed = np.einsum("v,ivc->ic", fk.shares(mixture), scores)
-    else:
-        shares = fk.shares(mixture * np.maximum(gates, _LEAST_GATE), axis=1)
-        values, mixed = gates[:, :, None] * values, np.einsum("iv,ivc->ic", shares, scores)
-    return np.concatenate([values, task.to_additive(mixed)[:, None]], axis=1)
+    return fill.weights
+
+
+def members(task: fk.Task, mixture: np.ndarray, scores: fk.Array, values: fk.Array) -> fk.Array:
+    """The views, and then the log of their mixture."""
+    xp = fk.namespace(values)
+    mixed = xp.asarray(fk.shares(mixture)) @ scores
+    return xp.concat([values, task.to_additive(mixed)[:, None, :]], axis=1)
 
 
 def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
@@ -89,10 +111,12 @@ def evidence(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def fit(pool: Any, scores: np.ndarray, members: np.ndarray, y: fk.Labels) -> Linear:
+def fit(
+    pool: Any, mixture: np.ndarray, scores: np.ndarray, members: np.ndarray, y: fk.Labels
+) -> Linear:
     """First two exponents, for the views together and the mixture; then each view's own."""
     n_views, (some, sample) = scores.shape[1], y.sample(_FIRST_STAGE_ROWS)
-    rules = np.array([[*pool.mixture_, 0], [*np.zeros(n_views), 1]])
+    rules = np.array([[*mixture, 0], [*np.zeros(n_views), 1]])
     prior = Prior(
         centre=np.array(_RULE) * [n_views ** (1 - pool.decay), 1],
         exponent_penalty=pool.exponent_penalty,

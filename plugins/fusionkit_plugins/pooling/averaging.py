@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
@@ -47,6 +47,45 @@ _PINNED = 1e12
 """A penalty that holds the bias at zero."""
 
 
+@attrs.frozen(eq=False, slots=False)
+class MeanFill(fk.Record):
+    """A missing view leaves its say to the mean of the others, weighted by their precision."""
+
+    saved_as = "mean-fill"
+
+    bias: Annotated[np.ndarray, "views", "outputs"]
+    error: Annotated[np.ndarray, "views", "outputs"]
+    radius: Annotated[np.ndarray, "outputs"]
+    """No value counts as further than this from its row's median."""
+
+    def __call__(self, scores: fk.Array, task: fk.Task) -> fk.Array:
+        xp = fk.namespace(scores)
+        if not fk.may_hold(gaps := xp.isnan(scores)):
+            return scores
+        bias, radius = xp.asarray(self.bias), xp.asarray(self.radius)
+        aligned = task.to_additive(scores) - bias
+        median = fk.median_of_views(aligned)
+        clipped = xp.minimum(xp.maximum(aligned, median - radius), median + radius)
+        weights = xp.where(gaps, 0.0, xp.asarray(self.error**-2.0))
+        totals = xp.sum(weights, axis=1, keepdims=True)
+        sums = xp.sum(xp.where(gaps, 0.0, weights * clipped), axis=1, keepdims=True)
+        mean = sums / xp.where(totals > 0, totals, 1.0)
+        return xp.where(gaps, task.from_additive(mean + bias), scores)
+
+
+def fit_fill(scores: np.ndarray, y: fk.Labels) -> MeanFill:
+    """Each view's median error and its spread, drawn to no bias and to the usual spread."""
+    rows, y = y.sample(_SAMPLE_ROWS)
+    errors = y.task.to_additive(scores[rows]).swapaxes(0, 1) - y.task.to_additive(y.truth)
+    counts = np.sum(~np.isnan(errors), axis=1, keepdims=True)
+    trust = counts / (counts + _CHANCE)
+    bias = trust * np.nan_to_num(fk.median_of_views(errors))
+    sizes = fk.median_of_views(np.abs(errors - bias))
+    usual = np.nan_to_num(fk.median_of_views(sizes.swapaxes(0, 1)))
+    error = (usual + trust * np.nan_to_num(sizes - usual))[:, 0] + _ROUNDING
+    return MeanFill(bias[:, 0], error, _WINSOR_LIMIT * error.max(axis=0))
+
+
 def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     n_views = values.shape[1]
     if n_views == 1:
@@ -86,23 +125,24 @@ def _widened(tamer: Tamer, values: np.ndarray, y: fk.Labels) -> Tamer:
     return wide if errors(wide, truth).sum() < limit else tamer
 
 
-def mixture_weights(scores: np.ndarray, values: np.ndarray, y: fk.Labels) -> np.ndarray:
+def mixture_weights(
+    fill: MeanFill, scores: np.ndarray, values: np.ndarray, y: fk.Labels
+) -> np.ndarray:
+    """From each view's errors. Where it is missing, it is charged the error of a usual view."""
     rows, y = y.sample(_SAMPLE_ROWS)
-    errors = np.einsum("ivc,ic->iv", np.abs(_errors(values[rows], y)), y.task.error_weights(y))
+    errors, gaps = np.abs(_errors(values[rows], y)), np.isnan(scores[rows])
+    if gaps.any():
+        usual = fk.median_of_views(np.where(gaps, np.nan, errors / fill.error))
+        errors = np.where(gaps, np.nan_to_num(usual) * fill.error, errors)
+    errors = np.einsum("ivc,ic->iv", errors, _error_weights(y))
     sizes = errors.sum(axis=0) + np.finfo(float).tiny
     merits = (sizes.min() / sizes) ** _agreement(errors)
     return (1 - _EQUAL_SHARE) * fk.shares(merits**_SHARPNESS) + _EQUAL_SHARE * fk.shares(merits)
 
 
-def members(
-    task: fk.Task, mixture: np.ndarray, scores: np.ndarray, values: np.ndarray, gates: Any
-) -> np.ndarray:
-    """The views and then their median. A gate draws its view to the gated mean of them all."""
-    if gates is not None:
-        shares = fk.shares(mixture * gates, axis=1)
-        mean = np.einsum("iv,ivc->ic", shares, values)[:, None]
-        values = mean + (shares / mixture)[:, :, None] * (values - mean)
-    return np.concatenate([values, fk.median_of_views(values)], axis=1)
+def members(task: fk.Task, mixture: np.ndarray, scores: fk.Array, values: fk.Array) -> fk.Array:
+    """The views and then their median."""
+    return fk.namespace(values).concat([values, fk.median_of_views(values)], axis=1)
 
 
 def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
@@ -128,7 +168,9 @@ def evidence(values: np.ndarray) -> np.ndarray:
     return values - values.mean(axis=1, keepdims=True)
 
 
-def fit(pool: Any, scores: np.ndarray, members: np.ndarray, y: fk.Labels) -> Linear:
+def fit(
+    pool: Any, mixture: np.ndarray, scores: np.ndarray, members: np.ndarray, y: fk.Labels
+) -> Linear:
     """Weights that sum to 1, and then a bias and a slope where the labels show one."""
     n_views = scores.shape[1]
     penalty = pool.exponent_penalty * _FIRMNESS * (1 + y.weight.sum() / _DRIFT_ROWS)
@@ -139,7 +181,7 @@ def fit(pool: Any, scores: np.ndarray, members: np.ndarray, y: fk.Labels) -> Lin
     penalty *= inflation * fk.ratio(np.mean(spread**2), np.mean(spread) ** 2, 1.0)
     median_share = _MEDIAN_SHARE / inflation  # It misses a spike that few views see.
     prior = Prior(
-        centre=np.append((1 - median_share) * pool.mixture_, median_share),
+        centre=np.append((1 - median_share) * mixture, median_share),
         exponent_penalty=penalty * np.append(np.full(n_views, n_views), 1),
         bias_penalty=_PINNED,
         sums_to_one=True,
@@ -159,7 +201,7 @@ def bias_penalty_for(y: fk.Labels, penalty: float) -> float:
 
 def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     """With a slope and a bias, each shrunk to nothing unless it stands out from the noise."""
-    task, weights = y.task, y.task.error_weights(y)
+    task, weights = y.task, _error_weights(y)
     fused = linear.exponents @ members
     residuals = task.to_additive(y.truth) - fused
     tame = _winsorised(residuals)
@@ -169,11 +211,19 @@ def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     left = tame - slope * (fused - mean)
     slope = float(_shrunk(slope, _CHANCE * variance))
     residuals -= slope * (fused - mean)
-    bias = np.array([task.location(*output) for output in zip(residuals.T, weights.T)])
+    location = getattr(task, "location", lambda values, by: np.average(values, weights=by))
+    bias = np.array([location(*output) for output in zip(residuals.T, weights.T)])
     bias = _shrunk(bias, (_CLEAR_SHIFT + _CHANCE / y.weight.sum()) * left.var(axis=0))
     return attrs.evolve(
         linear, exponents=linear.exponents * max(0, 1 + slope), bias=bias - max(-1, slope) * mean
     )
+
+
+def _error_weights(y: fk.Labels) -> np.ndarray:
+    """(rows, outputs): the rows' weights, unless the task has a view of its own."""
+    if hasattr(y.task, "error_weights"):
+        return y.task.error_weights(y)
+    return np.broadcast_to(y.weight[:, None], y.truth.shape)
 
 
 def _winsorised(residuals: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What tells how far a view can be trusted for a sample."""
+"""What tells how far a view can be trusted for a sample, beside the columns of context."""
 
 from __future__ import annotations
 
@@ -7,19 +7,11 @@ from typing import Annotated, Any
 
 import attrs
 import numpy as np
-from scipy import stats
 
 import fusionkit as fk
-from fusionkit_plugins.neighborhoods import in_scores
+from fusionkit_plugins.pooling.context import numeric_columns
 from fusionkit_plugins.pooling.places import N_CUES, Place, fit_place
 from fusionkit_plugins.pooling.rules import pooling_rule
-
-_N_BINS, _MOST_LEVELS = 6, 32
-"""A column of context is tested in this many quantiles, or by its values if they are few."""
-_MOST_COLUMNS = 200
-"""Wider context is an embedding, in which no single column means anything."""
-_FALSE_ALARM = 0.01
-"""The chance that any column of noise is taken to matter."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -42,35 +34,44 @@ class ScoreCues(fk.Record):
         mean = evidence.mean(axis=0)
         return cls(mean, float(np.std(evidence - mean)) or 1.0)
 
-    def cues(self, X: fk.Views, evidence: np.ndarray) -> np.ndarray:
+    def cues(self, X: fk.Views, evidence: fk.Array) -> fk.Array:
         """The log length of each view's evidence, and its cosine with the others' directions."""
-        standard = (evidence - self.mean) / self.deviation
-        lengths = np.sqrt(_dots(standard, standard) + self.faint)
+        xp = fk.namespace(evidence)
+        standard = (evidence - xp.asarray(self.mean)) / self.deviation
+        lengths = xp.sqrt(xp.vecdot(standard, standard) + self.faint)
         directions = standard / lengths[:, :, None]
-        others = np.einsum("ivc->ic", directions)[:, None] - directions
-        cosines = _dots(directions, others) / np.sqrt(_dots(others, others) + self.faint)
-        return np.stack([np.log(lengths), cosines], axis=2)
+        others = xp.sum(directions, axis=1, keepdims=True) - directions
+        cosines = xp.vecdot(directions, others) / xp.sqrt(xp.vecdot(others, others) + self.faint)
+        return xp.stack([xp.log(lengths), cosines], axis=2)
 
 
-def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.einsum("ivc,ivc->iv", first, second)
+@attrs.frozen(eq=False, slots=False)
+class GapCues(fk.Record):
+    """Whether a view is missing, since what stands in for it may deserve another weight."""
+
+    saved_as = "gap-cues"
+
+    @property
+    def names(self) -> list[str]:
+        return ["which views are missing"]
+
+    def cues(self, X: fk.Views, evidence: fk.Array) -> fk.Array:
+        xp = fk.namespace(evidence)
+        return xp.mean(xp.astype(xp.isnan(X.scores), evidence.dtype), axis=2, keepdims=True)
 
 
 @attrs.frozen(eq=False, slots=False)
 class Space(fk.Record):
-    """Where a place lies: in a feature view or some of its columns, or with no name, the scores."""
+    """Where a place lies: in a feature view, or some of its columns."""
 
-    saved_as = "space"
+    saved_as = "cue-space"
 
-    task: fk.Task
     views: list[int]
     """The views whose skill is measured there."""
-    name: Any = None
+    name: Any
     columns: list[int] | None = None
 
     def of(self, X: fk.Views) -> fk.Views:
-        if self.name is None:
-            return in_scores(X, "scores", fk.shared(self.task.to_additive, X.scores))
         return X.only([self.name]) if self.columns is None else X.select(self.name, self.columns)
 
 
@@ -85,55 +86,80 @@ class SkillCues(fk.Record):
 
     @property
     def names(self) -> list[str]:
-        return ["the scores" if space.name is None else str(space.name) for space in self.spaces]
+        return [str(space.name or "the scores") for space in self.spaces]
 
     def cues(self, X: fk.Views, evidence: np.ndarray) -> np.ndarray:
         found = (place.cues(space.of(X)) for space, place in zip(self.spaces, self.places))
-        return _by_view(self.spaces, found, evidence.shape[:2])
+        return _by_view(self.spaces, found, X.shape)
+
+
+@attrs.frozen(eq=False, slots=False)
+class Cue(fk.Record):
+    """An effect on each view's weight, linear in a source's standardised cues."""
+
+    saved_as = "cue"
+
+    source: ScoreCues | GapCues | SkillCues
+    mean: Annotated[np.ndarray, "views", "cues"]
+    deviation: Annotated[np.ndarray, "cues"]
+    coefficients: Annotated[np.ndarray, "cues"]
+    limit: float = 4.0
+    """In deviations. A sample unlike any labelled one is not extrapolated further."""
+
+    @classmethod
+    def of(
+        cls, source: ScoreCues | GapCues | SkillCues, cues: np.ndarray
+    ) -> tuple[Cue, np.ndarray]:
+        """Without coefficients yet, and with the labelled rows' ``cues`` in standard units."""
+        mean = cues.mean(axis=0)
+        deviation = np.std(cues - mean, axis=(0, 1)) + np.sqrt(np.finfo(float).eps)
+        cue = cls(source, mean, deviation, np.zeros(len(deviation)))
+        return cue, cue.standard(cues)
+
+    def standard(self, cues: fk.Array) -> fk.Array:
+        xp = fk.namespace(cues)
+        standard = (cues - xp.asarray(self.mean)) / xp.asarray(self.deviation)
+        return xp.clip(standard, -self.limit, self.limit)
+
+    def __call__(self, X: fk.Views, values: fk.Array) -> fk.Array:
+        coefficients = fk.namespace(values).asarray(self.coefficients)
+        return self.standard(self.source.cues(X, values)) @ coefficients
 
 
 def skill_cues(
-    new_graph: Callable[[], fk.Graph], X: fk.Views, y: fk.Labels
-) -> Iterator[tuple[SkillCues, np.ndarray]]:
-    """Each source of skill cues that ``X`` offers, with these rows' held-out cues."""
-    skill = pooling_rule(y.task).skill(X.scores, y)
-    skill -= np.average(skill, axis=0, weights=y.weight)
+    new_graph: Callable[[], fk.Graph], X: fk.Views, y: fk.Labels, scores: np.ndarray, max_rows: int
+) -> Iterator[tuple[Cue, np.ndarray]]:
+    """Each cue that a graph on ``max_rows`` of these rows gives, with its held-out values.
+
+    The ``scores`` have their gaps filled.
+    """
+    rows, sample = y.sample(max_rows)
+    if not (candidates := list(_candidates(X))) or not sample.units.any():
+        return
+    some, rest = X if len(rows) == len(X) else X[rows], np.setdiff1d(np.arange(len(X)), rows)
+    skill = pooling_rule(y.task).skill(scores[rows], sample)
+    skill -= np.average(skill, axis=0, weights=sample.weight)
     skill /= skill.std(axis=0) + np.finfo(float).eps
-    for spaces in _candidates(X, skill, y.task):
-        fitted = [fit_place(new_graph(), s.of(X), skill[:, s.views], y) for s in spaces]
+    for spaces in candidates:
+        fitted = [fit_place(new_graph(), s.of(some), skill[:, s.views], sample) for s in spaces]
         places, held_out = zip(*fitted)
-        yield SkillCues(spaces, list(places)), _by_view(spaces, held_out, skill.shape)
+        source, cues = SkillCues(spaces, list(places)), np.empty((*X.shape, N_CUES))
+        cues[rows] = _by_view(spaces, held_out, skill.shape)
+        if len(rest):
+            cues[rest] = fk.map_rows(lambda Z, source=source: source.cues(Z, Z.scores), X[rest])
+        yield Cue.of(source, cues)
 
 
-def _candidates(X: fk.Views, skill: np.ndarray, task: fk.Task) -> Iterator[list[Space]]:
-    """The views' own features together, and each piece of context; without any, the scores."""
+def _candidates(X: fk.Views) -> Iterator[list[Space]]:
+    """The views' own features together, and each context in which rows can be near or far."""
     everyone = list(range(len(X.names)))
-    if own := [Space(task, [v], name) for v, name in enumerate(X.names) if name in X.feature_views]:
+    if own := [Space([v], name) for v, name in enumerate(X.names) if name in X.feature_views]:
         yield own
     for name in X.context:
-        yield [Space(task, everyone, name)]
-        if name in X.features and (columns := _telling_columns(X.only([name]), skill)):
-            yield [Space(task, everyone, name, columns)]
-    if not X.feature_views:
-        yield [Space(task, everyone)]
-
-
-def _telling_columns(context: fk.Views, skill: np.ndarray) -> list[int]:
-    """The columns along which some view's skill varies, if others would only blur the distances."""
-    (matrix,) = context.matrices()
-    n_columns = matrix.shape[1]
-    if not (isinstance(matrix, np.ndarray) and 1 < n_columns <= _MOST_COLUMNS):
-        return []
-    telling = []
-    for number, column in enumerate(matrix.T):
-        bins = np.unique(column, return_inverse=True)[1]
-        if bins.max() >= _MOST_LEVELS:
-            bins = bins * _N_BINS // (bins.max() + 1)
-        sums = np.array([np.bincount(bins, view) for view in skill.T])
-        between = np.max(np.sum(np.square(sums) / np.bincount(bins), axis=1))
-        if stats.chi2.sf(between, max(1, bins.max())) < _FALSE_ALARM / n_columns / len(sums):
-            telling.append(number)
-    return telling if len(telling) < n_columns else []
+        if name not in X.features:
+            yield [Space(everyone, name)]
+        elif len(columns := numeric_columns(X.features[name])) > 1:
+            yield [Space(everyone, name, columns if fk.has_categories(X.features[name]) else None)]
 
 
 def _by_view(spaces: list[Space], found: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,145 +1,139 @@
-"""From cues to a factor on each view's exponent, and which cues are worth it."""
+"""Fit the layers by which a pool's weights follow the sample."""
 
 from __future__ import annotations
 
-import functools
-from typing import Annotated, Any
-
 import attrs
 import numpy as np
+from scipy import sparse, special
 
 import fusionkit as fk
-from fusionkit_plugins.pooling.cues import ScoreCues, SkillCues
-from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear, gates
-from fusionkit_plugins.pooling.places import N_CUES, N_GRAPH_CUES
+from fusionkit_plugins.pooling import context
+from fusionkit_plugins.pooling.cues import Cue
+from fusionkit_plugins.pooling.layers import (
+    Cost,
+    CueLayer,
+    Design,
+    Layer,
+    TableLayer,
+    fit_layers,
+    principal_axes,
+    summing,
+)
+from fusionkit_plugins.pooling.rules import pooling_rule
+from fusionkit_plugins.pooling.stage import Layers, Pooling, softplus
 
-CUE_PENALTY = 0.25
-"""On the squared coefficients of standardised cues: a prior deviation of about 1.4."""
-_CUE_LIMIT = 4.0
-"""In standard deviations. A sample unlike any labelled one is not extrapolated further."""
-_GAIN_A_CUE, _LEAST_SHARE = 1.5, 0.003
-"""Cues must save this much loss each, three times what chance does, and this share of it."""
-_FEW_ROWS = 70
-"""Around this many rows, chance saves more than the test's theory says."""
-_SCORES_ALONE = 2.0
-"""They must save this many times as much if all come from the scores, which the pool also sees."""
-_DOUBTFUL = 0.25
-"""The score test can understate a gain severalfold. From this share of the bar, a fit decides."""
-_SECOND_LOOK = 1.5
-"""That fit looks at the same rows again, so its bar is this many times as high."""
-_SEARCH_SHARE = 0.02
-"""On many rows, a graph doubles the time or worse, so it must save this share of the loss."""
-
-Source = tuple[ScoreCues | SkillCues, np.ndarray]
-"""What gives some cues, with the (rows, views, cues) held-out cues of the labelled rows."""
+_LEAST_START = 0.1
+"""Of its scale. A view that the pool mutes may still be the best one somewhere."""
+_STEP = 0.1
+"""In logits or typical errors: of the difference that measures the loss's curvature."""
 
 
-@attrs.frozen(eq=False, slots=False)
-class Gating(fk.Record):
-    """From a sample's cues to a factor between 0 and 2 on each view's exponent."""
+def fit_gating(
+    pool: Pooling,
+    X: fk.Views,
+    y: fk.Labels,
+    scores: np.ndarray,
+    members: np.ndarray,
+    cues: list[tuple[Cue, np.ndarray]],
+    *,
+    keeps_ratios: bool,
+) -> tuple[Pooling, np.ndarray]:
+    """The pool with the layers that the labels support, and these rows' held-out additive values.
 
-    saved_as = "gating"
+    Each cue comes with its held-out values. With ``keeps_ratios``, no layer changes the views'
+    weights for all samples alike.
+    """
+    plain, offset = pool.linear(members, scores), pool.linear.offset(scores)
+    n_rows, n_members, n_columns = members.shape
+    layers = _start(pool, n_columns)
+    cost = _cost(layers, members, offset, y, _dispersion(plain, y))
+    slopes = cost(np.zeros((n_rows, n_members + n_columns)))[1]
 
-    sources: list[ScoreCues | SkillCues]
-    mean: Annotated[np.ndarray, "views", "cues"]
-    deviation: Annotated[np.ndarray, "cues"]
-    coefficients: Annotated[np.ndarray, "cues"]
-    plain: Linear
-    """The pool without gates. The gated one counts on them to mute a view, and is bolder."""
-    limit: float = 4.0
-    """Standardised cues are clipped to this size."""
+    # A column of context acts on all weights alike, on each weight, and on the result.
+    weights, shifts = slice(n_members), slice(n_members, None)
+    kinds = [(weights, np.ones((1, n_members)))] * (layers.total is None)
+    kinds += [(part, principal_axes(slopes[:, part])) for part in (shifts, weights)]
 
-    def __call__(self, X: fk.Views, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The (rows, views) factors. If any cue is unknown, also the (rows, 1) share that is."""
-        cues = np.concatenate([source.cues(X, evidence) for source in self.sources], axis=2)
-        cues = _standard(cues, self.mean, self.deviation, self.limit)
-        if not fk.has_gaps(cues):
-            return gates(cues, self.coefficients), None
-        lost = np.isnan(cues) @ fk.shares(np.square(self.coefficients), axis=0)
-        return gates(np.nan_to_num(cues), self.coefficients), lost.mean(axis=1, keepdims=True)
+    def tables(matrix: sparse.csr_array) -> list[TableLayer]:
+        design = Design(matrix, y.units)
+        return [TableLayer(design, *kind) for kind in kinds]
 
+    def table_of(found: list[TableLayer]) -> np.ndarray:
+        table = np.zeros((len(found[0].coefficients), slopes.shape[1]))
+        for layer in found:
+            table[:, layer.part] += layer.coefficients @ layer.directions
+        return table
 
-@attrs.frozen(eq=False, slots=False, kw_only=True)
-class Trial:
-    """The plain pool on some labelled rows, against which cues are judged."""
+    by_term = {term: tables(design) for term, design in context.terms(X)}
+    by_cue = {cue: CueLayer(own, slice(n_members - 1), y.units, slopes) for cue, own in cues}
+    constant = tables(sparse.csr_array(np.ones((n_rows, 1))))[: -1 if keeps_ratios else None]
+    # The mixing term made up for fixed weights, so less of it may be needed now.
+    mixed = offset - offset.mean(axis=0)
+    mixing = CueLayer(mixed[:, :, None], shifts, y.units, slopes)
+    varying: list[Layer] = [*(one for some in by_term.values() for one in some), *by_cue.values()]
+    held_out = fit_layers(cost, slopes, varying, [*constant, mixing])
+    if held_out is None:
+        return pool, plain
 
-    y: fk.Labels
-    values: np.ndarray
-    """(rows, views, classes), on the additive scale."""
-    evidence: np.ndarray
-    """What more weight on each view would add to the logits."""
-    logits: np.ndarray
-    prior: Prior
-    """Centred on the pool's exponents."""
-    has_features: bool
-
-    def is_telling(self, cues: np.ndarray) -> bool:
-        """Whether the cues would lower the loss. Rao's score test mostly tells without a fit."""
-        standard, n_cues = _standard(cues, *_moments(cues)), cues.shape[2]
-        loss, by_gate = self._loss_and_slopes
-        by_row = np.einsum("iv,ivq->iq", by_gate, standard)
-        gradient, information = by_row.sum(axis=0), by_row.T @ by_row + CUE_PENALTY * np.eye(n_cues)
-        gain = gradient @ np.linalg.solve(information, gradient) / 2
-        bar = _GAIN_A_CUE * n_cues * (1 + (_FEW_ROWS / len(self.y)) ** 2) + _LEAST_SHARE * loss
-        bar *= 1 if self.has_features else _SCORES_ALONE
-        if not _DOUBTFUL * bar < gain < bar:
-            return bool(gain > bar)
-        return self._plain_cost - self._cost(cues) > _SECOND_LOOK * bar
-
-    def quickest(self, sources: list[Source]) -> list[Source]:
-        """The sources without their graphs, unless those save enough to repay their searches."""
-        lean = [_without_graphs(*source) for source in sources]
-        with_graphs, without = (self._cost(_joined(some)) for some in (sources, lean))
-        return sources if with_graphs < (1 - _SEARCH_SHARE) * without else lean
-
-    def fit(self, sources: list[Source], plain: Linear, loss: Any) -> tuple[Gating, Any] | None:
-        """The gating and these rows' factors, unless the fit fails to bear the tests out."""
-        cues = _joined(sources)
-        mean, deviation = _moments(cues)
-        cues = _standard(cues, mean, deviation)
-        gated = fit_linear(self.values, self.y, self.prior, cues=cues)
-        if self._plain_cost - gated.cost < _GAIN_A_CUE * N_CUES:
-            return None
-        if loss is not None:
-            gated = fit_linear(self.values, self.y, self.prior, loss=loss, cues=cues)
-        found = gated.cue_coefficients
-        gating = Gating(
-            [source for source, _ in sources], mean, deviation, found, plain, _CUE_LIMIT
-        )
-        return gating, gates(cues, found)
-
-    def _cost(self, cues: np.ndarray) -> float:
-        cues = _standard(cues, *_moments(cues))
-        return fit_linear(self.values, self.y, self.prior, cues=cues).cost
-
-    @functools.cached_property
-    def _loss_and_slopes(self) -> tuple[float, np.ndarray]:
-        """The pool's loss, and its (rows, views) slope in each gate."""
-        loss, slope = fk.objective_of(None, self.y)(self.logits.T)
-        return loss, np.einsum("ivc,ci->iv", self.evidence, slope) * self.prior.centre
-
-    @functools.cached_property
-    def _plain_cost(self) -> float:
-        return fit_linear(self.values, self.y, self.prior).cost
+    layers = attrs.evolve(
+        layers,
+        constant=table_of(constant)[0],
+        terms=[
+            term.with_coefficients(table_of(found))
+            for term, found in by_term.items()
+            if any(layer.variance for layer in found)
+        ],
+        cues=[
+            attrs.evolve(cue, coefficients=layer.coefficients @ layer.directions)
+            for cue, layer in by_cue.items()
+            if layer.variance
+        ],
+    )
+    (change,), linear = mixing.coefficients @ mixing.directions, pool.linear
+    bias = linear.bias + change * (linear.bias - offset.mean(axis=0))
+    linear = attrs.evolve(linear, bias=bias, mixing=(1 + change) * linear.mixing)
+    pool = attrs.evolve(pool, linear=linear, layers=layers)
+    return pool, layers.fused(members, held_out) + offset
 
 
-def _joined(sources: list[Source]) -> np.ndarray:
-    return np.concatenate([cues for _, cues in sources], axis=2)
+def _start(pool: Pooling, n_columns: int) -> Layers:
+    """Layers without effects, whose weights are about the pool's."""
+    exponents = pool.linear.exponents
+    scale = (exponents + exponents.mean()) / 2 + np.finfo(float).eps
+    start = np.log(np.expm1(np.maximum(exponents / scale, _LEAST_START)))
+    total = float(exponents.sum()) if pooling_rule(pool.task).SUMS_TO_ONE else None
+    return Layers(scale, start, total, np.zeros(len(exponents) + n_columns))
 
 
-def _without_graphs(source: ScoreCues | SkillCues, cues: np.ndarray) -> Source:
-    if isinstance(source, ScoreCues):
-        return source, cues
-    places = [place.without_graph() for place in source.places]
-    return SkillCues(source.spaces, places), cues * (np.arange(N_CUES) >= N_GRAPH_CUES)
+def _cost(
+    layers: Layers, members: np.ndarray, offset: np.ndarray, y: fk.Labels, dispersion: float
+) -> Cost:
+    objective, n_members = fk.objective_of(None, y), members.shape[1]
+    values = np.ascontiguousarray(members.transpose(1, 2, 0))  # Sums are quickest along rows.
+
+    def cost(effects: np.ndarray) -> tuple[float, np.ndarray]:
+        heights = np.maximum(layers.start + effects[:, :n_members], layers.least).T.copy()
+        weights, rates = (layers.scale[:, None] * f(heights) for f in (softplus, special.expit))
+        fused = np.einsum("mi,mci->ci", weights, values)
+        factor = 1.0 if layers.total is None else layers.total / weights.sum(axis=0)
+        loss, slopes = objective(factor * fused + (offset + effects[:, n_members:]).T)
+        by_weight = np.einsum("mci,ci->mi", values, slopes)
+        if layers.total is not None:  # In a mean, more weight on one member is less on the rest.
+            by_weight -= np.einsum("ci,ci->i", fused, slopes) / weights.sum(axis=0)
+        by_effect = np.vstack([factor * rates * by_weight, slopes]) / dispersion
+        return loss / dispersion, by_effect.T.copy()
+
+    return cost
 
 
-def _moments(cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean = cues.mean(axis=0)
-    return mean, np.std(cues - mean, axis=(0, 1)) + np.sqrt(np.finfo(float).eps)
+def _dispersion(fused: np.ndarray, y: fk.Labels) -> float:
+    """By how much the loss overstates the evidence, as with heavy weights or rows in groups.
 
-
-def _standard(
-    cues: np.ndarray, mean: np.ndarray, deviation: np.ndarray, limit: float = _CUE_LIMIT
-) -> np.ndarray:
-    return np.clip((cues - mean) / deviation, -limit, limit)
+    For a log likelihood, the gradient's variance equals the curvature. This is their ratio.
+    """
+    objective, probe = fk.objective_of(None, y), np.tanh(fused - fused.mean(axis=0)).T
+    below, slopes, above = (
+        np.sum(probe * objective(fused.T + step * probe)[1], axis=0) for step in (-_STEP, 0, _STEP)
+    )
+    variance = np.square(summing(y.units, y.units.max() + 1) @ slopes).sum()
+    return max(1.0, float(fk.ratio(variance, np.sum(above - below) / (2 * _STEP), 1.0)))

@@ -17,8 +17,8 @@ _SINGLE_PRECISION_CELLS = 50_000
 """From here, halving the arithmetic matters more than the sixth digit."""
 _BLOCK_CELLS = 250_000
 """Stays in a core's cache."""
-_TYPICAL_CURVATURE = (0.05, 0.2, 0.02, 0.02)
-"""Of a row's loss in an exponent, a bias, a mixing term and a cue. Only the speed depends on it."""
+_TYPICAL_CURVATURE = (0.05, 0.2, 0.02)
+"""Of a row's loss in an exponent, a bias and a mixing term. Only the speed depends on it."""
 _LEAST_WEIGHT = 1e-9
 """A mean is undefined once all its weights are zero."""
 _MOST_ITERATIONS = 300
@@ -35,14 +35,19 @@ class Linear(fk.Record):
     bias: Annotated[np.ndarray, "classes"]
     mixing: Annotated[np.ndarray, "inputs", "classes"]
 
-    def __call__(self, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    def __call__(self, values: fk.Array, inputs: fk.Array) -> fk.Array:
         """From (rows, members, classes) values, and the members' scores as the mixing's inputs."""
         if values.shape[1:] != (len(self.exponents), len(self.bias)):
             raise ValueError("The scores have other views or classes than those that were fitted.")
-        logits = np.einsum("m,imc->ic", self.exponents, values) + self.bias
-        if len(self.mixing):
-            logits += inputs.reshape(len(values), len(self.mixing)) @ self.mixing
-        return logits
+        return fk.namespace(values).asarray(self.exponents) @ values + self.offset(inputs)
+
+    def offset(self, inputs: fk.Array) -> fk.Array:
+        """(rows, classes): the bias and the mixing term."""
+        xp = fk.namespace(inputs)
+        if not len(self.mixing):
+            return xp.zeros_like(inputs[:, 0, :1]) + xp.asarray(self.bias)
+        flat = xp.reshape(inputs, (-1, len(self.mixing)))
+        return flat @ xp.asarray(self.mixing) + xp.asarray(self.bias)
 
 
 @attrs.frozen(kw_only=True)
@@ -53,7 +58,6 @@ class Prior:
     exponent_penalty: Any
     bias_penalty: float
     mixing_penalty: float = np.inf
-    cue_penalty: float = 1.0
     sums_to_one: bool = False
     """Whether the exponents are the weights of a mean."""
 
@@ -61,14 +65,8 @@ class Prior:
 @attrs.frozen
 class Fit:
     linear: Linear
-    cue_coefficients: np.ndarray
     cost: float
     """The loss with the penalties."""
-
-
-def gates(cues: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-    """From 0 to 2, and 1 where the cues say nothing: twice the logistic curve."""
-    return 1 + np.tanh(cues @ coefficients / 2)
 
 
 def fit_linear(
@@ -78,17 +76,12 @@ def fit_linear(
     *,
     loss: Any = None,
     inputs: np.ndarray | None = None,
-    cues: np.ndarray | None = None,
 ) -> Fit:
-    """Minimise the loss of a :class:`Linear` on (rows, members, classes) values.
-
-    With (rows, members, cues) ``cues``, each value is first multiplied by its :func:`gates`.
-    """
+    """Minimise the loss of a :class:`Linear` on (rows, members, classes) values."""
     n_rows, n_members, n_classes = values.shape
     inputs = np.empty((n_rows, 0)) if inputs is None else inputs.reshape(n_rows, -1)
     if inputs.shape[1] * n_classes > _MOST_MIXING_TERMS or np.isinf(prior.mixing_penalty):
         inputs = inputs[:, :0]
-    cues = np.empty((n_rows, n_members, 0)) if cues is None else cues
     is_mean = prior.sums_to_one
     # Predicted numbers may differ only in their last digits.
     is_single = values.size > _SINGLE_PRECISION_CELLS and loss is None and not is_mean
@@ -96,28 +89,28 @@ def fit_linear(
 
     def prepare(part: slice) -> _Block:
         rows = y.order[part]  # The same sums, whatever order the rows came in.
-        arrays = values[rows].transpose(1, 2, 0), inputs[rows].T, cues[rows].swapaxes(0, 1)
+        arrays = values[rows].transpose(1, 2, 0), inputs[rows].T
         own = [np.ascontiguousarray(array, dtype) for array in arrays]
-        return _Block(own[0], own[1], own[2], fk.objective_of(loss, y[rows]), is_mean)
+        return _Block(own[0], own[1], fk.objective_of(loss, y[rows]), is_mean)
 
     # A ranking loss compares rows with each other, so it must see them all at once.
     block_rows = max(64, _BLOCK_CELLS // (n_members * n_classes)) if loss is None else n_rows
     blocks = fk.map_blocks(prepare, n_rows, block_rows)
-    sizes = [n_members, n_classes, inputs.shape[1] * n_classes, cues.shape[2]]
+    sizes = [n_members, n_classes, inputs.shape[1] * n_classes]
     spread: Any = sum(np.einsum("kci,kci->k", b.values, b.values) for b in blocks) / y.truth.size
     centre, penalty, unit = _scaled(prior, sizes, np.ones(n_members) if is_mean else spread, y)
     ends = np.cumsum(sizes).tolist()
 
-    def unpack(terms: np.ndarray) -> tuple[Linear, np.ndarray]:
-        exponents, bias, mixing, of_cues = (terms[a:b] for a, b in zip([0, *ends], ends))
-        return Linear(exponents, bias, mixing.reshape(-1, n_classes)), of_cues
+    def unpack(terms: np.ndarray) -> Linear:
+        exponents, bias, mixing = (terms[a:b] for a, b in zip([0, *ends], ends))
+        return Linear(exponents, bias, mixing.reshape(-1, n_classes))
 
     def cost(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         terms = scaled * unit
-        parts = unpack(terms.astype(dtype))
+        linear = unpack(terms.astype(dtype))
 
         def over(some: slice) -> list[tuple[float, np.ndarray]]:
-            return [block.loss_and_gradient(*parts) for block in blocks[some]]
+            return [block.loss_and_gradient(linear) for block in blocks[some]]
 
         results = fk.map_blocks(over, len(blocks), max(2, len(blocks) // 4))
         losses, slopes = zip(*itertools.chain(*results))
@@ -131,25 +124,25 @@ def fit_linear(
             centre / unit if loss is None else np.zeros(len(unit)),  # A loss may overflow afar.
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(np.repeat([least, -np.inf, -np.inf, -np.inf], sizes), np.inf),
+            bounds=optimize.Bounds(np.repeat([least, -np.inf, -np.inf], sizes), np.inf),
             options={"maxiter": _MOST_ITERATIONS, "ftol": 5e-6 if is_single else 1e-7},
         )
-    linear, of_cues = unpack(found.x * unit)
+    linear = unpack(found.x * unit)
     if is_mean:
         linear = attrs.evolve(linear, exponents=fk.shares(linear.exponents))
-    return Fit(linear, of_cues, float(found.fun))
+    return Fit(linear, float(found.fun))
 
 
 def _scaled(prior: Prior, sizes: list[int], spread: np.ndarray, y: fk.Labels) -> list[np.ndarray]:
     """Each term's centre and penalty, and a unit in which all are about equally steep."""
     n_members = sizes[0]
     centre = np.concatenate([prior.centre, np.zeros(sum(sizes[1:]))])
-    penalty = np.repeat([0.0, prior.bias_penalty, prior.mixing_penalty, prior.cue_penalty], sizes)
+    penalty = np.repeat([0.0, prior.bias_penalty, prior.mixing_penalty], sizes)
     # A timid view needs a large exponent, which says no more than a small one on a bold view.
     penalty[:n_members] = prior.exponent_penalty * np.clip(spread, 1e-6, 1)
     curvature = np.repeat(_TYPICAL_CURVATURE, sizes) * y.weight.sum()
     curvature[:n_members] *= np.clip(spread, 1e-6, 1)
-    curvature[n_members : sum(sizes[:3])] /= y.n_classes
+    curvature[n_members:] /= y.n_classes
     return [centre, penalty, 1 / np.sqrt(penalty + curvature)]
 
 
@@ -161,34 +154,20 @@ class _Block:
     """(members, classes, rows)"""
     inputs: np.ndarray
     """(inputs, rows)"""
-    cues: np.ndarray
-    """(members, rows, cues)"""
     objective: Any
     is_mean: bool
 
-    def loss_and_gradient(self, linear: Linear, of_cues: np.ndarray) -> tuple[float, np.ndarray]:
-        flat, exponents = self.values.reshape(len(self.values), -1), linear.exponents
-        if len(of_cues):
-            gate = gates(self.cues, of_cues)
-            weights = exponents[:, None] * gate
-            fused = np.einsum("ki,kci->ci", weights, self.values)
-        else:
-            weights = exponents[:, None]
-            fused = (exponents @ flat).reshape(len(linear.bias), -1)
+    def loss_and_gradient(self, linear: Linear) -> tuple[float, np.ndarray]:
+        flat = self.values.reshape(len(self.values), -1)
+        fused = (linear.exponents @ flat).reshape(len(linear.bias), -1)
         if self.is_mean:
-            fused /= (total := weights.sum(axis=0) + _LEAST_WEIGHT**2)
+            fused /= (total := linear.exponents.sum() + _LEAST_WEIGHT**2)
         logits = fused + linear.bias[:, None]
         if len(self.inputs):
             logits += linear.mixing.T @ self.inputs
         loss, slope = self.objective(logits)
+        by_exponent = flat @ slope.ravel()
+        if self.is_mean:  # More weight on one member is less on the fused value as it stands.
+            by_exponent = (by_exponent - np.vdot(fused, slope)) / total
         by_bias, by_mixing = slope.sum(axis=1), (self.inputs @ slope.T).ravel()
-        # In a mean, more weight on one member is less on the fused value as it stands.
-        slope = slope / total if self.is_mean else slope
-        displaced = np.einsum("ci,ci->i", fused, slope) if self.is_mean else np.zeros(1)
-        if len(of_cues):
-            by_weight = np.einsum("kci,ci->ki", self.values, slope) - displaced
-            by_exponent = np.einsum("ki,ki->k", by_weight, gate)
-            by_cue = np.tensordot(by_weight * weights * (1 - gate / 2), self.cues, 2)
-        else:
-            by_exponent, by_cue = flat @ slope.ravel() - displaced.sum(), of_cues
-        return loss, np.concatenate([by_exponent, by_bias, by_mixing, by_cue], dtype=float)
+        return loss, np.concatenate([by_exponent, by_bias, by_mixing], dtype=float)

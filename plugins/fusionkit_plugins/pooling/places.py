@@ -21,25 +21,20 @@ _N_LANDMARKS = 32
 """A trend is linear in the distances to this many rows."""
 _TREND_RIDGE = 1.0
 """Against distances with mean 1."""
-_LEAST_UNKNOWN = 10
-"""It takes this many labelled rows with a gap or no known category to learn what that means."""
 
 
 @attrs.frozen(eq=False, slots=False)
 class Place(fk.Record):
     """The labelled rows in one space, with what some views' skill is at each."""
 
-    saved_as = "place"
+    saved_as = "skill-place"
 
-    graph: fk.Graph | None
-    """Without it, the cues that it would carry are zero."""
+    graph: fk.Graph
     fields: Annotated[np.ndarray, "points", "fields"]
     """At each point, each view's summed skill and the rows' weight; and then the same, diffused."""
     landmarks: fk.Points
     mean_distances: Annotated[np.ndarray, "landmarks"]
     trend: Annotated[np.ndarray, "landmarks", "views"]
-    often_unknown: np.ndarray
-    """The columns of features in which the labelled rows show what a gap means."""
     prior_mass: float = 0.1
     """Draws the skill to its mean where hardly any labelled row is near."""
     n_nearest: int = 3
@@ -47,20 +42,13 @@ class Place(fk.Record):
     """Remoteness is the log distance to the nearest landmarks, and is level under this one."""
 
     def cues(self, X: fk.Views) -> np.ndarray:
-        """(rows, views, ``N_CUES``) for rows that it was not fitted on.
-
-        They are NaN for a row that can't be placed, as with a new category. It would lie nearest
-        to some known one, and inherit a skill that says nothing about it.
-        """
+        """(rows, views, ``N_CUES``) for rows that it was not fitted on."""
         distances = self.landmarks.locate(X).distances(self.landmarks)
-        if self.graph is None:
-            nearby = np.zeros((len(X), self.fields.shape[1]))
-        else:
-            nearby = self.graph.average(X, self.fields)
-        cues = self.cues_from(nearby, (distances - self.mean_distances) @ self.trend, distances)
-        if (unknown := _unknown(self.landmarks, X)) is not None:
-            cues[np.delete(unknown, self.often_unknown, axis=1).any(axis=1)] = np.nan
-        return cues
+        trend = (distances - self.mean_distances) @ self.trend
+        return self.cues_from(self.nearby(X), trend, distances)
+
+    def nearby(self, X: fk.Views) -> np.ndarray:
+        return self.graph.average(X, self.fields)
 
     def cues_from(self, nearby: np.ndarray, trend: np.ndarray, distances: np.ndarray) -> np.ndarray:
         """From the fields near each row, its trend, and its distances to the landmarks."""
@@ -70,9 +58,6 @@ class Place(fk.Record):
         nearest = np.sort(distances)[:, min(1, distances.shape[1] - 1) : self.n_nearest + 1]
         remoteness = np.log(nearest.mean(axis=1, keepdims=True) + self.near)
         return np.stack(np.broadcast_arrays(*skill.swapaxes(0, 1), trend, remoteness), axis=2)
-
-    def without_graph(self) -> Place:
-        return attrs.evolve(self, graph=None, fields=self.fields[:0].copy())
 
 
 def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple[Place, np.ndarray]:
@@ -97,16 +82,8 @@ def fit_place(graph: Any, X: fk.Views, skill: np.ndarray, y: fk.Labels) -> tuple
     design = distances - (centre := distances.mean(axis=0))
     trends = _trends(design, skill, y.weight, fold)
 
-    unknown = _unknown(points, X)
-    often_unknown = np.flatnonzero(unknown is not None and unknown.sum(axis=0) >= _LEAST_UNKNOWN)
-    place = Place(graph, fields[:, -1].copy(), landmarks, centre, trends[-1], often_unknown)
+    place = Place(graph, fields[:, -1].copy(), landmarks, centre, trends[-1])
     return place, place.cues_from(nearby[rows, fold], (design @ trends)[fold, rows], distances)
-
-
-def _unknown(points: fk.Points, X: fk.Views) -> np.ndarray | None:
-    """(rows, columns), True at gaps and new categories. None if there can be none."""
-    ((name, space),) = points.spaces.items()
-    return space.unknown(X.features[name]) if name in X.features else None
 
 
 def _trends(

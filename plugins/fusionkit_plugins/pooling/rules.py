@@ -12,4 +12,4 @@ _RULES = {"logarithmic": adding, "linear": averaging}
 
 def pooling_rule(task: fk.Task) -> Any:
     """The opinion pool that the task names in its defaults."""
-    return _RULES[task.defaults.get("pooling", "logarithmic")]
+    return _RULES[task.defaults.get("pooling", "linear")]

@@ -35,23 +35,24 @@ class Tamer(fk.Record):
         if self.reach.shape[1] != 1:
             raise ValueError("Each view needs one deviation and one reach.")
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
+    def __call__(self, values: fk.Array) -> fk.Array:
         if values.shape[1:] != self.mean.shape:
             raise ValueError(f"A row has shape {values.shape[1:]}; fitted was {self.mean.shape}.")
-        # As (classes, views, rows), since NumPy is slow along a short last axis.
-        standard = np.subtract(values.T, self.mean.T[:, :, None], order="C")
-        standard /= self.deviation
-        middle, limit = _middle(standard), self.reach
+        xp = fk.namespace(values)
+        # A whole row of each, since NumPy is slow to broadcast along a short last axis.
+        mean, deviation, limit = (
+            xp.asarray(np.broadcast_to(array, self.mean.shape).copy())
+            for array in (self.mean, self.deviation, self.reach)
+        )
+        standard = (values - mean) / deviation
+        middle = _middle(standard)
+        distances = standard - middle
         if self.size_reach:
-            limit = np.maximum(limit, self.size_reach * np.abs(middle))
-        standard -= middle
+            limit = xp.maximum(limit, self.size_reach * xp.abs(middle))
         if self.row_reach:
-            limit = np.maximum(limit, self.row_reach * fk.median_of_views(np.abs(standard)))
-        np.maximum(standard, -limit, out=standard)
-        np.minimum(standard, limit, out=standard)
-        standard += middle
-        standard *= self.deviation
-        return np.add(standard.T, self.mean - self.bias, order="C")
+            limit = xp.maximum(limit, self.row_reach * fk.median_of_views(xp.abs(distances)))
+        clipped = middle + xp.minimum(xp.maximum(distances, -limit), limit)
+        return clipped * deviation + (mean - xp.asarray(self.bias))
 
 
 def usual_distances(standard: np.ndarray) -> np.ndarray:
@@ -61,8 +62,9 @@ def usual_distances(standard: np.ndarray) -> np.ndarray:
     return np.sort(gaps, axis=1)[:, [int(_QUANTILE * gaps.shape[1])]] / _ITS_NORMAL_VALUE
 
 
-def _middle(standard: np.ndarray) -> np.ndarray:
+def _middle(standard: fk.Array) -> fk.Array:
     """The median. Of two views, the one nearer to the training mean, zero, is the less suspect."""
     if standard.shape[1] == 2:
-        standard = np.concatenate([standard, np.zeros_like(standard[:, :1])], axis=1)
+        xp = fk.namespace(standard)
+        standard = xp.concat([standard, xp.zeros_like(standard[:, :1, :])], axis=1)
     return fk.median_of_views(standard)

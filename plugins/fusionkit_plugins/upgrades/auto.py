@@ -193,13 +193,3 @@ def auto_from_2(state: dict[str, Any]) -> dict[str, Any]:
     if "predictor_" in state:
         state["weighter_"], state["blend_"] = state.pop("predictor_"), None
     return state
-
-
-def pool_from_1(state: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had neither the mixture nor the clipping."""
-    if "exponents_" in state:
-        del state["multilabel_"]
-        exponents = np.append(state.pop("exponents_"), 0)
-        state["linear_"] = Linear(exponents, state.pop("bias_"), state.pop("mixing_"))
-        state["mixture_"], state["tamer_"] = state["weights_"], None
-    return state

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.pooling.adding import MixtureFill
+from fusionkit_plugins.pooling.averaging import MeanFill
 from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.pooling.rules import pooling_rule
+from fusionkit_plugins.pooling.stage import Pooling
 from fusionkit_plugins.pooling.taming import Tamer
-from fusionkit_plugins.upgrades.auto import pool_from_1
+from fusionkit_plugins.upgrades.pool import pool_from_1, pool_from_2
 from fusionkit_plugins.weighters.listwise import Listwise
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 100_000_000
@@ -32,7 +35,8 @@ class Pool(fk.FixedWeighter):
     the same reason, each view's logarithm is clipped to within reach of the views' median. A first
     stage fits the mixture's weights by EM, and two exponents: one for the mixture, and one that the
     views share by those weights. The second stage frees each view's exponent around that centre.
-    The mixing term lets one class's probability speak for another.
+    The mixing term lets one class's probability speak for another. A missing view leaves its say
+    to the mixture of the others.
 
     Predicted numbers are averaged instead: the weights sum to 1, the views' median takes the
     mixture's place, and a bias and a slope are corrected where the labels show one. In a search,
@@ -57,6 +61,7 @@ class Pool(fk.FixedWeighter):
     tasks = ("classification", "multilabel", "regression")
     needs_scores = True
     needs_probabilities = True
+    handles_missing = True
 
     loss: Any = None
     exponent_penalty: float = attrs.field(default=8.0, validator=_positive)
@@ -64,59 +69,36 @@ class Pool(fk.FixedWeighter):
     mixing_penalty: float = attrs.field(default=2.0, validator=_positive)
     decay: float = 0.8
 
-    tamer_: Tamer | None
-    mixture_: Annotated[np.ndarray, "views"]
-    linear_: Linear
-    """Over the views, and then the mixture."""
+    stage_: Pooling
 
-    records: ClassVar[tuple[type[fk.Record], ...]] = (Linear, Tamer)
-    state_version = 2
+    records: ClassVar[tuple[type[fk.Record], ...]] = (Pooling, MixtureFill, MeanFill, Linear, Tamer)
+    state_version = 3
     upgrade_from_1 = staticmethod(pool_from_1)
+    upgrade_from_2 = staticmethod(pool_from_2)
 
     def for_task(self, task: fk.Task) -> Any:
         if task.defaults.get("weighter") == "listwise":
             return Listwise(loss=self.loss, rank_share=0.0)
         return self
 
-    def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        self._learn(X, y)
-
-    def prior(self, X: fk.Views) -> np.ndarray:
-        scores = self.arranged(X).scores
-        return self.task_.from_additive(self._logits(scores, self._values(scores), None))
-
     @fk.single_threaded_blas()
-    def _learn(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
-        """Fit, and return the logits of the rows that it learned from."""
+    def learn(self, X: fk.Views, y: fk.Labels) -> None:
         rows, y = y.sample(most_rows(X))
-        scores = X.scores if len(rows) == len(X) else X.scores[rows]
-        values = y.task.to_additive(scores)
-        self.tamer_ = pooling_rule(y.task).fit_tamer(values, y)
-        return self._fit_pool(scores, self._tamed(values), None, y)
+        given = X.scores if len(rows) == len(X) else X.scores[rows]
+        task, rule = y.task, pooling_rule(y.task)
+        fill = rule.fit_fill(given, y)
+        values = task.to_additive(scores := fill(given, task))
+        tamer = rule.fit_tamer(values, y)
+        values = values if tamer is None else tamer(values)
+        mixture = rule.mixture_weights(fill, given, values, y)
+        linear = rule.fit(self, mixture, scores, rule.members(task, mixture, scores, values), y)
+        self.stage_ = Pooling(task, fill, tamer, mixture, linear)
+        self.weights_ = fk.shares(linear.exponents[:-1] + linear.exponents[-1] * mixture)
 
-    def _values(self, scores: np.ndarray) -> np.ndarray:
-        return self._tamed(self.task_.to_additive(scores))
+    def prior(self, X: fk.Views) -> fk.Array:
+        X = self.arranged(X)
+        return self.stage_(X, self.stage_.read(X))
 
-    def _tamed(self, values: np.ndarray) -> np.ndarray:
-        return values if self.tamer_ is None else self.tamer_(values)
-
-    def _logits(self, scores: np.ndarray, values: np.ndarray, gates: Any) -> np.ndarray:
-        return self.linear_(self._members(scores, values, gates), scores)
-
-    def _members(self, scores: np.ndarray, values: np.ndarray, gates: Any) -> np.ndarray:
-        return pooling_rule(self.task_).members(self.task_, self.mixture_, scores, values, gates)
-
-    def _fit_pool(
-        self, scores: np.ndarray, values: np.ndarray, gates: Any, y: fk.Labels
-    ) -> np.ndarray:
-        rules = pooling_rule(y.task)
-        self.mixture_ = rules.mixture_weights(scores, values, y)
-        members = self._members(scores, values, gates)
-        self.linear_ = rules.fit(self, scores, members, y)
-        self.weights_ = fk.shares(self._say())
-        return self.linear_(members, scores)
-
-    def _say(self) -> np.ndarray:
-        """Each view's exponent, with its part of the mixture's."""
-        exponents = self.linear_.exponents
-        return exponents[:-1] + exponents[-1] * self.mixture_
+    def weights(self, X: fk.Views) -> np.ndarray:
+        X = self.arranged(X)
+        return self.stage_.weights(X) if fk.has_gaps(X.scores) else self.weights_

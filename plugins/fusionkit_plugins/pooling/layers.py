@@ -1,0 +1,191 @@
+"""Layers of Gaussian coefficients, each with the variance that the data choose (empirical Bayes).
+
+The layers add up to (rows, effects) effects, and a function says what those cost. All that is
+known of the loss is its gradient in each row, whose square stands in for its curvature.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize, sparse
+
+Cost = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From (rows, effects) effects to a negative log likelihood, and its gradient."""
+
+_VARIANCES = np.geomspace(0.01, 10, 25) ** 2
+"""Effects are in logits or typical errors, so these run from negligible to decisive."""
+_LOG_ODDS_OF_NONE = 2.0
+"""The prior on a variance has a spike at zero, since most columns tell nothing of the views."""
+_N_ROUNDS = 3
+"""Of estimating the variances and then the coefficients."""
+_STOPPING = {"maxiter": 50, "gtol": 0.05, "ftol": 1e-5}
+"""The gradient is in posterior deviations, of which a small part changes no prediction."""
+
+
+class Layer(abc.ABC):
+    """Coefficients that share a prior variance, and act on the effects in ``part``."""
+
+    part: slice
+    coefficients: np.ndarray
+    variance = 0.0
+
+    @abc.abstractmethod
+    def effects(self, coefficients: np.ndarray) -> np.ndarray:
+        """Linear in the coefficients."""
+
+    @abc.abstractmethod
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        """The transpose of :meth:`effects`."""
+
+    @abc.abstractmethod
+    def information(self, slopes: np.ndarray) -> np.ndarray:
+        """The sum of the units' squared gradients. A unit's rows may share their luck."""
+
+    def held_out(self, slopes: np.ndarray) -> np.ndarray:
+        """Each row's effects without its own unit, which hardly moves a shared coefficient."""
+        return self.effects(self.coefficients)
+
+
+class TableLayer(Layer):
+    """``design @ coefficients @ directions``, for a sparse design."""
+
+    def __init__(self, design: Design, part: slice, directions: np.ndarray) -> None:
+        self.design, self.part, self.directions = design, part, directions
+        self.coefficients = np.zeros((design.matrix.shape[1], len(directions)))
+
+    def effects(self, coefficients: np.ndarray) -> np.ndarray:
+        return self.design.matrix @ (coefficients @ self.directions)
+
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        return self.design.matrix.T @ slopes @ self.directions.T
+
+    def information(self, slopes: np.ndarray) -> np.ndarray:
+        return self.design.totals @ np.square(self._by_cell(slopes))
+
+    def held_out(self, slopes: np.ndarray) -> np.ndarray:
+        """One Newton step from the fit."""
+        own, totals = self._by_cell(slopes), self.design.totals
+        others = np.maximum(totals.T @ (totals @ own**2) - own**2, 0)
+        steps = self.design.cells.T @ (own / (others + 1 / self.variance))
+        return self.effects(self.coefficients) + steps @ self.directions
+
+    def _by_cell(self, slopes: np.ndarray) -> np.ndarray:
+        return self.design.cells @ (slopes @ self.directions.T)
+
+
+class Design:
+    """A sparse (rows, columns) matrix, and its sums over cells: one column within one unit."""
+
+    def __init__(self, matrix: sparse.csr_array, units: np.ndarray) -> None:
+        (n_rows, width), entries = matrix.shape, matrix.tocoo()
+        keys = units[entries.row].astype(np.int64) * width + entries.col
+        keys, cells = np.unique(keys, return_inverse=True)
+        self.matrix = matrix
+        self.cells = sparse.csr_array((entries.data, (cells, entries.row)), (len(keys), n_rows))
+        self.totals = summing(keys % width, width)
+
+
+class CueLayer(Layer):
+    """``cues @ coefficients`` for (rows, effects, cues) cues, whose coefficients effects share."""
+
+    def __init__(
+        self, cues: np.ndarray, part: slice, units: np.ndarray, slopes: np.ndarray
+    ) -> None:
+        self.part, self.by_unit = part, summing(units, units.max() + 1)
+        self.directions = principal_axes(np.einsum("ie,ieq->iq", slopes[:, part], cues))
+        self.cues = np.tensordot(self.directions, cues, (1, 2))
+        self.coefficients = np.zeros(len(self.directions))
+
+    def effects(self, coefficients: np.ndarray) -> np.ndarray:
+        return np.tensordot(coefficients, self.cues, 1)
+
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.cues, slopes, 2)
+
+    def information(self, slopes: np.ndarray) -> np.ndarray:
+        return np.square(self.by_unit @ np.einsum("ie,qie->iq", slopes, self.cues)).sum(axis=0)
+
+
+def summing(labels: np.ndarray, n_labels: int) -> sparse.csr_array:
+    """The matrix that sums the rows of each label."""
+    rows = np.arange(len(labels))
+    return sparse.csr_array((np.ones(len(rows)), (labels, rows)), (n_labels, len(rows)))
+
+
+def principal_axes(slopes: np.ndarray) -> np.ndarray:
+    """Directions in which the gradients are uncorrelated, so that each is evidence of its own."""
+    return np.linalg.eigh(slopes.T @ slopes)[1].T
+
+
+def likeliest_variance(scores: np.ndarray, information: np.ndarray) -> float:
+    """The posterior mode of s², where a coefficient's score at zero is N(0, h + s²h²)."""
+    squares = np.square(scores)
+    evidence = [
+        np.sum(squares / (information + 1 / variance) - np.log1p(variance * information)) / 2
+        for variance in _VARIANCES
+    ]
+    return float(_VARIANCES[np.argmax(evidence)]) if max(evidence) > _LOG_ODDS_OF_NONE else 0.0
+
+
+def fit_layers(
+    cost: Cost, slopes: np.ndarray, layers: list[Layer], followers: list[Layer]
+) -> np.ndarray | None:
+    """Set each layer's variance and coefficients, from the cost's ``slopes`` at no effects.
+
+    The ``followers`` only adjust to the other layers. Returns the rows' held-out effects, or None
+    if no layer has any variance.
+    """
+    for _ in range(_N_ROUNDS):
+        live = _with_variance(layers, slopes)
+        if not live:
+            return None
+        live |= _with_variance(followers, slopes)
+        slopes = _fit_coefficients(cost, live, slopes.shape)
+    held_out = np.zeros(slopes.shape)
+    for layer in live:
+        held_out[:, layer.part] += layer.held_out(slopes[:, layer.part])
+    return held_out
+
+
+def _with_variance(layers: list[Layer], slopes: np.ndarray) -> dict[Layer, np.ndarray]:
+    """Estimate the variances. Returns the layers that have some, each with its information."""
+    live = {}
+    for layer in layers:
+        own = slopes[:, layer.part]
+        information = layer.information(own)
+        scores = information * layer.coefficients - layer.gradient(own)
+        layer.variance = likeliest_variance(scores, information)
+        if layer.variance:
+            live[layer] = information
+        else:
+            layer.coefficients = np.zeros_like(layer.coefficients)
+    return live
+
+
+def _fit_coefficients(
+    cost: Cost, live: dict[Layer, np.ndarray], shape: tuple[int, ...]
+) -> np.ndarray:
+    """Move the coefficients to their posterior mode, and return the slopes there."""
+    sizes = [layer.coefficients.size for layer in live]
+    precision = np.repeat([1 / layer.variance for layer in live], sizes)
+    # In units of its posterior deviation, every coefficient is about equally steep.
+    unit = (precision + np.concatenate([h.ravel() for h in live.values()])) ** -0.5
+
+    def evaluate(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        effects = np.zeros(shape)
+        for layer, own in zip(live, np.split(flat, np.cumsum(sizes))):
+            layer.coefficients = own.reshape(layer.coefficients.shape)
+            effects[:, layer.part] += layer.effects(layer.coefficients)
+        return cost(effects)
+
+    def penalised(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, slopes = evaluate(flat := scaled * unit)
+        gradient = np.concatenate([one.gradient(slopes[:, one.part]).ravel() for one in live])
+        return loss + precision @ flat**2 / 2, (gradient + precision * flat) * unit
+
+    start = np.concatenate([layer.coefficients.ravel() for layer in live]) / unit
+    found = optimize.minimize(penalised, start, jac=True, method="L-BFGS-B", options=_STOPPING)
+    return evaluate(found.x * unit)[1]

@@ -1,0 +1,117 @@
+"""What ``pool`` and ``gate`` predict with."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+from fusionkit_plugins.pooling.adding import MixtureFill
+from fusionkit_plugins.pooling.averaging import MeanFill
+from fusionkit_plugins.pooling.context import Term
+from fusionkit_plugins.pooling.cues import Cue
+from fusionkit_plugins.pooling.linear import Linear
+from fusionkit_plugins.pooling.rules import pooling_rule
+from fusionkit_plugins.pooling.taming import Tamer
+
+
+def softplus(values: fk.Array) -> fk.Array:
+    """``log(1 + exp(values))``: a weight can grow steadily, and fall to zero but not below."""
+    xp = fk.namespace(values)
+    return xp.maximum(values, 0.0) + xp.log1p(xp.exp(-xp.abs(values)))
+
+
+@attrs.frozen(eq=False, slots=False)
+class Layers(fk.Record):
+    """A sample's effects: one on each member's weight, and then a shift of each column.
+
+    A member's weight is ``scale · softplus(start + effect)``.
+    """
+
+    saved_as = "layers"
+
+    scale: Annotated[np.ndarray, "members"]
+    start: Annotated[np.ndarray, "members"]
+    total: float | None
+    """What the weights are scaled to sum to, if they make a mean."""
+    constant: Annotated[np.ndarray, "effects"]
+    terms: list[Term] = attrs.Factory(list)
+    cues: list[Cue] = attrs.Factory(list)
+    least: float = -200.0
+    """Keeps the weights from all rounding to zero."""
+
+    def effects(self, X: fk.Views, values: fk.Array, columns: list[fk.Array]) -> fk.Array:
+        """From the views' additive ``values``, and the column that each term has read."""
+        xp = fk.namespace(values)
+        by_view = sum((cue(X, values) for cue in self.cues), xp.zeros_like(values[:, :, 0]))
+        rest = xp.zeros_like(values[:, 0, :])
+        effects = xp.concat([by_view, rest[:, :1], rest], axis=1) + xp.asarray(self.constant)
+        return sum((term.function(column) for term, column in zip(self.terms, columns)), effects)
+
+    def weights(self, effects: fk.Array) -> fk.Array:
+        xp = fk.namespace(effects)
+        heights = xp.maximum(xp.asarray(self.start) + effects[:, : len(self.start)], self.least)
+        weights = xp.asarray(self.scale) * softplus(heights)
+        if self.total is None:
+            return weights
+        return weights * (self.total / xp.sum(weights, axis=1, keepdims=True))
+
+    def fused(self, members: fk.Array, effects: fk.Array) -> fk.Array:
+        shifts = effects[:, len(self.start) :]
+        return (self.weights(effects)[:, None, :] @ members)[:, 0, :] + shifts
+
+
+@attrs.frozen(eq=False, slots=False)
+class Pooling(fk.Record):
+    """Fills the gaps, clips the views, and adds them and their consensus up by weight."""
+
+    saved_as = "pooling"
+
+    task: fk.Task
+    fill: MixtureFill | MeanFill
+    tamer: Tamer | None
+    mixture: Annotated[np.ndarray, "views"]
+    linear: Linear
+    """Over the members: the views, and then their consensus."""
+    layers: Layers | None = None
+    """If there are any, their weights replace the exponents."""
+
+    def read(self, X: fk.Views) -> list[np.ndarray]:
+        """The columns of context that it needs, as arrays of numbers."""
+        return [term.read(X) for term in self.layers.terms] if self.layers else []
+
+    def __call__(self, X: fk.Views, columns: list[fk.Array]) -> fk.Array:
+        scores, members = self.members(X.scores)
+        if self.layers is None:
+            return self.task.from_additive(self.linear(members, scores))
+        effects = self.layers.effects(X, members[:, :-1, :], columns)
+        fused = self.layers.fused(members, effects) + self.linear.offset(scores)
+        return self.task.from_additive(fused)
+
+    def members(self, scores: fk.Array) -> tuple[fk.Array, fk.Array]:
+        """The scores without gaps, and the (rows, members, columns) values to add up."""
+        if scores.shape[1] != len(self.mixture):
+            raise ValueError("The scores have other views than those that were fitted.")
+        scores = self.fill(scores, self.task)
+        values = self.task.to_additive(scores)
+        values = values if self.tamer is None else self.tamer(values)
+        return scores, pooling_rule(self.task).members(self.task, self.mixture, scores, values)
+
+    def weights(self, X: fk.Views) -> np.ndarray:
+        """(rows, views): each view's weight, with its part of the consensus'."""
+        weights: Any = self.linear.exponents[None]
+        if self.layers is not None:
+            values = self.members(X.scores)[1][:, :-1]
+            weights = self.layers.weights(self.layers.effects(X, values, self.read(X)))
+        is_present = ~np.isnan(X.scores).all(axis=2)
+        own = weights[:, :-1] * is_present
+        shared = (weights.sum(axis=1) - own.sum(axis=1)).clip(np.finfo(float).eps)
+        return fk.shares(own + shared[:, None] * fk.shares(self.mixture * is_present, 1), axis=1)
+
+    def varies_with(self) -> list[str]:
+        if self.layers is None:
+            return []
+        names = [str(term.view) for term in self.layers.terms]
+        return names + [name for cue in self.layers.cues for name in cue.source.names]
