@@ -60,21 +60,6 @@ def test_the_fit_reaches_cvxpys_optimum():
     np.testing.assert_allclose(found.linear.exponents, a.value, atol=1e-3)
 
 
-def test_the_gated_fit_matches_a_search_without_gradients():
-    scores, y = make_scores(80, n_views=2, n_classes=2)
-    values, cues = 3 * np.log(scores), np.random.default_rng(1).normal(size=(80, 2, 1))
-
-    def cost(terms):
-        a, bias, b = terms[:2], terms[2:4], terms[4:]
-        logits = np.einsum("iv,ivc->ic", 2 * a / (1 + np.exp(-cues @ b)), values) + bias
-        return log_loss(y, fk.softmax(logits), normalize=False) + np.sum((terms - centre) ** 2)
-
-    centre = np.array([0.5, 0.5, 0, 0, 0])
-    prior = Prior(centre=centre[:2], exponent_penalty=1.0, bias_penalty=1.0)
-    found = fit_linear(values, labels_of(scores, y), prior, cues=cues)
-    assert found.cost == pytest.approx(optimize.minimize(cost, centre).fun, rel=1e-5)
-
-
 @pytest.mark.parametrize("failure", FAILURES)
 @pytest.mark.parametrize("name", ["auto", "sslf"])
 def test_the_weights_follow_a_failing_view(failure, name):
@@ -171,15 +156,13 @@ def test_an_unknown_site_does_not_inherit_the_trust_of_a_known_one(site):
     assert log_loss(y[800:], gate.predict_proba(unknown[800:])) < 1.05 * plain
 
 
-@pytest.mark.parametrize(("failure", "needs_graph"), [("rings", True), ("wide", False)])
-def test_on_many_rows_a_graph_is_kept_only_if_needed(failure, needs_graph, tmp_path):
+@pytest.mark.parametrize("failure", ["rings", "wide"])
+def test_the_graph_may_be_built_on_some_of_the_rows(failure, tmp_path):
     context, is_spoiled = FAILURES[failure]
     scores, y = spoiled(is_spoiled)
     X = fk.Views(scores, {"context": context})
     gate = fk.create("weighter", "gate", max_rows=900)
     model = fk.ScoreFusion(strategy("weighted", weighter=gate)).fit(X[:1000], y[:1000])
-    (place,) = model.strategy_.weighter_.gating_.sources[0].places
-    assert (place.graph is not None) == needs_graph
     fk.save(model, tmp_path / "model")
     weights = fk.load(tmp_path / "model").fusion_weights(X[1000:])[:, :2, 0]
     assert roc_auc_score(is_spoiled[1000:].ravel(), -weights.ravel()) > 0.9

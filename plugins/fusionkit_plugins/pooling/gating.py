@@ -67,11 +67,8 @@ def fit_gating(
     by_term = {term: tables(design) for term, design in context.terms(X)}
     by_cue = {cue: CueLayer(own, slice(n_members - 1), y.units, slopes) for cue, own in cues}
     constant = tables(sparse.csr_array(np.ones((n_rows, 1))))[: -1 if keeps_ratios else None]
-    # The mixing term made up for fixed weights, so less of it may be needed now.
-    mixed = offset - offset.mean(axis=0)
-    mixing = CueLayer(mixed[:, :, None], shifts, y.units, slopes)
     varying: list[Layer] = [*(one for some in by_term.values() for one in some), *by_cue.values()]
-    held_out = fit_layers(cost, slopes, varying, [*constant, mixing])
+    held_out = fit_layers(cost, slopes, varying, [*constant])
     if held_out is None:
         return pool, plain
 
@@ -89,10 +86,7 @@ def fit_gating(
             if layer.variance
         ],
     )
-    (change,), linear = mixing.coefficients @ mixing.directions, pool.linear
-    bias = linear.bias + change * (linear.bias - offset.mean(axis=0))
-    linear = attrs.evolve(linear, bias=bias, mixing=(1 + change) * linear.mixing)
-    pool = attrs.evolve(pool, linear=linear, layers=layers)
+    pool = attrs.evolve(pool, layers=layers)
     return pool, layers.fused(members, held_out) + offset
 
 

@@ -70,7 +70,7 @@ class Pooling(fk.Record):
     saved_as = "pooling"
 
     task: fk.Task
-    fill: MixtureFill | MeanFill
+    fill: MixtureFill | MeanFill | None
     tamer: Tamer | None
     mixture: Annotated[np.ndarray, "views"]
     linear: Linear
@@ -94,7 +94,7 @@ class Pooling(fk.Record):
         """The scores without gaps, and the (rows, members, columns) values to add up."""
         if scores.shape[1] != len(self.mixture):
             raise ValueError("The scores have other views than those that were fitted.")
-        scores = self.fill(scores, self.task)
+        scores = scores if self.fill is None else self.fill(scores, self.task)
         values = self.task.to_additive(scores)
         values = values if self.tamer is None else self.tamer(values)
         return scores, pooling_rule(self.task).members(self.task, self.mixture, scores, values)

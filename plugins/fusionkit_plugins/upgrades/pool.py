@@ -10,7 +10,6 @@ import numpy as np
 import fusionkit as fk
 from fusionkit_plugins.neighborhoods import in_scores
 from fusionkit_plugins.pooling import cues, places
-from fusionkit_plugins.pooling.adding import MixtureFill
 from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.pooling.stage import Pooling
@@ -122,10 +121,10 @@ def pool_from_2(state: dict[str, Any]) -> dict[str, Any]:
     if "linear_" not in state:
         return state
     mixture, gating = state.pop("mixture_"), state.pop("gating_", None)
-    parts = state["task_"], MixtureFill(mixture), state.pop("tamer_"), mixture, state.pop("linear_")
+    parts = state["task_"], None, state.pop("tamer_"), mixture, state.pop("linear_")
     stage = (
         Pooling(*parts)
         if gating is None
         else GatedPooling(*parts, gating=gating, view_weights=state["weights_"])
     )
-    return state | {"stage_": stage, "handles_missing": False}
+    return state | {"stage_": stage}

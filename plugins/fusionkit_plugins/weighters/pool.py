@@ -61,7 +61,6 @@ class Pool(fk.FixedWeighter):
     tasks = ("classification", "multilabel", "regression")
     needs_scores = True
     needs_probabilities = True
-    handles_missing = True
 
     loss: Any = None
     exponent_penalty: float = attrs.field(default=8.0, validator=_positive)
@@ -75,6 +74,10 @@ class Pool(fk.FixedWeighter):
     state_version = 3
     upgrade_from_1 = staticmethod(pool_from_1)
     upgrade_from_2 = staticmethod(pool_from_2)
+
+    @property
+    def handles_missing(self) -> bool:  # type: ignore[override]
+        return not hasattr(self, "stage_") or self.stage_.fill is not None
 
     def for_task(self, task: fk.Task) -> Any:
         if task.defaults.get("weighter") == "listwise":
