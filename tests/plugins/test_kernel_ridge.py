@@ -24,10 +24,11 @@ def nystrom(K, chosen):
     return K[:, chosen] @ np.linalg.solve(among, K[chosen])
 
 
-def by_refitting(K, y, penalty):
-    """The fitted estimates, and those of a fit without each unit."""
+def by_refitting(kernel, y, penalty, landmarks=None, linear=0):
+    """The fitted estimates, and those of a fit without each unit and its landmarks."""
 
     def estimates(train):
+        K = linear + (kernel if landmarks is None else nystrom(kernel, landmarks[train[landmarks]]))
         centre = np.average(y.truth[train], axis=0, weights=y.weight[train])
         model = kernel_ridge.KernelRidge(alpha=penalty, kernel="precomputed")
         model.fit(K[np.ix_(train, train)], y.truth[train] - centre, y.weight[train])
@@ -55,9 +56,8 @@ def test_scores_for_classes_are_those_of_refitting(groups, n_landmarks, penalty)
     y = labels_of(X, classes, sample_weight=1.0 + classes, groups=groups)
     learner = ridge(ridge=penalty, exact_rows=1, n_landmarks=n_landmarks)
     found = learner.fit_held_out(X, y)
-    if n_landmarks < 40:
-        K = nystrom(K, learner.points_.spaces["a"].names)
-    fitted, held_out = by_refitting(K, y, penalty or learner.ridge_)
+    landmarks = learner.points_.spaces["a"].names if n_landmarks < 40 else None
+    fitted, held_out = by_refitting(K, y, penalty or learner.ridge_, landmarks)
     np.testing.assert_allclose(learner.predict(X), learner.link_(fitted), atol=1e-6)
     np.testing.assert_allclose(found, learner.link_(held_out), atol=1e-6)
 
@@ -73,10 +73,11 @@ def test_values_with_a_trend_are_those_of_refitting(groups, n_landmarks):
     found = learner.fit_held_out(X, y)
     K, centred = fk.Points.of(X).kernel(), rows - rows.mean(axis=0)
     linear = 100 * centred @ centred.T / rows.var(axis=0).sum()
+    landmarks = None
     if n_landmarks < 40:
-        K = nystrom(K, cdist(learner.points_.spaces["a"].rows, rows).argmin(axis=1))
+        landmarks = cdist(learner.points_.spaces["a"].rows, rows).argmin(axis=1)
         linear /= 1 + ridge_solvers.LANDMARK_JITTER
-    fitted, held_out = by_refitting(K + linear, y, learner.ridge_)
+    fitted, held_out = by_refitting(K, y, learner.ridge_, landmarks, linear)
     np.testing.assert_allclose(learner.predict(X), fitted, atol=1e-6)
     np.testing.assert_allclose(found, held_out, atol=1e-6)
 

@@ -157,13 +157,15 @@ class KernelRidge(fk.Learner):
         self, points: fk.Points, linear: np.ndarray, y: fk.Labels
     ) -> tuple[np.ndarray, np.ndarray]:
         """The same, with only the kernel's part approximated."""
-        landmarks = points[y.sample(self.n_landmarks)[0]]
+        landmarks = points[chosen := y.sample(self.n_landmarks)[0]]
 
         def design(rows: np.ndarray) -> np.ndarray:
             return np.hstack([points[rows].kernel(landmarks), linear[rows]])
 
         penalty = linalg.block_diag(landmarks.kernel(), np.eye(linear.shape[1]))
-        coefficients, errors = solve_on_landmarks(design, penalty, _targets(y), self.ridge_, y)
+        coefficients, errors = solve_on_landmarks(
+            design, penalty, chosen, _targets(y), self.ridge_, y
+        )
         self.points_ = landmarks.kept()
         self.coefficients_, slopes = np.split(coefficients[:, :-1].copy(), [len(landmarks)])
         return slopes, errors

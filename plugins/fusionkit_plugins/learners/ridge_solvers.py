@@ -41,13 +41,16 @@ def solve_exactly(
 def solve_on_landmarks(
     design: Callable[[np.ndarray], np.ndarray],
     penalty: np.ndarray,
+    landmarks: np.ndarray,
     targets: np.ndarray,
     ridge: float,
     y: fk.Labels,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Minimise the weighted |D·c - Y|² + ridge·cᵀ·penalty·c. ``design`` gives rows of D.
 
-    In Nyström's method, D is the kernel with the landmarks, and the penalty that among them.
+    The first columns of D are the kernel with the rows ``landmarks``, and their penalty is the
+    kernel among those (Nyström's method). A unit is held out along with its landmarks: the kernel
+    peaks at a landmark, so its row would otherwise get a far noisier score than a new row does.
     """
     root_weight = np.sqrt(y.weight)[:, None]
     targets, blocks = root_weight * targets, _blocks_of_units(y.units)
@@ -71,12 +74,17 @@ def solve_on_landmarks(
         lambda: gram + ridge * penalty, np.full(len(penalty), ridge * LANDMARK_JITTER)
     )
     whitened_coefficients, errors = root.T @ right, np.empty_like(targets)
+    owners = y.units[landmarks]
 
     def hold_out(span: slice) -> None:
         rows, whitened = blocks[span.start], _times_triangle(block_of(span.start), root)
+        # Coefficient j is root[j]·(the whitened ones), so a projection holds it at zero.
+        for unit in np.intersect1d(units := y.units[rows], owners):
+            own, places = root[: len(owners)][owners == unit], units == unit
+            whitened[places] -= np.linalg.solve(own @ own.T, own @ whitened[places].T).T @ own
         residuals = targets[rows] - whitened @ whitened_coefficients
         errors[rows] = residuals / (1 - np.vecdot(whitened, whitened))[:, None]
-        for places in _units_by_size(y.units[rows]):
+        for places in _units_by_size(units):
             errors[rows[places]] = _solve_without(whitened[places], residuals[places])
 
     fk.map_blocks(hold_out, len(blocks), 1)
