@@ -27,6 +27,9 @@ _TUNING_ROWS, _TUNING_CLASSES = 300, 30
 """The sample that the penalty is chosen on. It needs several rows of each class that it has."""
 _LINK_ROWS = 2_000
 """Enough to fit one slope."""
+_LEAST_SHARPNESS = 2.0
+"""It takes the estimates for two classes at face value. Near zero, the scale of the scores would be
+left to chance, and differ many times over between the fits on different folds."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -139,8 +142,7 @@ class KernelRidge(fk.Learner):
         self.term_ = basis and attrs.evolve(basis, slopes=basis.slopes @ slopes)
         estimates = _held_out_estimates(errors, y)
         if not is_number:
-            rows, sample = y.sample(_LINK_ROWS)
-            self.link_ = fk.Link.fit_increasing(estimates[rows] - 0.5, sample)
+            self.link_ = _fit_link(estimates, y)
         return estimates
 
     def _fit_exactly(
@@ -203,6 +205,13 @@ def _tuning_sample(y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
     among = np.flatnonzero(np.isin(y.codes, codes[np.argsort(first_seen)[:_TUNING_CLASSES]]))
     rows, sample = y[among].sample(_TUNING_ROWS)
     return among[rows], sample
+
+
+def _fit_link(estimates: np.ndarray, y: fk.Labels) -> fk.Link:
+    rows, y = y.sample(_LINK_ROWS)
+    slopes = _LEAST_SHARPNESS, np.inf
+    line = fk.fit_line(estimates[rows] - 0.5, y, y.multilabel, start=slopes[0], slopes=slopes)
+    return fk.Link(line.slope, line.offset, y.multilabel)
 
 
 def _linear_part(basis: Trend | None, points: fk.Points) -> np.ndarray:
