@@ -63,6 +63,13 @@ def test_it_is_served_by_the_components_of_the_task_that_it_names(shares):
         fk.Fusion("vote", task="shares").fit(X, y)
 
 
+def test_the_default_strategy_serves_it(shares):
+    X, y = shares
+    X[:, 0] = X[::-1, 0]
+    found = fk.Fusion(task="shares").fit(X[:200], y[:200]).predict(X[200:])
+    assert np.abs(found - y[200:]).mean() < np.abs(X.mean(axis=1) - y)[200:].mean()
+
+
 def test_it_is_compared(shares):
     result = fk.compare(*shares, strategies=["additive-mean", "average"], task="shares")
     assert result.is_gain

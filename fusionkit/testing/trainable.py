@@ -56,6 +56,17 @@ def weights_are_shares(weighter: Any, fixtures: TaskFixtures) -> None:
 
 
 @for_each_task
+def gaps_get_no_weight(weighter: Any, fixtures: TaskFixtures) -> None:
+    skip_unless(weighter.handles_missing, "it does not set handles_missing")
+    X, y, new = fixtures.inputs(weighter)
+    is_whole = ~np.isnan(new.scores).any(axis=(1, 2))
+    new.scores[is_whole, 0] = np.nan
+    fitted = fixtures.fit(weighter, (X, y))
+    expect(np.isfinite(fitted.prior(new)).all(), "a gap makes the prior NaN")
+    expect(not fitted.full_weights(new)[np.isnan(new.scores)].any(), "a missing view has weight")
+
+
+@for_each_task
 def keeps_shape_gaps_and_bounds(normalizer: Any, fixtures: TaskFixtures) -> None:
     X, y, new = fixtures.inputs(normalizer)
     X, scores = X.replace(scores=1000 * X.scores - 300), 1200 * new.scores - 400
@@ -69,4 +80,4 @@ def keeps_shape_gaps_and_bounds(normalizer: Any, fixtures: TaskFixtures) -> None
 LEARNER_CHECKS = [ignores_row_order, ignores_the_batch]
 NORMALIZER_CHECKS = [*LEARNER_CHECKS, keeps_shape_gaps_and_bounds]
 STRATEGY_CHECKS = [*LEARNER_CHECKS, needs_only_what_it_declares]
-WEIGHTER_CHECKS = [*STRATEGY_CHECKS, weights_are_shares]
+WEIGHTER_CHECKS = [*STRATEGY_CHECKS, weights_are_shares, gaps_get_no_weight]

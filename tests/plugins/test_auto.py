@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import special
+from scipy.spatial.distance import cdist
 from sklearn.metrics import log_loss
 
 import fusionkit as fk
@@ -128,3 +129,83 @@ def test_a_view_that_is_extreme_either_way_is_kept():
     random = np.random.default_rng(0)
     extreme = special.expit(2 * y * random.choice([-1, 1], 800) + random.normal(0, 0.3, 800))
     assert held_out_accuracy(fk.ScoreFusion(), np.c_[scores[:, :, 1], extreme], y) > 0.95
+
+
+@pytest.mark.parametrize(("weighter", "part"), [("pool", "graph"), ("uniform", "loss")])
+def test_a_part_that_the_weighter_lacks_is_refused(weighter, part):
+    auto = fk.create("strategy", "auto", weighter=weighter, **{part: fk.available(part)[0]})
+    with pytest.raises(ValueError, match=f"given a {part}"):
+        fk.ScoreFusion(auto).fit(*make_scores(60))
+
+
+def test_the_usual_weighter_takes_nested_settings():
+    auto = fk.create("strategy", "auto", weighter__loss="logistic")
+    assert fk.ScoreFusion(auto).fit(*make_scores(60)).strategy_.weighter_.loss == "logistic"
+
+
+def test_views_that_decide_only_together_get_the_weight():
+    random = np.random.default_rng(0)
+    scores = random.random((1500, 3))
+    y = (scores[:, 0] > 0.5) == (scores[:, 1] > 0.5)
+    scores[:, 2] = (0.45 + 0.1 * y + random.normal(0, 0.1, 1500)).clip(0, 1)
+    model = fk.ScoreFusion().fit(scores, y)
+    weights = model.fusion_weights(scores)
+    np.testing.assert_allclose(weights.sum(axis=1), 1)
+    assert weights[:, :2].mean(axis=(0, 2)).min() > 0.3
+    assert "%" in model.summary().notes["Experts"]
+
+
+def test_an_expert_on_features_is_credited_to_the_view_whose_features_tell():
+    random = np.random.default_rng(0)
+    scores, y = make_scores(400, 2, signal=0.1)
+    features = {"idle": random.normal(size=(400, 3)), "telling": random.normal(np.eye(3)[y], 0.3)}
+    X = fk.Views(scores, features)
+    assert fk.ScoreFusion().fit(X, y).fusion_weights(X)[:, 1].mean() > 0.8
+
+
+class Nearest(fk.Weighter):
+    """All the weight goes to the view that was best on the nearest labelled row."""
+
+    def learn(self, X, y):
+        self.rows_ = X.scores.reshape(len(X), -1)
+        self.best_ = np.square(X.scores - y.truth[:, None]).sum(axis=2).argmin(axis=1)
+
+    def weights(self, X):
+        nearest = cdist(X.scores.reshape(len(X), -1), self.rows_).argmin(axis=1)
+        return np.eye(X.scores.shape[1])[self.best_[nearest]]
+
+
+def test_a_weighter_that_remembers_its_rows_is_judged_on_others():
+    random = np.random.default_rng(0)
+    scores, y = random.random((800, 6)), random.integers(2, size=800)
+    auto = fk.create("strategy", "auto", weighter=Nearest())
+    proba = fk.ScoreFusion(auto).fit(scores[:400], y[:400]).predict_proba(scores[400:])
+    assert log_loss(y[400:], proba) < np.log(2) + 0.05
+
+
+@pytest.mark.parametrize("name", ["auto", "weighted", "sslf"])
+@pytest.mark.parametrize("takes_gaps", [False, True])
+def test_gaps_reach_only_a_weighter_that_takes_them(name, takes_gaps):
+    class Present(fk.Weighter):
+        handles_missing = takes_gaps
+
+        def learn(self, X, y):
+            self.saw_gaps_ = fk.has_gaps(X.scores)
+
+        def weights(self, X):
+            return fk.shares(1.0 * ~np.isnan(X.scores), axis=1)
+
+    scores, y = make_scores(90)
+    scores[::3, 0] = np.nan
+    model = fk.ScoreFusion(fk.create("strategy", name, weighter=Present())).fit(scores, y)
+    assert model.strategy_.weighter_.saw_gaps_ == takes_gaps
+    assert model.score(scores, y) > 0.7
+    assert not model.fusion_weights(scores)[::3, 0].any()
+
+
+def test_the_summary_measures_a_view_on_all_rows():
+    random = np.random.default_rng(0)
+    y = random.normal(size=9000)
+    forecasts = y[:, None] + random.standard_t(1.5, (9000, 2))
+    found = [view.alone for view in fk.RegressionFusion().fit(forecasts, y).summary().views]
+    np.testing.assert_allclose(found, np.sqrt(np.square(forecasts - y[:, None]).mean(axis=0)))

@@ -47,3 +47,13 @@ def test_trees_that_point_outside_themselves_are_refused():
     trees = fk.create("learner", "forest").fit(fk.Views(features={"a": values}), y).trees_
     with pytest.raises(ValueError, match="nodes that they do not have"):
         attrs.evolve(trees, children=trees.children + 5).validate()
+
+
+def test_mirrored_columns_give_the_same_trees_in_any_order_and_after_rounding():
+    values, y = crossed(300)
+    values = np.c_[values, -values]
+    first = fk.Views(features={"a": values})
+    labels = fk.create("task", "classification").read(first, y)
+    second = fk.Views(features={"a": values[:, ::-1] * (1 + 1e-14 * np.arange(4))})
+    found = [fk.create("learner", "forest").fit_held_out(X, labels) for X in (first, second)]
+    np.testing.assert_allclose(*found)

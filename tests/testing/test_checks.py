@@ -204,6 +204,10 @@ FAULTS = {
         "strategy", "average", learn=lambda f, s, X, y: setattr(s, "rule_", lambda x: x)
     ),
     "weighter weights_are_shares": wrong("weighter", "uniform", weights=lambda f, _, X: 2 * f(X)),
+    "weighter gaps_get_no_weight": wrong("weighter", "uniform", handles_missing=True),
+    "weighter held_out_priors_do_not_leak": wrong(
+        "weighter", "local-competence", fit_held_out=lambda f, s, X, y: s.fit(X, y).prior(X)
+    ).set_params(k=2),
     "normalizer keeps_shape_gaps_and_bounds": wrong("normalizer", "z-score", bounded=True),
     "normalizer keeps_higher_better": wrong(
         "normalizer", "rank", transform=lambda f, _, S: 1 - f(S)

@@ -76,10 +76,23 @@ def held_out_scores_do_not_leak(learner: Any, fixtures: TaskFixtures) -> None:
     )
 
 
+def held_out_priors_do_not_leak(weighter: Any, fixtures: TaskFixtures) -> None:
+    """Each view always names one class, so only a row's own label could tell which is right."""
+    X, y, groups = noise()
+    scores = np.tile(0.9 * np.eye(N_CLASSES) + 0.1 / N_CLASSES, (len(y), 1, 1))
+    place = X.features["noise"]
+    X = Views(scores + 0.01 * place[:, :N_CLASSES, None], dict.fromkeys("abc", place))
+    priors = weighter.fit_held_out(X, fixtures.task.read(X, y, groups=groups))
+    expect(
+        np.mean(priors.argmax(axis=1) == y) < _MOST_ACCURACY_ON_NOISE,
+        "held-out priors know their own labels",
+    )
+
+
 class ClassFixtures(TaskFixtures):
     checks: ClassVar = {
         "strategy": [copes_with_an_absent_class, beats_chance, works_in_the_estimator],
-        "weighter": [copes_with_an_absent_class, beats_chance],
+        "weighter": [copes_with_an_absent_class, beats_chance, held_out_priors_do_not_leak],
         "normalizer": [copes_with_an_absent_class, keeps_higher_better],
         "learner": [
             copes_with_an_absent_class,
