@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy import sparse
 
@@ -17,7 +19,10 @@ def in_scores(X: fk.Views, name: str, values: np.ndarray) -> fk.Views:
 
     Distances are squared, so that the kernel exp(-d) is Gaussian.
     """
-    features, metrics = {name: values.reshape(len(values), -1)}, {name: SQUARED_EUCLIDEAN}
+    features, metrics = (
+        {name: fk.namespace(values).reshape(values, (-1, math.prod(values.shape[1:])))},
+        {name: SQUARED_EUCLIDEAN},
+    )
     return X.replace(
         scores=None, view_names=None, features=features, metrics=metrics, distances={}, kernels={}
     )

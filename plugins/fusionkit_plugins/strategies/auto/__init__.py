@@ -52,7 +52,9 @@ class Automatic(Weighted):
     needs_probabilities = True
 
     weighter: Any = None
-    score_learner: Any = attrs.Factory(lambda: KernelRidge(exact_rows=1_000, n_landmarks=192))
+    score_learner: Any = attrs.Factory(
+        lambda: KernelRidge(ridge=0.05, exact_rows=1_000, n_landmarks=192)
+    )
     feature_learner: Any = "kernel-ridge"
     vote_learner: Any = "neighbors"
     binary_learner: Any = "forest"
@@ -113,27 +115,22 @@ class Automatic(Weighted):
 
     def _experts(self, X: fk.Views, y: fk.Labels) -> list[tuple[int, Expert]]:
         """Each expert to train, after its budget of rows."""
-        names = X.feature_views
+        names, is_binary = X.feature_views, y.n_classes == 2 and not y.multilabel
         has_own_features = names != X.context
-        rows = _WEIGHTER_ROWS if has_own_features else _PAIRWISE_ROWS
         plans: list[tuple[int, str, list[str]]] = []
         if names:
+            rows = _WEIGHTER_ROWS if has_own_features else _PAIRWISE_ROWS
             plans += [(rows, "feature_learner", names), (rows, "vote_learner", names)]
             plans += [(rows, "vote_learner", [name]) for name in names if len(names) > 1]
         # Rows with like forecasts of a number share their errors, which would flatter an expert.
         if isinstance(y.task, fk.Categorical):
             plans.append((_SCORE_ROWS, "score_learner", []))
-            if _is_binary(y) and self.binary_learner is not None:
+            if is_binary and self.binary_learner is not None:
                 plans.append((_SCORE_ROWS, "binary_learner", []))
-            elif not has_own_features:  # Their scores may be leave-one-out, which votes can see.
+            elif not has_own_features:  # Else scores may be leave-one-out, which votes can see.
                 plans.append((_PAIRWISE_ROWS, "vote_learner", []))
-        first_column = int(_is_binary(y))
         return [
-            (budget, Expert(self.part(part), features, first_column))
-            for budget, part, features in plans
+            (rows, Expert(self.part(part), features, first_column=int(is_binary)))
+            for rows, part, features in plans
             if getattr(self, part) is not None
         ]
-
-
-def _is_binary(y: fk.Labels) -> bool:
-    return y.n_classes == 2 and not y.multilabel

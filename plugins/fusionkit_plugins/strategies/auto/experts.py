@@ -12,8 +12,12 @@ from scipy import optimize
 import fusionkit as fk
 from fusionkit_plugins.neighborhoods import in_scores
 
-_PRIOR_SHARE, _PENALTY = 0.5, 2.0
-"""If experts help at all, they are expected to carry this much, with a deviation of 0.5."""
+_PRIOR_SHARE, _PENALTY = 0.5, 1.5
+"""If experts help at all, they are expected to carry this much. The penalty is on the square of
+each coefficient's distance from there."""
+_MIXED_CLASSES = 100
+"""The commonest classes, whose probabilities may speak for others. The cost is then linear."""
+_TOLERANCE = 1e-6
 _BLEND_ROWS = 5_000
 """Enough for a few coefficients."""
 _SHUFFLED_ROWS, _LEAST_SHUFFLED_ROWS = 400, 16
@@ -51,12 +55,19 @@ class Expert(fk.Record):
 
 @attrs.frozen(eq=False, slots=False)
 class Blend(fk.Record):
-    """``scale · prior + Σ coefficient · expert``, on the additive scale."""
+    """``scale · prior + Σ coefficient · expert + probabilities @ mixing``, on the additive scale.
+
+    The last term restores the classes' balance, which experts that saw few of a class upset.
+    """
 
     saved_as = "expert-blend"
 
     task: fk.Task
     scale: float
+    columns: np.ndarray
+    """Those of the prior that the mixing reads."""
+    mixing: Annotated[np.ndarray, "inputs", "classes"]
+    """Its first row is a bias. For numbers, it is empty."""
     experts: list[Expert]
     coefficients: Annotated[np.ndarray, "experts"]
     reliance: Annotated[np.ndarray, "experts", "views"]
@@ -67,7 +78,9 @@ class Blend(fk.Record):
             raise ValueError("Each expert needs one coefficient.")
 
     def __call__(self, prior: fk.Array, X: fk.Views) -> fk.Array:
-        total = self.scale * self.task.to_additive(prior)
+        xp, total = fk.namespace(prior), self.scale * self.task.to_additive(prior)
+        if len(self.mixing):
+            total = total + _mixing_inputs(prior, self.columns) @ xp.asarray(self.mixing)
         for expert, coefficient in zip(self.experts, self.coefficients.tolist()):
             total = total + coefficient * expert(X, self.task)
         return self.task.from_additive(total)
@@ -98,7 +111,8 @@ def fit_blend(
     for budget in sorted({_BLEND_ROWS, *(rows for rows, _ in planned)}, reverse=True):
         rows, sample = y.sample(budget)
         if len(rows) < len(y):
-            X, y, members = X[rows], sample, [member[rows] for member in members]
+            X, y, prior = X[rows], sample, prior[rows]
+            members = [member[rows] for member in members]
         if not y.units.any():
             return None
         target = _target(y, members[0])
@@ -106,40 +120,66 @@ def fit_blend(
         for expert, held_out in fk.map_jobs(_train, [(one, X, task, target) for one in batch]):
             experts.append(expert)
             members.append(held_out)
-    found = blend_coefficients(np.array(members), y, adds_residuals=target is not y)
+    is_number = target is not y
+    columns = np.argsort(-y.frequency, kind="stable")[:_MIXED_CLASSES]
+    inputs = np.empty((len(y), 0)) if is_number else _mixing_inputs(prior, columns)
+    found, mixing = blend_coefficients(np.array(members), inputs, y, fixes_scale=is_number)
     if not (is_kept := found[1:] > 0).any():
         return None
     experts = list(itertools.compress(experts, is_kept))
     reliance = np.array([_reliance(expert, X, y) for expert in experts])
-    return Blend(task, float(found[0]), experts, found[1:][is_kept], reliance)
+    return Blend(task, float(found[0]), columns, mixing, experts, found[1:][is_kept], reliance)
 
 
 @fk.single_threaded_blas()
-def blend_coefficients(members: np.ndarray, y: fk.Labels, adds_residuals: bool) -> np.ndarray:
-    """Coefficients ≥ 0 for (members, rows, columns) predictions, the weighter's being first.
+def blend_coefficients(
+    members: np.ndarray, inputs: np.ndarray, y: fk.Labels, fixes_scale: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients ≥ 0 for (members, rows, columns) predictions, and a matrix for ``inputs``.
 
-    The step from the weighter alone to the best penalised blend is shrunk by the James-Stein
-    factor ``(1 - Σg² / (Σg)²)₊``, where g is what each unit of rows gains by it. A gain that is
-    small, or comes from one unit, thus counts for nothing.
+    The first member is the weighter. The step from the best fit of it alone to the best of all is
+    shrunk by the James-Stein factor ``(1 - Σg² / (2Σg)²)₊``, where g is what each unit of rows gains
+    by that step. A step of t standard errors gains t²/2, with variance t², so this is 1 - 1/t².
     """
-    objective, n_experts = fk.objective_of(None, y), len(members) - 1
+    objective, n_members = fk.objective_of(None, y), len(members)
     members = np.ascontiguousarray(members.swapaxes(1, 2))
-    alone = np.eye(len(members))[0]
-    centre = np.append(1 - _PRIOR_SHARE, np.full(n_experts, _PRIOR_SHARE / n_experts))
-    bounds = [(1, 1) if adds_residuals else (0, None), *[(0, None)] * n_experts]
 
-    def cost(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, slopes = objective(np.tensordot(coefficients, members, 1))
-        offset = coefficients - centre
-        gradient = np.tensordot(members, slopes, 2)
-        return loss + _PENALTY * offset @ offset, gradient + 2 * _PENALTY * offset
+    def split(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return terms[:n_members], terms[n_members:].reshape(-1, y.n_classes)
 
-    best = optimize.minimize(cost, centre, jac=True, method="L-BFGS-B", bounds=bounds).x
-    step = np.tensordot(best - alone, members, 1)
-    slopes = objective(members[0] + step / 2)[1]  # The midpoint rule gives each row's gain.
-    gains = np.bincount(y.units, -np.sum(slopes * step, axis=0))
-    signal, noise = max(gains.sum(), 0) ** 2, gains @ gains
-    return alone + (1 - noise / signal) * (best - alone) if signal > noise else alone
+    def fused(terms: np.ndarray) -> np.ndarray:
+        coefficients, mixing = split(terms)
+        return np.tensordot(coefficients, members, 1) + mixing.T @ inputs.T
+
+    def fit(share: float) -> np.ndarray:
+        """The penalised optimum around this share for the experts. With 0, they get none."""
+        centre = np.zeros(n_members + inputs.shape[1] * y.n_classes)
+        centre[0], centre[1:n_members] = 1 - share, share / (n_members - 1)
+        low, high = np.full(len(centre), -np.inf), np.full(len(centre), np.inf)
+        low[:n_members], high[1:n_members] = 0, np.inf if share else 0
+        low[0], high[0] = (1, 1) if fixes_scale else (0, np.inf)
+
+        def cost(terms: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, slopes = objective(fused(terms))
+            gradient = np.append(np.tensordot(members, slopes, 2), (slopes @ inputs).T)
+            pull = _PENALTY * (terms - centre)
+            return loss + pull @ (terms - centre), gradient + 2 * pull
+
+        settings = {"method": "L-BFGS-B", "bounds": optimize.Bounds(low, high), "tol": _TOLERANCE}
+        return optimize.minimize(cost, centre, jac=True, **settings).x
+
+    alone, best = fit(0), fit(_PRIOR_SHARE)
+    slopes = objective(fused((alone + best) / 2))[1]  # The midpoint rule gives each row's gain.
+    gains = np.bincount(y.units, np.sum(slopes * fused(alone - best), axis=0))
+    signal, noise = max(gains.sum(), 0) ** 2, gains @ gains / 4
+    return split(alone + (1 - noise / signal) * (best - alone) if signal > noise else alone)
+
+
+def _mixing_inputs(prior: fk.Array, columns: np.ndarray) -> fk.Array:
+    xp = fk.namespace(prior)
+    return xp.concat(
+        [xp.ones_like(prior[:, :1]), xp.take(prior, xp.asarray(columns), axis=1)], axis=1
+    )
 
 
 def _target(y: fk.Labels, prior: np.ndarray) -> fk.Labels:
