@@ -97,3 +97,13 @@ def test_two_tasks_that_claim_a_target_are_not_chosen_between(shares, monkeypatc
     monkeypatch.setattr(Shares, "matches", lambda self, y: True)
     with pytest.raises(ValueError, match="may pose regression or shares"):
         fk.compare(*shares)
+
+
+@pytest.mark.parametrize("name", ["pool", "gate", "auto"])
+def test_the_default_weighters_serve_it(shares, name):
+    X, y = shares
+    X = fk.Views(X, {"context": np.arange(len(y)) % 7})
+    chosen = name if name == "auto" else fk.create("strategy", "weighted", weighter=name)
+    found = fk.Fusion(chosen, task="shares").fit(X[:200], y[:200]).predict(X[200:])
+    errors = special.logit(found) - special.logit(y[200:])
+    assert errors.std() < 0.6  # The mean of four views has 0.5, and one view 1.

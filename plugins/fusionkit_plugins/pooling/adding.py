@@ -9,11 +9,11 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
-from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, usual_distances
+from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, distances_from_middle, usual_size
 
 SUMS_TO_ONE = False
 LEARNS_FROM_SCORES = True
-"""Whether cues and experts may read the scores themselves."""
+"""Whether cues may read the scores themselves."""
 
 _LEAST_VIEWS = 3
 """Of two views that disagree, either may be the wrong one, so neither is clipped."""
@@ -72,7 +72,9 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     values = values[fk.sample_rows(values, FITTING_ROWS)]
     mean, deviation = values.mean(axis=0), values.std(axis=(0, 2))[:, None]
     deviation[deviation == 0] = 1
-    usual = usual_distances((values - mean) / deviation)
+    standard = (values - mean) / deviation
+    # By each row's widest gap, since on most of many classes all views agree.
+    usual = usual_size(distances_from_middle(standard).max(axis=2))
     return Tamer(mean, deviation, _REACH * np.maximum(usual, np.median(usual)))
 
 
@@ -82,11 +84,11 @@ def mixture_weights(
     return fill.weights
 
 
-def members(task: fk.Task, mixture: np.ndarray, scores: fk.Array, values: fk.Array) -> fk.Array:
-    """The views, and then the log of their mixture."""
+def members(task: fk.Task, mixture: fk.Array, scores: fk.Array, values: fk.Array) -> fk.Array:
+    """The views, and then the log of their mixture, by weights for all rows or for each."""
     xp = fk.namespace(values)
-    mixed = xp.asarray(fk.shares(mixture)) @ scores
-    return xp.concat([values, task.to_additive(mixed)[:, None, :]], axis=1)
+    shares = (mixture / xp.sum(mixture, axis=-1, keepdims=True))[..., None, :]
+    return xp.concat([values, task.to_additive(shares @ scores)], axis=1)
 
 
 def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
@@ -94,21 +96,6 @@ def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
     average = np.broadcast_to(np.average(scores, axis=0, weights=y.weight), scores.shape)
     own, usual = y.task.likelihoods(scores, y), y.task.likelihoods(average, y)
     return (own / (own + usual)).reshape(len(y), -1, scores.shape[1]).mean(axis=1)
-
-
-def expert_target(base: np.ndarray, y: fk.Labels) -> fk.Labels:
-    """What an expert should learn, to improve on the predictions ``base``."""
-    return y
-
-
-def with_expert(task: fk.Task, base: np.ndarray, expert: np.ndarray) -> np.ndarray:
-    """The prediction that such an expert's output stands for."""
-    return expert
-
-
-def evidence(values: np.ndarray) -> np.ndarray:
-    """What changes when a view gets more weight."""
-    return values
 
 
 def fit(
@@ -120,7 +107,7 @@ def fit(
     prior = Prior(
         centre=np.array(_RULE) * [n_views ** (1 - pool.decay), 1],
         exponent_penalty=pool.exponent_penalty,
-        bias_penalty=bias_penalty_for(y, pool.bias_penalty),
+        bias_penalty=_bias_penalty_for(y, pool.bias_penalty),
     )
     prior = attrs.evolve(
         prior,
@@ -137,12 +124,7 @@ def fit(
     return attrs.evolve(found, exponents=found.exponents * direction)
 
 
-def fit_blend(scores: np.ndarray, y: fk.Labels, prior: Prior) -> Linear:
-    prior = attrs.evolve(prior, mixing_penalty=_mixing_penalty_for(y, prior.mixing_penalty))
-    return fit_linear(y.task.to_additive(scores), y, prior, inputs=scores).linear
-
-
-def bias_penalty_for(y: fk.Labels, penalty: float) -> float:
+def _bias_penalty_for(y: fk.Labels, penalty: float) -> float:
     """More classes have more biases to overfit with."""
     return penalty * np.sqrt(max(1, y.n_classes - 1)) * (1 + (_FEW_ROWS / 2 / y.weight.sum()) ** 2)
 

@@ -10,11 +10,11 @@ from scipy import special
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
-from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, usual_distances
+from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, distances_from_middle, usual_size
 
 SUMS_TO_ONE = True
 LEARNS_FROM_SCORES = False
-"""Rows with like forecasts share their errors, which flatters cues and experts on the scores."""
+"""Rows with like forecasts share their errors, which flatters cues on the scores."""
 
 _WINSOR_LIMIT = 6.0
 """In deviations: a residual counts towards a mean as no more than this."""
@@ -93,7 +93,9 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     some = values[y.sample(FITTING_ROWS)[0]]
     offsets = np.median(some - fk.median_of_views(some), axis=0)
     # With two views, neither can tell that the other is wrong, so only the plainly wild is cut.
-    reach = _REACH * usual_distances(some - offsets) * (1 if n_views > 2 else _REACH)
+    reach = (
+        _REACH * usual_size(distances_from_middle(some - offsets)) * (1 if n_views > 2 else _REACH)
+    )
     # Errors grow with a skewed target. More views show that in each row; for two, its size must.
     by_row = {"row_reach": _REACH * _MAD_TO_DEVIATION} if n_views > 2 else {"size_reach": 1.0}
     tamer = Tamer(offsets, np.ones((n_views, 1)), reach, **by_row)
@@ -140,7 +142,7 @@ def mixture_weights(
     return (1 - _EQUAL_SHARE) * fk.shares(merits**_SHARPNESS) + _EQUAL_SHARE * fk.shares(merits)
 
 
-def members(task: fk.Task, mixture: np.ndarray, scores: fk.Array, values: fk.Array) -> fk.Array:
+def members(task: fk.Task, mixture: fk.Array, scores: fk.Array, values: fk.Array) -> fk.Array:
     """The views and then their median."""
     return fk.namespace(values).concat([values, fk.median_of_views(values)], axis=1)
 
@@ -152,22 +154,6 @@ def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
     return sizes.mean(axis=1, keepdims=True) - sizes
 
 
-def expert_target(base: np.ndarray, y: fk.Labels) -> fk.Labels:
-    """An expert learns what the fusion gets wrong, since it could not extrapolate the rest."""
-    residuals = _winsorised(y.task.to_additive(y.truth) - y.task.to_additive(base))
-    residuals -= residuals.mean(axis=0)
-    return attrs.evolve(y, truth=residuals, task=fk.Regression(), metric=None)
-
-
-def with_expert(task: fk.Task, base: np.ndarray, expert: np.ndarray) -> np.ndarray:
-    return task.from_additive(task.to_additive(base) + expert)
-
-
-def evidence(values: np.ndarray) -> np.ndarray:
-    """What changes when a view gets more weight."""
-    return values - values.mean(axis=1, keepdims=True)
-
-
 def fit(
     pool: Any, mixture: np.ndarray, scores: np.ndarray, members: np.ndarray, y: fk.Labels
 ) -> Linear:
@@ -176,7 +162,7 @@ def fit(
     penalty = pool.exponent_penalty * _FIRMNESS * (1 + y.weight.sum() / _DRIFT_ROWS)
     # Only rows on which the views differ say anything about weights, and they may be few.
     rows, some = y.sample(_SAMPLE_ROWS)
-    spread = np.abs(evidence(members[rows])).mean(axis=(1, 2))
+    spread = np.abs(members[rows] - members[rows].mean(axis=1, keepdims=True)).mean(axis=(1, 2))
     inflation = _t_inflation(some.weight * spread**2) ** 2
     penalty *= inflation * fk.ratio(np.mean(spread**2), np.mean(spread) ** 2, 1.0)
     median_share = _MEDIAN_SHARE / inflation  # It misses a spike that few views see.
@@ -188,15 +174,6 @@ def fit(
     )
     loss = None if pool.loss is None else pool.part("loss")
     return _corrected(fit_linear(members, y, prior, loss=loss).linear, members, y)
-
-
-def fit_blend(scores: np.ndarray, y: fk.Labels, prior: Prior) -> Linear:
-    values = y.task.to_additive(scores)
-    return _corrected(fit_linear(values, y, prior).linear, values, y)
-
-
-def bias_penalty_for(y: fk.Labels, penalty: float) -> float:
-    return penalty
 
 
 def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:

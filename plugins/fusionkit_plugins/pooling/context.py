@@ -19,13 +19,14 @@ _N_PIECES = 8
 
 @attrs.frozen(eq=False, slots=False)
 class Offsets(fk.Record):
-    """A row of effects for each known category. Any other has none."""
+    """A row of effects for each known category. A new one has the ``default``."""
 
     saved_as = "category-offsets"
 
     levels: Annotated[np.ndarray, "levels"]
-    """Sorted text."""
+    """Sorted text. Where values were missing, "" is a level too."""
     effects: Annotated[np.ndarray, "levels", "effects"]
+    default: Annotated[np.ndarray, "effects"]
 
     def read(self, column: np.ndarray) -> np.ndarray:
         """Each value's place among the levels, or -1."""
@@ -36,7 +37,7 @@ class Offsets(fk.Record):
     def __call__(self, places: fk.Array) -> fk.Array:
         xp = fk.namespace(places)
         found = xp.take(xp.asarray(self.effects), xp.maximum(places, 0), axis=0)
-        return xp.where(places[:, None] < 0, 0.0, found)
+        return xp.where(places[:, None] < 0, xp.asarray(self.default), found)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -78,11 +79,11 @@ class Term(fk.Record):
         (column,) = fk.to_columns(X.select(self.view, [self.column]).features[self.view])
         return self.function.read(column)
 
-    def with_coefficients(self, coefficients: np.ndarray) -> Term:
+    def with_coefficients(self, table: np.ndarray, default: np.ndarray) -> Term:
         """From a row of effects for each column of the design that :func:`terms` gave."""
-        if isinstance(self.function, Curve):
-            coefficients = self.function.effects @ coefficients
-        return attrs.evolve(self, function=attrs.evolve(self.function, effects=coefficients))
+        if isinstance(old := self.function, Curve):
+            return attrs.evolve(self, function=attrs.evolve(old, effects=old.effects @ table))
+        return attrs.evolve(self, function=Offsets(old.levels, table, default))
 
 
 def terms(X: fk.Views) -> Iterator[tuple[Term, sparse.csr_array]]:
@@ -106,12 +107,11 @@ def numeric_columns(data: Any) -> list[int]:
 
 
 def _offsets(column: np.ndarray) -> tuple[Offsets, sparse.csr_array] | None:
-    (rows,) = np.nonzero(column != "")
-    levels, places = np.unique(column[rows].astype(str), return_inverse=True)
-    if len(levels) + (len(rows) < len(column)) < 2:
+    levels, places = np.unique(column.astype(str), return_inverse=True)
+    if len(levels) < 2:
         return None
-    design = sparse.csr_array((np.ones(len(rows)), (rows, places)), (len(column), len(levels)))
-    return Offsets(levels, np.empty((len(levels), 0))), design
+    design = sparse.csr_array((np.ones(len(places)), (np.arange(len(places)), places)))
+    return Offsets(levels, np.empty((len(levels), 0)), np.empty(0)), design
 
 
 def _curve(column: np.ndarray) -> tuple[Curve, sparse.csr_array] | None:

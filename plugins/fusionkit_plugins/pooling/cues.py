@@ -126,25 +126,28 @@ class Cue(fk.Record):
         return self.standard(self.source.cues(X, values)) @ coefficients
 
 
-def skill_cues(
-    new_graph: Callable[[], fk.Graph], X: fk.Views, y: fk.Labels, scores: np.ndarray, max_rows: int
-) -> Iterator[tuple[Cue, np.ndarray]]:
-    """Each cue that a graph on ``max_rows`` of these rows gives, with its held-out values.
+def standard_skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
+    """(rows, views): how well each view did, against its own mean and deviation."""
+    skill = pooling_rule(y.task).skill(scores, y)
+    skill -= np.average(skill, axis=0, weights=y.weight)
+    return skill / (skill.std(axis=0) + np.finfo(float).eps)
 
-    The ``scores`` have their gaps filled.
-    """
+
+def skill_cues(
+    new_graph: Callable[[], fk.Graph], X: fk.Views, y: fk.Labels, skill: np.ndarray, max_rows: int
+) -> Iterator[tuple[Cue, np.ndarray]]:
+    """Each cue that a graph on ``max_rows`` of these rows gives, with its held-out values."""
     rows, sample = y.sample(max_rows)
     if not (candidates := list(_candidates(X))) or not sample.units.any():
         return
     some, rest = X if len(rows) == len(X) else X[rows], np.setdiff1d(np.arange(len(X)), rows)
-    skill = pooling_rule(y.task).skill(scores[rows], sample)
-    skill -= np.average(skill, axis=0, weights=sample.weight)
-    skill /= skill.std(axis=0) + np.finfo(float).eps
     for spaces in candidates:
-        fitted = [fit_place(new_graph(), s.of(some), skill[:, s.views], sample) for s in spaces]
+        fitted = [
+            fit_place(new_graph(), s.of(some), skill[rows][:, s.views], sample) for s in spaces
+        ]
         places, held_out = zip(*fitted)
         source, cues = SkillCues(spaces, list(places)), np.empty((*X.shape, N_CUES))
-        cues[rows] = _by_view(spaces, held_out, skill.shape)
+        cues[rows] = _by_view(spaces, held_out, some.shape)
         if len(rest):
             cues[rest] = fk.map_rows(lambda Z, source=source: source.cues(Z, Z.scores), X[rest])
         yield Cue.of(source, cues)

@@ -22,8 +22,10 @@ from fusionkit_plugins.pooling.layers import (
 from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.pooling.stage import Layers, Pooling, softplus
 
-_LEAST_START = 0.1
-"""Of its scale. A view that the pool mutes may still be the best one somewhere."""
+_LEAST_START = 0.3
+"""Of the mean weight. A view that the pool mutes may still be the best one somewhere."""
+_GAIN = 3.0
+"""The usual effect of a deviation of skill, against that of other layers."""
 _STEP = 0.1
 """In logits or typical errors: of the difference that measures the loss's curvature."""
 
@@ -34,6 +36,7 @@ def fit_gating(
     y: fk.Labels,
     scores: np.ndarray,
     members: np.ndarray,
+    skill: np.ndarray,
     cues: list[tuple[Cue, np.ndarray]],
     *,
     keeps_ratios: bool,
@@ -46,39 +49,42 @@ def fit_gating(
     plain, offset = pool.linear(members, scores), pool.linear.offset(scores)
     n_rows, n_members, n_columns = members.shape
     layers = _start(pool, n_columns)
-    cost = _cost(layers, members, offset, y, _dispersion(plain, y))
-    slopes = cost(np.zeros((n_rows, n_members + n_columns)))[1]
+    gated, dispersion = attrs.evolve(pool, layers=layers), _dispersion(plain, y)
+
+    def cost_near(effects: np.ndarray) -> Cost:
+        return _cost(layers, gated.regated(scores, members, effects), offset, y, dispersion)
+
+    no_effects = np.zeros((n_rows, n_members + n_columns))
+    slopes = _cost(layers, members, offset, y, dispersion)(no_effects)[1]
 
     # A column of context acts on all weights alike, on each weight, and on the result.
     weights, shifts = slice(n_members), slice(n_members, None)
     kinds = [(weights, np.ones((1, n_members)))] * (layers.total is None)
     kinds += [(part, principal_axes(slopes[:, part])) for part in (shifts, weights)]
 
-    def tables(matrix: sparse.csr_array) -> list[TableLayer]:
-        design = Design(matrix, y.units)
-        return [TableLayer(design, *kind) for kind in kinds]
-
-    def table_of(found: list[TableLayer]) -> np.ndarray:
-        table = np.zeros((len(found[0].coefficients), slopes.shape[1]))
-        for layer in found:
-            table[:, layer.part] += layer.coefficients @ layer.directions
-        return table
-
-    by_term = {term: tables(design) for term, design in context.terms(X)}
+    by_term = {
+        term: _Column(Design(matrix, y.units), kinds, skill, y, slopes)
+        for term, matrix in context.terms(X)
+    }
     by_cue = {cue: CueLayer(own, slice(n_members - 1), y.units, slopes) for cue, own in cues}
-    constant = tables(sparse.csr_array(np.ones((n_rows, 1))))[: -1 if keeps_ratios else None]
-    varying: list[Layer] = [*(one for some in by_term.values() for one in some), *by_cue.values()]
-    held_out = fit_layers(cost, slopes, varying, [*constant])
+    everywhere = Design(sparse.csr_array(np.ones((n_rows, 1))), y.units)
+    followers = [TableLayer(everywhere, *kind) for kind in kinds[: -1 if keeps_ratios else None]]
+    varying = [layer for column in by_term.values() for layer in column.layers]
+    held_out = fit_layers(cost_near, slopes, [*varying, *by_cue.values()], [*followers])
     if held_out is None:
         return pool, plain
 
+    # The constant counts on the terms to mute views. A new category takes back its term's part.
+    (constant,) = _table(followers, slopes.shape[1])
+    sizes = [_size(column.layers) for column in by_term.values()]
+    total = sum(sizes) + _size([*by_cue.values()])
     layers = attrs.evolve(
         layers,
-        constant=table_of(constant)[0],
+        constant=constant,
         terms=[
-            term.with_coefficients(table_of(found))
-            for term, found in by_term.items()
-            if any(layer.variance for layer in found)
+            term.with_coefficients(column.table(len(constant)), -constant * size / total)
+            for (term, column), size in zip(by_term.items(), sizes)
+            if size
         ],
         cues=[
             attrs.evolve(cue, coefficients=layer.coefficients @ layer.directions)
@@ -87,14 +93,53 @@ def fit_gating(
         ],
     )
     pool = attrs.evolve(pool, layers=layers)
-    return pool, layers.fused(members, held_out) + offset
+    return pool, layers.fused(pool.regated(scores, members, held_out), held_out) + offset
+
+
+class _Column:
+    """The layers of a column of context: free effects, and the views' own skill along it.
+
+    That skill is the stronger evidence from few labels, since it needs only one coefficient.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        kinds: list[tuple[slice, np.ndarray]],
+        skill: np.ndarray,
+        y: fk.Labels,
+        slopes: np.ndarray,
+    ) -> None:
+        self.tables = [TableLayer(design, *kind) for kind in kinds]
+        self.skill, held_out = design.regress(skill, y.weight)
+        self.cue = CueLayer(_GAIN * held_out[:, :, None], slice(skill.shape[1]), y.units, slopes)
+        self.layers: list[Layer] = [*self.tables, self.cue]
+
+    def table(self, n_effects: int) -> np.ndarray:
+        table = _table(self.tables, n_effects)
+        table[:, self.cue.part] += (
+            _GAIN * self.skill * (self.cue.coefficients @ self.cue.directions)
+        )
+        return table
+
+
+def _table(layers: list[TableLayer], n_effects: int) -> np.ndarray:
+    table = np.zeros((len(layers[0].coefficients), n_effects))
+    for layer in layers:
+        table[:, layer.part] += layer.coefficients @ layer.directions
+    return table
+
+
+def _size(layers: list[Layer]) -> float:
+    return sum(float(np.square(layer.effects(layer.coefficients)).sum()) for layer in layers)
 
 
 def _start(pool: Pooling, n_columns: int) -> Layers:
     """Layers without effects, whose weights are about the pool's."""
     exponents = pool.linear.exponents
-    scale = (exponents + exponents.mean()) / 2 + np.finfo(float).eps
-    start = np.log(np.expm1(np.maximum(exponents / scale, _LEAST_START)))
+    scale = float(exponents.mean() + np.finfo(float).eps)
+    start = np.maximum(exponents / scale, _LEAST_START)
+    start += np.log(-np.expm1(-start))  # The inverse of softplus.
     total = float(exponents.sum()) if pooling_rule(pool.task).SUMS_TO_ONE else None
     return Layers(scale, start, total, np.zeros(len(exponents) + n_columns))
 
@@ -107,7 +152,7 @@ def _cost(
 
     def cost(effects: np.ndarray) -> tuple[float, np.ndarray]:
         heights = np.maximum(layers.start + effects[:, :n_members], layers.least).T.copy()
-        weights, rates = (layers.scale[:, None] * f(heights) for f in (softplus, special.expit))
+        weights, rates = (layers.scale * f(heights) for f in (softplus, special.expit))
         fused = np.einsum("mi,mci->ci", weights, values)
         factor = 1.0 if layers.total is None else layers.total / weights.sum(axis=0)
         loss, slopes = objective(factor * fused + (offset + effects[:, n_members:]).T)

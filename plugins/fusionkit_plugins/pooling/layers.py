@@ -10,15 +10,15 @@ import abc
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 
 Cost = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From (rows, effects) effects to a negative log likelihood, and its gradient."""
 
-_VARIANCES = np.geomspace(0.01, 10, 25) ** 2
-"""Effects are in logits or typical errors, so these run from negligible to decisive."""
-_LOG_ODDS_OF_NONE = 2.0
-"""The prior on a variance has a spike at zero, since most columns tell nothing of the views."""
+_USUAL_DEVIATION, _STEPS = 0.7, np.linspace(-3, 3, 25)
+"""A layer's deviation is log-normal around this, if it has any. Effects are in logits."""
+_PSEUDO_ROWS = 3.0
+"""A column's mean starts from this many rows of zeros."""
 _N_ROUNDS = 3
 """Of estimating the variances and then the coefficients."""
 _STOPPING = {"maxiter": 50, "gtol": 0.05, "ftol": 1e-5}
@@ -87,6 +87,13 @@ class Design:
         self.cells = sparse.csr_array((entries.data, (cells, entries.row)), (len(keys), n_rows))
         self.totals = summing(keys % width, width)
 
+    def regress(self, values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Ridge coefficients for orthogonal columns, and each row's fit without its own unit."""
+        sums, sizes = self.cells @ (weight[:, None] * values), self.cells.power(2) @ weight[:, None]
+        all_sums, all_sizes = self.totals @ sums, self.totals @ sizes + _PSEUDO_ROWS
+        others = (self.totals.T @ all_sums - sums) / (self.totals.T @ all_sizes - sizes)
+        return all_sums / all_sizes, self.cells.T @ others
+
 
 class CueLayer(Layer):
     """``cues @ coefficients`` for (rows, effects, cues) cues, whose coefficients effects share."""
@@ -120,33 +127,42 @@ def principal_axes(slopes: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(slopes.T @ slopes)[1].T
 
 
-def likeliest_variance(scores: np.ndarray, information: np.ndarray) -> float:
-    """The posterior mode of s², where a coefficient's score at zero is N(0, h + s²h²)."""
-    squares = np.square(scores)
-    evidence = [
+def estimate_variance(scores: np.ndarray, information: np.ndarray) -> float:
+    """s², given that a coefficient's score at zero is N(0, h + s²h²), for its information h.
+
+    It is zero if that is the likelier case, and otherwise the posterior's geometric mean.
+    """
+    squares, variances = np.square(scores), np.square(_USUAL_DEVIATION * np.exp(_STEPS))
+    log_posterior = special.log_softmax(-(_STEPS**2) / 2) + [
         np.sum(squares / (information + 1 / variance) - np.log1p(variance * information)) / 2
-        for variance in _VARIANCES
+        for variance in variances
     ]
-    return float(_VARIANCES[np.argmax(evidence)]) if max(evidence) > _LOG_ODDS_OF_NONE else 0.0
+    if special.logsumexp(log_posterior) < 0:
+        return 0.0
+    return float(np.exp(special.softmax(log_posterior) @ np.log(variances)))
 
 
 def fit_layers(
-    cost: Cost, slopes: np.ndarray, layers: list[Layer], followers: list[Layer]
+    cost_near: Callable[[np.ndarray], Cost],
+    slopes: np.ndarray,
+    layers: list[Layer],
+    followers: list[Layer],
 ) -> np.ndarray | None:
     """Set each layer's variance and coefficients, from the cost's ``slopes`` at no effects.
 
-    The ``followers`` only adjust to the other layers. Returns the rows' held-out effects, or None
-    if no layer has any variance.
+    ``cost_near`` gives a round's cost, from the last one's held-out effects. The ``followers`` only
+    adjust to the other layers. Returns the held-out effects, or None if no layer has any variance.
     """
+    held_out = np.zeros(slopes.shape)
     for _ in range(_N_ROUNDS):
         live = _with_variance(layers, slopes)
         if not live:
             return None
         live |= _with_variance(followers, slopes)
-        slopes = _fit_coefficients(cost, live, slopes.shape)
-    held_out = np.zeros(slopes.shape)
-    for layer in live:
-        held_out[:, layer.part] += layer.held_out(slopes[:, layer.part])
+        slopes = _fit_coefficients(cost_near(held_out), live, slopes.shape)
+        held_out = np.zeros(slopes.shape)
+        for layer in live:
+            held_out[:, layer.part] += layer.held_out(slopes[:, layer.part])
     return held_out
 
 
@@ -157,7 +173,7 @@ def _with_variance(layers: list[Layer], slopes: np.ndarray) -> dict[Layer, np.nd
         own = slopes[:, layer.part]
         information = layer.information(own)
         scores = information * layer.coefficients - layer.gradient(own)
-        layer.variance = likeliest_variance(scores, information)
+        layer.variance = estimate_variance(scores, information)
         if layer.variance:
             live[layer] = information
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import attrs
 import numpy as np
@@ -32,7 +32,7 @@ class Layers(fk.Record):
 
     saved_as = "layers"
 
-    scale: Annotated[np.ndarray, "members"]
+    scale: float
     start: Annotated[np.ndarray, "members"]
     total: float | None
     """What the weights are scaled to sum to, if they make a mean."""
@@ -53,7 +53,7 @@ class Layers(fk.Record):
     def weights(self, effects: fk.Array) -> fk.Array:
         xp = fk.namespace(effects)
         heights = xp.maximum(xp.asarray(self.start) + effects[:, : len(self.start)], self.least)
-        weights = xp.asarray(self.scale) * softplus(heights)
+        weights = self.scale * softplus(heights)
         if self.total is None:
             return weights
         return weights * (self.total / xp.sum(weights, axis=1, keepdims=True))
@@ -87,8 +87,18 @@ class Pooling(fk.Record):
         if self.layers is None:
             return self.task.from_additive(self.linear(members, scores))
         effects = self.layers.effects(X, members[:, :-1, :], columns)
-        fused = self.layers.fused(members, effects) + self.linear.offset(scores)
-        return self.task.from_additive(fused)
+        fused = self.layers.fused(self.regated(scores, members, effects), effects)
+        return self.task.from_additive(fused + self.linear.offset(scores))
+
+    def regated(self, scores: fk.Array, members: fk.Array, effects: fk.Array) -> fk.Array:
+        """The members, with a mixture in which each view rises and falls as its own weight does."""
+        mixture = self._mixture(effects)
+        return pooling_rule(self.task).members(self.task, mixture, scores, members[:, :-1, :])
+
+    def _mixture(self, effects: fk.Array) -> fk.Array:
+        assert self.layers is not None
+        per_weight = self.mixture / softplus(self.layers.start[:-1])
+        return self.layers.weights(effects)[:, :-1] * fk.namespace(effects).asarray(per_weight)
 
     def members(self, scores: fk.Array) -> tuple[fk.Array, fk.Array]:
         """The scores without gaps, and the (rows, members, columns) values to add up."""
@@ -97,18 +107,20 @@ class Pooling(fk.Record):
         scores = scores if self.fill is None else self.fill(scores, self.task)
         values = self.task.to_additive(scores)
         values = values if self.tamer is None else self.tamer(values)
-        return scores, pooling_rule(self.task).members(self.task, self.mixture, scores, values)
+        mixture = fk.namespace(values).asarray(self.mixture)
+        return scores, pooling_rule(self.task).members(self.task, mixture, scores, values)
 
     def weights(self, X: fk.Views) -> np.ndarray:
         """(rows, views): each view's weight, with its part of the consensus'."""
-        weights: Any = self.linear.exponents[None]
+        weights, mixture = self.linear.exponents[None], self.mixture
         if self.layers is not None:
             values = self.members(X.scores)[1][:, :-1]
-            weights = self.layers.weights(self.layers.effects(X, values, self.read(X)))
+            effects = self.layers.effects(X, values, self.read(X))
+            weights, mixture = self.layers.weights(effects), self._mixture(effects)
         is_present = ~np.isnan(X.scores).all(axis=2)
         own = weights[:, :-1] * is_present
         shared = (weights.sum(axis=1) - own.sum(axis=1)).clip(np.finfo(float).eps)
-        return fk.shares(own + shared[:, None] * fk.shares(self.mixture * is_present, 1), axis=1)
+        return fk.shares(own + shared[:, None] * fk.shares(mixture * is_present, 1), axis=1)
 
     def varies_with(self) -> list[str]:
         if self.layers is None:

@@ -55,11 +55,14 @@ class Tamer(fk.Record):
         return clipped * deviation + (mean - xp.asarray(self.bias))
 
 
-def usual_distances(standard: np.ndarray) -> np.ndarray:
-    """(views, 1): the deviation of each view from the middle of its rows."""
-    standard = np.asarray(standard, float)
-    gaps = np.abs(standard - _middle(standard)).swapaxes(0, 1).reshape(standard.shape[1], -1)
-    return np.sort(gaps, axis=1)[:, [int(_QUANTILE * gaps.shape[1])]] / _ITS_NORMAL_VALUE
+def distances_from_middle(standard: np.ndarray) -> np.ndarray:
+    return np.abs(standard - _middle(np.asarray(standard, float)))
+
+
+def usual_size(distances: np.ndarray) -> np.ndarray:
+    """(views, 1): the deviation that each view's (rows, views, ...) distances have."""
+    by_view = distances.swapaxes(0, 1).reshape(distances.shape[1], -1)
+    return np.sort(by_view, axis=1)[:, [int(_QUANTILE * by_view.shape[1])]] / _ITS_NORMAL_VALUE
 
 
 def _middle(standard: fk.Array) -> fk.Array:

@@ -82,7 +82,7 @@ class GatedPooling(Pooling):
     def __call__(self, X: fk.Views, columns: list[fk.Array]) -> np.ndarray:
         scores, members = self.members(X.scores)
         rule, values = pooling_rule(self.task), members[:, :-1]
-        factors, lost = self.gating(X, rule.evidence(values))
+        factors, lost = self._gates(X, values)
         if rule.SUMS_TO_ONE:
             shares = fk.shares(self.mixture * factors, axis=1)
             mean = shares[:, None] @ values
@@ -96,8 +96,12 @@ class GatedPooling(Pooling):
         return self.task.from_additive(gated + lost * (self.gating.plain(members, scores) - gated))
 
     def weights(self, X: fk.Views) -> np.ndarray:
-        evidence = pooling_rule(self.task).evidence(self.members(X.scores)[1][:, :-1])
-        return fk.shares(self.view_weights * self.gating(X, evidence)[0], axis=1)
+        factors = self._gates(X, self.members(X.scores)[1][:, :-1])[0]
+        return fk.shares(self.view_weights * factors, axis=1)
+
+    def _gates(self, X: fk.Views, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        is_mean = pooling_rule(self.task).SUMS_TO_ONE
+        return self.gating(X, values - is_mean * values.mean(axis=1, keepdims=True))
 
     def varies_with(self) -> list[str]:
         return [name for source in self.gating.sources for name in source.names]

@@ -9,7 +9,15 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.context import Curve, Offsets, Term
-from fusionkit_plugins.pooling.cues import Cue, GapCues, ScoreCues, SkillCues, Space, skill_cues
+from fusionkit_plugins.pooling.cues import (
+    Cue,
+    GapCues,
+    ScoreCues,
+    SkillCues,
+    Space,
+    skill_cues,
+    standard_skill,
+)
 from fusionkit_plugins.pooling.gating import fit_gating
 from fusionkit_plugins.pooling.places import Place
 from fusionkit_plugins.pooling.rules import pooling_rule
@@ -82,9 +90,10 @@ class Gate(Pool):
         if fk.has_gaps(X.scores):
             sources.append(GapCues())
         cues = [Cue.of(source, source.cues(X, values)) for source in sources]
+        skill = standard_skill(scores, y)
         if self.graph is not None:
-            cues += skill_cues(lambda: self.part("graph"), X, y, scores, self.max_rows)
+            cues += skill_cues(lambda: self.part("graph"), X, y, skill, self.max_rows)
         self.stage_, held_out = fit_gating(
-            self.stage_, X, y, scores, members, cues, keeps_ratios=self.loss is not None
+            self.stage_, X, y, scores, members, skill, cues, keeps_ratios=self.loss is not None
         )
         return rows, held_out
