@@ -34,7 +34,9 @@ def test_a_variance_is_recovered_from_the_scores(deviation):
     random = np.random.default_rng(0)
     information = random.uniform(5, 50, 2000)
     scores = random.normal(0, np.sqrt(information + (deviation * information) ** 2))
-    assert np.sqrt(estimate_variance(scores, information)) == pytest.approx(deviation, 0.15, 0.04)
+    variance, evidence = estimate_variance(scores, information)
+    assert np.sqrt(variance) == pytest.approx(deviation, 0.15, 0.04)
+    assert (evidence > 0) == (deviation > 0)
 
 
 def test_random_intercepts_are_the_shrunk_means():
@@ -104,7 +106,8 @@ def test_a_category_shifts_the_level():
 
 def test_the_held_out_prior_does_not_flatter_small_categories():
     scores, table, y = shops(4000, 500)
-    X, gate = fk.Views(scores[:, :, None], {"context": table}), fk.create("weighter", "gate")
+    X = fk.Views(scores, {"context": table}).replace(scores=scores[:, :, None])
+    gate = fk.create("weighter", "gate")
     held_out = gate.fit_held_out(X[:2000], fk.Regression().read(X[:2000], y[:2000]))
     fresh = rmse(gate.prior(X[2000:]), y[2000:])
     assert rmse(gate.prior(X[:2000]), y[:2000]) < 0.8 * fresh

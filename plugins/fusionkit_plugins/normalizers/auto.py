@@ -40,6 +40,12 @@ class Automatic(fk.PerViewNormalizer):
     def upgrade_from_1(state: dict[str, Any]) -> dict[str, Any]:
         return automatic_from_1(state, ViewMap)
 
+    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        """Among probabilities, a view that no row has must give them too. Else it has no scale."""
+        super().learn(X, y)
+        if all(fitted is None or fitted.link is None for fitted in self.maps_):
+            self.maps_ = [fitted or ViewMap(is_probability=True) for fitted in self.maps_]
+
     def fit_view(self, scores: np.ndarray, y: fk.Labels | None) -> ViewMap:
         is_bounded = bool(scores.min() >= -ROUNDING and scores.max() <= 1 + ROUNDING)
         if is_bounded and not _are_too_small(scores, y):

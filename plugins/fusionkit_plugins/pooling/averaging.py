@@ -23,6 +23,8 @@ _REACH = 3.0
 _MAD_TO_DEVIATION = 1.48
 _SAMPLE_ROWS = 10_000
 """Enough for each view's bias and error."""
+_PSEUDO_ROWS = 15
+"""A view with this many labels is judged half by them, and half by the other views."""
 _CLEAR_BIAS = 0.5
 """A view's own bias is taken off once its square passes this share of the error's variance.
 
@@ -78,7 +80,7 @@ def fit_fill(scores: np.ndarray, y: fk.Labels) -> MeanFill:
     rows, y = y.sample(_SAMPLE_ROWS)
     errors = y.task.to_additive(scores[rows]).swapaxes(0, 1) - y.task.to_additive(y.truth)
     counts = np.sum(~np.isnan(errors), axis=1, keepdims=True)
-    trust = counts / (counts + _CHANCE)
+    trust = counts / (counts + _PSEUDO_ROWS)
     bias = trust * np.nan_to_num(fk.median_of_views(errors))
     sizes = fk.median_of_views(np.abs(errors - bias))
     usual = np.nan_to_num(fk.median_of_views(sizes.swapaxes(0, 1)))
@@ -134,8 +136,9 @@ def mixture_weights(
     rows, y = y.sample(_SAMPLE_ROWS)
     errors, gaps = np.abs(_errors(values[rows], y)), np.isnan(scores[rows])
     if gaps.any():
-        usual = fk.median_of_views(np.where(gaps, np.nan, errors / fill.error))
-        errors = np.where(gaps, np.nan_to_num(usual) * fill.error, errors)
+        counts = np.maximum(np.sum(~gaps, axis=1, keepdims=True), 1)
+        usual = np.sum(errors / fill.error, axis=1, where=~gaps, keepdims=True) / counts
+        errors = np.where(gaps, usual * fill.error, errors)
     errors = np.einsum("ivc,ic->iv", errors, _error_weights(y))
     sizes = errors.sum(axis=0) + np.finfo(float).tiny
     merits = (sizes.min() / sizes) ** _agreement(errors)
@@ -173,10 +176,10 @@ def fit(
         sums_to_one=True,
     )
     loss = None if pool.loss is None else pool.part("loss")
-    return _corrected(fit_linear(members, y, prior, loss=loss).linear, members, y)
+    return corrected(fit_linear(members, y, prior, loss=loss).linear, members, y)
 
 
-def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
+def corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     """With a slope and a bias, each shrunk to nothing unless it stands out from the noise."""
     task, weights = y.task, _error_weights(y)
     fused = linear.exponents @ members

@@ -76,8 +76,9 @@ class Term(fk.Record):
     function: Offsets | Curve
 
     def read(self, X: fk.Views) -> np.ndarray:
-        (column,) = fk.to_columns(X.select(self.view, [self.column]).features[self.view])
-        return self.function.read(column)
+        if len(getattr(X.features[self.view], "shape", ())) > 1:
+            X = X.select(self.view, [self.column])
+        return self.function.read(fk.to_columns(X.features[self.view])[0])
 
     def with_coefficients(self, table: np.ndarray, default: np.ndarray) -> Term:
         """From a row of effects for each column of the design that :func:`terms` gave."""
@@ -102,7 +103,7 @@ def terms(X: fk.Views) -> Iterator[tuple[Term, sparse.csr_array]]:
 
 def numeric_columns(data: Any) -> list[int]:
     if not fk.has_categories(data):
-        return list(range(data.shape[1] if len(data.shape) > 1 else 1))
+        return list(range(data.shape[1] if len(getattr(data, "shape", ())) > 1 else 1))
     return [k for k, column in enumerate(fk.to_columns(data)) if column.dtype.kind == "f"]
 
 

@@ -8,6 +8,7 @@ from scipy import sparse, special
 
 import fusionkit as fk
 from fusionkit_plugins.pooling import context
+from fusionkit_plugins.pooling.averaging import corrected
 from fusionkit_plugins.pooling.cues import Cue
 from fusionkit_plugins.pooling.layers import (
     Cost,
@@ -43,8 +44,8 @@ def fit_gating(
 ) -> tuple[Pooling, np.ndarray]:
     """The pool with the layers that the labels support, and these rows' held-out additive values.
 
-    Each cue comes with its held-out values. With ``keeps_ratios``, no layer changes the views'
-    weights for all samples alike.
+    ``scores`` and ``members`` are what the pool makes of ``X``, and each cue comes with its
+    held-out values. With ``keeps_ratios``, no layer changes the views' weights in all rows alike.
     """
     plain, offset = pool.linear(members, scores), pool.linear.offset(scores)
     n_rows, n_members, n_columns = members.shape
@@ -92,8 +93,15 @@ def fit_gating(
             if layer.variance
         ],
     )
-    pool = attrs.evolve(pool, layers=layers)
-    return pool, layers.fused(pool.regated(scores, members, held_out), held_out) + offset
+    fused = layers.fused(gated.regated(scores, members, held_out), held_out) + offset
+    if layers.total is None:
+        return attrs.evolve(pool, layers=layers), fused
+    # The slope and the bias of a mean suited the errors that it had without layers.
+    line = corrected(attrs.evolve(pool.linear, exponents=np.ones(1)), fused[:, None], y)
+    gain = float(line.exponents[0])
+    linear = attrs.evolve(pool.linear, bias=gain * pool.linear.bias + line.bias)
+    pool = attrs.evolve(pool, linear=linear, layers=attrs.evolve(layers, gain=gain))
+    return pool, gain * fused + line.bias
 
 
 class _Column:

@@ -127,19 +127,18 @@ def principal_axes(slopes: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(slopes.T @ slopes)[1].T
 
 
-def estimate_variance(scores: np.ndarray, information: np.ndarray) -> float:
+def estimate_variance(scores: np.ndarray, information: np.ndarray) -> tuple[float, float]:
     """s², given that a coefficient's score at zero is N(0, h + s²h²), for its information h.
 
-    It is zero if that is the likelier case, and otherwise the posterior's geometric mean.
+    Returns its posterior's geometric mean, and the log Bayes factor against s = 0.
     """
     squares, variances = np.square(scores), np.square(_USUAL_DEVIATION * np.exp(_STEPS))
     log_posterior = special.log_softmax(-(_STEPS**2) / 2) + [
         np.sum(squares / (information + 1 / variance) - np.log1p(variance * information)) / 2
         for variance in variances
     ]
-    if special.logsumexp(log_posterior) < 0:
-        return 0.0
-    return float(np.exp(special.softmax(log_posterior) @ np.log(variances)))
+    variance = np.exp(special.softmax(log_posterior) @ np.log(variances))
+    return float(variance), float(special.logsumexp(log_posterior))
 
 
 def fit_layers(
@@ -167,18 +166,21 @@ def fit_layers(
 
 
 def _with_variance(layers: list[Layer], slopes: np.ndarray) -> dict[Layer, np.ndarray]:
-    """Estimate the variances. Returns the layers that have some, each with its information."""
-    live = {}
+    """Estimate the variances. Returns the layers that have some, each with its information.
+
+    A layer has none if that is the likelier case. Neither has any, unless it is likelier that one
+    of them has than that none has: of many layers, some look good by chance.
+    """
+    informations, estimates = [], []
     for layer in layers:
-        own = slopes[:, layer.part]
-        information = layer.information(own)
-        scores = information * layer.coefficients - layer.gradient(own)
-        layer.variance = estimate_variance(scores, information)
-        if layer.variance:
-            live[layer] = information
-        else:
-            layer.coefficients = np.zeros_like(layer.coefficients)
-    return live
+        informations.append(layer.information(own := slopes[:, layer.part]))
+        scores = informations[-1] * layer.coefficients - layer.gradient(own)
+        estimates.append(estimate_variance(scores, informations[-1]))
+    has_any = layers and special.logsumexp([e for _, e in estimates]) > np.log(len(layers))
+    for layer, (variance, evidence) in zip(layers, estimates):
+        layer.variance = variance if has_any and evidence > 0 else 0.0
+        layer.coefficients = layer.coefficients * (layer.variance > 0)
+    return {layer: h for layer, h in zip(layers, informations) if layer.variance}
 
 
 def _fit_coefficients(

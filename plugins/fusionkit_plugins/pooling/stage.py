@@ -39,6 +39,8 @@ class Layers(fk.Record):
     constant: Annotated[np.ndarray, "effects"]
     terms: list[Term] = attrs.Factory(list)
     cues: list[Cue] = attrs.Factory(list)
+    gain: float = 1.0
+    """A factor on the result."""
     least: float = -200.0
     """Keeps the weights from all rounding to zero."""
 
@@ -60,7 +62,7 @@ class Layers(fk.Record):
 
     def fused(self, members: fk.Array, effects: fk.Array) -> fk.Array:
         shifts = effects[:, len(self.start) :]
-        return (self.weights(effects)[:, None, :] @ members)[:, 0, :] + shifts
+        return self.gain * ((self.weights(effects)[:, None, :] @ members)[:, 0, :] + shifts)
 
 
 @attrs.frozen(eq=False, slots=False)
