@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,13 +30,13 @@ class Loss(Component):
     """
 
     kind = "loss"
-    tasks = ("classification", "multilabel", "ranking")
+    tasks: ClassVar[tuple[str, ...]] = ("classification", "multilabel", "ranking")
     is_pointwise: ClassVar[bool] = False
     """Whether it has the form of :class:`PointwiseLoss`."""
 
     @abc.abstractmethod
-    def value(self, pos: np.ndarray, neg: np.ndarray) -> float:
-        """The loss of one class."""
+    def value(self, pos: np.ndarray, neg: np.ndarray) -> Any:
+        """The loss of one class, as a number."""
 
 
 class PointwiseLoss(Loss):
@@ -51,7 +51,7 @@ class PointwiseLoss(Loss):
     is_pointwise = True
 
     @abc.abstractmethod
-    def value(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:  # type: ignore[override]
+    def value(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """The loss of each entry; or of each row, if its columns interact."""
 
     @abc.abstractmethod
