@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fusionkit.geometry.index import Finder, Index, Recall, index_of
 from fusionkit.geometry.protocols import PointSet
-from fusionkit.geometry.selection import nearest, smallest
+from fusionkit.geometry.selection import by_partition, nearest, smallest
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.state import Record
 from fusionkit.runtime.threads import map_blocks
@@ -150,7 +150,7 @@ class _Search:
             A = (mine.rows[rows] - centre) / unit
             with np.errstate(over="ignore", invalid="ignore"):
                 keys = np.column_stack([A, np.ones(len(A))]).astype(np.float32) @ right
-                candidates = smallest(keys, self.k + _SPARE_CANDIDATES)
+                candidates = smallest(keys, self.k + _SPARE_CANDIDATES, by_partition)
                 last_keys = keys[np.arange(len(A)), candidates[:, -1]]
                 candidates = np.sort(candidates)  # Ties go to the earlier row.
                 gaps = np.subtract(theirs.rows[candidates], mine.rows[rows, None], dtype=float)

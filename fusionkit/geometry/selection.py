@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,8 +13,17 @@ _TIE_MARGIN = 1e-10  # Ties stay ties, whichever way the batch's arithmetic roun
 _LEAST_GROUP = 3  # With smaller groups, two short sorts are no quicker than one long one.
 
 
-def smallest(values: Array, k: int) -> Array:
-    """The columns of each row's ``k`` least values, in ascending order. Ties fall either way.
+def by_sorting(values: Array, k: int) -> Array:
+    return namespace(values).argsort(values, axis=1, stable=False)[:, :k]
+
+
+def by_partition(values: np.ndarray, k: int) -> np.ndarray:
+    """Quicker, but outside the array API, and only the last column is in its place."""
+    return np.argpartition(values, min(k, values.shape[1]) - 1, axis=1)[:, :k]
+
+
+def smallest(values: Array, k: int, select: Callable[[Array, int], Array] = by_sorting) -> Array:
+    """The columns of each row's ``k`` least values, in ``select``'s order. Ties fall either way.
 
     They lie in the k groups of columns that have the least minima. With groups of √(n/k) columns,
     two sorts of √(nk) values replace one of all n.
@@ -21,15 +31,15 @@ def smallest(values: Array, k: int) -> Array:
     xp, n_columns = namespace(values), values.shape[1]
     size = math.isqrt(n_columns // k)
     if size < _LEAST_GROUP:
-        return xp.argsort(values, axis=1, stable=False)[:, :k]
+        return select(values, k)
     n_groups = n_columns // size
     grouped = xp.reshape(values[:, : size * n_groups], (-1, size, n_groups))
-    groups = xp.argsort(xp.min(grouped, axis=1), axis=1, stable=False)[:, :k]
+    groups = select(xp.min(grouped, axis=1), k)
     members = groups[:, None, :] + n_groups * xp.arange(size)[:, None]
     ungrouped = xp.zeros_like(groups[:, :1]) + xp.arange(size * n_groups, n_columns)
     candidates = xp.concat([xp.reshape(members, (-1, size * k)), ungrouped], axis=1)
-    order = xp.argsort(xp.take_along_axis(values, candidates, axis=1), axis=1, stable=False)
-    return xp.take_along_axis(candidates, order[:, :k], axis=1)
+    order = select(xp.take_along_axis(values, candidates, axis=1), k)
+    return xp.take_along_axis(candidates, order, axis=1)
 
 
 def nearest(distances: np.ndarray, k: int) -> np.ndarray:
