@@ -10,6 +10,7 @@ import pytest
 import fusionkit as fk
 from fusionkit.geometry.selection import smallest
 from fusionkit_plugins.distances.euclidean import SQUARED_EUCLIDEAN, squared_distances
+from fusionkit_plugins.strategies.auto.experts import Blend, Expert
 
 ROWS = np.random.default_rng(0).normal(size=(440, 3))
 CLASSES = np.abs(ROWS).argmax(axis=1)
@@ -59,3 +60,25 @@ def test_onnx_gives_the_trend():
     model = ndx.build({"rows": rows}, {"values": values})
     (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"rows": ROWS})
     np.testing.assert_allclose(found, learner.predict(X), atol=1e-6)
+
+
+class Sum(fk.Learner):
+    def predict(self, X):
+        return fk.softmax(X.features["scores"][:, :3] - X.features["scores"][:, 3:])
+
+
+def test_onnx_gives_the_blend_of_experts_with_gaps():
+    random, task = np.random.default_rng(0), fk.create("task", "classification")
+    scores = fk.softmax(random.normal(size=(9, 2, 3)))
+    prior, given = scores[:, 0].copy(), fk.Views(scores)
+    given.scores[::2, 1] = np.nan
+    experts, mixing = [Expert(Sum(), [], 0)], random.normal(size=(3, 3))
+    blend = Blend(task, 0.4, np.array([2, 0]), mixing, experts, np.ones(1), np.ones((1, 2)))
+    inputs = {
+        "prior": ndx.argument(shape=("rows", 3), dtype=ndx.float64),
+        "scores": ndx.argument(shape=("rows", 2, 3), dtype=ndx.float64),
+    }
+    traced = blend(inputs["prior"], given.replace(scores=inputs["scores"]))
+    session = onnxruntime.InferenceSession(ndx.build(inputs, {"out": traced}).SerializeToString())
+    (found,) = session.run(None, {"prior": prior, "scores": given.scores})
+    np.testing.assert_allclose(found, blend(prior, given), atol=1e-6)

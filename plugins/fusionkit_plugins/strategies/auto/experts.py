@@ -138,8 +138,8 @@ def blend_coefficients(
     """Coefficients ≥ 0 for (members, rows, columns) predictions, and a matrix for ``inputs``.
 
     The first member is the weighter. The step from the best fit of it alone to the best of all is
-    shrunk by the James-Stein factor ``(1 - Σg² / (2Σg)²)₊``, where g is what each unit of rows gains
-    by that step. A step of t standard errors gains t²/2, with variance t², so this is 1 - 1/t².
+    shrunk by the James-Stein factor ``(1 - Σg² / (2Σg)²)₊``, where g is each unit's gain by it.
+    A step of t standard errors gains t²/2, with variance t², so the factor is 1 - 1/t².
     """
     objective, n_members = fk.objective_of(None, y), len(members)
     members = np.ascontiguousarray(members.swapaxes(1, 2))
@@ -214,7 +214,7 @@ def _reliance(expert: Expert, X: fk.Views, y: fk.Labels) -> np.ndarray:
         sources[range(len(inputs)), range(1, len(inputs) + 1)] = np.roll(rows, 1)
         results = expert(_recombined(X, expert.features, sources.reshape(len(inputs), -1)), y.task)
         results = results.reshape(len(inputs) + 1, -1)
-        moves = np.square(results[1:] - results[0]).sum(axis=1)
+        moves = np.linalg.norm(results[1:] - results[0], axis=1)
     by_name = dict(zip(inputs, fk.shares(moves)))
     return np.array([by_name.get(name, 0.0) for name in X.names])
 
