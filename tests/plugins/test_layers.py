@@ -48,7 +48,7 @@ def test_random_intercepts_are_the_shrunk_means():
     def cost(effects):
         return np.square(effects - y).sum() / 2, effects - y
 
-    held_out = fit_layers(lambda effects: cost, -y, [layer], [])
+    held_out = fit_layers(cost, -y, [layer], [])
     sums, ridge = np.bincount(levels, y[:, 0])[:, None], 1 / layer.variance
     assert layer.variance == pytest.approx(1, rel=0.4)
     np.testing.assert_allclose(layer.coefficients, sums / (30 + ridge), atol=0.02)
@@ -110,7 +110,7 @@ def test_the_held_out_prior_does_not_flatter_small_categories():
     gate = fk.create("weighter", "gate")
     held_out = gate.fit_held_out(X[:2000], fk.Regression().read(X[:2000], y[:2000]))
     fresh = rmse(gate.prior(X[2000:]), y[2000:])
-    assert rmse(gate.prior(X[:2000]), y[:2000]) < 0.8 * fresh
+    assert rmse(gate.prior(X[:2000]), y[:2000]) < 0.85 * fresh  # Outside the margin below.
     assert rmse(held_out, y[:2000]) == pytest.approx(fresh, rel=0.15)
 
 

@@ -124,6 +124,12 @@ def fit(
     return attrs.evolve(found, exponents=found.exponents * direction)
 
 
+def fit_line(fused: np.ndarray, y: fk.Labels) -> Linear:
+    """A temperature and biases for (rows, classes) fused logits."""
+    prior = Prior(centre=np.ones(1), exponent_penalty=1.0, bias_penalty=_bias_penalty_for(y, 1.0))
+    return fit_linear(fused[:, None], y, prior).linear
+
+
 def _bias_penalty_for(y: fk.Labels, penalty: float) -> float:
     """More classes have more biases to overfit with."""
     return penalty * np.sqrt(max(1, y.n_classes - 1)) * (1 + (_FEW_ROWS / 2 / y.weight.sum()) ** 2)

@@ -176,10 +176,17 @@ def fit(
         sums_to_one=True,
     )
     loss = None if pool.loss is None else pool.part("loss")
-    return corrected(fit_linear(members, y, prior, loss=loss).linear, members, y)
+    return _corrected(fit_linear(members, y, prior, loss=loss).linear, members, y)
 
 
-def corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
+def fit_line(fused: np.ndarray, y: fk.Labels) -> Linear:
+    """A slope and a bias for (rows, outputs) fused values."""
+    n_outputs = fused.shape[1]
+    plain = Linear(np.ones(1), np.zeros(n_outputs), np.empty((0, n_outputs)))
+    return _corrected(plain, fused[:, None], y)
+
+
+def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
     """With a slope and a bias, each shrunk to nothing unless it stands out from the noise."""
     task, weights = y.task, _error_weights(y)
     fused = linear.exponents @ members

@@ -8,7 +8,6 @@ from scipy import sparse, special
 
 import fusionkit as fk
 from fusionkit_plugins.pooling import context
-from fusionkit_plugins.pooling.averaging import corrected
 from fusionkit_plugins.pooling.cues import Cue
 from fusionkit_plugins.pooling.layers import (
     Cost,
@@ -50,13 +49,8 @@ def fit_gating(
     plain, offset = pool.linear(members, scores), pool.linear.offset(scores)
     n_rows, n_members, n_columns = members.shape
     layers = _start(pool, n_columns)
-    gated, dispersion = attrs.evolve(pool, layers=layers), _dispersion(plain, y)
-
-    def cost_near(effects: np.ndarray) -> Cost:
-        return _cost(layers, gated.regated(scores, members, effects), offset, y, dispersion)
-
-    no_effects = np.zeros((n_rows, n_members + n_columns))
-    slopes = _cost(layers, members, offset, y, dispersion)(no_effects)[1]
+    cost = _cost(layers, members, offset, y, _dispersion(plain, y))
+    slopes = cost(np.zeros((n_rows, n_members + n_columns)))[1]
 
     # A column of context acts on all weights alike, on each weight, and on the result.
     weights, shifts = slice(n_members), slice(n_members, None)
@@ -71,7 +65,7 @@ def fit_gating(
     everywhere = Design(sparse.csr_array(np.ones((n_rows, 1))), y.units)
     followers = [TableLayer(everywhere, *kind) for kind in kinds[: -1 if keeps_ratios else None]]
     varying = [layer for column in by_term.values() for layer in column.layers]
-    held_out = fit_layers(cost_near, slopes, [*varying, *by_cue.values()], [*followers])
+    held_out = fit_layers(cost, slopes, [*varying, *by_cue.values()], [*followers])
     if held_out is None:
         return pool, plain
 
@@ -93,13 +87,12 @@ def fit_gating(
             if layer.variance
         ],
     )
-    fused = layers.fused(gated.regated(scores, members, held_out), held_out) + offset
-    if layers.total is None:
-        return attrs.evolve(pool, layers=layers), fused
-    # The slope and the bias of a mean suited the errors that it had without layers.
-    line = corrected(attrs.evolve(pool.linear, exponents=np.ones(1)), fused[:, None], y)
+    pool = attrs.evolve(pool, layers=layers)
+    fused = layers.fused(pool.regated(scores, members, held_out), held_out) + offset
+    # The pool's slope and bias suited the errors that it had without layers.
+    line, old = pooling_rule(y.task).fit_line(fused, y), pool.linear
     gain = float(line.exponents[0])
-    linear = attrs.evolve(pool.linear, bias=gain * pool.linear.bias + line.bias)
+    linear = attrs.evolve(old, bias=gain * old.bias + line.bias, mixing=gain * old.mixing)
     pool = attrs.evolve(pool, linear=linear, layers=attrs.evolve(layers, gain=gain))
     return pool, gain * fused + line.bias
 

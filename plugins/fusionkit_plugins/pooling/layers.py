@@ -31,6 +31,8 @@ class Layer(abc.ABC):
     part: slice
     coefficients: np.ndarray
     variance = 0.0
+    curvature: np.ndarray
+    """Each coefficient's information at zero."""
 
     @abc.abstractmethod
     def effects(self, coefficients: np.ndarray) -> np.ndarray:
@@ -142,55 +144,54 @@ def estimate_variance(scores: np.ndarray, information: np.ndarray) -> tuple[floa
 
 
 def fit_layers(
-    cost_near: Callable[[np.ndarray], Cost],
+    cost: Cost,
     slopes: np.ndarray,
     layers: list[Layer],
     followers: list[Layer],
 ) -> np.ndarray | None:
     """Set each layer's variance and coefficients, from the cost's ``slopes`` at no effects.
 
-    ``cost_near`` gives a round's cost, from the last one's held-out effects. The ``followers`` only
-    adjust to the other layers. Returns the held-out effects, or None if no layer has any variance.
+    The ``followers`` only adjust to the other layers. Returns the rows' held-out effects, or None
+    if no layer has any variance.
     """
-    held_out = np.zeros(slopes.shape)
     for _ in range(_N_ROUNDS):
         live = _with_variance(layers, slopes)
         if not live:
             return None
-        live |= _with_variance(followers, slopes)
-        slopes = _fit_coefficients(cost_near(held_out), live, slopes.shape)
-        held_out = np.zeros(slopes.shape)
-        for layer in live:
+        slopes = _fit_coefficients(cost, live + _with_variance(followers, slopes), slopes.shape)
+    held_out = np.zeros(slopes.shape)
+    for layer in [*layers, *followers]:
+        if layer.variance:
             held_out[:, layer.part] += layer.held_out(slopes[:, layer.part])
     return held_out
 
 
-def _with_variance(layers: list[Layer], slopes: np.ndarray) -> dict[Layer, np.ndarray]:
-    """Estimate the variances. Returns the layers that have some, each with its information.
+def _with_variance(layers: list[Layer], slopes: np.ndarray) -> list[Layer]:
+    """Estimate the variances. Returns the layers that have some.
 
     A layer has none if that is the likelier case. Neither has any, unless it is likelier that one
     of them has than that none has: of many layers, some look good by chance.
     """
-    informations, estimates = [], []
+    estimates = []
     for layer in layers:
-        informations.append(layer.information(own := slopes[:, layer.part]))
-        scores = informations[-1] * layer.coefficients - layer.gradient(own)
-        estimates.append(estimate_variance(scores, informations[-1]))
+        own = slopes[:, layer.part]
+        if not layer.variance:  # A layer's own fit flattens the loss, which hides its evidence.
+            layer.curvature = layer.information(own)
+        scores = layer.curvature * layer.coefficients - layer.gradient(own)
+        estimates.append(estimate_variance(scores, layer.curvature))
     has_any = layers and special.logsumexp([e for _, e in estimates]) > np.log(len(layers))
     for layer, (variance, evidence) in zip(layers, estimates):
         layer.variance = variance if has_any and evidence > 0 else 0.0
         layer.coefficients = layer.coefficients * (layer.variance > 0)
-    return {layer: h for layer, h in zip(layers, informations) if layer.variance}
+    return [layer for layer in layers if layer.variance]
 
 
-def _fit_coefficients(
-    cost: Cost, live: dict[Layer, np.ndarray], shape: tuple[int, ...]
-) -> np.ndarray:
+def _fit_coefficients(cost: Cost, live: list[Layer], shape: tuple[int, ...]) -> np.ndarray:
     """Move the coefficients to their posterior mode, and return the slopes there."""
     sizes = [layer.coefficients.size for layer in live]
     precision = np.repeat([1 / layer.variance for layer in live], sizes)
     # In units of its posterior deviation, every coefficient is about equally steep.
-    unit = (precision + np.concatenate([h.ravel() for h in live.values()])) ** -0.5
+    unit = (precision + np.concatenate([layer.curvature.ravel() for layer in live])) ** -0.5
 
     def evaluate(flat: np.ndarray) -> tuple[float, np.ndarray]:
         effects = np.zeros(shape)
