@@ -80,12 +80,13 @@ def test_in_time_order_no_copy_of_a_training_row_is_tested(seed, has_groups):
         assert not set(rows[train]) & set(rows[test])
 
 
-def test_in_time_order_copies_earn_no_expert_and_no_skill():
+def test_in_time_order_copies_earn_no_confidence_and_no_skill():
     rng = np.random.default_rng(0)
     rows = rng.permutation(np.tile(np.arange(200), 2))
     scores, noise = rng.random((200, 2))[rows], {"noise": rng.normal(size=(200, 6))[rows]}
     model = fk.ScoreFusion().fit(fk.Views(scores, noise), rows % 2, time=np.arange(400))
-    assert model.summary().notes["Experts"] == "none"
+    new = fk.Views(rng.random((500, 2)), {"noise": rng.normal(size=(500, 6))})
+    assert model.predict_proba(new).max(axis=1).mean() < 0.62
     X = fk.Views(features=noise)
     result = fk.compare(X, rows % 2, ["average"], time=np.arange(400), leave_out=False)
     assert result.metrics["average"]["accuracy"] < 0.6

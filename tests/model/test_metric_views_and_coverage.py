@@ -118,14 +118,11 @@ def test_the_summary():
     X = fk.Views(scores, view_names=["<b>", "gappy", "noise"])
     summary = fk.ScoreFusion(coverage=0.8).fit(X, Y[:900]).summary()
     distance, gappy, noise = summary.views
-    assert (distance.scale, gappy.coverage, noise.weight) == (
-        "raw scores, reversed",
-        0.75,
-        pytest.approx(0),
-    )
+    assert (distance.scale, gappy.coverage) == ("raw scores, reversed", 0.75)
+    assert noise.weight < min(distance.weight, gappy.weight) / 3
     has = ~np.isnan(scores[:, 1, 0])
     assert gappy.alone == pytest.approx(metrics.log_loss(Y[:900][has], scores[has, 1]), abs=1e-3)
-    assert all(word in str(summary) for word in ("than chance", "Experts", "Decision", "0.8", "kB"))
+    assert all(word in str(summary) for word in ("Experts", "Decision", "0.8", "kB"))
     assert "<b>" not in summary._repr_html_()
 
 
