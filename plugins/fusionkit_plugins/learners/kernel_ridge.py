@@ -80,6 +80,8 @@ class KernelRidge(fk.Learner):
     exact_rows, n_landmarks
         Above ``exact_rows`` rows, the kernel is approximated from ``n_landmarks`` of them
         (Nyström's method). The work then grows only linearly, and the model keeps only those.
+    regions
+        Only False is taken: beyond ``exact_rows``, the landmarks alone stand for the rows.
     """
 
     tasks = ("classification", "multilabel", "regression")
@@ -89,6 +91,7 @@ class KernelRidge(fk.Learner):
     trend: bool = True
     exact_rows: int = attrs.field(default=6_000, validator=attrs.validators.ge(1))
     n_landmarks: int = attrs.field(default=2_000, validator=attrs.validators.ge(1))
+    regions: bool = attrs.field(default=False, validator=attrs.validators.in_([False]))
 
     ridge_: float
     points_: fk.Points
