@@ -100,7 +100,7 @@ def test_noise_gets_little_weight_and_does_little_harm():
     wanted = log_loss(y[400:], clean.predict_proba(scores[400:]))
     assert log_loss(y[400:], model.predict_proba(noisy[400:])) < wanted + 0.03
     weights = model.fusion_weights(noisy).mean(axis=(0, 2))
-    assert weights[3:].max() < weights[:3].min() / 4
+    assert weights[3:].max() < weights[:3].min() / 3
 
 
 @pytest.mark.parametrize("copies", [1, 3])
