@@ -56,7 +56,7 @@ def boosted(case: Case) -> np.ndarray:
             categorical_feature=list(range(len(codes))),
             callbacks=[lightgbm.early_stopping(20, verbose=False)],
         )
-        found[:, model.classes_] += model.predict_proba(matrix[case.is_test]) / 5
+        found[:, model.classes_] += np.divide(model.predict_proba(matrix[case.is_test]), 5)
     return found
 
 

@@ -127,9 +127,11 @@ def test_perfect_scores_and_random_labels_still_fit(n_classes):
         assert held_out_accuracy(fk.ScoreFusion("average"), scores, shuffled) < 0.5
 
 
-def test_a_view_with_no_score_at_all_is_refused():
-    with pytest.raises(ValueError, match="'audio' is missing .* in every row"):
-        fk.ScoreFusion().fit(named(changed(SCORES, 2, lambda p: np.nan)), Y)
+def test_a_view_may_have_no_score_at_all_but_not_every_view():
+    model = fk.ScoreFusion().fit(named(changed(SCORES, 2, lambda p: np.nan)), Y)
+    assert np.isfinite(model.predict_proba(named(SCORES))).all()
+    with pytest.raises(ValueError, match="missing"):
+        fk.ScoreFusion().fit(named(SCORES * np.nan), Y)
 
 
 def test_a_model_of_0_1_that_0_2_saved_again_still_takes_minus_one_for_missing():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
@@ -149,7 +150,7 @@ def skill_cues(
         source, cues = SkillCues(spaces, list(places)), np.empty((*X.shape, N_CUES))
         cues[rows] = _by_view(spaces, held_out, some.shape)
         if len(rest):
-            cues[rest] = fk.map_rows(lambda Z, source=source: source.cues(Z, Z.scores), X[rest])
+            cues[rest] = fk.map_rows(functools.partial(source.cues, evidence=skill), X[rest])
         yield Cue.of(source, cues)
 
 

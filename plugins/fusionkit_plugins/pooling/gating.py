@@ -136,10 +136,10 @@ def _size(layers: list[Layer]) -> float:
 
 
 def _start(pool: Pooling, n_columns: int) -> Layers:
-    """Layers without effects, whose weights are about the pool's."""
+    """Layers without effects, whose weights are about the pool's and have the same sum."""
     exponents = pool.linear.exponents
     scale = float(exponents.mean() + np.finfo(float).eps)
-    start = np.maximum(exponents / scale, _LEAST_START)
+    start = len(exponents) * fk.shares(np.maximum(exponents / scale, _LEAST_START))
     start += np.log(-np.expm1(-start))  # The inverse of softplus.
     total = float(exponents.sum()) if pooling_rule(pool.task).SUMS_TO_ONE else None
     return Layers(scale, start, total, np.zeros(len(exponents) + n_columns))

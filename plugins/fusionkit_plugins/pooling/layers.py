@@ -169,8 +169,9 @@ def fit_layers(
 def _with_variance(layers: list[Layer], slopes: np.ndarray) -> list[Layer]:
     """Estimate the variances. Returns the layers that have some.
 
-    A layer has none if that is the likelier case. Neither has any, unless it is likelier that one
-    of them has than that none has: of many layers, some look good by chance.
+    A layer joins once it more likely has a variance than none. It then stays, since layers that
+    overlap each make the other look needless. But of many layers some look good by chance, so the
+    first join only if their Bayes factors exceed 1 in the mean.
     """
     estimates = []
     for layer in layers:
@@ -179,9 +180,13 @@ def _with_variance(layers: list[Layer], slopes: np.ndarray) -> list[Layer]:
             layer.curvature = layer.information(own)
         scores = layer.curvature * layer.coefficients - layer.gradient(own)
         estimates.append(estimate_variance(scores, layer.curvature))
-    has_any = layers and special.logsumexp([e for _, e in estimates]) > np.log(len(layers))
+    evidences = np.array([evidence for _, evidence in estimates])
+    if any(layer.variance for layer in layers):
+        has_any = evidences.max() > 0
+    else:
+        has_any = bool(layers) and special.logsumexp(evidences) > np.log(len(layers))
     for layer, (variance, evidence) in zip(layers, estimates):
-        layer.variance = variance if has_any and evidence > 0 else 0.0
+        layer.variance = variance if has_any and (layer.variance or evidence > 0) else 0.0
         layer.coefficients = layer.coefficients * (layer.variance > 0)
     return [layer for layer in layers if layer.variance]
 
