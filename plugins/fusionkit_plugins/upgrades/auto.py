@@ -187,9 +187,7 @@ def auto_from_1(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def auto_from_2(state: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 named the gate's usual graph, and ignored it for any other weighter."""
-    if state.get("weighter") != "gate" and state.get("graph") == "knn-gaussian":
-        state["graph"] = None
+    """Version 2 predicted through one record, which holds its own experts."""
     if "predictor_" in state:
         state["weighter_"], state["blend_"] = state.pop("predictor_"), None
     return state

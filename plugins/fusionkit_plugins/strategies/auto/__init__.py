@@ -83,7 +83,9 @@ class Automatic(Weighted):
             if getattr(self, name) is None:
                 continue
             if name not in weighter.get_params(deep=False):
-                raise ValueError(f"auto was given a {name}, but {weighter} has none.")
+                raise ValueError(
+                    f"auto was given a {name}, but {weighter} has none. Set {name}=None."
+                )
             weighter.set_params(**{name: self.part(name)})
         return weighter.for_task(task)
 
