@@ -112,10 +112,45 @@ class CueLayer(Layer):
         return np.tensordot(coefficients, self.cues, 1)
 
     def gradient(self, slopes: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.cues, slopes, 2)
+        return self.cues.reshape(len(self.cues), -1) @ slopes.ravel()
 
     def information(self, slopes: np.ndarray) -> np.ndarray:
         return np.square(self.by_unit @ np.einsum("ie,qie->iq", slopes, self.cues)).sum(axis=0)
+
+
+class _Sum:
+    """Layers added up. All their tables make one, so that one sparse product serves them all."""
+
+    def __init__(self, layers: list[Layer], shape: tuple[int, ...]) -> None:
+        self.layers, self.n_effects = layers, shape[1]
+        designs = dict.fromkeys(one.design for one in layers if isinstance(one, TableLayer))
+        blocks = [sparse.csr_array((shape[0], 0)), *(design.matrix for design in designs)]
+        ends = np.cumsum([block.shape[1] for block in blocks])
+        self.spans = dict(zip(designs, map(slice, ends, ends[1:])))
+        self.matrix = sparse.hstack(blocks, format="csr")
+        self.transposed = self.matrix.T
+
+    def effects(self) -> np.ndarray:
+        table = np.zeros((self.matrix.shape[1], self.n_effects))
+        for one in self.layers:
+            if isinstance(one, TableLayer):
+                table[self.spans[one.design], one.part] += one.coefficients @ one.directions
+        effects = self.matrix @ table
+        for one in self.layers:
+            if not isinstance(one, TableLayer):
+                effects[:, one.part] += one.effects(one.coefficients)
+        return effects
+
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        """For all the coefficients, in one row."""
+        table = self.transposed @ slopes
+        gradients = [
+            table[self.spans[one.design], one.part] @ one.directions.T
+            if isinstance(one, TableLayer)
+            else one.gradient(slopes[:, one.part])
+            for one in self.layers
+        ]
+        return np.concatenate(gradients, axis=None)
 
 
 def summing(labels: np.ndarray, n_labels: int) -> sparse.csr_array:
@@ -197,17 +232,16 @@ def _fit_coefficients(cost: Cost, live: list[Layer], shape: tuple[int, ...]) -> 
     precision = np.repeat([1 / layer.variance for layer in live], sizes)
     # In units of its posterior deviation, every coefficient is about equally steep.
     unit = (precision + np.concatenate([layer.curvature.ravel() for layer in live])) ** -0.5
+    total = _Sum(live, shape)
 
     def evaluate(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        effects = np.zeros(shape)
         for layer, own in zip(live, np.split(flat, np.cumsum(sizes))):
             layer.coefficients = own.reshape(layer.coefficients.shape)
-            effects[:, layer.part] += layer.effects(layer.coefficients)
-        return cost(effects)
+        return cost(total.effects())
 
     def penalised(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         loss, slopes = evaluate(flat := scaled * unit)
-        gradient = np.concatenate([one.gradient(slopes[:, one.part]).ravel() for one in live])
+        gradient = total.gradient(slopes)
         return loss + precision @ flat**2 / 2, (gradient + precision * flat) * unit
 
     start = np.concatenate([layer.coefficients.ravel() for layer in live]) / unit
