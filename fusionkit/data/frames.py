@@ -155,4 +155,4 @@ def _from_objects(values: np.ndarray) -> np.ndarray:
 
 
 def _texts(values: np.ndarray) -> np.ndarray:
-    return np.array([as_text(value) for value in values.tolist()], object)
+    return np.array([v if type(v) is str else as_text(v) for v in values.tolist()], object)

@@ -30,9 +30,9 @@ class Offsets(fk.Record):
 
     def read(self, column: np.ndarray) -> np.ndarray:
         """Each value's place among the levels, or -1."""
-        texts = np.array([fk.as_text(value) for value in column.tolist()], str)
-        places = np.searchsorted(self.levels, texts).clip(max=len(self.levels) - 1)
-        return np.where(self.levels[places] == texts, places, -1)
+        values, places = column.tolist(), {text: k for k, text in enumerate(self.levels.tolist())}
+        by_value = {value: places.get(fk.as_text(value), -1) for value in set(values)}
+        return np.array([by_value[value] for value in values], np.int64)
 
     def __call__(self, places: fk.Array) -> fk.Array:
         xp = fk.namespace(places)
