@@ -39,7 +39,8 @@ class Automatic(Weighted):
         Fuses the views. None is the task's choice: ``gate``, or in a search, ``listwise``.
     score_learner, feature_learner
         The experts on all the scores, and on all the features. None leaves one out. The first
-        is by default a ``kernel-ridge`` with few landmarks.
+        is by default a ``kernel-ridge`` with few landmarks. For classes, if the only features are
+        context with categories, the votes take the place of the second.
     vote_learner
         The experts on each view's features and on all together; or if no view has features, on
         all the scores. Or None.
@@ -118,14 +119,18 @@ class Automatic(Weighted):
     def _experts(self, X: fk.Views, y: fk.Labels) -> list[tuple[int, Expert]]:
         """Each expert to train, after its budget of rows."""
         names, is_binary = X.feature_views, y.n_classes == 2 and not y.multilabel
-        has_own_features = names != X.context
+        has_own_features, is_categorical = names != X.context, isinstance(y.task, fk.Categorical)
         plans: list[tuple[int, str, list[str]]] = []
         if names:
             rows = _WEIGHTER_ROWS if has_own_features else _PAIRWISE_ROWS
-            plans += [(rows, "feature_learner", names), (rows, "vote_learner", names)]
+            # The gate has layers for categories, and votes find how they interact.
+            is_covered = is_categorical and all(fk.has_categories(X.features.get(n)) for n in names)
+            if has_own_features or not is_covered or self.vote_learner is None:
+                plans.append((rows, "feature_learner", names))
+            plans.append((rows, "vote_learner", names))
             plans += [(rows, "vote_learner", [name]) for name in names if len(names) > 1]
         # Rows with like forecasts of a number share their errors, which would flatter an expert.
-        if isinstance(y.task, fk.Categorical):
+        if is_categorical:
             plans.append((_SCORE_ROWS, "score_learner", []))
             if is_binary and self.binary_learner is not None:
                 plans.append((_SCORE_ROWS, "binary_learner", []))
