@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 import fusionkit as fk
 from fusionkit_plugins.pooling import context
@@ -153,7 +153,8 @@ def _cost(
 
     def cost(effects: np.ndarray) -> tuple[float, np.ndarray]:
         heights = np.maximum(layers.start + effects[:, :n_members], layers.least).T.copy()
-        weights, rates = (layers.scale * f(heights) for f in (softplus, special.expit))
+        plain = softplus(heights)
+        weights, rates = layers.scale * plain, layers.scale * np.exp(heights - plain)
         fused = np.einsum("mi,mci->ci", weights, values)
         factor = 1.0 if layers.total is None else layers.total / weights.sum(axis=0)
         loss, slopes = objective(factor * fused + (offset + effects[:, n_members:]).T)
