@@ -19,9 +19,9 @@ _USUAL_DEVIATION, _STEPS = 0.7, np.linspace(-3, 3, 25)
 """A layer's deviation is log-normal around this, if it has any. Effects are in logits."""
 _PSEUDO_ROWS = 3.0
 """A column's mean starts from this many rows of zeros."""
-_N_ROUNDS = 3
-"""Of estimating the variances and then the coefficients."""
-_STOPPING = {"maxiter": 50, "gtol": 0.05, "ftol": 1e-5}
+_TOLERANCES = (1e-3, 1e-3, 1e-5)
+"""For each round of estimating the variances and then the coefficients. The last gives the fit."""
+_STOPPING = {"maxiter": 50, "gtol": 0.05}
 """The gradient is in posterior deviations, of which a small part changes no prediction."""
 
 
@@ -189,11 +189,12 @@ def fit_layers(
     The ``followers`` only adjust to the other layers. Returns the rows' held-out effects, or None
     if no layer has any variance.
     """
-    for _ in range(_N_ROUNDS):
+    for tolerance in _TOLERANCES:
         live = _with_variance(layers, slopes)
         if not live:
             return None
-        slopes = _fit_coefficients(cost, live + _with_variance(followers, slopes), slopes.shape)
+        live += _with_variance(followers, slopes)
+        slopes = _fit_coefficients(cost, live, slopes.shape, tolerance)
     held_out = np.zeros(slopes.shape)
     for layer in [*layers, *followers]:
         if layer.variance:
@@ -226,7 +227,9 @@ def _with_variance(layers: list[Layer], slopes: np.ndarray) -> list[Layer]:
     return [layer for layer in layers if layer.variance]
 
 
-def _fit_coefficients(cost: Cost, live: list[Layer], shape: tuple[int, ...]) -> np.ndarray:
+def _fit_coefficients(
+    cost: Cost, live: list[Layer], shape: tuple[int, ...], tolerance: float
+) -> np.ndarray:
     """Move the coefficients to their posterior mode, and return the slopes there."""
     sizes = [layer.coefficients.size for layer in live]
     precision = np.repeat([1 / layer.variance for layer in live], sizes)
@@ -245,5 +248,7 @@ def _fit_coefficients(cost: Cost, live: list[Layer], shape: tuple[int, ...]) -> 
         return loss + precision @ flat**2 / 2, (gradient + precision * flat) * unit
 
     start = np.concatenate([layer.coefficients.ravel() for layer in live]) / unit
-    found = optimize.minimize(penalised, start, jac=True, method="L-BFGS-B", options=_STOPPING)
+    found = optimize.minimize(
+        penalised, start, jac=True, method="L-BFGS-B", options=_STOPPING | {"ftol": tolerance}
+    )
     return evaluate(found.x * unit)[1]
