@@ -64,7 +64,7 @@ def join_rows(first: Any, second: Any) -> Any:
 
 
 def has_categories(data: Any) -> bool:
-    """Whether any column holds something other than numbers and truth values."""
+    """Whether any column of ``data`` holds something other than numbers and truth values."""
     if is_pandas(data):
         return any(dtype.kind not in "biuf" for dtype in np.atleast_1d(data.dtypes))
     if is_table(data):
@@ -85,7 +85,7 @@ def to_numbers(table: Any) -> np.ndarray:
 
 
 def to_columns(data: Any) -> list[np.ndarray]:
-    """Each column as floats, times among them, or else as text with ``""`` where it is missing."""
+    """Each column of ``data`` as floats, times among them, or as text with ``""`` for a gap."""
     if not is_table(data):
         return [_from_objects(column) for column in data.reshape(len(data), -1).T]
     return [_from_series(series) for series in _frame(data).iter_columns()]
@@ -118,7 +118,7 @@ def to_codes(data: Any) -> np.ndarray:
 
 
 def as_text(value: Any) -> str:
-    """One spelling for a category, whether it comes as ``3``, ``3.0`` or ``"3"``."""
+    """One spelling for a category's ``value``, whether it comes as ``3``, ``3.0`` or ``"3"``."""
     if value is None or value != value:
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

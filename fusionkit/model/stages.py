@@ -111,7 +111,7 @@ class Normalize(Stage):
 
 
 def fill_gaps(scores: Array, offsets: np.ndarray | float = 0.0) -> Array:
-    """(rows, views, columns) scores with the mean of the row's other views in place of each NaN.
+    """(rows, views, columns) ``scores`` with the mean of the row's other views for each NaN.
 
     Each view's ``offsets`` are taken off before the mean, and added to its own gaps.
     """

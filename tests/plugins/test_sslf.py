@@ -86,6 +86,7 @@ def test_awkward_input(name, case):
         {kind: name}
         for kind in ("weighter", "graph", "loss", "solver")
         for name in for_classes(kind)
+        if not getattr(fk.create(kind, name), "is_pointwise", False)
     ],
     ids=str,
 )

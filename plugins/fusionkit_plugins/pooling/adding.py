@@ -73,8 +73,8 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     mean, deviation = values.mean(axis=0), values.std(axis=(0, 2))[:, None]
     deviation[deviation == 0] = 1
     standard = (values - mean) / deviation
-    # By each row's widest gap, since on most of many classes all views agree.
-    usual = usual_size(distances_from_middle(standard).max(axis=2))
+    # By each row's root mean square, since on most of many classes all views agree.
+    usual = usual_size(np.sqrt(np.square(distances_from_middle(standard)).mean(axis=2)))
     return Tamer(mean, deviation, _REACH * np.maximum(usual, np.median(usual)))
 
 
