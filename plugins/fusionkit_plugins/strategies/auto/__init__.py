@@ -12,6 +12,7 @@ from fusionkit_plugins.learners.kernel_ridge import KernelRidge
 from fusionkit_plugins.strategies.auto.experts import Blend, Expert, fit_blend
 from fusionkit_plugins.strategies.weighted import Weighted
 from fusionkit_plugins.upgrades import auto as retired
+from fusionkit_plugins.weighters.pool import Pool
 
 _USUAL_WEIGHTER = "gate"
 
@@ -108,7 +109,10 @@ class Automatic(Weighted):
     def weights(self, X: fk.Views) -> np.ndarray:
         """The weighter's weights for its share, and for each expert's, the views it relies on."""
         weights = self.weighter_.full_weights(X)
-        return weights if self.blend_ is None else self.blend_.attribute(weights, X)
+        if self.blend_ is None:
+            return weights
+        usual = self.weighter_.weights_ if isinstance(self.weighter_, Pool) else weights.mean(2)
+        return self.blend_.attribute(weights, usual, X)
 
     def describe(self, view_names: list[Any]) -> dict[str, str]:
         experts = "none" if self.blend_ is None else self.blend_.describe()

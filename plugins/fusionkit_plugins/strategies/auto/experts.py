@@ -22,6 +22,8 @@ _BLEND_ROWS = 5_000
 """Enough for a few coefficients."""
 _SHUFFLED_ROWS, _LEAST_SHUFFLED_ROWS = 400, 16
 """An expert is probed on this many rows in all, and on at least this many for each input."""
+_SLIGHT_WEIGHT = 0.1
+"""Of an equal share. Changes among weights below it say little about trust."""
 _WILD = 6.0
 """In deviations: no residual counts as larger."""
 
@@ -90,9 +92,15 @@ class Blend(fk.Record):
         """Each expert's part of the whole."""
         return self.coefficients / (self.scale + self.coefficients.sum())
 
-    def attribute(self, weights: np.ndarray, X: fk.Views) -> np.ndarray:
-        """The views' weights in the whole, from the weighter's. A missing view gets none."""
-        of_experts = np.where(np.isnan(X.scores), 0, (self.shares @ self.reliance)[:, None])
+    def attribute(self, weights: np.ndarray, usual: np.ndarray, X: fk.Views) -> np.ndarray:
+        """The views' weights in the whole, from the weighter's. A missing view gets none.
+
+        The experts' part leans to the views that have more than their ``usual`` weight in a row.
+        """
+        owed, slight = self.shares @ self.reliance, _SLIGHT_WEIGHT / len(X.names)
+        trust = (weights.mean(axis=2) + slight) / (usual + slight)
+        by_row = owed.sum() * fk.shares(owed * trust, axis=1)
+        of_experts = np.where(np.isnan(X.scores), 0, by_row[:, :, None])
         return of_experts + (1 - of_experts.sum(axis=1, keepdims=True)).clip(0) * weights
 
     def describe(self) -> str:
