@@ -68,12 +68,12 @@ def test_a_regression_leaves_out_the_whole_unit():
 @pytest.mark.parametrize("total", [None, 1.0])
 def test_the_cost_is_the_stages_loss_and_has_its_gradient(total):
     scores, y = make_scores(9)
-    members, layers = np.log(scores), Layers(0.4, np.array([0.1, -1, 2]), total, np.zeros(6))
+    members, layers = np.log(scores), Layers(0.4, np.array([0.1, -1, 2]), total, np.zeros(9))
     cost = gating._cost(layers, members, np.zeros((9, 3)), labels_of(scores, y), 1.0)
-    effects = np.random.default_rng(0).normal(size=(9, 6))
+    effects = np.random.default_rng(0).normal(size=(9, 9))
     proba = fk.softmax(layers.fused(members, effects))
     assert cost(effects)[0] == pytest.approx(-np.log(proba[np.arange(9), y]).sum())
-    slopes = optimize.approx_fprime(effects.ravel(), lambda flat: cost(flat.reshape(9, 6))[0])
+    slopes = optimize.approx_fprime(effects.ravel(), lambda flat: cost(flat.reshape(9, 9))[0])
     np.testing.assert_allclose(cost(effects)[1].ravel(), slopes, atol=1e-5)
 
 

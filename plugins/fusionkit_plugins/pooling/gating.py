@@ -50,10 +50,10 @@ def fit_gating(
     n_rows, n_members, n_columns = members.shape
     layers = _start(pool, n_columns)
     cost = _cost(layers, members, offset, y, _dispersion(plain, y))
-    slopes = cost(np.zeros((n_rows, n_members + n_columns)))[1]
+    slopes = cost(np.zeros((n_rows, 2 * n_members + n_columns)))[1]
 
     # A column of context acts on all weights alike, on each weight, and on the result.
-    weights, shifts = slice(n_members), slice(n_members, None)
+    weights, shifts = slice(n_members), slice(2 * n_members, None)
     kinds = [(weights, np.ones((1, n_members)))] * (layers.total is None)
     kinds += [(part, principal_axes(slopes[:, part])) for part in (shifts, weights)]
 
@@ -61,7 +61,7 @@ def fit_gating(
         term: _Column(Design(matrix, y.units), kinds, skill, y, slopes)
         for term, matrix in context.terms(X)
     }
-    by_cue = {cue: CueLayer(own, slice(n_members - 1), y.units, slopes) for cue, own in cues}
+    by_cue = {cue: CueLayer(own, _trust(n_members - 1), y.units, slopes) for cue, own in cues}
     everywhere = Design(sparse.csr_array(np.ones((n_rows, 1))), y.units)
     followers = [TableLayer(everywhere, *kind) for kind in kinds[: -1 if keeps_ratios else None]]
     varying = [layer for column in by_term.values() for layer in column.layers]
@@ -69,18 +69,10 @@ def fit_gating(
     if held_out is None:
         return pool, plain
 
-    # The constant counts on the terms to mute views. A new category takes back its term's part.
     (constant,) = _table(followers, slopes.shape[1])
-    sizes = [_size(column.layers) for column in by_term.values()]
-    total = sum(sizes) + _size([*by_cue.values()])
     layers = attrs.evolve(
         layers,
         constant=constant,
-        terms=[
-            term.with_coefficients(column.table(len(constant)), -constant * size / total)
-            for (term, column), size in zip(by_term.items(), sizes)
-            if size
-        ],
         cues=[
             attrs.evolve(cue, coefficients=layer.coefficients @ layer.directions)
             for cue, layer in by_cue.items()
@@ -93,7 +85,22 @@ def fit_gating(
     line, old = pooling_rule(y.task).fit_line(fused, y), pool.linear
     gain = float(line.exponents[0])
     linear = attrs.evolve(old, bias=gain * old.bias + line.bias, mixing=gain * old.mixing)
-    pool = attrs.evolve(pool, linear=linear, layers=attrs.evolve(layers, gain=gain))
+
+    # All else counts on the terms to mute views. A new category goes its term's part of the way
+    # back to the plain pool.
+    layers = attrs.evolve(layers, gain=gain)
+    back = np.zeros((1, len(constant)))
+    typical = layers.fused(members.mean(axis=0, keepdims=True), back)
+    missed = np.mean(plain - linear.offset(scores), axis=0) - typical
+    back[:, shifts] = missed / (gain or 1.0)
+    sizes = [_size(column.layers) for column in by_term.values()]
+    total = sum(sizes) + _size([*by_cue.values()])
+    terms = [
+        term.with_coefficients(column.table(len(constant)), (back[0] - constant) * size / total)
+        for (term, column), size in zip(by_term.items(), sizes)
+        if size
+    ]
+    pool = attrs.evolve(pool, linear=linear, layers=attrs.evolve(layers, terms=terms))
     return pool, gain * fused + line.bias
 
 
@@ -113,7 +120,7 @@ class _Column:
     ) -> None:
         self.tables = [TableLayer(design, *kind) for kind in kinds]
         self.skill, held_out = design.regress(skill, y.weight)
-        self.cue = CueLayer(_GAIN * held_out[:, :, None], slice(skill.shape[1]), y.units, slopes)
+        self.cue = CueLayer(_GAIN * held_out[:, :, None], _trust(skill.shape[1]), y.units, slopes)
         self.layers: list[Layer] = [*self.tables, self.cue]
 
     def table(self, n_effects: int) -> np.ndarray:
@@ -122,6 +129,11 @@ class _Column:
             _GAIN * self.skill * (self.cue.coefficients @ self.cue.directions)
         )
         return table
+
+
+def _trust(n_views: int) -> slice:
+    """Where the effects on the views' trust lie: after the heights of the views and consensus."""
+    return slice(n_views + 1, 2 * n_views + 1)
 
 
 def _table(layers: list[TableLayer], n_effects: int) -> np.ndarray:
@@ -142,7 +154,7 @@ def _start(pool: Pooling, n_columns: int) -> Layers:
     start = len(exponents) * fk.shares(np.maximum(exponents / scale, _LEAST_START))
     start += np.log(-np.expm1(-start))  # The inverse of softplus.
     total = float(exponents.sum()) if pooling_rule(pool.task).SUMS_TO_ONE else None
-    return Layers(scale, start, total, np.zeros(len(exponents) + n_columns))
+    return Layers(scale, start, total, np.zeros(2 * len(exponents) + n_columns))
 
 
 def _cost(
@@ -154,14 +166,19 @@ def _cost(
     def cost(effects: np.ndarray) -> tuple[float, np.ndarray]:
         heights = np.maximum(layers.start + effects[:, :n_members], layers.least).T.copy()
         plain = softplus(heights)
-        weights, rates = layers.scale * plain, layers.scale * np.exp(heights - plain)
+        trust = np.maximum(effects[:, n_members : 2 * n_members], layers.least).T.copy()
+        trust = 1 / (1 + np.exp(-trust))
+        scale = 2 * layers.scale * trust
+        weights, rates = scale * plain, scale * np.exp(heights - plain)
         fused = np.einsum("mi,mci->ci", weights, values)
         factor = 1.0 if layers.total is None else layers.total / weights.sum(axis=0)
-        loss, slopes = objective(factor * fused + (offset + effects[:, n_members:]).T)
+        loss, slopes = objective(factor * fused + (offset + effects[:, 2 * n_members :]).T)
         by_weight = np.einsum("mci,ci->mi", values, slopes)
         if layers.total is not None:  # In a mean, more weight on one member is less on the rest.
             by_weight -= np.einsum("ci,ci->i", fused, slopes) / weights.sum(axis=0)
-        by_effect = np.vstack([factor * rates * by_weight, slopes]) / dispersion
+        by_weight *= factor
+        by_effect = np.vstack([rates * by_weight, weights * (1 - trust) * by_weight, slopes])
+        by_effect /= dispersion
         return loss / dispersion, by_effect.T.copy()
 
     return cost

@@ -25,9 +25,11 @@ def softplus(values: fk.Array) -> fk.Array:
 
 @attrs.frozen(eq=False, slots=False)
 class Layers(fk.Record):
-    """A sample's effects: one on each member's weight, and then a shift of each column.
+    """A sample's effects: on each member's height, then on its trust, and then each column's shift.
 
-    A member's weight is ``scale · softplus(start + effect)``.
+    A member's weight is ``scale · softplus(start + height) · 2 sigmoid(trust)``. Context can raise
+    a specialist without limit. Trust follows the cues and levels off, since they only tell whether
+    a view is sound.
     """
 
     saved_as = "layers"
@@ -41,7 +43,7 @@ class Layers(fk.Record):
     cues: list[Cue] = attrs.Factory(list)
     gain: float = 1.0
     """A factor on the result."""
-    least: float = -200.0
+    least: float = -40.0
     """Keeps the weights from all rounding to zero."""
 
     def effects(self, X: fk.Views, values: fk.Array, columns: list[fk.Array]) -> fk.Array:
@@ -49,19 +51,21 @@ class Layers(fk.Record):
         xp = fk.namespace(values)
         by_view = sum((cue(X, values) for cue in self.cues), xp.zeros_like(values[:, :, 0]))
         rest = xp.zeros_like(values[:, 0, :])
-        effects = xp.concat([by_view, rest[:, :1], rest], axis=1) + xp.asarray(self.constant)
+        trust = xp.concat([by_view, rest[:, :1]], axis=1)
+        effects = xp.concat([xp.zeros_like(trust), trust, rest], axis=1) + xp.asarray(self.constant)
         return sum((term.function(column) for term, column in zip(self.terms, columns)), effects)
 
     def weights(self, effects: fk.Array) -> fk.Array:
-        xp = fk.namespace(effects)
-        heights = xp.maximum(xp.asarray(self.start) + effects[:, : len(self.start)], self.least)
-        weights = self.scale * softplus(heights)
+        xp, n = fk.namespace(effects), len(self.start)
+        heights = xp.maximum(xp.asarray(self.start) + effects[:, :n], self.least)
+        trust = xp.maximum(effects[:, n : 2 * n], self.least)
+        weights = self.scale * softplus(heights) * 2 / (1 + xp.exp(-trust))
         if self.total is None:
             return weights
         return weights * (self.total / xp.sum(weights, axis=1, keepdims=True))
 
     def fused(self, members: fk.Array, effects: fk.Array) -> fk.Array:
-        shifts = effects[:, len(self.start) :]
+        shifts = effects[:, 2 * len(self.start) :]
         return self.gain * ((self.weights(effects)[:, None, :] @ members)[:, 0, :] + shifts)
 
 
