@@ -19,6 +19,8 @@ _LEAST_VIEWS = 3
 """Of two views that disagree, either may be the wrong one, so neither is clipped."""
 _REACH = 3.5
 """In deviations of a view's usual distance from the median."""
+_SEEN = 0.99
+"""Nor may a view stray further than it did on all but a few of the labelled rows."""
 _FIRST_STAGE_ROWS = 3_000
 """The first stage only supplies a centre."""
 _RULE = (0.6, 0.4)
@@ -73,9 +75,11 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     mean, deviation = values.mean(axis=0), values.std(axis=(0, 2))[:, None]
     deviation[deviation == 0] = 1
     standard = (values - mean) / deviation
-    # By each row's root mean square, since on most of many classes all views agree.
-    usual = usual_size(np.sqrt(np.square(distances_from_middle(standard)).mean(axis=2)))
-    return Tamer(mean, deviation, _REACH * np.maximum(usual, np.median(usual)))
+    # By each row's widest gap, since on most of many classes all views agree.
+    gaps = distances_from_middle(standard).max(axis=2)
+    usual, widest = usual_size(gaps), np.quantile(gaps, _SEEN, axis=0)[:, None]
+    radius = np.minimum(_REACH * usual, widest)
+    return Tamer(mean, deviation, np.maximum(radius, np.median(radius)))
 
 
 def mixture_weights(
