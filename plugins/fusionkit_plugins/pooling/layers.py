@@ -15,6 +15,8 @@ from scipy import optimize, sparse, special
 Cost = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From (rows, effects) effects to a negative log likelihood, and its gradient."""
 
+_ODDS = 3.0
+"""Before any label is seen, against weights that vary with the sample at all."""
 _USUAL_DEVIATION, _STEPS = 0.7, np.linspace(-3, 3, 25)
 """A layer's deviation is log-normal around this, if it has any. Effects are in logits."""
 _PSEUDO_ROWS = 3.0
@@ -207,7 +209,7 @@ def _with_variance(layers: list[Layer], slopes: np.ndarray) -> list[Layer]:
 
     A layer joins once it more likely has a variance than none. It then stays, since layers that
     overlap each make the other look needless. But of many layers some look good by chance, so the
-    first join only if their Bayes factors exceed 1 in the mean.
+    first join only if the mean of their Bayes factors overcomes the odds against them.
     """
     estimates = []
     for layer in layers:
@@ -220,7 +222,7 @@ def _with_variance(layers: list[Layer], slopes: np.ndarray) -> list[Layer]:
     if any(layer.variance for layer in layers):
         has_any = evidences.max() > 0
     else:
-        has_any = bool(layers) and special.logsumexp(evidences) > np.log(len(layers))
+        has_any = bool(layers) and special.logsumexp(evidences) > np.log(_ODDS * len(layers))
     for layer, (variance, evidence) in zip(layers, estimates):
         layer.variance = variance if has_any and (layer.variance or evidence > 0) else 0.0
         layer.coefficients = layer.coefficients * (layer.variance > 0)
