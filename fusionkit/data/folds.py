@@ -44,13 +44,13 @@ def with_time_of(cv: Any, X: Views, labels: Labels) -> Labels:
     if cv is None or isinstance(cv, numbers.Integral) or labels.time is not None:
         return labels
     is_forward = _are_forward(_checked_splits(cv, X, labels))
-    return in_time_order(labels, np.arange(len(labels))) if is_forward else labels
+    return in_time_order(labels.at_times(np.arange(len(labels)))) if is_forward else labels
 
 
-def in_time_order(labels: Labels, time: np.ndarray) -> Labels:
-    """The labels with these times, under which a row that keeps coming back is no copy."""
+def in_time_order(labels: Labels) -> Labels:
+    """Labels that have times, under which a row that keeps coming back is no copy."""
     copies = None if labels.copies is None else without_recurring(labels.copies, labels.codes)
-    return attrs.evolve(labels, time=time, copies=copies)
+    return attrs.evolve(labels, copies=copies)
 
 
 def _checked_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
@@ -73,7 +73,7 @@ def _checked_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
             "cv puts rows of one group on both sides of a split. "
             "Use a number of folds, or a splitter such as GroupKFold."
         )
-    return splits
+    return [(labels.known_before(train, test), test) for train, test in splits]
 
 
 def _are_forward(splits: list[Split]) -> bool:

@@ -18,7 +18,7 @@ from fusionkit.runtime.state import Record
 
 Split = tuple[np.ndarray, np.ndarray]
 
-_BY_ROW = ("truth", "weight", "keys", "groups", "copies", "time", "class_weight")
+_BY_ROW = ("truth", "weight", "keys", "groups", "copies", "time", "issued", "known", "class_weight")
 _N_STRATA = 5
 """Folds and samples keep the same share of each fifth of a numeric target's range."""
 _N_PERIODS = 30
@@ -58,6 +58,13 @@ class Labels(Record):
     """Of two classes, the one that metrics such as AP are about."""
     metric: Any = None
     """The :class:`Metric` that the user fits for, if they named one."""
+    issued: np.ndarray | None = None
+    """(rows,) floats: the times as given, with dates in seconds, so that batches compare."""
+    known: np.ndarray | None = None
+    """(rows,): when each outcome arrived, on the same clock, and always after its row was issued.
+
+    A prediction may learn only from rows whose ``known`` is at most its own ``issued``.
+    """
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -68,6 +75,21 @@ class Labels(Record):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.task.to_target(self.truth), dtype)
+
+    def at_times(self, issued: np.ndarray, known: np.ndarray | None = None) -> Labels:
+        """The same rows, ``issued`` at these times. By default each is ``known`` just after."""
+        earliest = np.nextafter(issued := np.asarray(issued, float), np.inf)
+        known = earliest if known is None else np.maximum(known, earliest)
+        time = np.unique(issued, return_inverse=True)[1]
+        return attrs.evolve(self, time=time, issued=issued, known=known)
+
+    def known_before(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """The rows of ``train`` whose outcomes had arrived by the first time in ``test``."""
+        if self.issued is None or self.known is None or not len(test):
+            return train
+        # Without a delay, a splitter may still part the rows of one time.
+        is_prompt = self.known[train] == np.nextafter(self.issued[train], np.inf)
+        return train[is_prompt | (self.known[train] <= self.issued[test].min())]
 
     def columns(self, numbers: Sequence[int] | np.ndarray) -> Labels:
         """The same rows with these columns alone, in this order."""
@@ -197,9 +219,12 @@ class Labels(Record):
         fold_of_period = np.zeros(self.units.max() + 1, int)
         fold_of_period[self.units] = fold
         own = fold_of_period[self._periods]
-        return [
+        splits = [
             (np.flatnonzero((own < k) & (fold < k)), np.flatnonzero((own == k) & (fold == k)))
             for k in range(1, fold.max() + 1)
+        ]
+        return [
+            (known, test) for train, test in splits if len(known := self.known_before(train, test))
         ]
 
     def fold_numbers(self, n_folds: int) -> np.ndarray:

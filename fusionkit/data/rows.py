@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from typing import Any
 
 import attrs
@@ -39,6 +40,7 @@ def read_labels(
     sample_weight: Any = None,
     groups: Any = None,
     time: Any = None,
+    known: Any = None,
     by_class: np.ndarray | None = None,
     **unknown: Any,
 ) -> Labels:
@@ -58,8 +60,11 @@ def read_labels(
         y,
         groups=read_groups(X, groups),
         copies=find_copies(y.keys, matrices, truth, y.codes),
-        time=read_time(X, time),
     )
+    if time is not None:
+        y = y.at_times(*_read_times(X, time, known))
+    elif known is not None:
+        raise ValueError("known= says when each outcome arrived, so it needs time= too.")
     _refuse_groups_across_time(y)
     return y
 
@@ -114,24 +119,48 @@ def read_groups(X: Views, groups: Any) -> np.ndarray | None:
     return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
 
 
-def read_time(X: Views, time: Any) -> np.ndarray | None:
-    """Each row's place among the distinct times."""
-    if time is None:
-        return None
-    given = per_row(X, time, "time")
+def _read_times(X: Views, time: Any, known: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    issued, is_date = read_time(X, time, "time")
+    if known is None:
+        return issued, None
+    arrived, is_date_too = read_time(X, known, "known")
+    if is_date != is_date_too:
+        raise ValueError("time and known must be both dates, or both numbers.")
+    return issued, arrived
+
+
+def read_time(X: Views, time: Any, what: str) -> tuple[np.ndarray, bool]:
+    """Each row's time as a float, and whether they were dates, which count in seconds."""
+    given = per_row(X, time, what)
     if given.size != len(given):
-        raise ValueError(f"time must be one column; got shape {given.shape}.")
+        raise ValueError(f"{what} must be one column; got shape {given.shape}.")
     given = given.ravel()
     try:
+        if given.dtype == object:
+            distinct, places = np.unique(given, return_inverse=True)
+            given = np.array([_plain_time(one) for one in distinct])[places]
+        if is_date := given.dtype.kind in "mM":
+            start = np.datetime64(0, "s") if given.dtype.kind == "M" else np.timedelta64(0, "s")
+            given = (given - start) / np.timedelta64(1, "s")
         # Text can be sorted too, but not always into the order of time.
-        is_text = given.dtype.kind in "OSUT" and any(isinstance(t, str | bytes) for t in given)
-        if not is_text and (given <= given).all():  # NaN and NaT fail this, and None raises.
-            return np.unique(given, return_inverse=True)[1]
-    except TypeError:
+        if given.dtype.kind in "biuf" and np.isfinite(stamps := given.astype(float)).all():
+            return stamps, is_date
+    except (TypeError, ValueError):
         pass
     raise ValueError(
-        "time needs a number or a date for every row, all of one kind. Parse text into dates first."
+        f"{what} needs a number or a date for every row, all of one kind. Parse text into dates "
+        "first."
     )
+
+
+def _plain_time(time: Any) -> Any:
+    """A date of Python or pandas as NumPy's, in UTC if it has a zone."""
+    time = time.start_time if hasattr(time, "start_time") else time  # A pandas period.
+    if isinstance(time, datetime.datetime) and time.tzinfo is not None:
+        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(time, datetime.timedelta):
+        return np.timedelta64(time, "us")
+    return np.datetime64(time, "us") if isinstance(time, datetime.date) else time
 
 
 def _refuse_groups_across_time(y: Labels) -> None:

@@ -75,11 +75,13 @@ class Estimator(Composite, abc.ABC):
         unlabeled: Any = None,
         groups: Any = None,
         time: Any = None,
+        known: Any = None,
     ) -> Self:
         """Learn from ``X`` and the target ``y``. Strategies that need no labels do without ``y``.
 
         Rows given as ``unlabeled`` are fused jointly with the labelled ones. Rows of one group
         never help to score each other. With each row's ``time``, validation only looks forwards.
+        ``known`` says when each outcome arrived; by default, by the next time.
         """
         self._forget()
         X = self._views(X)
@@ -88,7 +90,7 @@ class Estimator(Composite, abc.ABC):
         self._check_input(X, y)
         self._check_requests(y)
         options = {name: getattr(self, name, None) for name in _READING_OPTIONS}
-        options |= {"sample_weight": sample_weight, "groups": groups, "time": time}
+        options |= {"sample_weight": sample_weight, "groups": groups, "time": time, "known": known}
         return self.fit_training(read_training(self._task_for(y), X, y, **options), unlabeled)
 
     def fit_training(self, training: Training, unlabeled: Any = None) -> Self:

@@ -52,7 +52,7 @@ def read_training(
     labels = None
     if y is not None:
         labels = task.read(X, y, **options)
-        labels = labels if labels.time is None else in_time_order(labels, labels.time)
+        labels = labels if labels.time is None else in_time_order(labels)
         task = labels.task
     (names, columns), given = task.columns(X, labels), None
     if X.scores is not None:
