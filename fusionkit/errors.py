@@ -19,6 +19,10 @@ class TooLargeError(MemoryError, ValueError):
     """A job was refused before it began, because it would not fit."""
 
 
+class CannotUpdateError(AttributeError, TypeError, ValueError):
+    """``partial_fit`` was asked of a model whose strategy has none."""
+
+
 def examples(items: Iterable[Any], limit: int = 5) -> str:
     """List the first few items, and count the rest."""
     shown = [repr(item.item() if hasattr(item, "item") else item) for item in items]

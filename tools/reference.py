@@ -46,7 +46,7 @@ SECTIONS = {
 }
 """Each heading, with the modules whose public names go under it. The closest match decides."""
 INTERNAL = {
-    "all": ["fit_training", "can_answer", "outputs_from", "used_"],
+    "all": ["fit_training", "update_training", "can_answer", "outputs_from", "used_"],
     "RankFusion": ["fusion_weights", "ranking_scores"],
 }
 """What estimators offer to the rest of the core, and not to users."""

@@ -20,6 +20,10 @@ class Strategy(Trainable):
     ``X.scores`` is always a normalised float64 array (samples, views, classes), with two columns
     for two classes. A strategy may also offer ``weights(X)``, of that same shape, which backs
     ``fusion_weights``.
+
+    One that can learn from outcomes as they arrive also has ``partial_fit(X, y)``. It may return
+    those rows' fused values as they were issued, if it knows them. It is called on a shallow copy,
+    so it must replace fitted attributes, and not change them in place.
     """
 
     kind = "strategy"
@@ -44,6 +48,11 @@ class Strategy(Trainable):
         """Fit with the unlabelled rows in sight, and return their ranking scores."""
         self.fit(X, y)
         return self.fuse(unlabeled) if self.batch_only else map_rows(self.fuse, unlabeled)
+
+    @property
+    def can_update(self) -> bool:
+        """Whether ``partial_fit`` may be called."""
+        return hasattr(self, "partial_fit")
 
     def left_out(self) -> dict[int, str]:
         """For the model's summary: by view number, why a view does not count."""

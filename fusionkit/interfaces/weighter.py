@@ -11,7 +11,11 @@ from fusionkit.interfaces.trainable import Trainable, predict_in_folds
 
 
 class Weighter(Trainable):
-    """How far to trust each view. Implement :meth:`weights`, and ``learn`` if it learns."""
+    """How far to trust each view. Implement :meth:`weights`, and ``learn`` if it learns.
+
+    One that can learn from outcomes as they arrive also has ``partial_fit(X, y)``. It may return
+    those rows' fused values as they were issued, if it knows them.
+    """
 
     kind = "weighter"
 

@@ -6,7 +6,7 @@ import abc
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -19,12 +19,22 @@ from fusionkit.data.layout import Layout
 from fusionkit.data.one_row import read_one_row
 from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
+from fusionkit.errors import CannotUpdateError
 from fusionkit.interfaces.component import Composite
 from fusionkit.interfaces.read_metric import with_metric
 from fusionkit.interfaces.task import Task, task_of
 from fusionkit.model.conformal import check_coverage
 from fusionkit.model.fitting import Fitting
-from fusionkit.model.stages import Fuse, Normalize, Select, Stage, output_of, run, weights_of
+from fusionkit.model.stages import (
+    Fuse,
+    Normalize,
+    Select,
+    Stage,
+    output_of,
+    run,
+    update,
+    weights_of,
+)
 from fusionkit.model.summary import Summary, size_in_words
 from fusionkit.model.training import Training, read_training
 from fusionkit.registry.local import pack_local, unpack_local
@@ -36,8 +46,28 @@ from fusionkit.runtime.workers import using_jobs
 _READING_OPTIONS = ("class_weight", "missing_values", "pos_label")
 """Parameters that say how to read the training data, in the estimators that have them."""
 
+Method = TypeVar("Method", bound=Callable[..., Any])
 Step = Callable[[Views], np.ndarray]
 """A result for rows that already conform to the layout."""
+
+
+class _IfUpdatable:
+    """A method that exists only if the strategy can update, which is how scikit-learn asks."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __get__(self, model: Any, owner: type) -> Callable[..., Any]:
+        if model is not None and not model.can_update:
+            raise CannotUpdateError(
+                "partial_fit needs a strategy that can learn step by step, such as auto, and "
+                f"{model.part('strategy')} can't. Call fit again on all the rows."
+            )
+        return self.method.__get__(model, owner)
+
+
+def if_updatable(method: Method) -> Method:
+    return cast(Method, _IfUpdatable(method))
 
 
 class Estimator(Composite, abc.ABC):
@@ -63,6 +93,8 @@ class Estimator(Composite, abc.ABC):
     summary_: Summary
     unlabeled_scores_: Any = None
     unlabeled_proba_: Any = None
+    last_known_: float | None = None
+    """When the latest outcome arrived, if the rows had times. Dates count in seconds."""
     origin_: Any = None
     """For a model from the command line, how its files were read."""
 
@@ -106,8 +138,55 @@ class Estimator(Composite, abc.ABC):
             y = with_metric(y, self.metric)
         with using_jobs(self.n_jobs):
             self._learn(training.X, y, unlabeled)
+        self._advance_clock(y)
         self.layout_ = training.layout.needing(self.view_names_, self.used_)
         return self
+
+    @if_updatable
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, known: Any = None
+    ) -> Self:
+        """Learn from rows whose outcomes ``y`` have just come in. An unfitted model is fitted.
+
+        ``time`` and ``known`` are as in :meth:`fit`. Without them, these are the latest rows.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight, time=time, known=known)
+        X = read_one_row(X, self.layout_, self.view_names_) or self._views(X)
+        if not len(X):
+            return self
+        X = self.layout_.conform(X, type(self).__name__)
+        labels = self._read_outcomes(X, y, sample_weight=sample_weight, time=time, known=known)
+        return self.update_training(X, labels)
+
+    def update_training(self, X: Views, y: Labels) -> Self:
+        """:meth:`partial_fit`, for a caller that has already read the rows and their labels."""
+        if y.known is None:
+            y = y.at_times(np.full(len(y), self.last_known_ or 0.0))
+        with using_jobs(self.n_jobs):
+            self._update(X, y)
+        self._advance_clock(y)
+        return self
+
+    @property
+    def can_update(self) -> bool:
+        """Whether its strategy allows :meth:`partial_fit`."""
+        is_fitted = self.__sklearn_is_fitted__()
+        return (self.strategy_ if is_fitted else self.part("strategy")).can_update
+
+    def _read_outcomes(self, X: Views, y: Any, **options: Any) -> Labels:
+        """The labels of some conforming rows, with the fitted columns."""
+        return self.task_.read(X, y, **options)
+
+    def _update(self, X: Views, y: Labels) -> None:
+        counts = self.can_answer(X) & (y.weight > 0)
+        if counts.any():
+            self.stages_ = update(self.stages_, X[counts], y[counts])
+
+    def _advance_clock(self, y: Labels | None) -> None:
+        if y is not None and y.known is not None:
+            before = -np.inf if self.last_known_ is None else self.last_known_
+            self.last_known_ = float(y.known.max(initial=before))
 
     def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
         names = ("strategy", "normalizer", "max_views", "coverage", "cv")

@@ -7,12 +7,14 @@ fuses scores goes on to ``"normalized"`` and ``"scores"``, and then to its task'
 from __future__ import annotations
 
 import abc
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
+from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.interfaces.strategy import Strategy
@@ -39,6 +41,10 @@ class Stage(Record, abc.ABC):
         """The weights of the views that it was given, from those of the views that it gave."""
         return weights
 
+    def updated(self, values: Mapping[str, Any], y: Labels) -> Stage:
+        """This stage after the outcomes ``y``, given those rows' ``values`` as they were issued."""
+        return self
+
 
 def run(
     stages: Sequence[Stage], given: Mapping[str, Any], until: str | None = None
@@ -51,6 +57,20 @@ def run(
         if all(name in values for name in stage.inputs):
             values[stage.output] = stage(*[values[name] for name in stage.inputs])
     return values
+
+
+def update(stages: Sequence[Stage], X: Views, y: Labels) -> list[Stage]:
+    """The stages after learning from outcomes that have just come in."""
+    values: dict[str, Any] = {"views": X}
+    updated: list[Stage] = []
+    for stage in stages:
+        if isinstance(stage, Fuse):
+            fuse, values["scores"] = stage.learn(values["normalized"], y)
+            updated.append(fuse)
+        else:
+            updated.append(stage.updated(values, y))
+            values = run([stage], values)
+    return updated
 
 
 def output_of(stages: Sequence[Stage], name: str, X: Views) -> Any:
@@ -167,6 +187,12 @@ class Fuse(Stage):
         if not hasattr(self.strategy, "weights"):
             raise TypeError(f"fusion_weights needs weights, which {self.strategy} does not offer.")
         return np.asarray(self.strategy.weights(X), float)
+
+    def learn(self, X: Views, y: Labels) -> tuple[Fuse, np.ndarray]:
+        """This stage after the outcomes ``y``, and those rows' scores as they were issued."""
+        strategy: Any = copy.copy(self.strategy)
+        issued = strategy.partial_fit(X, attrs.evolve(y, task=strategy.task_))
+        return Fuse(strategy), self.strategy.fuse(X) if issued is None else issued
 
     def findings(self, view_names: list[Any]) -> tuple[dict[int, str], dict[str, str]]:
         """For the summary: why any view does not count, and the strategy's notes by topic."""

@@ -157,6 +157,10 @@ class FromFeatures:
             self.unlabeled_scores_ = fuser.unlabeled_scores_
             self.unlabeled_proba_ = fuser.unlabeled_proba_
 
+    def _update(self, X: Views, y: Labels) -> None:
+        """The learners stay as they are, and their fusion learns."""
+        self.fusion_ = copy.copy(self.fusion_).update_training(self.scoring_(X), y)
+
     def _fit_learners(
         self, X: Views, y: Labels, splits: list[Split] | None
     ) -> tuple[ScoreViews, Views, Labels]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import pickle
 from typing import Any
 
+import attrs
 import numpy as np
 
 from fusionkit.testing.fixtures import (
@@ -14,6 +16,9 @@ from fusionkit.testing.fixtures import (
     output,
     skip_unless,
 )
+
+_PERIODS = 120
+"""A weighter may remember this many periods, and no more."""
 
 
 @for_each_task
@@ -67,6 +72,24 @@ def gaps_get_no_weight(weighter: Any, fixtures: TaskFixtures) -> None:
 
 
 @for_each_task
+def updates_without_growing(weighter: Any, fixtures: TaskFixtures) -> None:
+    skip_unless(hasattr(weighter, "partial_fit"), "it has no partial_fit")
+    X, y, new = fixtures.inputs(weighter)
+    y = fixtures.labels(X, y)
+    fitted, sizes = fixtures.fit(weighter, (X, y.at_times(np.zeros(len(y))))), []
+    before, y = fitted.prior(new), attrs.evolve(y, task=fitted.task_)
+    for period in range(1, 2 * _PERIODS + 1):
+        rows = np.arange(period % 4, len(y), 4)
+        issued = fitted.partial_fit(X[rows], y[rows].at_times(np.full(len(rows), period)))
+        sizes += [] if period % _PERIODS else [len(pickle.dumps(fitted))]
+    is_right = not isinstance(issued, np.ndarray) or issued.shape == y[rows].truth.shape
+    expect(is_right, "partial_fit returns an array that is not (rows, columns)")
+    expect(np.isfinite(after := fitted.prior(new)).all(), "a score is not finite after updates")
+    expect(not np.array_equal(before, after), "partial_fit changes nothing")
+    expect(sizes[1] < 1.1 * sizes[0], "its state grows with the history")
+
+
+@for_each_task
 def keeps_shape_gaps_and_bounds(normalizer: Any, fixtures: TaskFixtures) -> None:
     X, y, new = fixtures.inputs(normalizer)
     X, scores = X.replace(scores=1000 * X.scores - 300), 1200 * new.scores - 400
@@ -80,4 +103,9 @@ def keeps_shape_gaps_and_bounds(normalizer: Any, fixtures: TaskFixtures) -> None
 LEARNER_CHECKS = [ignores_row_order, ignores_the_batch]
 NORMALIZER_CHECKS = [*LEARNER_CHECKS, keeps_shape_gaps_and_bounds]
 STRATEGY_CHECKS = [*LEARNER_CHECKS, needs_only_what_it_declares]
-WEIGHTER_CHECKS = [*STRATEGY_CHECKS, weights_are_shares, gaps_get_no_weight]
+WEIGHTER_CHECKS = [
+    *STRATEGY_CHECKS,
+    weights_are_shares,
+    gaps_get_no_weight,
+    updates_without_growing,
+]

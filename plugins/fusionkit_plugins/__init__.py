@@ -158,6 +158,11 @@ COMPONENTS = {
             "By how well each kernel's clusters match the classes",
         ),
         "gate": ("gate:Gate", "The pool, with weights that vary with the sample"),
+        "given": ("selection:Given", "The weights that you state"),
+        "ml-poly": (
+            "ml_poly:MlPoly",
+            "Polynomial weights on the regrets, updated as outcomes arrive",
+        ),
         "greedy": ("selection:Greedy", "Ensemble selection with replacement"),
         "listwise": (
             "listwise:Listwise",

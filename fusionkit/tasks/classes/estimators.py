@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from fusionkit.data.labels import Labels
+from fusionkit.data.rows import read_labels
+from fusionkit.data.views import Views
+from fusionkit.errors import examples
 from fusionkit.interfaces.task import Task
-from fusionkit.model.estimator import Estimator
+from fusionkit.model.estimator import Estimator, if_updatable
 from fusionkit.model.view_learners import FromFeatures
 from fusionkit.tasks.classes.fitting import (
     Calibrate,
@@ -26,7 +30,39 @@ class Classifier(ClassifierMixin, Estimator):
     fitting = ClassFitting
     records = (Squash, Calibrate, Margin, Decide, ConformalSets)
 
+    class_weight: Any
     task_: Categorical
+
+    @if_updatable
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        time: Any = None,
+        known: Any = None,
+        classes: Any = None,
+    ) -> Self:
+        """Learn from rows whose labels ``y`` have just come in. An unfitted model is fitted.
+
+        ``time`` and ``known`` are as in :meth:`fit`. Without them, these are the latest rows.
+        ``classes`` names all the classes, for a first call whose labels lack some.
+        """
+        if classes is not None and not self.__sklearn_is_fitted__():
+            X = self._views(X)
+            X = X.replace(classes=X.classes or np.unique(classes).tolist())
+        elif classes is not None and set(classes) != set(self.classes_.tolist()):
+            raise ValueError(f"The model's classes are {examples(self.classes_)}, and no others.")
+        return super().partial_fit(X, y, sample_weight, time=time, known=known)
+
+    def _read_outcomes(self, X: Views, y: Any, **options: Any) -> Labels:
+        truth, by_class = self.task_.indicators(X, y, self.classes_), None
+        if isinstance(self.class_weight, str):
+            raise ValueError("partial_fit can't balance the classes. Give class_weight as a dict.")
+        if self.class_weight is not None:
+            by_class = self.task_.class_weights(self.class_weight, truth, self.classes_)
+        return read_labels(self.task_, X, truth, self.classes_, by_class=by_class, **options)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class, or for multi-label targets an indicator of the labels.

@@ -74,7 +74,7 @@ class Categorical(Task):
         self, X: Views, y: Any, class_weight: Any = None, pos_label: Any = None, **options: Any
     ) -> Labels:
         truth, names = self._encode(X, y)
-        by_class = None if class_weight is None else self._class_weights(class_weight, truth, names)
+        by_class = None if class_weight is None else self.class_weights(class_weight, truth, names)
         labels = read_labels(self, X, truth, names, by_class=by_class, **options)
         positive = self.positive_column(truth, names, pos_label)
         self._check(labels)
@@ -146,11 +146,15 @@ class Categorical(Task):
         return scores
 
     @abc.abstractmethod
+    def indicators(self, X: Views, y: Any, classes: np.ndarray) -> np.ndarray:
+        """The (rows, classes) truth of further labels ``y``, for classes that are settled."""
+
+    @abc.abstractmethod
     def _encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """The (rows, classes) indicators, and the name of each class."""
 
     @abc.abstractmethod
-    def _class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
+    def class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
         """Each row's weight under ``class_weight``."""
 
     def _check(self, y: Labels) -> None:
@@ -238,6 +242,12 @@ class Classification(Categorical):
     def margins(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
+    def indicators(self, X: Views, y: Any, classes: np.ndarray) -> np.ndarray:
+        labels = _checked(per_row(X, y, "y"))
+        if unknown := set(labels.tolist()) - set(classes.tolist()):
+            raise ValueError(f"y holds {examples(unknown)}; the classes are {examples(classes)}.")
+        return labels[:, None] == classes
+
     def _encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
         labels = _checked(per_row(X, y, "y"))
         names = name_columns(X, labels)
@@ -245,7 +255,7 @@ class Classification(Categorical):
         columns = order[np.searchsorted(names[order], labels)]
         return columns[:, None] == np.arange(len(names)), names
 
-    def _class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
+    def class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
         codes = self.to_target(truth)
         if not isinstance(class_weight, Mapping):
             return compute_sample_weight(class_weight, codes)
@@ -318,6 +328,9 @@ class Multilabel(Categorical):
     def estimator_classes(self, names: np.ndarray) -> list[np.ndarray]:
         return [np.arange(2)] * len(names)
 
+    def indicators(self, X: Views, y: Any, classes: np.ndarray) -> np.ndarray:
+        return self._encode(X.replace(classes=classes.tolist()), y)[0]
+
     def _encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
         names, truth = frames.column_names(y), per_row(X, y, "y")
         if not np.isin(truth, (0, 1)).all():
@@ -332,7 +345,7 @@ class Multilabel(Categorical):
         known = X.classes if X.classes is not None else names
         return truth.astype(bool), np.asarray(range(truth.shape[1]) if known is None else known)
 
-    def _class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
+    def class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
         return compute_sample_weight(class_weight, self.to_target(truth))
 
 

@@ -11,6 +11,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array, validate_data
 
 from fusionkit.data import arrays, frames
+from fusionkit.data.labels import Labels
 from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
@@ -56,6 +57,9 @@ class Regressor(RegressorMixin, Estimator):
         if len(names) > 1 and set(names) == set(outputs):
             return target[:, arrays.positions(names, outputs, "The columns of y and the outputs")]
         return target
+
+    def _read_outcomes(self, X: Views, y: Any, **options: Any) -> Labels:
+        return super()._read_outcomes(X, self.aligned_target(X, y), **options)
 
     def _shaped(self, result: np.ndarray) -> np.ndarray:
         return self.task_.to_target(result)

@@ -39,6 +39,14 @@ class FuseEachOutput(Fuse):
     def weights(self, X: Views) -> np.ndarray:
         return np.dstack([stage.weights(_output(X, k)) for k, stage in enumerate(self._by_output)])
 
+    def learn(self, X: Views, y: Labels) -> tuple[Fuse, np.ndarray]:
+        by_output = enumerate(self._by_output)
+        stages, issued = zip(
+            *(stage.learn(_output(X, k), y.columns([k])) for k, stage in by_output)
+        )
+        first, *others = (stage.strategy for stage in stages)
+        return FuseEachOutput(first, others), np.hstack(issued)
+
     def findings(self, view_names: list[Any]) -> tuple[dict[int, str], dict[str, str]]:
         reasons, notes = zip(*(stage.findings(view_names) for stage in self._by_output))
         common = {v: why for v, why in reasons[0].items() if all(v in one for one in reasons)}

@@ -60,6 +60,7 @@ class Regression(Task):
     def defaults(self) -> dict[str, str]:  # type: ignore[override]
         return {
             "normalizer": "identity",
+            "proper_loss": "squared",
             "selection_weighter": "pool",
             "pooling": "linear",
             "loss": "huber" if self.quantile is None else "pinball",

@@ -11,6 +11,7 @@ from scipy import stats
 
 import fusionkit as fk
 from fusionkit_plugins.strategies.fixed_rules import Max
+from fusionkit_plugins.weighters.selection import read_weights
 
 
 @fk.component
@@ -38,7 +39,7 @@ class ReciprocalRank(fk.Strategy):
     weights_: np.ndarray | float = 1.0
 
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
-        self.weights_ = _read_weights(self.run_weights, X.names)[:, None]
+        self.weights_ = read_weights(self.run_weights, X.names, "run_weights")[:, None]
 
     def fuse(self, X: fk.Views) -> np.ndarray:
         ranks = fk.ranks_within(X.scores, np.array([0, len(X)])) if X.ranks is None else X.ranks
@@ -94,7 +95,7 @@ class CombSum(fk.Strategy):
     weights_: np.ndarray
 
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
-        self.weights_ = _read_weights(self.run_weights, X.names)
+        self.weights_ = read_weights(self.run_weights, X.names, "run_weights")
 
     def fuse(self, X: fk.Views) -> np.ndarray:
         return np.einsum("v,ivc->ic", self.weights_, X.scores)
@@ -109,14 +110,3 @@ class CombMnz(CombSum):
 
 class CombMax(Max):
     """The max rule, under its name in search."""
-
-
-def _read_weights(given: Mapping[Any, float] | None, names: list[Any]) -> np.ndarray:
-    if given is None:
-        return np.ones(len(names))
-    if not isinstance(given, Mapping) or not given.keys() >= set(names):
-        raise ValueError(f"run_weights must be a dict with a weight for each of {names}.")
-    weights = np.array([given[name] for name in names], float)
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(f"run_weights must be finite and not negative; got {given}.")
-    return weights

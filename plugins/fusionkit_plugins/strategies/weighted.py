@@ -61,6 +61,15 @@ class Weighted(fk.Strategy):
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
         self.weighter_ = self.fit_part("weighter", X, y)
 
+    @property
+    def can_update(self) -> bool:
+        return hasattr(self._weighter, "partial_fit")
+
+    def partial_fit(self, X: fk.Views, y: fk.Labels) -> np.ndarray | None:
+        weighter: Any = copy.deepcopy(self.weighter_)  # Other strategies may share the fitted one.
+        issued, self.weighter_ = weighter.partial_fit(X, y), weighter
+        return issued if isinstance(issued, np.ndarray) else None
+
     def fuse(self, X: fk.Views) -> np.ndarray:
         return self.weighter_.prior(X)
 

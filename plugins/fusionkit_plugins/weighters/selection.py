@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -20,6 +22,38 @@ class Uniform(fk.Weighter):
 
     def weights(self, X: fk.Views) -> np.ndarray:
         return np.full(len(X.names), 1 / len(X.names))
+
+
+@fk.component
+class Given(fk.FixedWeighter):
+    """The weights that you state, scaled to sum to 1.
+
+    Parameters
+    ----------
+    view_weights
+        A dict from each view's name to its weight, or a list in the views' order. By default equal.
+    """
+
+    tasks = ("classification", "multilabel", "regression", "ranking")
+    needs_labels = False
+
+    view_weights: Mapping[Any, float] | Sequence[float] | None = None
+
+    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        self.weights_ = fk.shares(read_weights(self.view_weights, X.names, "view_weights"))
+
+
+def read_weights(given: Any, names: list[Any], what: str) -> np.ndarray:
+    """A weight for each named view, from a dict, a list, or None for equal ones."""
+    if given is None:
+        return np.ones(len(names))
+    if hasattr(given, "keys"):
+        given = [given[name] for name in names if name in given]
+    if (weights := np.array(given, float)).shape != (len(names),):
+        raise ValueError(f"{what} must be a dict with a weight for each of {names}.")
+    if not ((np.isfinite(weights) & (weights >= 0)).all() and weights.any()):
+        raise ValueError(f"{what} must be finite, not negative and not all zero; got {given}.")
+    return weights
 
 
 class BestView(fk.FixedWeighter):
