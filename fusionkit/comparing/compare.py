@@ -43,6 +43,7 @@ def compare(
     cv: Any = 5,
     groups: Any = None,
     time: Any = None,
+    known: Any = None,
     sample_weight: Any = None,
     baseline: str | None = None,
     metric: Any = None,
@@ -82,6 +83,9 @@ def compare(
         Rows of one group stay together, in the splits and in the tests.
     time
         Each row's time. Rows are then tested only on models of earlier rows.
+    known
+        When each row's outcome arrived; by default, by the next time. A row is tested only on
+        models of the outcomes that were known by its own time.
     sample_weight
         Counts in both fitting and scoring.
     baseline
@@ -127,6 +131,7 @@ def compare(
     reading = given(
         groups=groups,
         time=time,
+        known=known,
         sample_weight=sample_weight,
         pos_label=pos_label,
         class_weight=class_weight,

@@ -77,7 +77,11 @@ def with_progress(items: Iterable[Any], total: int, title: str, progress: bool |
 
 def make_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     """The splits of ``cv``, checked, and without the rows that have no weight."""
-    splits = read_splits(cv, X, labels)
+    if not (splits := read_splits(cv, X, labels)):
+        raise ValueError(
+            "No outcome is known before the rows that could be tested. Give a longer history, or "
+            "check known=, without which an outcome that recurs is known after its last row."
+        )
     counts = labels.weight > 0
     return [(train[counts[train]], test[counts[test]]) for train, test in splits]
 

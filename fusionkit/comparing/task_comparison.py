@@ -34,7 +34,7 @@ class TaskComparison:
     """The normalizer of a single view, if it is not that of the strategies."""
     view_noun: ClassVar[str] = "view"
     options: ClassVar[tuple[str, ...]] = (
-        *("groups", "time", "sample_weight", "pos_label", "class_weight"),
+        *("groups", "time", "known", "sample_weight", "pos_label", "class_weight"),
         *("views", "learner", "missing_values", "coverage", "joint"),
     )
     """Of the options of ``compare`` that depend on the task, those that it takes."""

@@ -21,7 +21,7 @@ def read_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
     In time order the earlier row is the original, so there the later one is not tested.
     """
     splits, copies = _checked_splits(cv, X, labels), labels.copies
-    if copies is None:
+    if copies is None or not splits:
         return splits
     if labels.time is None:
         return [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits]
@@ -73,7 +73,7 @@ def _checked_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
             "cv puts rows of one group on both sides of a split. "
             "Use a number of folds, or a splitter such as GroupKFold."
         )
-    return [(labels.known_before(train, test), test) for train, test in splits]
+    return labels.without_unknown(splits)
 
 
 def _are_forward(splits: list[Split]) -> bool:

@@ -91,6 +91,12 @@ class Labels(Record):
         is_prompt = self.known[train] == np.nextafter(self.issued[train], np.inf)
         return train[is_prompt | (self.known[train] <= self.issued[test].min())]
 
+    def without_unknown(self, splits: list[Split]) -> list[Split]:
+        """The splits that can train on rows :meth:`known_before` their test, with only those."""
+        return [
+            (known, test) for train, test in splits if len(known := self.known_before(train, test))
+        ]
+
     def columns(self, numbers: Sequence[int] | np.ndarray) -> Labels:
         """The same rows with these columns alone, in this order."""
         return attrs.evolve(
@@ -201,11 +207,22 @@ class Labels(Record):
         return [(slice(None), self.positive, self.weight.sum())]
 
     def folds(self, n_folds: int | None = None) -> list[Split]:
-        """Stratified (train, test) row numbers that keep each unit whole; fewer if units are."""
+        """Stratified (train, test) row numbers that keep each unit whole; fewer if units are.
+
+        A row that awaited its outcome at the same time as a test row may share it, and is purged.
+        """
         fold = self.fold_numbers(n_folds or self.n_folds)
-        return [
-            (np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)
-        ]
+        tests = [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
+        return [(self._purged(np.flatnonzero(fold != k), t), t) for k, t in enumerate(tests)]
+
+    def _purged(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """``train`` less the rows that overlap ``test`` in time, unless that is all of them."""
+        if self.issued is None or self.known is None:
+            return train
+        test = test[self._originals[test] == test]
+        start, end = self.issued[test].min(), self.known[test].max()
+        is_apart = (self.known[train] <= start) | (self.issued[train] >= end)
+        return train[is_apart] if self.weight[train[is_apart]].any() else train
 
     def splits(self, n_splits: int | None = None) -> list[Split]:
         """:meth:`folds`; but rows in time order are tested only on models of earlier rows.
@@ -223,9 +240,7 @@ class Labels(Record):
             (np.flatnonzero((own < k) & (fold < k)), np.flatnonzero((own == k) & (fold == k)))
             for k in range(1, fold.max() + 1)
         ]
-        return [
-            (known, test) for train, test in splits if len(known := self.known_before(train, test))
-        ]
+        return self.without_unknown(splits)
 
     def fold_numbers(self, n_folds: int) -> np.ndarray:
         """The fold that tests each row."""
