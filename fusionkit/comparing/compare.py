@@ -62,6 +62,7 @@ def compare(
     lower_is_better: Any = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
+    **task_options: Any,
 ) -> Comparison:
     """Run strategies and single views on the same held-out rows, and test their differences.
 
@@ -120,6 +121,8 @@ def compare(
         joblib workers for the splits and methods.
     progress
         Whether to show progress. By default, long runs on a terminal do.
+    task_options
+        Any that are the task's own, such as the ``levels`` of quantiles.
     """
     if y is None or not 0 < alpha < 1:
         raise ValueError("compare needs labels, and an alpha between 0 and 1.")
@@ -139,6 +142,7 @@ def compare(
         learner=learner,
         missing_values=missing_values,
         lower_is_better=lower_is_better,
+        **task_options,
     )
     for option in reading | given(coverage=coverage, joint=joint or None):
         if option not in of_task.options:

@@ -34,6 +34,7 @@ def objective_of(loss: Any, y: Labels) -> Objective:
     else:
         loss = resolve("loss", loss)
         loss.check_task(y.task)
+    loss = loss.for_task(y.task)
     if loss.is_pointwise:
         return sum_over_rows(loss.value_and_gradient, *y.task.loss_targets(y))
     return _sum_over_rankings(loss, y)
