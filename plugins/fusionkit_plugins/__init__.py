@@ -45,6 +45,7 @@ COMPONENTS = {
         "binary-log-loss": ("pointwise:BinaryLogLoss", "The default for many labels"),
         "huber": ("pointwise:Huber", "Squared, then absolute error: the default for numbers"),
         "pinball": ("pointwise:Pinball", "The loss of a quantile, with its kink rounded"),
+        "mean-pinball": ("pointwise:MeanPinball", "Over all levels: the default for quantiles"),
         "squared": ("pointwise:Squared", "Half the squared error"),
         "infinite-push": (
             "infinite_push:InfinitePush",
@@ -65,6 +66,7 @@ COMPONENTS = {
             "Recall, averaged over the classes",
         ),
         "brier": ("scores:Brier", "The squared error of the probabilities"),
+        "calibration-error": ("quantiles:CalibrationError", "How far quantiles miss their levels"),
         "eer": ("scores:EqualErrorRate", "The rate at which false alarms equal misses"),
         "f1": ("decisions:F1", "The harmonic mean of precision and recall"),
         "f1-macro": ("decisions:MacroF1", "F1, averaged over the classes"),
@@ -76,6 +78,7 @@ COMPONENTS = {
             "The mean error as a share of the true value",
         ),
         "mcc": ("decisions:Matthews", "Matthews' correlation coefficient"),
+        "mean-pinball": ("quantiles:MeanPinball", "The pinball loss, averaged over the levels"),
         "mrr": ("by_query:ReciprocalRank", "One over the rank of the first relevant document"),
         "ndcg": ("by_query:Ndcg", "Normalised discounted cumulative gain"),
         "pinball": ("errors:Pinball", "The loss that a quantile minimises"),
@@ -93,6 +96,7 @@ COMPONENTS = {
             "scores:TopPrecision",
             "Precision among as many top rows as a class has",
         ),
+        "wis": ("quantiles:WeightedIntervalScore", "The forecast hubs' weighted interval score"),
     },
     ("normalizer", "normalizers"): {
         "auto": ("auto:Automatic", "Keeps probabilities, and calibrates any other view"),
@@ -153,6 +157,7 @@ COMPONENTS = {
     ("weighter", "weighters"): {
         "alignment": ("alignment:Alignment", "By centred kernel alignment with the labels"),
         "best-view": ("selection:BestView", "All on the best view"),
+        "clipped-mean": ("clipped_mean:ClippedMean", "For quantiles: clipped to near the median"),
         "dominant-set": (
             "dominant_set:DominantSet",
             "By how well each kernel's clusters match the classes",
@@ -182,6 +187,7 @@ COMPONENTS = {
 TASKS = {
     "classification": ("classes.task:Classification", "One class for each sample"),
     "multilabel": ("classes.task:Multilabel", "Any number of labels for each sample"),
+    "quantiles": ("quantiles.task:Quantiles", "Several quantiles of a number"),
     "ranking": ("search.task:Retrieval", "The order of each query's documents"),
     "regression": ("values.task:Regression", "A number for each sample, or several"),
 }

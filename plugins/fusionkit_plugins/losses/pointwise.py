@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from typing import Any
 
 import attrs
 import numpy as np
@@ -89,6 +90,31 @@ class Pinball(_Joint):
 
     def value_and_gradient(self, prediction: np.ndarray, truth: np.ndarray) -> Pair:
         return _moreau_envelope(prediction - truth, -2 * self.level, 2 - 2 * self.level, self.width)
+
+
+@fk.component
+class MeanPinball(_Joint):
+    """The pinball loss of each column at its own level, averaged over the columns.
+
+    Parameters
+    ----------
+    levels
+        By default, those of the task.
+    """
+
+    tasks = ("quantiles",)
+
+    levels: Any = None
+
+    def for_task(self, task: fk.Task) -> MeanPinball:
+        return (
+            self if self.levels is not None else MeanPinball(levels=getattr(task, "levels", None))
+        )
+
+    def value_and_gradient(self, prediction: np.ndarray, truth: np.ndarray) -> Pair:
+        errors = prediction - truth
+        slopes = (np.heaviside(errors, 0.5) - np.reshape(self.levels, (-1, 1))) / len(errors)
+        return slopes * errors, slopes
 
 
 def _moreau_envelope(errors: np.ndarray, low: float, high: float, width: float) -> Pair:

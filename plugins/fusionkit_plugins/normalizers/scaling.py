@@ -14,7 +14,7 @@ _TINY = np.finfo(float).tiny
 class Identity(fk.Normalizer):
     """Leaves the scores as they are. It is bounded if the fitted ones lie in [0, 1]."""
 
-    tasks = ("classification", "multilabel", "regression")
+    tasks = ("classification", "multilabel", "regression", "quantiles")
     bounded_: bool
     scored_: int | None = None
 

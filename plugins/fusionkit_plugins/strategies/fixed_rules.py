@@ -11,7 +11,7 @@ from fusionkit_plugins.upgrades import drop_multilabel_flag
 class Average(fk.Strategy):
     """The mean of the views' scores."""
 
-    tasks = ("classification", "multilabel", "regression", "ranking")
+    tasks = ("classification", "multilabel", "regression", "quantiles", "ranking")
     gives_probabilities = True
 
     def fuse(self, X: fk.Views) -> fk.Array:
@@ -24,7 +24,7 @@ class Average(fk.Strategy):
 class Median(fk.Strategy):
     """Each class's median score over the views."""
 
-    tasks = ("classification", "multilabel", "regression")
+    tasks = ("classification", "multilabel", "regression", "quantiles")
     gives_probabilities = True
     handles_missing = True
 

@@ -21,7 +21,7 @@ class Weighted(fk.Strategy):
         What decides how far to trust each view.
     """
 
-    tasks = ("classification", "multilabel", "regression", "ranking")
+    tasks = ("classification", "multilabel", "regression", "quantiles", "ranking")
     gives_probabilities = True
 
     weighter: Any = "pool"

@@ -18,7 +18,7 @@ _DIGITS = 12
 class Uniform(fk.Weighter):
     """The same weight for every view."""
 
-    tasks = ("classification", "multilabel", "regression", "ranking")
+    tasks = ("classification", "multilabel", "regression", "quantiles", "ranking")
 
     def weights(self, X: fk.Views) -> np.ndarray:
         return np.full(len(X.names), 1 / len(X.names))
@@ -34,7 +34,7 @@ class Given(fk.FixedWeighter):
         A dict from each view's name to its weight, or a list in the views' order. By default equal.
     """
 
-    tasks = ("classification", "multilabel", "regression", "ranking")
+    tasks = ("classification", "multilabel", "regression", "quantiles", "ranking")
     needs_labels = False
 
     view_weights: Mapping[Any, float] | Sequence[float] | None = None

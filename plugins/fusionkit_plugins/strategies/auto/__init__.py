@@ -32,7 +32,8 @@ class Automatic(Weighted):
     An expert is a learner on the scores or the features. The result is a weighted sum of the
     weighter's result and the experts', on the additive scale. It is fitted to their held-out
     predictions, and shrunk towards the weighter alone. For numbers, experts read only features
-    and context, and learn what the weighter gets wrong.
+    and context, and learn what the weighter gets wrong. A task whose ``defaults["experts"]`` is
+    ``"none"``, such as quantiles, has the weighter alone.
 
     Parameters
     ----------
@@ -143,5 +144,5 @@ class Automatic(Weighted):
         return [
             (rows, Expert(self.part(part), features, first_column=int(is_binary)))
             for rows, part, features in plans
-            if getattr(self, part) is not None
+            if getattr(self, part) is not None and y.task.defaults.get("experts") != "none"
         ]

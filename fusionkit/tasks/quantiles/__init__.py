@@ -1,0 +1,1 @@
+"""Probabilistic forecasts: several quantiles of one number."""

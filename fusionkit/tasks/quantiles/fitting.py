@@ -1,0 +1,60 @@
+"""The steps of a fit that are particular to quantiles."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import special
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+from fusionkit.model.fitting import Fitting
+from fusionkit.model.stages import Stage, output_of
+from fusionkit.model.summary import Summary
+from fusionkit.tasks.quantiles.points import ErrorQuantiles
+from fusionkit.tasks.quantiles.stages import Complete, DropWild, Rearrange
+from fusionkit.tasks.quantiles.task import Quantiles, are_points, as_values
+from fusionkit.tasks.values.fitting import ValueFitting
+
+
+class QuantileFitting(Fitting):
+    task: Quantiles
+
+    def fit(
+        self, X: Views, y: Labels | None, unlabeled: Views | None
+    ) -> tuple[list[Stage], Summary, np.ndarray | None]:
+        if y is not None and are_points(X):
+            stages, summary = self._fit_points(X, y)
+        else:
+            complete = Complete(special.ndtri(np.asarray(self.task.levels)))
+            stages, summary, _ = super().fit(complete(X), y, None)
+            stages.insert(1, complete)
+        stages.append(Rearrange(y is not None and bool((y.truth[y.weight > 0] < 0).any())))
+        if unlabeled is None:
+            return stages, summary, None
+        empty = np.empty((0, np.size(self.task.levels)))
+        return stages, summary, output_of(stages, "scores", unlabeled) if len(unlabeled) else empty
+
+    def _fit_points(self, X: Views, y: Labels) -> tuple[list[Stage], Summary]:
+        """A regression, and then the quantiles of its held-out errors."""
+        values = as_values(y)
+        settings = attrs.asdict(self, recurse=False) | {"task": values.task}
+        regression = ValueFitting(**settings)
+        stages, summary, _ = regression.fit(X, values, None)
+        X, values, points = regression.held_out(X, values)
+        errors = ErrorQuantiles.fit(stages[0](X), points, values, y.classes)
+        return [*stages, errors], summary
+
+    def normalize(self, X: Views, y: Labels | None) -> list[Stage]:
+        normalize, *fill = super().normalize(X, y)
+        if y is None or fill:  # A rule that allows no gaps, such as the average, stays as it is.
+            return [normalize, *fill]
+        return [normalize, DropWild(float(y.truth.min()), float(y.truth.max()))]
+
+    @classmethod
+    def rank_views(cls, X: Views, y: Labels, n_views: int, normalizer: Any = "auto") -> list[int]:
+        if are_points(X):
+            return ValueFitting.rank_views(X, as_values(y), n_views, normalizer)
+        return super().rank_views(X, y, n_views, normalizer)

@@ -1,0 +1,38 @@
+"""The conformance checks' inputs for quantiles, and their own checks."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+from fusionkit.tasks.values.fixtures import ValueFixtures, ignores_the_units
+from fusionkit.testing.fixtures import N_CLASSES, N_NEW, N_TRAIN, TaskFixtures, expect
+
+_LEVELS = np.array([0.1, 0.5, 0.9])
+_LEAST_COVERAGE = 0.6  # Of 0.8, on a few rows.
+
+
+def holds_most_outcomes(component: Any, fixtures: TaskFixtures) -> None:
+    quantiles, truth = fixtures.result(component), fixtures.samples()[1][N_TRAIN:]
+    expect(quantiles.shape == (N_NEW, len(_LEVELS)), f"the quantiles have shape {quantiles.shape}")
+    is_held = (quantiles[:, 0] <= truth) & (truth <= quantiles[:, -1])
+    expect(is_held.mean() >= _LEAST_COVERAGE, "its quantiles miss the outcomes of easy data")
+
+
+class QuantileFixtures(ValueFixtures):
+    checks: ClassVar = {
+        kind: [holds_most_outcomes, ignores_the_units] for kind in ("strategy", "weighter")
+    }
+
+    def samples(self, n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray]:
+        """Normal forecasts around the points of a regression, as wide as those err."""
+        X, y = super().samples(n_classes)
+        deviation = np.std(X.scores[:, :, 0] - y[:, None])
+        return X.replace(scores=X.scores + deviation * special.ndtri(_LEVELS)), y
+
+    def labels(self, X: Views, y: np.ndarray) -> Labels:
+        return self.task.read(X, y, levels=_LEVELS)
