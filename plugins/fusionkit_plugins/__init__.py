@@ -178,6 +178,7 @@ COMPONENTS = {
             "For each sample, by its labelled neighbours",
         ),
         "lp-beta": ("lp_beta:LpBeta", "The largest soft margin, by linear programming"),
+        "online": ("online:Online", "By recent regret, updated as outcomes arrive"),
         "pool": ("pool:Pool", "An opinion pool, shrunk towards a mean of the views"),
         "uniform": ("selection:Uniform", "The same weight for every view"),
     },

@@ -64,6 +64,7 @@ class Regression(Task):
             "selection_weighter": "pool",
             "pooling": "linear",
             "loss": "huber" if self.quantile is None else "pinball",
+            "online_loss": "squared" if self.quantile is None else "pinball",
         }
 
     def matches(self, y: Any) -> bool:

@@ -1,0 +1,221 @@
+"""Rows that arrive in time: their periods, their series, and what was recent in each series."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Self
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from fusionkit.data.frames import as_text, has_categories, to_columns
+from fusionkit.data.labels import Labels
+from fusionkit.data.views import Views
+from fusionkit.runtime.arrays import Array, namespace
+from fusionkit.runtime.state import Record
+
+_MOST_PERIODS = 1_000
+"""The latest are replayed one by one, and all earlier ones in as many steps again."""
+_MOST_NUMBERS = 32
+"""More columns of numbers are an embedding, in which no single one means anything."""
+
+
+def periods(y: Labels) -> list[np.ndarray]:
+    """The row numbers, in the batches and the order in which their outcomes became known."""
+    if y.known is None:
+        return [np.arange(len(y))]
+    order = np.argsort(y.known, kind="stable")
+    starts = np.flatnonzero(np.diff(y.known[order])) + 1
+    old, recent = starts[:-_MOST_PERIODS], starts[-_MOST_PERIODS:]
+    return np.split(order, np.append(old[:: len(old) // _MOST_PERIODS + 1], recent))
+
+
+@attrs.frozen(eq=False, slots=False)
+class Categories(Record):
+    """A column of context, such as the series, whose values are numbered from 1 as they appear."""
+
+    saved_as = "categories"
+
+    view: Any
+    column: int
+    levels: Annotated[np.ndarray, "levels"]
+
+    def read(self, X: Views) -> np.ndarray:
+        """Each row's number, or 0 for a new category."""
+        values = self._values(X)
+        numbers = {value: self._numbers.get(as_text(value), 0) for value in set(values)}
+        return np.array([numbers[value] for value in values], np.int64)
+
+    def including(self, X: Views) -> Self:
+        new = sorted({as_text(value) for value in set(self._values(X))} - self._numbers.keys())
+        return attrs.evolve(self, levels=np.append(self.levels, new)) if new else self
+
+    def _values(self, X: Views) -> list[Any]:
+        if len(getattr(X.features[self.view], "shape", ())) > 1:
+            X = X.select(self.view, [self.column])
+        return to_columns(X.features[self.view])[0].tolist()
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {text: number for number, text in enumerate(self.levels.tolist(), 1)}
+
+
+@attrs.frozen(eq=False, slots=False)
+class Strata(Record):
+    """The layers that rows are grouped in: each column of categories, and last, all rows as one."""
+
+    saved_as = "strata"
+
+    columns: list[Categories]
+    """Those with the most categories come first."""
+    is_complete: bool
+    """Whether they are all the features and context that the rows have."""
+
+    @classmethod
+    def of(cls, X: Views, y: Labels) -> Strata:
+        """The columns of text or whole numbers whose values recur, unlike a date's."""
+        time = np.zeros(len(y)) if y.issued is None else y.issued
+        early, late = time <= np.quantile(time, 1 / 3), time >= np.quantile(time, 2 / 3)
+        found, is_complete = [], X.feature_views == X.context
+        for view in X.context:
+            columns = _columns(X.features.get(view))
+            is_complete &= bool(columns)
+            for number, values in enumerate(columns):
+                is_category = values.dtype.kind != "f" or not np.any(values % 1 > 0)
+                if is_category and not set(values[early]).isdisjoint(values[late]):
+                    found.append(Categories(view, number, np.array([], str)).including(X))
+                else:
+                    is_complete = False
+        return cls(sorted(found, key=lambda column: -len(column.levels)), is_complete)
+
+    def __len__(self) -> int:
+        return len(self.columns) + 1
+
+    def including(self, X: Views) -> Self:
+        return attrs.evolve(self, columns=[column.including(X) for column in self.columns])
+
+    def read(self, X: Views) -> list[Array]:
+        """For each layer, each row's group."""
+        xp = namespace(X.scores)
+        everyone = xp.ones_like(X.scores[:, 0, 0], dtype=xp.int64)
+        return [*(column.read(X) for column in self.columns), everyone]
+
+
+@attrs.frozen(eq=False, slots=False)
+class DiscountedSums(Record):
+    """Sums for each group of one layer. They fade with each period that the group has rows in."""
+
+    saved_as = "discounted-sums"
+
+    table: Annotated[np.ndarray, "groups", "sums"]
+    """Its first row stays zero, for the groups that it hasn't seen."""
+    half_life: float
+
+    @classmethod
+    def zeros(cls, n_layers: int, n_sums: int, half_life: float) -> list[DiscountedSums]:
+        return [cls(np.zeros((1, n_sums)), half_life)] * n_layers
+
+    def __call__(self, groups: Array) -> Array:
+        xp = namespace(groups)
+        seen = xp.where(groups < len(self.table), groups, 0)
+        return xp.take(xp.asarray(self.table), seen, axis=0)
+
+    def mean(self, groups: Array, prior_count: float = 0.0) -> Array:
+        """The first sum over the second, or 0 for a group with neither."""
+        xp, sums = namespace(groups), self(groups)
+        return sums[:, 0] / xp.where(sums[:, 1] > 0, sums[:, 1] + prior_count, 1.0)
+
+    def plus(self, groups: np.ndarray, values: np.ndarray, squares: bool = False) -> DiscountedSums:
+        """After a period's (rows, sums) ``values``. With ``squares``, those of its totals follow."""
+        order = groups.argsort(kind="stable")
+        ordered = groups[order]
+        starts = np.concatenate([[True], ordered[1:] != ordered[:-1]]).nonzero()[0]
+        present, totals = ordered[starts], np.add.reduceat(values[order], starts)
+        table = np.zeros((max(len(self.table), present[-1] + 1), self.table.shape[1]))
+        table[: len(self.table)] = self.table
+        totals = np.concatenate([totals, totals**2], axis=1) if squares else totals
+        table[present] = 0.5 ** (1 / self.half_life) * table[present] + totals
+        return DiscountedSums(table, self.half_life)
+
+
+@attrs.frozen(eq=False, slots=False)
+class RecentSize(Record):
+    """How large something has lately been in rows like these: a product of a factor per layer.
+
+    Each factor is the group's discounted mean of what the earlier layers leave.
+    """
+
+    saved_as = "recent-size"
+
+    layers: list[DiscountedSums]
+
+    @classmethod
+    def unknown(cls, n_layers: int, half_life: float) -> RecentSize:
+        return cls(DiscountedSums.zeros(n_layers, 2, half_life))
+
+    def __call__(self, groups: Sequence[Array]) -> Array:
+        """0 for a row with a new category."""
+        size = self.layers[0].mean(groups[0])
+        for layer, its_groups in zip(self.layers[1:], groups[1:]):
+            size = size * layer.mean(its_groups)
+        return size
+
+    def plus(self, groups: Sequence[np.ndarray], sizes: np.ndarray, weight: np.ndarray) -> Self:
+        layers = []
+        for layer, its_groups in zip(self.layers, groups):
+            layers.append(layer.plus(its_groups, np.array([sizes * weight, weight]).T))
+            factor = layers[-1].mean(its_groups)
+            sizes = np.divide(sizes, factor, out=np.ones(len(sizes)), where=factor > 0)
+        return attrs.evolve(self, layers=layers)
+
+
+@attrs.frozen(eq=False, slots=False)
+class History(Record):
+    """The last few states of a model, so that a late outcome meets the forecast that was issued."""
+
+    saved_as = "history"
+
+    states: list[Any]
+    """The first has learned nothing, and the last is the present one."""
+    times: Annotated[np.ndarray, "states"]
+    """From when each state after the first was in force."""
+    delay: float = 0.0
+    """The longest that an outcome has taken."""
+    most: int = 12
+
+    @classmethod
+    def starting(cls, state: Any) -> History:
+        return cls([state], np.empty(0))
+
+    def awaiting(self, y: Labels) -> History:
+        """Ready to keep states for as long as these outcomes took."""
+        delay = 0.0 if y.known is None or y.issued is None else np.max(y.known - y.issued)
+        return attrs.evolve(self, delay=max(self.delay, float(delay)))
+
+    def in_force(self, y: Labels) -> Iterator[tuple[Any, np.ndarray]]:
+        """Each state with its rows: the latest state kept that is no later than their issue."""
+        issued = np.full(len(y), np.inf) if y.issued is None else y.issued
+        numbers = self.times.searchsorted(issued, "right")
+        for number in sorted(set(numbers.tolist())):
+            yield self.states[number], (numbers == number).nonzero()[0]
+
+    def then(self, state: Any, y: Labels) -> History:
+        """With the ``state`` that has learned from ``y``."""
+        now = max([*self.times[-1:], -np.finfo(float).max if y.known is None else y.known.max()])
+        states, times = [*self.states[1:], state], np.append(self.times, now)
+        # Twice the delay leaves room for a longer horizon whose first outcome is still to come.
+        first = max(times.searchsorted(now - 2 * self.delay, "right") - 1, 0)
+        states, times = states[first:], times[first:]
+        if len(states) > self.most:
+            crowded = 1 + int(np.argmin(times[2:] - times[:-2]))
+            states, times = states[:crowded] + states[crowded + 1 :], np.delete(times, crowded)
+        return History([self.states[0], *states], times, self.delay, self.most)
+
+
+def _columns(data: Any) -> list[np.ndarray]:
+    if data is None or sparse.issparse(data):
+        return []
+    is_wide = np.prod(getattr(data, "shape", ())[1:]) > _MOST_NUMBERS
+    return [] if is_wide and not has_categories(data) else to_columns(data)

@@ -1,0 +1,185 @@
+"""The state of online aggregation: what it forecasts, and how a period's outcomes change it."""
+
+from __future__ import annotations
+
+from typing import Annotated, NamedTuple
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+
+_SHARED_VARIANCE = 0.1
+"""Of the members' mean squared regret. It keeps a member that is close to the mixture near zero."""
+_RIDGE = 10.0
+"""In rows: a coefficient of a correction is expected within about 0.3 of zero."""
+_WILD = 20.0
+"""A view this many times as large as every outcome so far, and as another view, is a glitch."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Regrets(fk.Record):
+    """Exponential weights: ``softmax(Σ rate · R / √(Q + shared · mean Q))``, summed over layers.
+
+    R is a member's discounted regret, and Q that of its square. A period's rows share their luck,
+    so they are summed before squaring. A new member or group starts at zero.
+    """
+
+    saved_as = "regrets"
+
+    layers: list[fk.DiscountedSums]
+    rates: Annotated[np.ndarray, "layers"]
+    shared: float = _SHARED_VARIANCE
+
+    def __call__(self, groups: list[fk.Array], odds: fk.Array) -> fk.Array:
+        """(rows, members) weights, from prior ``odds`` that are 0 for an absent member."""
+        xp, n_members, logits = fk.namespace(odds), odds.shape[1], 0.0
+        for layer, rate, its_groups in zip(self.layers, self.rates.tolist(), groups):
+            sums = layer(its_groups)
+            regret, squares = sums[:, :n_members], sums[:, n_members:]
+            variance = squares + self.shared / n_members * xp.sum(squares, axis=1, keepdims=True)
+            logits = logits + rate * regret / xp.sqrt(variance + 1e-12)
+        logits = xp.where(odds > 0, logits, -np.inf)
+        weights = odds * xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
+        return weights / xp.sum(weights, axis=1, keepdims=True)
+
+    def plus(self, groups: list[np.ndarray], regrets: np.ndarray) -> Regrets:
+        layers = [one.plus(its, regrets, squares=True) for one, its in zip(self.layers, groups)]
+        return Regrets(layers, self.rates, self.shared)
+
+
+@attrs.frozen(eq=False, slots=False)
+class DiscountedRidge(fk.Record):
+    """Ridge regressions that differ only in how fast they forget."""
+
+    saved_as = "discounted-ridge"
+
+    half_lives: Annotated[np.ndarray, "fits"]
+    gram: Annotated[np.ndarray, "fits", "inputs", "inputs"]
+    moments: Annotated[np.ndarray, "fits", "inputs"]
+    coefficients: Annotated[np.ndarray, "fits", "inputs"]
+
+    @classmethod
+    def zeros(cls, half_lives: tuple[float, ...], n_inputs: int) -> DiscountedRidge:
+        zeros = np.zeros((len(half_lives), n_inputs))
+        return cls(np.array(half_lives, float), np.zeros((*zeros.shape, n_inputs)), zeros, zeros)
+
+    def plus(self, inputs: np.ndarray, target: np.ndarray, weight: np.ndarray) -> DiscountedRidge:
+        decay, weighted = 0.5 ** (1 / self.half_lives[:, None]), inputs.T * weight
+        gram = decay[:, None] * self.gram + weighted @ inputs
+        moments = decay * self.moments + weighted @ target
+        solved = np.linalg.solve(gram + _RIDGE * np.eye(inputs.shape[1]), moments[:, :, None])
+        return DiscountedRidge(self.half_lives, gram, moments, solved[:, :, 0])
+
+
+class Forecast(NamedTuple):
+    """On the additive scale. Each array's first axis is the rows, and its last the columns."""
+
+    views: fk.Array
+    """Clipped, and followed by their median. An absent one equals ``mixture``."""
+    weights: fk.Array
+    mixture: fk.Array
+    inputs: fk.Array
+    """Of the corrections: the views' deviations from the mixture, and the size of an error."""
+    candidates: fk.Array
+    """The mixture, its corrections, and last the base. An absent one equals ``fused``."""
+    shares: fk.Array
+    fused: fk.Array
+
+
+@attrs.frozen(eq=False, slots=False)
+class Aggregation(fk.Record):
+    """Weighs the views into a mixture, and then the mixture against its corrections and a base."""
+
+    saved_as = "aggregation"
+
+    clip: float
+    size: fk.RecentSize
+    """Of the errors of the views' median."""
+    of_views: Regrets
+    ridge: DiscountedRidge
+    biases: list[fk.DiscountedSums]
+    """For each layer, in units of the size."""
+    of_candidates: Regrets
+    base_rows: float = 0.0
+    n_rows: float = 0.0
+    """The prior odds of the base against all else are the rows that each has learned from."""
+    largest: float = 1.0
+    wild: float = _WILD
+    bias_rows: float = 3.0
+    """A bias is shrunk as if by this many rows without one."""
+
+    def __call__(self, values: fk.Array, groups: list[fk.Array], base: fk.Array) -> Forecast:
+        """From (rows, views, columns) ``values`` and a (rows, columns) ``base``, NaN if absent."""
+        xp, size = fk.namespace(values), self.size(groups)[:, None, None]
+        views = self._clipped(values, size)
+        has = ~xp.isnan(views)
+        weights = self.of_views(groups, xp.astype(xp.any(has, axis=2), views.dtype))
+        mixture = weights[:, None, :] @ xp.where(has, views, views[:, -1:, :])
+        views = xp.where(has, views, mixture)
+
+        inputs = xp.concat([views - mixture, size * xp.ones_like(mixture)], axis=1)
+        biases = [one.mean(its, self.bias_rows) for one, its in zip(self.biases, groups)]
+        own = [mixture, mixture + xp.asarray(self.ridge.coefficients) @ inputs]
+        own = xp.concat([*own, *(mixture + size * one[:, None, None] for one in biases)], axis=1)
+
+        lacks = xp.any(xp.isnan(base), axis=1, keepdims=True)
+        odds = xp.ones_like(own[:, :, 0]) * (max(self.n_rows, 1e-9) / own.shape[1])
+        odds = xp.concat([odds, self.base_rows * xp.astype(~lacks, odds.dtype)], axis=1)
+        shares = self.of_candidates(groups, odds)
+        base, lacks = base[:, None, :], lacks[:, None, :]
+        fused = shares[:, None, :] @ xp.concat([own, xp.where(lacks, 0.0, base)], axis=1)
+        candidates = xp.concat([own, xp.where(lacks, fused, base)], axis=1)
+        return Forecast(views, weights, mixture, inputs, candidates, shares, fused)
+
+    def _clipped(self, values: fk.Array, size: fk.Array) -> fk.Array:
+        xp, magnitudes = fk.namespace(values), abs(values)
+        least = xp.min(xp.where(xp.isnan(values), np.inf, magnitudes), axis=1, keepdims=True)
+        values = xp.where(magnitudes > self.wild * (least + self.largest), np.nan, values)
+        median = fk.median_of_views(values)
+        width = xp.max(median, axis=2, keepdims=True) - xp.min(median, axis=2, keepdims=True)
+        deviation = 1.5 * fk.median_of_views(abs(values - median))
+        radius = self.clip * (deviation + xp.maximum(width / 4, size / 2))
+        clipped = xp.minimum(xp.maximum(values, median - radius), median + radius)
+        return xp.concat([xp.where(xp.isnan(values), np.nan, clipped), median], axis=1)
+
+    def plus(
+        self, issued: Forecast, groups: list[np.ndarray], y: fk.Labels, loss: object
+    ) -> Aggregation:
+        """After one period's outcomes, given the forecasts as they were ``issued``."""
+        objective, (target, _) = fk.objective_of(loss, y), y.task.loss_targets(y)
+        size, ridge, biases, unit = self.size, self.ridge, self.biases, np.ones((len(y), 1))
+        mixture, fused = issued.mixture[:, 0], issued.fused[:, 0]
+        if y.truth.dtype != bool:  # An amount's error has a size, and the loss sees it in that.
+            errors = np.abs(issued.views[:, -1] - target).mean(axis=1)
+            usual = issued.inputs[:, -1, 0]
+            most = np.where(usual > 0, _WILD * (usual + np.ptp(issued.views, 1).mean(1)), np.inf)
+            size = size.plus(groups, np.minimum(errors, most), y.weight)
+            unit = np.maximum(size(groups), 1e-9)[:, None]
+            left = np.clip((target - mixture) / unit, -_WILD, _WILD)
+            left[np.abs(left) < 1e-6] = 1e-6
+            mixture, fused = target - left, target - np.clip((target - fused) / unit, -_WILD, _WILD)
+        slopes = objective(mixture.T)[1].T
+        if len(ridge.half_lives):
+            weight = np.abs(slopes / left)  # As in iteratively reweighted least squares.
+            inputs = np.clip(issued.inputs / unit[:, None], -_WILD, _WILD).swapaxes(1, 2)
+            ridge = ridge.plus(inputs.reshape(left.size, -1), left.ravel(), weight.ravel())
+            sums = np.array([(weight * left).sum(axis=1), weight.sum(axis=1)]).T
+            biases = [one.plus(its, sums) for one, its in zip(biases, groups)]
+        of_views = _regrets(slopes, issued.mixture - issued.views, unit)
+        of_candidates = _regrets(objective(fused.T)[1].T, issued.fused - issued.candidates, unit)
+        return attrs.evolve(
+            self,
+            size=size,
+            of_views=self.of_views.plus(groups, of_views),
+            ridge=ridge,
+            biases=biases,
+            of_candidates=self.of_candidates.plus(groups, of_candidates),
+            n_rows=self.n_rows + len(y),
+            largest=max(self.largest, float(np.abs(target).max())),
+        )
+
+
+def _regrets(slopes: np.ndarray, gaps: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """(rows, members): by the gradient trick, how much lower each member's loss would have been."""
+    return (np.clip(gaps / unit[:, None], -_WILD, _WILD) @ slopes[:, :, None])[:, :, 0]
