@@ -75,8 +75,10 @@ class Strata(Record):
 
     @classmethod
     def of(cls, X: Views, y: Labels) -> Strata:
-        """The columns of text or whole numbers whose values recur, unlike a date's."""
-        time = np.zeros(len(y)) if y.issued is None else y.issued
+        """The columns of text or whole numbers whose values recur, unlike a date's. No category is
+        numbered yet.
+        """
+        time = y.keys.astype(float) if y.issued is None else y.issued
         early, late = time <= np.quantile(time, 1 / 3), time >= np.quantile(time, 2 / 3)
         found, is_complete = [], X.feature_views == X.context
         for view in X.context:
@@ -85,10 +87,10 @@ class Strata(Record):
             for number, values in enumerate(columns):
                 is_category = values.dtype.kind != "f" or not np.any(values % 1 > 0)
                 if is_category and not set(values[early]).isdisjoint(values[late]):
-                    found.append(Categories(view, number, np.array([], str)).including(X))
+                    found.append((len(set(values)), Categories(view, number, np.array([], str))))
                 else:
                     is_complete = False
-        return cls(sorted(found, key=lambda column: -len(column.levels)), is_complete)
+        return cls([column for _, column in sorted(found, key=lambda one: -one[0])], is_complete)
 
     def __len__(self) -> int:
         return len(self.columns) + 1
@@ -128,7 +130,7 @@ class DiscountedSums(Record):
         return sums[:, 0] / xp.where(sums[:, 1] > 0, sums[:, 1] + prior_count, 1.0)
 
     def plus(self, groups: np.ndarray, values: np.ndarray, squares: bool = False) -> DiscountedSums:
-        """After a period's (rows, sums) ``values``. With ``squares``, those of its totals follow."""
+        """After a period's (rows, sums) ``values``. ``squares`` appends its totals' squares."""
         order = groups.argsort(kind="stable")
         ordered = groups[order]
         starts = np.concatenate([[True], ordered[1:] != ordered[:-1]]).nonzero()[0]

@@ -39,6 +39,9 @@ class Strategy(Trainable):
     batch_only: bool = False
     """Whether a row's result depends on its batch. The estimator then refuses to predict, and
     fuses only the rows given as ``unlabeled=``."""
+    issued_: np.ndarray | None = None
+    """``learn`` may leave here its rows' fused values as they were issued, if it replayed them.
+    The estimator takes them away, and needs no further fits for intervals."""
 
     @abc.abstractmethod
     def fuse(self, X: Views) -> np.ndarray:

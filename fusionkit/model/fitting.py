@@ -46,6 +46,8 @@ class Fit:
     normalized: Views
     y: Labels | None
     unlabeled_scores: np.ndarray | None
+    issued: np.ndarray | None = None
+    """The strategy's scores for these rows as they were issued, if it replayed them."""
 
     @property
     def stages(self) -> list[Stage]:
@@ -93,7 +95,9 @@ class Fitting:
             unlabeled = output_of([select, *normalize], "normalized", unlabeled)
         fuse, jointly = self.fuse(normalized, y, unlabeled)
         calibrate = self.calibrate([*normalize, fuse], normalized, y)
-        return Fit(select, normalize, fuse, calibrate, X, normalized, y, jointly)
+        return Fit(
+            select, normalize, fuse, calibrate, X, normalized, y, jointly, fuse.take_issued()
+        )
 
     def select(self, X: Views, y: Labels | None) -> tuple[Select, Views, Labels | None]:
         """The views that ``max_views`` allows, and the rows that have any of them."""

@@ -194,6 +194,10 @@ class Fuse(Stage):
         issued = strategy.partial_fit(X, attrs.evolve(y, task=strategy.task_))
         return Fuse(strategy), self.strategy.fuse(X) if issued is None else issued
 
+    def take_issued(self) -> np.ndarray | None:
+        """The training rows' scores as they were issued, if known. The model doesn't keep them."""
+        return vars(self.strategy).pop("issued_", None)
+
     def findings(self, view_names: list[Any]) -> tuple[dict[int, str], dict[str, str]]:
         """For the summary: why any view does not count, and the strategy's notes by topic."""
         return self.strategy.left_out(), self.strategy.describe(view_names)

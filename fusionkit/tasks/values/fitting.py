@@ -47,6 +47,10 @@ class FuseEachOutput(Fuse):
         first, *others = (stage.strategy for stage in stages)
         return FuseEachOutput(first, others), np.hstack(issued)
 
+    def take_issued(self) -> np.ndarray | None:
+        issued = [one for stage in self._by_output if (one := stage.take_issued()) is not None]
+        return np.hstack(issued) if issued else None
+
     def findings(self, view_names: list[Any]) -> tuple[dict[int, str], dict[str, str]]:
         reasons, notes = zip(*(stage.findings(view_names) for stage in self._by_output))
         common = {v: why for v, why in reasons[0].items() if all(v in one for one in reasons)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, Self
 
 import attrs
@@ -12,6 +13,7 @@ from fusionkit_plugins.learners.kernel_ridge import KernelRidge
 from fusionkit_plugins.strategies.auto.experts import Blend, Expert, fit_blend
 from fusionkit_plugins.strategies.weighted import Weighted
 from fusionkit_plugins.upgrades import auto as retired
+from fusionkit_plugins.weighters.online import Online
 from fusionkit_plugins.weighters.pool import Pool
 
 _USUAL_WEIGHTER = "gate"
@@ -23,6 +25,8 @@ _SCORE_ROWS = 5_000
 """For experts on the scores."""
 _PAIRWISE_ROWS = 2_000
 """For votes by the scores and experts on context, which compare every pair of rows."""
+_FORWARD_FITS = 3
+"""With times, the base's record comes from this many fits on the rows before."""
 
 
 @fk.component
@@ -34,6 +38,10 @@ class Automatic(Weighted):
     predictions, and shrunk towards the weighter alone. For numbers, experts read only features
     and context, and learn what the weighter gets wrong. A task whose ``defaults["experts"]`` is
     ``"none"``, such as quantiles, has the weighter alone.
+
+    Rows with times, and those of ``partial_fit``, go to the task's ``online`` weighter. The model
+    above is then its base: one more forecast, weighed by its recent errors. With times it is fitted
+    only if there is an expert or a chosen weighter, or context other than categories.
 
     Parameters
     ----------
@@ -66,6 +74,11 @@ class Automatic(Weighted):
 
     weighter_: fk.Weighter | retired.Predictor  # type: ignore[assignment]
     blend_: Blend | None
+    online_: Online | None = None
+    """The online weighter, once it has ``weighter_`` and ``blend_`` for its base."""
+    strata_: fk.Strata | None = None
+    n_rows_: int = _SCORE_ROWS
+    """How many rows the base learned from."""
 
     records = (Blend, Expert, *retired.RECORDS)
     state_version = 3
@@ -76,6 +89,12 @@ class Automatic(Weighted):
         if self.weighter is None and any(name.startswith("weighter__") for name in params):
             self.weighter = _USUAL_WEIGHTER
         return super().set_params(**params)
+
+    def for_task(self, task: fk.Task) -> Any:
+        """Its weighter stays open, since the choice also depends on whether rows have times."""
+        settled = copy.copy(self)
+        settled.task_ = task
+        return settled
 
     def new_weighter(self, task: fk.Task) -> fk.Weighter:
         if self.weighter is None:
@@ -92,7 +111,54 @@ class Automatic(Weighted):
             weighter.set_params(**{name: self.part(name)})
         return weighter.for_task(task)
 
+    @property
+    def can_update(self) -> bool:
+        return not {self.task_.name, *self.task_.served_by}.isdisjoint(self._new_online().tasks)
+
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        self.online_ = self.strata_ = None
+        if y is not None and self.can_update:
+            self.strata_, self.n_rows_ = fk.Strata.of(X, y), len(y)
+        if y is None or y.issued is None or self.strata_ is None:
+            self._learn_base(X, y)
+        elif self._needs_base(X, y, self.strata_):
+            base = self._forward_base(X, y)
+            self._learn_base(X, y)
+            self.online_ = self._new_online()
+            self.online_.start(X, y, self.strata_)
+            self.issued_ = self.online_.partial_fit(X, y, base)
+        else:
+            self.weighter_, self.blend_ = self._new_online(), None
+            self.issued_ = self.weighter_.fit_held_out(X, y)
+
+    def partial_fit(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        if isinstance(self.weighter_, Online) and self.online_ is None and self.blend_ is None:
+            self.weighter_ = copy.copy(self.weighter_)
+            return self.weighter_.partial_fit(X, y)
+        online = copy.copy(self.online_) or self._new_online()
+        if self.online_ is None:
+            online.start(X, y, self.strata_ or fk.Strata.of(X, y), self.n_rows_)
+        self.online_ = online
+        return online.partial_fit(X, y, fk.map_rows(self._base, X))
+
+    def _new_online(self) -> Online:
+        return fk.create("weighter", self.task_.defaults.get("online_weighter", "online"))
+
+    def _needs_base(self, X: fk.Views, y: fk.Labels, strata: fk.Strata) -> bool:
+        """Whether the base reads or does anything that the online weighter does not."""
+        is_chosen = any(part is not None for part in (self.weighter, self.graph, self.loss))
+        return is_chosen or not strata.is_complete or bool(self._experts(X.only([]), y))
+
+    def _forward_base(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
+        """Each row's result by a base that was fitted on earlier outcomes, or NaN if none was."""
+        base = np.full(y.truth.shape, np.nan)
+        for train, test in y.splits(_FORWARD_FITS) if y.units.any() else []:
+            earlier = copy.copy(self)
+            earlier._learn_base(X[train], y[train])
+            base[test] = fk.map_rows(earlier._base, X[test])
+        return base
+
+    def _learn_base(self, X: fk.Views, y: fk.Labels | None) -> None:
         self.weighter_, self.blend_ = self.new_weighter(self.task_), None
         self.weighter_.task_ = self.task_
         # Experts are judged on held-out units, so there must be several.
@@ -104,10 +170,19 @@ class Automatic(Weighted):
         self.blend_ = fit_blend(experts, X, y, self.weighter_.fit_held_out(X, y))
 
     def fuse(self, X: fk.Views) -> fk.Array:
+        return self._base(X) if self.online_ is None else self.online_.prior(X, self._base(X))
+
+    def _base(self, X: fk.Views) -> fk.Array:
         prior = self.weighter_.prior(X)
         return prior if self.blend_ is None else self.blend_(prior, X)
 
     def weights(self, X: fk.Views) -> np.ndarray:
+        if self.online_ is None:
+            return self._base_weights(X)
+        share = self.online_.base_share(X, self._base(X))[:, None, None]
+        return share * self._base_weights(X) + (1 - share) * self.online_.full_weights(X)
+
+    def _base_weights(self, X: fk.Views) -> np.ndarray:
         """The weighter's weights for its share, and for each expert's, the views it relies on."""
         weights = self.weighter_.full_weights(X)
         if self.blend_ is None:
@@ -119,7 +194,7 @@ class Automatic(Weighted):
         experts = "none" if self.blend_ is None else self.blend_.describe()
         notes = super().describe(view_names)
         notes.setdefault("Experts", experts)
-        return notes
+        return notes if self.online_ is None else notes | self.online_.describe()
 
     def _experts(self, X: fk.Views, y: fk.Labels) -> list[tuple[int, Expert]]:
         """Each expert to train, after its budget of rows."""

@@ -69,7 +69,7 @@ class Online(fk.Weighter):
     state_version = 1
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
-        self.start(X, y)
+        self.start(X, y, fk.Strata.of(X, y))
         self.partial_fit(X, y)
 
     def fit_held_out(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
@@ -78,15 +78,16 @@ class Online(fk.Weighter):
             return super().fit_held_out(X, y)
         self.check_input(X, y)
         self.check_task(y.task)
-        self.start(X, y.task.prepare(X, y))
+        self.start(X := self.arranged(X), y.task.prepare(X, y), fk.Strata.of(X, y))
         return self.partial_fit(X, y)
 
-    def start(self, X: fk.Views, y: fk.Labels, base_rows: int = 0) -> None:
+    def start(self, X: fk.Views, y: fk.Labels, strata: fk.Strata, head_start: int = 0) -> None:
         """Be ready for rows like these, having learned nothing.
 
-        A base is another model's result, to be weighed too. It learned from ``base_rows`` rows.
+        A base is another model's result, to be weighed too. It has already learned from
+        ``head_start`` rows.
         """
-        self.task_, self.strata_, self.is_nonnegative_ = y.task, fk.Strata.of(X, y), True
+        self.task_, self.strata_, self.is_nonnegative_ = y.task, strata, True
         n_layers, n_members = len(self.strata_), X.scores.shape[1] + 1
         rates = np.append(np.full(n_layers - 1, self.category_rate), self.rate)
         half_lives = () if y.truth.dtype == bool else tuple(self.corrections)
@@ -102,7 +103,7 @@ class Online(fk.Weighter):
             ridge=DiscountedRidge.zeros(half_lives, n_members + 1),
             biases=biases,
             of_candidates=regrets(2 + len(half_lives) + len(biases)),
-            base_rows=float(base_rows),
+            head_start=float(head_start),
         )
         self.history_ = fk.History.starting(blank)
 
@@ -140,6 +141,10 @@ class Online(fk.Weighter):
         X = self.arranged(X)
         weights, has = self.forecast(X).weights, ~np.isnan(X.scores).all(axis=2)
         return weights[:, :-1] + weights[:, -1:] * fk.shares(has.astype(float), axis=1)
+
+    def base_share(self, X: fk.Views, base: np.ndarray) -> np.ndarray:
+        """How much of each row's result is the base's."""
+        return self.forecast(X, base).shares[:, -1]
 
     def describe(self) -> dict[str, str]:
         layers = ", overall and in each category" if self.strata_.columns else ""

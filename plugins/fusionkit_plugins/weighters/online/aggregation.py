@@ -101,9 +101,10 @@ class Aggregation(fk.Record):
     biases: list[fk.DiscountedSums]
     """For each layer, in units of the size."""
     of_candidates: Regrets
-    base_rows: float = 0.0
+    head_start: float = 0.0
     n_rows: float = 0.0
-    """The prior odds of the base against all else are the rows that each has learned from."""
+    """The base's prior odds against all else are 1 + head_start / n_rows: the ratio of the rows
+    that each has behind it."""
     largest: float = 1.0
     wild: float = _WILD
     bias_rows: float = 3.0
@@ -124,8 +125,8 @@ class Aggregation(fk.Record):
         own = xp.concat([*own, *(mixture + size * one[:, None, None] for one in biases)], axis=1)
 
         lacks = xp.any(xp.isnan(base), axis=1, keepdims=True)
-        odds = xp.ones_like(own[:, :, 0]) * (max(self.n_rows, 1e-9) / own.shape[1])
-        odds = xp.concat([odds, self.base_rows * xp.astype(~lacks, odds.dtype)], axis=1)
+        odds = own.shape[1] * (1 + self.head_start / max(self.n_rows, 1e-9))
+        odds = xp.concat([xp.ones_like(own[:, :, 0]), odds * xp.astype(~lacks, own.dtype)], axis=1)
         shares = self.of_candidates(groups, odds)
         base, lacks = base[:, None, :], lacks[:, None, :]
         fused = shares[:, None, :] @ xp.concat([own, xp.where(lacks, 0.0, base)], axis=1)
