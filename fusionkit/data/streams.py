@@ -216,6 +216,10 @@ class History(Record):
         return History([self.states[0], *states], times, self.delay, self.most)
 
 
+STREAM_RECORDS = (Categories, Strata, DiscountedSums, RecentSize, History)
+"""For the ``records`` of a component that keeps any of these."""
+
+
 def _columns(data: Any) -> list[np.ndarray]:
     if data is None or sparse.issparse(data):
         return []
