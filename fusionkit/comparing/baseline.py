@@ -35,7 +35,7 @@ class Baseline:
 def named_baseline(study: Study, name: str) -> Baseline:
     """The strategy or view that the user asked for."""
     n_tests, shared = len(study.methods) - 1, None
-    if name in study.strategies:
+    if name not in study.views:
         return Baseline(name, f"combining them with {name}", n_tests, shared)
     if not (has_it := study.present[:, study.views.index(name)]).all():
         shared = _on_shared_rows(study, [study.predictions[name]], n_tests, has_it)
@@ -79,7 +79,8 @@ def _only(study: Study, view: str) -> str:
 
 def _n_tests(study: Study, winner: str) -> int:
     """Having been picked as the winner, the baseline has in effect met all its rivals."""
-    return len(study.strategies) + math.comb(len({*study.views, winner}), 2)
+    n_rules = len(study.strategies) + len(study.references)
+    return n_rules + math.comb(len({*study.views, winner}), 2)
 
 
 def _best_view_of_each_row(study: Study, names: list[str]) -> Predictions:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fusionkit.comparing.baseline import Baseline, best_single_view, named_baseline
+from fusionkit.comparing.breakdown import categorical_columns
 from fusionkit.comparing.comparison import Comparison
 from fusionkit.comparing.cross_validation import (
     CrossValidation,
@@ -16,7 +18,7 @@ from fusionkit.comparing.cross_validation import (
     new_estimator,
     normalizer_for,
 )
-from fusionkit.comparing.scoring import REGIONS, Interval, interval
+from fusionkit.comparing.scoring import REGIONS, Interval
 from fusionkit.comparing.study import Study
 from fusionkit.comparing.task_comparison import comparison_of
 from fusionkit.comparing.usefulness import Usefulness, measure_views
@@ -83,7 +85,8 @@ def compare(
     groups
         Rows of one group stay together, in the splits and in the tests.
     time
-        Each row's time. Rows are then tested only on models of earlier rows.
+        Each row's time. Rows are then tested only on models of earlier rows. If ``cv`` is a
+        number, a strategy that has ``partial_fit`` is fitted once and then updated step by step.
     known
         When each row's outcome arrived; by default, by the next time. A row is tested only on
         models of the outcomes that were known by its own time.
@@ -157,8 +160,10 @@ def compare(
         labels = with_metric(labels, metric)
     metrics, tested = _metrics(labels)
     splits = make_splits(cv, X, labels)
+    # A splitter may leave a gap or a window, which a replay would not keep to.
+    replays = labels.time is not None and isinstance(cv, numbers.Integral)
     validation = CrossValidation(
-        X, labels, splits, normalizer, joint, progress, max_views, coverage
+        X, labels, splits, normalizer, joint, progress, max_views, coverage, replays
     )
     study = Study(validation, named, tested, alpha)
     if baseline is not None and baseline not in study.methods:
@@ -225,6 +230,17 @@ def _result(
         labels=scorer.labels,
         scores={name: one.outputs["scores"] for name, one in shown.items()},
         predictions={name: one.calibrated for name, one in shown.items()},
+        measured={
+            name: shown[name].read(scorer.metric.reads)
+            for name in [*study.strategies, *study.references, baseline.name]
+        },
+        context=categorical_columns(validation.X, scorer.rows),
+        weights={
+            name: shown[name].outputs["weights"]
+            for name in study.strategies
+            if "weights" in shown[name].outputs
+        },
+        replayed=[name for name in study.strategies if validation.can_replay(study.methods[name])],
     )
 
 
@@ -234,6 +250,7 @@ def _intervals(study: Study, name: str, metrics: dict[str, Metric]) -> dict[str,
             return study.replicates[name]
         return study.scorer.replicates(study.predictions[name], metric)
 
+    interval = study.scorer.interval
     return {title: interval(replicates(one), one, study.alpha) for title, one in metrics.items()}
 
 

@@ -11,10 +11,12 @@ import attrs
 import numpy as np
 
 from fusionkit.comparing.baseline import SharedRows
+from fusionkit.comparing.breakdown import Breakdown, by_category
 from fusionkit.comparing.scoring import Difference, Interval, covered, least_gain, p_value_text
 from fusionkit.comparing.task_comparison import TaskComparison, comparison_of
 from fusionkit.comparing.usefulness import Shortlist
 from fusionkit.data.labels import Labels
+from fusionkit.errors import unknown
 from fusionkit.interfaces.metric import Metric
 from fusionkit.runtime.text_table import TextTable, printable
 
@@ -77,6 +79,14 @@ class Comparison:
     """Each method's ranking scores for those rows."""
     predictions: dict[str, np.ndarray]
     """Each method's probabilities for those rows, or its (rows, outputs) values."""
+    measured: dict[str, np.ndarray]
+    """For the strategies, plain rules and baseline: the output that ``metric`` reads."""
+    context: dict[str, np.ndarray]
+    """The context columns that hold categories, for those rows."""
+    weights: dict[str, np.ndarray]
+    """With times, each strategy's (rows, views) weights, if it has any."""
+    replayed: list[str]
+    """The strategies that were fitted once and then updated as the outcomes arrived."""
 
     @property
     def measured_coverage(self) -> dict[str, float]:
@@ -157,6 +167,8 @@ class Comparison:
             ]
             if self.labels.time is not None:
                 sentences += ["Neither the earliest rows nor later copies of a row can be tested."]
+        if self.replayed:
+            sentences += [f"Updated as the outcomes arrived: {', '.join(self.replayed)}."]
         if self.pos_label is not None:
             sentences += [f"The positive class is {self.pos_label}."]
         if self.wanted_coverage is not None:
@@ -213,6 +225,14 @@ class Comparison:
             enough = "yes" if size.is_enough else "unproven"
             rows.append([str(size.n_views), size.strategy, score, *change, enough])
         return TextTable(rows)
+
+    def by(self, column: str) -> Breakdown:
+        """The tested metric for each category of a context column, such as a series or horizon."""
+        if column not in self.context:
+            raise ValueError(unknown("categorical context column", column, self.context))
+        metric = self.definitions[self.metric]
+        found = by_category(self.context[column], self.labels, self.measured, metric)
+        return Breakdown(column, *found, self.best, self.baseline, metric, self._figure)
 
     def to_markdown(self) -> str:
         return self.table(intervals=True).markdown()

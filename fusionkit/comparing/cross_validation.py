@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import attrs
 import numpy as np
 from tqdm.auto import tqdm
 
+from fusionkit.comparing.replay import replay_steps
 from fusionkit.comparing.scoring import REGIONS, Predictions
 from fusionkit.comparing.task_comparison import TaskComparison, comparison_of
 from fusionkit.data.folds import read_splits
@@ -51,6 +53,9 @@ class Method:
     keeps_models: bool = False
     normalizer: str | None = None
     """In place of the comparison's own."""
+
+    def views_in(self, split: int) -> tuple[int, ...] | None:
+        return None if self.views is None else tuple(sorted(self.views[split]))
 
 
 def new_estimator(task: Task, strategy: Any, normalizer: Any = "auto", **settings: Any) -> Any:
@@ -98,6 +103,8 @@ class CrossValidation:
     progress: bool | None
     max_views: int | None = None
     coverage: float | None = None
+    replays: bool = False
+    """Whether strategies that can be updated are, in place of being refitted for each split."""
     _scores: list[tuple[np.ndarray, np.ndarray]] = attrs.field(factory=list, init=False)
 
     @property
@@ -126,13 +133,27 @@ class CrossValidation:
         self.normalizer = "identity"
 
     def run(self, methods: list[Method], title: str) -> list[Predictions]:
-        total = len(methods) * len(self.splits)
-        outcomes = list(
-            with_progress(
-                map_jobs(_fit_and_predict, self._jobs(methods)), total, title, self.progress
-            )
-        )
+        replayed = self._replayed([one for one in methods if self.can_replay(one)], title)
+        refitted = self._refitted([one for one in methods if not self.can_replay(one)], title)
+        return [(replayed if self.can_replay(one) else refitted).pop(0) for one in methods]
+
+    def can_replay(self, method: Method) -> bool:
+        """Views that are trained for each split, and rows that are fused jointly, need refits."""
+        is_possible = self.replays and not self._scores and not self._is_joint(method)
+        return is_possible and self._estimator(method).can_update
+
+    def _refitted(self, methods: list[Method], title: str) -> list[Predictions]:
+        jobs, total = self._jobs(methods), len(methods) * len(self.splits)
+        outcomes = list(with_progress(map_jobs(_refit, jobs), total, title, self.progress))
         return [_joined(outcomes[number :: len(methods)]) for number in range(len(methods))]
+
+    def _replayed(self, methods: list[Method], title: str) -> list[Predictions]:
+        steps = replay_steps(self.y, self.splits) if methods else []
+        jobs = (
+            (self._estimator(one), one.views_in(0), self.X, self.y, steps, one.keeps_models)
+            for one in methods
+        )
+        return list(with_progress(map_jobs(_replay, jobs), len(methods), title, self.progress))
 
     def masking(self, view: int, models: Sequence[Any]) -> Predictions:
         """What each split's fitted model says when a view's scores go missing."""
@@ -174,17 +195,20 @@ class CrossValidation:
         for number, data in enumerate(self._data()):
             cache = sharing.Cache()
             for method in methods:
-                coverage = self.coverage if method.keeps_models else None
-                model = new_estimator(
-                    self.y.task,
-                    method.strategy,
-                    normalizer=method.normalizer or self.normalizer,
-                    max_views=self.max_views,
-                    coverage=coverage,
-                )
-                joint = self.joint or resolve("strategy", method.strategy).batch_only
-                views = None if method.views is None else tuple(sorted(method.views[number]))
-                yield cache, model, views, *data, joint, method.keeps_models
+                model, views = self._estimator(method), method.views_in(number)
+                yield cache, model, views, *data, self._is_joint(method), method.keeps_models
+
+    def _estimator(self, method: Method) -> Any:
+        return new_estimator(
+            self.y.task,
+            method.strategy,
+            normalizer=method.normalizer or self.normalizer,
+            max_views=self.max_views,
+            coverage=self.coverage if method.keeps_models else None,
+        )
+
+    def _is_joint(self, method: Method) -> bool:
+        return self.joint or resolve("strategy", method.strategy).batch_only
 
     def _by_split(self, function: Any, jobs: Any, title: str) -> list[Any]:
         return list(with_progress(map_jobs(function, jobs), len(self.splits), title, self.progress))
@@ -195,7 +219,7 @@ def _train_views(model: Any, train: Views, y: Labels, test: Views) -> tuple[np.n
     return model.held_out_scores_, model.view_scores(test)
 
 
-def _fit_and_predict(
+def _refit(
     cache: sharing.Cache,
     model: Any,
     views: tuple[int, ...] | None,
@@ -216,16 +240,71 @@ def _fit_and_predict(
     if len(train) and len(test):
         with sharing.sharing(cache):
             model.fit_training(Training.of(train, y), test if joint else None)
-            if not joint and model.used_ is not None and not (has := model.can_answer(test)).all():
-                test, answered[answered] = test[has], has
-            found = _joint_outputs(model, test) if joint else model.outputs(test)
+            if joint:
+                found = _joint_outputs(model, test)
+            else:
+                found, answered[answered] = _outputs(
+                    model, test, keeps_model and y.time is not None
+                )
+    outputs = _filled(found, answered, fallback)
+    return outputs, time.perf_counter() - start, model if keeps_model else None
+
+
+def _replay(
+    model: Any,
+    views: tuple[int, ...] | None,
+    X: Views,
+    y: Labels,
+    steps: list[list[Split]],
+    keeps_models: bool,
+) -> Predictions:
+    """Fit on the first outcomes, and from then on predict and update in turn."""
+    usable, is_fitted, outcomes = np.ones(len(X), bool), False, []
+    if views is not None:
+        X, usable = _with_views(X, views, y.task)
+    fallback = comparison_of(y.task).fallback(y[steps[0][0][0]])
+    for of_split in steps:
+        start, outputs, first_model = time.perf_counter(), [], None
+        for arrived, rows in of_split:
+            if len(new := arrived[usable[arrived]]):
+                if is_fitted:
+                    model = copy.copy(model).update_training(X[new], y[new])
+                else:
+                    model, is_fitted = model.fit_training(Training.of(X[new], y[new])), True
+            found, answered = {}, usable[rows]
+            if is_fitted and answered.any():
+                found, answered[answered] = _outputs(model, X[rows[answered]], keeps_models)
+            outputs.append(_filled(found, answered, fallback))
+            if keeps_models and first_model is None:
+                first_model = model
+        # A split lists its test rows by number, and the steps took them by time.
+        order = np.argsort(np.concatenate([rows for _, rows in of_split]))
+        in_order = {name: values[order] for name, values in _concatenated(outputs).items()}
+        outcomes.append((in_order, time.perf_counter() - start, first_model))
+    return _joined(outcomes)
+
+
+def _outputs(model: Any, X: Views, with_weights: bool) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """What the model says of the rows that it can answer, and which those are."""
+    has = np.ones(len(X), bool) if model.used_ is None else model.can_answer(X)
+    X = X if has.all() else X[has]
+    found = model.outputs(X)
+    if with_weights and hasattr(model.strategy_, "weights"):
+        found["weights"] = model.fusion_weights(X).mean(axis=2)
+    return found, has
+
+
+def _filled(
+    found: dict[str, np.ndarray], answered: np.ndarray, fallback: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Outputs for all rows. One that has no view gets an empty set, and no interval or weights."""
     outputs = {name: row.repeat(len(answered), axis=0) for name, row in fallback.items()}
-    for name in found.keys() & REGIONS:  # A row that has no view gets an empty set, or no interval.
+    for name in found.keys() & {*REGIONS, "weights"}:
         empty = False if found[name].dtype == bool else np.nan
         outputs[name] = np.full((len(answered), *found[name].shape[1:]), empty)
     for name in found.keys() & outputs.keys():
         outputs[name][answered] = found[name]
-    return outputs, time.perf_counter() - start, model if keeps_model else None
+    return outputs
 
 
 def _joint_outputs(model: Any, test: Views) -> dict[str, np.ndarray]:
@@ -247,14 +326,23 @@ def _predict_masked(model: Any, test: Views, view: int) -> _Outcome:
 
 def _joined(outcomes: list[_Outcome]) -> Predictions:
     outputs, seconds, models = zip(*outcomes)
-    joined = {name: np.concatenate([one[name] for one in outputs]) for name in outputs[0]}
-    return Predictions(joined, sum(seconds), tuple(one for one in models if one is not None))
+    kept = tuple(one for one in models if one is not None)
+    return Predictions(_concatenated(outputs), sum(seconds), kept)
 
 
-def _select_views(X: Views, views: tuple[int, ...], task: Task) -> tuple[Views, np.ndarray]:
-    """Some score views, less the others' features, for the rows that have one; and which do."""
+def _concatenated(outputs: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([one[name] for one in outputs]) for name in outputs[0]}
+
+
+def _with_views(X: Views, views: tuple[int, ...], task: Task) -> tuple[Views, np.ndarray]:
+    """Some score views, less the others' features; and which rows have one."""
     names = [X.names[view] for view in views]
     features = [name for name in X.feature_views if name in names or name not in X.names]
     X = X.only(features).replace(scores=X.scores[:, views], view_names=names)
-    has_one = np.asarray(comparison_of(task).presence(X).any(axis=1))
+    return X, np.asarray(comparison_of(task).presence(X).any(axis=1))
+
+
+def _select_views(X: Views, views: tuple[int, ...], task: Task) -> tuple[Views, np.ndarray]:
+    """The same, for only those rows."""
+    X, has_one = _with_views(X, views, task)
     return (X if has_one.all() else X[has_one]), has_one

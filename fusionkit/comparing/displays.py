@@ -1,4 +1,4 @@
-"""The base of all displays, and the two that every comparison has.
+"""The base of all displays, and those that serve every task.
 
 A task lists its own in ``extensions["displays"]``, which puts them in ``fusionkit.plots`` and in
 the report.
@@ -22,6 +22,8 @@ try:
     from matplotlib.figure import Figure as Figure
 except ImportError:
     raise missing_extra("Plotting", "plot") from None
+
+_MOST_TIMES, _MOST_LINES = 100, 10  # More would hide each other.
 
 
 class ComparisonLike(Protocol):
@@ -57,6 +59,10 @@ class ComparisonLike(Protocol):
     def wanted_coverage(self) -> float | None: ...
     @property
     def regions(self) -> Mapping[str, np.ndarray]: ...
+    @property
+    def weights(self) -> Mapping[str, np.ndarray]: ...
+    @property
+    def coverage(self) -> Mapping[str, float]: ...
 
 
 class Display(abc.ABC):
@@ -169,3 +175,52 @@ class ViewCountDisplay(Display):
         ax.set_xticks(ticks, map(str, ticks))
         ax.minorticks_off()
         ax.legend(frameon=False, loc="best")
+
+
+@attrs.define(slots=False, eq=False)
+class WeightsOverTimeDisplay(Display):
+    """What each view counted for as a backtest went on. Of many views, it names the heaviest.
+
+    ``weights`` has each view's mean weight at each of ``times``, under ``strategy``.
+    """
+
+    caption = "The views' weights over time"
+    is_wide = True
+
+    times: np.ndarray
+    weights: dict[str, np.ndarray]
+    strategy: str
+
+    @classmethod
+    def is_reported(cls, result: ComparisonLike) -> bool:
+        return bool(result.weights)
+
+    @classmethod
+    def from_comparison(
+        cls, result: ComparisonLike, method: str | None = None, ax: Any = None
+    ) -> Self:
+        """By default, of the best strategy if it learns weights, or else of the first that does."""
+        if not result.weights or result.labels.issued is None:
+            raise ValueError("This plot needs a comparison with time=, of a strategy with weights.")
+        name = method or max(
+            result.weights, key=lambda n: (result.strategies[n].needs_labels, n == result.best)
+        )
+        if name not in result.weights:
+            raise ValueError(unknown("strategy with weights", name, result.weights))
+        is_answered = ~np.isnan(result.weights[name]).any(axis=1)
+        times, ranks = np.unique(result.labels.issued[is_answered], return_inverse=True)
+        bins = ranks * min(len(times), _MOST_TIMES) // len(times)
+        columns = [times[ranks], *result.weights[name][is_answered].T]
+        times, *means = (np.bincount(bins, column) / np.bincount(bins) for column in columns)
+        if result.labels.has_dates:
+            times = times.astype("datetime64[s]")
+        return cls(times, dict(zip(result.coverage, means)), name).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        views = sorted(self.weights, key=lambda view: -np.abs(self.weights[view]).mean())
+        for view in views[:_MOST_LINES]:
+            ax.plot(self.times, self.weights[view], label=literal(view))
+        for view in views[_MOST_LINES:]:
+            ax.plot(self.times, self.weights[view], color="lightgrey", linewidth=0.6, zorder=0)
+        ax.set(xlabel="Time", ylabel=f"Mean weight in {literal(self.strategy)}")
+        ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))

@@ -13,7 +13,14 @@ import string
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from fusionkit.comparing.displays import ComparisonLike, DifferenceDisplay, Figure, ViewCountDisplay
+from fusionkit.comparing.breakdown import Breakdown
+from fusionkit.comparing.displays import (
+    ComparisonLike,
+    DifferenceDisplay,
+    Figure,
+    ViewCountDisplay,
+    WeightsOverTimeDisplay,
+)
 from fusionkit.comparing.scoring import Difference
 from fusionkit.comparing.task_comparison import comparison_of
 from fusionkit.registry.names import LOCAL, registry
@@ -37,6 +44,9 @@ class Reportable(ComparisonLike, Protocol):
     def method(self) -> str: ...
     @property
     def advice(self) -> str: ...
+    @property
+    def context(self) -> Mapping[str, Any]: ...
+    def by(self, column: str) -> Breakdown: ...
     def table(self, *, tested: bool = ..., intervals: bool = ...) -> TextTable: ...
     def shortlist_table(self) -> TextTable: ...
     def contribution_table(self) -> TextTable: ...
@@ -53,7 +63,8 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
             f'<div class="scroll">{result.shortlist_table().html()}</div>'
             f"{_image(ViewCountDisplay, result, counts)}</div>"
         )
-    displays = [d for d in result.labels.task.extension("displays", ()) if d.is_reported(result)]
+    displays = [*result.labels.task.extension("displays", ()), WeightsOverTimeDisplay]
+    displays = [one for one in displays if one.is_reported(result)]
     page = string.Template(
         importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     )
@@ -67,6 +78,7 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
         intervals=result.table(tested=False, intervals=True).html(),
         plots=_images([one for one in displays if not one.is_wide], result, _HALF_PAGE),
         wide_plots=_images([one for one in displays if one.is_wide], result, 2 * _HALF_PAGE),
+        breakdowns="\n".join(_breakdown(result.by(column)) for column in result.context),
         shortlist=shortlist,
         contributions=contributions,
         command=f"<pre>{html.escape(command)}</pre>" if command else "",
@@ -75,6 +87,13 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
     )
     with replacing(path) as draft:
         draft.write_text(text, "utf-8")
+
+
+def _breakdown(found: Breakdown) -> str:
+    return (
+        f"<h2>By {html.escape(found.column)}</h2><p>{html.escape(found.finding)}</p>"
+        f'<div class="scroll">{found.table().html()}</div>'
+    )
 
 
 def _images(displays: list[Any], result: Reportable, width: float) -> str:

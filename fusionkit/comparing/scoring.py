@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 import numpy as np
-from scipy import stats
+from scipy import fft, stats
 
 from fusionkit.data.labels import Labels
 from fusionkit.interfaces.metric import Metric
@@ -19,6 +19,10 @@ _MANY_ROWS = 100_000
 """From here the jackknife has fewer blocks, which saves time where power is plentiful."""
 _N_BLOCKS, _FEWER_BLOCKS = 30, 12
 """With 30 blocks, the t-test has nearly the power of a normal test."""
+_LEAST_COSINES = 4
+"""As in a test on five blocks. With fewer, the t-test finds next to nothing."""
+_MOST_MEMORY = 0.6
+"""The correlation of neighbouring blocks that leaves that many. More can't be measured."""
 _ROUNDING = 1e-9
 """Added to the standard error, so that rounding alone is never significant."""
 _DIGITS = 4
@@ -93,6 +97,7 @@ class Scorer:
         n_blocks = _N_BLOCKS if len(distinct) < _MANY_ROWS else _FEWER_BLOCKS
         self.blocks = labels[distinct].fold_numbers(n_blocks)[place]
         self.n_blocks = int(self.blocks.max()) + 1
+        self.most_cosines = _most_cosines(labels[distinct])
         ends = np.cumsum([len(rows)] if len(distinct) == len(rows) else [len(t) for t in tests])
         self.parts = [slice(start, end) for start, end in zip([0, *ends], ends)]
 
@@ -122,11 +127,58 @@ class Scorer:
     def difference(
         self, first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float
     ) -> Difference:
-        return _t_test(first, second, n_tests, alpha, self.unit)
+        return self._t_test(first - second, n_tests, alpha, self.unit)
+
+    def interval(self, replicates: np.ndarray, metric: Metric, alpha: float) -> Interval:
+        """A t-interval from the jackknife. That of a share stops at the perfect score."""
+        unit = abs(replicates[0]) or 1.0
+        estimate, low, high, _ = attrs.astuple(self._t_test(replicates, 1, alpha, unit))
+        if metric.is_share and 0 <= estimate <= 1:
+            low, high = (low, min(high, 1.0)) if metric.greater_is_better else (max(low, 0.0), high)
+        return Interval(estimate, low, high)
 
     def best(self, candidates: Iterable[Predictions]) -> np.ndarray:
         """The replicates of the best candidate."""
         return max(map(self.replicates, candidates), key=self.merit)
+
+    def _t_test(
+        self, replicates: np.ndarray, n_tests: int, alpha: float, unit: float
+    ) -> Difference:
+        """A t-test on the jackknife, with Bonferroni's correction."""
+        estimate, left_out = float(replicates[0]), replicates[1:]
+        variance, freedom = float(left_out.var(ddof=1)), len(left_out) - 1
+        if self.most_cosines is not None and variance > 0:
+            variance, freedom = long_run_variance(left_out, self.most_cosines)
+        error = (len(left_out) - 1) * math.sqrt(variance / len(left_out)) + _ROUNDING * unit
+        half_width = error * float(stats.t.isf(alpha / n_tests / 2, freedom))
+        p_value = 2 * n_tests * float(stats.t.sf(abs(estimate) / error, freedom))
+        return Difference(estimate, estimate - half_width, estimate + half_width, min(1.0, p_value))
+
+
+def long_run_variance(series: np.ndarray, most_cosines: int) -> tuple[float, int]:
+    """The spectrum of a series at zero, and the degrees of freedom of that estimate.
+
+    It is the mean square of the slowest cosine coefficients (Lazarus, Lewis, Stock and Watson,
+    2018). An AR(1) fit says how many lie where the spectrum is nearly flat, and levels the rest.
+    """
+    n, centred = len(series), series - series.mean()
+    memory = centred[1:] @ centred[:-1] / (centred @ centred)
+    memory = np.clip(memory + (1 + 4 * memory) / n, 0, _MOST_MEMORY)  # Less its bias.
+    n_effective = n * (1 - memory) / (1 + memory)
+    count = min(max(int(n_effective / 2), _LEAST_COSINES), most_cosines, n - 1)
+    frequencies = np.pi * np.arange(1, count + 1) / n
+    levelling = 1 + 2 * memory * (1 - np.cos(frequencies)) / (1 - memory) ** 2
+    return float(np.mean(levelling * fft.dct(centred, norm="ortho")[1 : count + 1] ** 2)), count
+
+
+def _most_cosines(y: Labels) -> int | None:
+    """For rows in time order, one less than the number of blocks as long as an outcome's delay."""
+    if y.issued is None or y.known is None:
+        return None
+    times = np.unique(y.issued)
+    delays = np.searchsorted(times, y.known) - np.searchsorted(times, y.issued)
+    # The long horizons have the large errors, but one late report should not decide.
+    return max(1, int(len(times) / np.quantile(delays, 0.9)) - 1)
 
 
 def least_gain(change: Difference, metric: Metric) -> float:
@@ -152,24 +204,3 @@ def significant_digits(value: float, typical: float, sign: str = "") -> str:
 
 def p_value_text(p_value: float) -> str:
     return "< 0.001" if p_value < 0.001 else f"{p_value:.3f}"
-
-
-def interval(replicates: np.ndarray, metric: Metric, alpha: float) -> Interval:
-    """A t-interval from the jackknife. That of a share stops at the perfect score."""
-    unit = abs(replicates[0]) or 1.0
-    estimate, low, high, _ = attrs.astuple(_t_test(replicates, 0 * replicates, 1, alpha, unit))
-    if metric.is_share and 0 <= estimate <= 1:
-        low, high = (low, min(high, 1.0)) if metric.greater_is_better else (max(low, 0.0), high)
-    return Interval(estimate, low, high)
-
-
-def _t_test(
-    first: np.ndarray, second: np.ndarray, n_tests: int, alpha: float, unit: float
-) -> Difference:
-    """A paired t-test on the jackknife of two methods' replicates, with Bonferroni's correction."""
-    estimate, replicates = float(first[0] - second[0]), (first - second)[1:]
-    freedom = len(replicates) - 1
-    error = float(np.sqrt(freedom * replicates.var())) + _ROUNDING * unit
-    half_width = error * float(stats.t.isf(alpha / n_tests / 2, freedom))
-    p_value = min(1.0, 2 * n_tests * float(stats.t.sf(abs(estimate) / error, freedom)))
-    return Difference(estimate, estimate - half_width, estimate + half_width, p_value)

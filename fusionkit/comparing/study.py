@@ -13,7 +13,7 @@ from fusionkit.interfaces.metric import Metric
 
 
 class Study:
-    """``methods`` are the user's strategies and the single views. Later steps run more."""
+    """``methods`` are the user's strategies, the task's plain rules, and the single views."""
 
     def __init__(
         self, validation: CrossValidation, strategies: dict[str, Any], metric: Metric, alpha: float
@@ -30,7 +30,13 @@ class Study:
         self.views = [
             f"{v} ({noun})" if str(v) in strategies else str(v) for v in validation.X.names
         ]
+        self.references = {
+            f"{name} (rule)" if name in self.views else name: Method(name)
+            for name in validation.of_task.references
+            if name not in strategies
+        }
         self.methods = {name: Method(one, keeps_models=True) for name, one in strategies.items()}
+        self.methods |= self.references
         self.methods |= {view: validation.alone(n) for n, view in enumerate(self.views)}
         self.predictions: dict[str, Predictions] = {}
         self.replicates: dict[str, np.ndarray] = {}

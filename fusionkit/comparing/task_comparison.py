@@ -26,6 +26,8 @@ class TaskComparison:
 
     strategies: ClassVar[tuple[str, ...]] = ("auto", "average")
     """Those that are compared by default."""
+    references: ClassVar[tuple[str, ...]] = ()
+    """Plain rules that every table shows, though the verdict is about the strategies."""
     proxy: ClassVar[str | None] = None
     """A quick strategy that learns, to refit when there are many views to leave out."""
     recalibration: ClassVar[type[Strategy] | None] = None

@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 
 from fusionkit.comparing.cross_validation import Method
-from fusionkit.comparing.scoring import Difference, Interval, interval, least_gain
+from fusionkit.comparing.scoring import Difference, Interval, least_gain
 from fusionkit.comparing.study import Study
 from fusionkit.registry.names import resolve
 
@@ -142,7 +142,8 @@ def _shortlist(study: Study, best: _Reference, proxy: _Reference, margin: float)
     def size(full: _Reference, count: int, replicates: np.ndarray) -> Size:
         change = study.scorer.difference(replicates, full.replicates, 1, study.alpha)
         is_enough = count == n_views or least_gain(change, metric) > -margin
-        return Size(count, full.name, interval(replicates, metric, study.alpha), change, is_enough)
+        score = study.scorer.interval(replicates, metric, study.alpha)
+        return Size(count, full.name, score, change, is_enough)
 
     def tried(full: _Reference, counts: list[int]) -> list[Size]:
         methods = [Method(full.strategy, [order[:count] for order in orders]) for count in counts]

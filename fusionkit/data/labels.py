@@ -65,6 +65,8 @@ class Labels(Record):
 
     A prediction may learn only from rows whose ``known`` is at most its own ``issued``.
     """
+    has_dates: bool = False
+    """Whether the times were given as dates."""
 
     def __len__(self) -> int:
         return len(self.truth)

@@ -13,6 +13,7 @@ from sklearn.utils import check_array, column_or_1d
 from fusionkit.data import arrays, frames
 from fusionkit.data.copies import find_copies
 from fusionkit.data.labels import Labels
+from fusionkit.data.outcomes import with_recurring_outcomes
 from fusionkit.data.sampling import row_keys
 from fusionkit.data.views import Views
 
@@ -62,11 +63,11 @@ def read_labels(
         copies=find_copies(y.keys, matrices, truth, y.codes),
     )
     if time is not None:
-        y = y.at_times(*_read_times(X, time, known))
+        y = _with_times(y, X, time, known)
     elif known is not None:
         raise ValueError("known= says when each outcome arrived, so it needs time= too.")
     _refuse_groups_across_time(y)
-    return y
+    return with_recurring_outcomes(y) if known is None else y
 
 
 def read_numbers(X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -119,14 +120,15 @@ def read_groups(X: Views, groups: Any) -> np.ndarray | None:
     return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
 
 
-def _read_times(X: Views, time: Any, known: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def _with_times(y: Labels, X: Views, time: Any, known: Any) -> Labels:
     issued, is_date = read_time(X, time, "time")
+    y = attrs.evolve(y, has_dates=is_date)
     if known is None:
-        return issued, None
+        return y.at_times(issued)
     arrived, is_date_too = read_time(X, known, "known")
     if is_date != is_date_too:
         raise ValueError("time and known must be both dates, or both numbers.")
-    return issued, arrived
+    return y.at_times(issued, arrived)
 
 
 def read_time(X: Views, time: Any, what: str) -> tuple[np.ndarray, bool]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from fusionkit.comparing.displays import DifferenceDisplay as DifferenceDisplay
 from fusionkit.comparing.displays import ViewCountDisplay as ViewCountDisplay
+from fusionkit.comparing.displays import WeightsOverTimeDisplay as WeightsOverTimeDisplay
 from fusionkit.interfaces.task import all_tasks
 from fusionkit.plots.models import ContextWeightsDisplay as ContextWeightsDisplay
 from fusionkit.plots.models import ConvergenceDisplay as ConvergenceDisplay

@@ -58,6 +58,7 @@ class Recalibrated(Strategy):
 
 
 class ValueComparison(TaskComparison):
+    references = ("average", "median")
     proxy = "weighted"
     recalibration = Recalibrated
 
