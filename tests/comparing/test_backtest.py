@@ -10,6 +10,8 @@ from sklearn.model_selection import TimeSeriesSplit
 import fusionkit as fk
 from fusionkit.comparing.scoring import long_run_variance
 
+ML_POLY = {"ml-poly": fk.create("strategy", "weighted", weighter="ml-poly")}
+
 
 def forecasts(n_rows, sizes=(1, 1), seed=0):
     random = np.random.default_rng(seed)
@@ -78,7 +80,7 @@ def test_the_gap_of_a_splitter_is_kept():
 def test_a_view_that_starts_late_is_replayed():
     X, y = forecasts(120, [1, 1, 1])
     X[:50, 2] = np.nan
-    result = fk.compare(X, y, "ml-poly", time=np.arange(120), cv=2)
+    result = fk.compare(X, y, ML_POLY, time=np.arange(120), cv=2)
     assert not result.weights["ml-poly"][:10, 2].any()
     assert result.weights["ml-poly"][-10:, 2].all()
 
@@ -121,7 +123,7 @@ def test_the_report_of_many_series_is_short(tmp_path):
 def test_the_plot_shows_the_weight_passing_to_the_view_that_became_better():
     X, y = forecasts(300, [1, 3])
     X[100:] = X[100:, ::-1].copy()
-    result = fk.compare(X, y, "ml-poly", time=np.arange(300), baseline="view 0", leave_out=False)
+    result = fk.compare(X, y, ML_POLY, time=np.arange(300), baseline="view 0", leave_out=False)
     shown = fk.plots.WeightsOverTimeDisplay.from_comparison(result, ax=Figure().subplots())
     assert shown.weights["view 0"][0] > 0.5 > shown.weights["view 0"][-1]
 
