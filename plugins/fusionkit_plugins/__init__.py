@@ -179,6 +179,10 @@ COMPONENTS = {
         ),
         "lp-beta": ("lp_beta:LpBeta", "The largest soft margin, by linear programming"),
         "online": ("online:Online", "By recent regret, updated as outcomes arrive"),
+        "online-quantiles": (
+            "online_quantiles:OnlineQuantiles",
+            "For quantiles: by recent regret, clipped to near the median",
+        ),
         "pool": ("pool:Pool", "An opinion pool, shrunk towards a mean of the views"),
         "uniform": ("selection:Uniform", "The same weight for every view"),
     },

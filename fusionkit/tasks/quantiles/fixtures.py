@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+import attrs
 import numpy as np
 from scipy import special
 
-from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.tasks.quantiles.task import Quantiles
 from fusionkit.tasks.values.fixtures import ValueFixtures, ignores_the_units
 from fusionkit.testing.fixtures import N_CLASSES, N_NEW, N_TRAIN, TaskFixtures, expect
 
@@ -28,11 +29,11 @@ class QuantileFixtures(ValueFixtures):
         kind: [holds_most_outcomes, ignores_the_units] for kind in ("strategy", "weighter")
     }
 
+    def __init__(self, task: Quantiles) -> None:
+        super().__init__(attrs.evolve(task, levels=_LEVELS))
+
     def samples(self, n_classes: int = N_CLASSES) -> tuple[Views, np.ndarray]:
         """Normal forecasts around the points of a regression, as wide as those err."""
         X, y = super().samples(n_classes)
         deviation = np.std(X.scores[:, :, 0] - y[:, None])
         return X.replace(scores=X.scores + deviation * special.ndtri(_LEVELS)), y
-
-    def labels(self, X: Views, y: np.ndarray) -> Labels:
-        return self.task.read(X, y, levels=_LEVELS)

@@ -14,6 +14,7 @@ from fusionkit.data.rows import per_row, read_labels
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.interfaces.task import Task
+from fusionkit.runtime.arrays import Array
 from fusionkit.tasks.values.task import Regression
 
 _DIGITS = 6
@@ -31,6 +32,7 @@ class Quantiles(Task):
     defaults: ClassVar = {
         "normalizer": "identity",
         "weighter": "clipped-mean",
+        "online_weighter": "online-quantiles",
         "selection_weighter": "clipped-mean",
         "experts": "none",
         "loss": "mean-pinball",
@@ -46,6 +48,8 @@ class Quantiles(Task):
     """The levels that were asked for. None leaves them to the views' ``classes``."""
     has_points: bool = False
     """Whether the views are point forecasts, which are fused as in a regression."""
+    unit: float | None = None
+    """The outcomes' mean size, in which the additive scale counts. :meth:`prepare` sets it."""
 
     @property
     def served_by(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -73,6 +77,16 @@ class Quantiles(Task):
 
     def to_target(self, truth: np.ndarray) -> np.ndarray:
         return truth[:, 0]
+
+    def prepare(self, X: Views, y: Labels) -> Labels:
+        unit = self.unit or float(np.abs(y.truth).mean()) or 1.0
+        return attrs.evolve(y, task=attrs.evolve(self, unit=unit))
+
+    def to_additive(self, scores: Array) -> Array:
+        return scores / (self.unit or 1.0)
+
+    def from_additive(self, values: Array) -> Array:
+        return values * (self.unit or 1.0)
 
 
 def are_points(X: Views) -> bool:

@@ -51,7 +51,7 @@ class ClippedMean(fk.Weighter):
         logs = np.zeros(n_views + 1)
         if y is not None:
             rows, y = y.sample(_ROWS)
-            logs = self._most_probable(X.scores[rows], y)
+            logs = self._most_probable(y.task.to_additive(X.scores[rows]), y)
         self.weights_, self.radius_ = np.exp(logs[1:]) / n_views, float(np.exp(logs[0]))
 
     def prior(self, X: fk.Views) -> fk.Array:
@@ -82,7 +82,8 @@ class ClippedMean(fk.Weighter):
         n_views, (median, deviations, spread) = scores.shape[1], self._around_median(scores)
         unit = spread.mean(axis=(1, 2))
         # A row that the median misses by far counts in that miss, so that it can't decide alone.
-        unit = np.where(unit > 0, unit + np.abs(median[:, 0] - y.truth).min(axis=1), np.inf)
+        miss = np.abs(median[:, 0] - y.task.to_additive(y.truth)).min(axis=1)
+        unit = np.where(unit > 0, unit + miss, np.inf)
         loss = fk.objective_of(None, attrs.evolve(y, weight=y.weight / unit))
         if not (usual := loss(median[:, 0].T)[0] / y.weight.sum()) > 0:
             return np.zeros(n_views + 1)

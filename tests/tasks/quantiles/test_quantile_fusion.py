@@ -1,8 +1,10 @@
+import ndonnx as ndx
 import numpy as np
 import pytest
 from scipy import stats
 
 import fusionkit as fk
+from fusionkit.model.stages import output_of
 
 LEVELS = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 PROBITS = stats.norm.ppf(LEVELS)
@@ -90,8 +92,7 @@ def test_quantiles_from_points_follow_a_rise_in_the_errors():
     mean = random.normal(100, 10, len(time))
     points = mean[:, None] + random.normal(0, 0.3, (len(time), 3))
     y = mean + random.normal(size=len(time)) * np.where(time < 30, 1, 4)
-    model = fusion(fk.create("strategy", "weighted", weighter="ml-poly"))
-    model.fit(points[time < 30], y[time < 30], time=time[time < 30])
+    model = fusion().fit(points[time < 30], y[time < 30], time=time[time < 30])
     for rows in np.split(np.arange(600, 2000), 7):
         model.partial_fit(points[rows], y[rows], time=time[rows])
     low, *_, high = model.predict(points[2000:]).T
@@ -167,3 +168,40 @@ def test_the_fan_chart_has_a_band_for_each_pair_of_levels():
     display = fk.plots.FanChartDisplay.from_estimator(fusion().fit(X, y), X, y, np.arange(30))
     names = [text.get_text() for text in display.ax_.get_legend().get_texts()]
     assert names == ["10 to 90%", "25 to 75%", "50%", "Outcome"]
+
+
+def test_updates_end_where_one_fit_does_and_survive_saving(tmp_path):
+    X, y = forecasts(400)
+    time = np.repeat(np.arange(40), 10)
+    X[:250, 3] = np.nan  # It starts late.
+    X = fk.Views(X, {"context": np.tile(list("abcdefghij"), 40)[:, None]})
+    model = fusion().fit(X[:200], y[:200], time=time[:200], known=time[:200] + 2)
+    for rows in np.split(np.arange(200, 400), 4):
+        fk.save(model, tmp_path / "model.fk")
+        model = fk.load(tmp_path / "model.fk")
+        model.partial_fit(X[rows], y[rows], time=time[rows], known=time[rows] + 2)
+    whole = fusion().fit(X, y, time=time, known=time + 2)
+    np.testing.assert_allclose(model.predict(X), whole.predict(X), rtol=1e-3)
+
+
+@pytest.mark.parametrize("has_times", [False, True])
+def test_weight_moves_to_the_view_that_has_become_the_best(has_times):
+    before, after = forecasts(200, (0.1, 2, 2)), forecasts(800, (2, 2, 0.1), seed=1)
+    model = fusion().fit(*before, time=np.arange(200) // 10 if has_times else None)
+    for rows in np.split(np.arange(600), 60):
+        model.partial_fit(after[0][rows], after[1][rows])
+    X, y = after[0][600:], after[1][600:]
+    assert model.fusion_weights(X).mean(axis=(0, 2)).argmax() == 2
+    assert relative_loss(model.predict(X), y) < relative_loss(np.median(X, axis=1), y)
+
+
+@pytest.mark.parametrize("has_times", [False, True])
+@pytest.mark.parametrize("columns", [slice(None), 2])
+def test_the_stages_run_on_another_array_library(columns, has_times):
+    X, y = forecasts(100)
+    X[::3, 0], X[::4, 1, 2], X[5, 2] = np.nan, np.nan, 2e30
+    X = X[:, :, columns]
+    model = fusion().fit(X, y, time=np.arange(100) // 5 if has_times else None)
+    traced = fk.Views(X).replace(scores=ndx.asarray(X.reshape(100, 4, -1)))
+    found = output_of(model.stages_, "scores", traced).unwrap_numpy()
+    np.testing.assert_allclose(found, model.predict(X), rtol=1e-6)
