@@ -12,7 +12,6 @@ from .data.frames import has_categories as has_categories
 from .data.frames import to_columns as to_columns
 from .data.labels import Labels as Labels
 from .data.sampling import sample_rows as sample_rows
-from .data.streams import STREAM_RECORDS as STREAM_RECORDS
 from .data.streams import DiscountedSums as DiscountedSums
 from .data.streams import History as History
 from .data.streams import RecentSize as RecentSize

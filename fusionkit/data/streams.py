@@ -33,10 +33,10 @@ def periods(y: Labels) -> list[np.ndarray]:
 
 
 @attrs.frozen(eq=False, slots=False)
-class Categories(Record):
+class Factor(Record):
     """A column of context, such as the series, whose values are numbered from 1 as they appear."""
 
-    saved_as = "categories"
+    saved_as = "factor"
 
     view: Any
     column: int
@@ -68,7 +68,7 @@ class Strata(Record):
 
     saved_as = "strata"
 
-    columns: list[Categories]
+    columns: list[Factor]
     """Those with the most categories come first."""
     is_complete: bool
     """Whether they are all the features and context that the rows have."""
@@ -87,7 +87,7 @@ class Strata(Record):
             for number, values in enumerate(columns):
                 is_category = values.dtype.kind != "f" or not np.any(values % 1 > 0)
                 if is_category and not set(values[early]).isdisjoint(values[late]):
-                    found.append((len(set(values)), Categories(view, number, np.array([], str))))
+                    found.append((len(set(values)), Factor(view, number, np.array([], str))))
                 else:
                     is_complete = False
         return cls([column for _, column in sorted(found, key=lambda one: -one[0])], is_complete)
@@ -214,10 +214,6 @@ class History(Record):
             crowded = 1 + int(np.argmin(times[2:] - times[:-2]))
             states, times = states[:crowded] + states[crowded + 1 :], np.delete(times, crowded)
         return History([self.states[0], *states], times, self.delay, self.most)
-
-
-STREAM_RECORDS = (Categories, Strata, DiscountedSums, RecentSize, History)
-"""For the ``records`` of a component that keeps any of these."""
 
 
 def _columns(data: Any) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.square import Square
+from fusionkit.data.streams import DiscountedSums, Factor, History, RecentSize, Strata
 from fusionkit.data.views import Views
 from fusionkit.geometry import Neighbors, Points
 from fusionkit.geometry.encoding import Categories, Measurements
@@ -26,6 +27,7 @@ _CORE: list[Any] = [
     *(Fusion, ScoreViews, Select, Normalize, FillGaps, Fuse),
     *(Views, Square, Labels, Layout, Columns, Decision, Summary, ViewSummary, Link, Solution),
     *(Blueprint, ScoreColumns, ScoreRange),
+    *(Factor, Strata, DiscountedSums, RecentSize, History),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),
 ]
 

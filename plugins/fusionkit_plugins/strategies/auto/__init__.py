@@ -80,7 +80,7 @@ class Automatic(Weighted):
     n_rows_: int = _SCORE_ROWS
     """How many rows the base learned from."""
 
-    records = (Blend, Expert, *fk.STREAM_RECORDS, *retired.RECORDS)
+    records = (Blend, Expert, *retired.RECORDS)
     state_version = 3
     upgrade_from_1 = staticmethod(retired.auto_from_1)
     upgrade_from_2 = staticmethod(retired.auto_from_2)

@@ -65,7 +65,7 @@ class Online(fk.Weighter):
     history_: fk.History
     is_nonnegative_: bool
 
-    records = (Aggregation, DiscountedRidge, Regrets, *fk.STREAM_RECORDS)
+    records = (Aggregation, DiscountedRidge, Regrets)
     state_version = 1
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
