@@ -37,9 +37,7 @@ def run(args: argparse.Namespace) -> None:
     outputs.check_report(args)
     files, given = reading.choose_files(args)
     chosen = learning.strategies(args, args.strategy or list(files.strategies))
-    if not reading.has_labels(files, given):
-        raise ValueError(f"{files.needs_labels.format('compare')}.")
-    data = reading.read(files, given)
+    data = reading.read_labeled(files, given, f"{files.needs_labels.format('compare')}.")
     files = files_of(data.task)
     reading.check_scores(files, given, data)
     asked = learning.settings(args, files, given, data)

@@ -49,11 +49,9 @@ def run(args: argparse.Namespace) -> None:
     is_transductive = strategy.batch_only and "joint" in files.options
     if is_transductive and args.save:
         raise ValueError(f"{name} ranks a whole batch, so there is no model to save.")
-    if not (has_labels := reading.has_labels(files, given)):
-        _refuse_what_needs_labels(files, given, name, strategy)
 
-    data = reading.read(files, given)
-    files = files_of(data.task)
+    data = reading.read_labeled(files, given, _why_labels(files, given, name, strategy))
+    files, has_labels = files_of(data.task), reading.has_labels(data)
     new, asked = (
         reading.rows_to_predict(files, given, data),
         learning.settings(args, files, given, data),
@@ -85,13 +83,13 @@ def run(args: argparse.Namespace) -> None:
     print(*summary, sep="\n", file=sys.stdout if is_stdout_free else sys.stderr)
 
 
-def _refuse_what_needs_labels(
-    files: Files, given: dict[str, Any], name: str, strategy: Any
-) -> None:
+def _why_labels(files: Files, given: dict[str, Any], name: str, strategy: Any) -> str | None:
+    """What to say if there are no labels, unless none are needed."""
     if "task" in given:
         strategy = strategy.for_task(fk.create("task", given["task"]))
     if strategy.needs_labels:
-        raise ValueError(f"{files.needs_labels.format(name)}, or use -s {files.strategies[-1]}.")
+        return f"{files.needs_labels.format(name)}, or use -s {files.strategies[-1]}."
     for option in ("metric", "max_views", "coverage", "class_weight"):
         if option in given:
-            raise ValueError(f"{files.needs_labels.format('--' + option.replace('_', '-'))}.")
+            return f"{files.needs_labels.format('--' + option.replace('_', '-'))}."
+    return None

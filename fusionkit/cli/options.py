@@ -65,6 +65,8 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
     add("--target", action="append", metavar="COLUMN", help="the labels' column; repeat for many")
     add("--groups", metavar="COLUMN|FILE", help="rows to keep on one side of every split")
     add("--time", metavar="COLUMN", help="numbers or dates; validation then only looks forwards")
+    add("--known", metavar="COLUMN", help="when each outcome arrived, on the clock of --time")
+    add("--levels", type=float, nargs="+", metavar="LEVEL", help="the quantiles to predict")
     tasks = ", ".join(entry.name for entry in registry().of_kind("task"))
     add("--task", metavar="TASK", help=f"if in doubt, one of {tasks}")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="such as graph.k=10")

@@ -34,6 +34,7 @@ def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
     ]
     read += [choice for choice in getattr(args, "strategy", []) if choice.lower().endswith(".toml")]
     taken = [Path(split_key(path)[0]) for path in read if path]
+    taken += [path for folder in taken if folder.is_dir() for path in folder.rglob("*")]
     for output in map(Path, filter(None, outputs)):
         if output.is_dir() or not output.parent.is_dir():
             raise ValueError(f"Can't write {output}: it is a folder, or its folder does not exist.")
@@ -68,6 +69,8 @@ def template(
         if args.fill:
             raise ValueError("--fill is for the columns of a file given with --like.")
         return None
+    if rows.keys is not None:
+        raise ValueError("--like is not for long tables, whose output has their own layout.")
     settled = Options(by_position=args.by_position, header=args.header, positive=pos_label)
     found = read_template(args.like, rows, dict(args.fill), has_coverage, settled)
     print(found.account, file=sys.stderr)

@@ -68,14 +68,33 @@ def choose_files(args: argparse.Namespace, model: Any = None) -> tuple[Files, di
     return files, given if shown is None else given | {"task": shown}
 
 
-def has_labels(files: Files, given: dict[str, Any]) -> bool:
-    return any(name in given for name in files.label_options)
+def has_labels(data: fk.Dataset) -> bool:
+    return data.y is not None and len(data.y) > 0
 
 
 def read(files: Files, given: dict[str, Any], like: Any = None) -> fk.Dataset:
     """The rows to learn from, or new ones for ``like``. It prints what became of each column."""
     with progress.step("Reading"):
         data = files.read(given) if like is None else files.read_new(like, given)
+    return _with_account(data)
+
+
+def read_labeled(files: Files, given: dict[str, Any], refusal: str | None) -> fk.Dataset:
+    """:func:`read`, or the ``refusal`` if there are no labels. Long tables bring their own."""
+    from fusionkit.tables.files import read_long
+
+    if refusal is None or any(name in given for name in files.label_options):
+        data = read(files, given)
+    else:
+        with progress.step("Reading"):
+            found = read_long(given) if "labels" in files.options else None
+        if found is None or not len(found.y):
+            raise ValueError(refusal)
+        data = _with_account(found)
+    return data
+
+
+def _with_account(data: fk.Dataset) -> fk.Dataset:
     for line in data.account:
         print(line, file=sys.stderr)
     return data
@@ -113,6 +132,8 @@ def check_scores(
     from fusionkit.tables.checks import stop_on
 
     if "trust" in given or not isinstance(data.X, fk.Views) or data.X.scores is None:
+        return
+    if not files.may_be_misread(data):
         return
     training = read_training(fk.create("task", data.task), data.X[data.is_labeled], data.y)
     assert training.y is not None

@@ -31,6 +31,7 @@ from fusionkit.interfaces.strategy import Strategy
 from fusionkit.interfaces.task import task_of
 from fusionkit.model.conformal import check_coverage
 from fusionkit.model.estimator import check_max_views
+from fusionkit.model.long_tables import is_long, read_labeled
 from fusionkit.optimize.ranking import defined_mean
 from fusionkit.registry.names import registry, resolve
 from fusionkit.runtime.workers import using_jobs
@@ -38,7 +39,7 @@ from fusionkit.runtime.workers import using_jobs
 
 def compare(
     X: Any,
-    y: Any,
+    y: Any = None,
     strategies: Iterable[Any] | Mapping[str, Any] | None = None,
     *,
     task: str | None = None,
@@ -72,7 +73,7 @@ def compare(
     ----------
     X, y
         A :class:`Views`, a score array or a wide table of features, and the labels. Or runs and
-        qrels, as in :class:`RankFusion`.
+        qrels, as in :class:`RankFusion`. Or a long table, such as a backtest, alone.
     strategies
         Names or instances, or a dict from the name to show to either. By default auto and average;
         for runs auto, rrf and combsum.
@@ -127,6 +128,12 @@ def compare(
     task_options
         Any that are the task's own, such as the ``levels`` of quantiles.
     """
+    if views is None and learner is None and is_long(X, y):
+        asked = {"task": task, "metric": metric, "coverage": coverage, **task_options}
+        asked |= {"time": time, "known": known, "groups": groups, "sample_weight": sample_weight}
+        data = read_labeled(X, y, asked)
+        X, y, time, known = map(data.for_fit().get, ("X", "y", "time", "known"))
+        task = data.task
     if y is None or not 0 < alpha < 1:
         raise ValueError("compare needs labels, and an alpha between 0 and 1.")
     if margin is not None and not margin > 0:

@@ -25,6 +25,7 @@ from fusionkit.interfaces.read_metric import with_metric
 from fusionkit.interfaces.task import Task, task_of
 from fusionkit.model.conformal import check_coverage
 from fusionkit.model.fitting import Fitting
+from fusionkit.model.long_tables import is_long, read_labeled, takes_long
 from fusionkit.model.stages import (
     Fuse,
     Normalize,
@@ -77,6 +78,9 @@ class Estimator(Composite, abc.ABC):
     records: ClassVar[tuple[type[Record], ...]] = ()
     """The stages of its own, and any other records that they hold."""
 
+    takes_scores: ClassVar[bool] = True
+    """Whether the columns of a frame are views, and not features."""
+
     strategy: Any
     normalizer: Any = "identity"
     metric: Any
@@ -96,7 +100,7 @@ class Estimator(Composite, abc.ABC):
     last_known_: float | None = None
     """When the latest outcome arrived, if the rows had times. Dates count in seconds."""
     origin_: Any = None
-    """For a model from the command line, how its files were read."""
+    """For a model from the command line or from a long table, how its input was read."""
 
     def fit(
         self,
@@ -114,8 +118,16 @@ class Estimator(Composite, abc.ABC):
         Rows given as ``unlabeled`` are fused jointly with the labelled ones. Rows of one group
         never help to score each other. With each row's ``time``, validation only looks forwards.
         ``known`` says when each outcome arrived; by default, by the next time.
+
+        A long table, such as a backtest, holds all of this itself, and is passed alone.
         """
         self._forget()
+        if self.takes_scores and is_long(X, y):
+            given = self.get_params(deep=False) | {"task": self._task_for(None).name}
+            given |= {"time": time, "known": known, "groups": groups, "unlabeled": unlabeled}
+            data = read_labeled(X, y, given | {"sample_weight": sample_weight})
+            self.fit(**data.for_fit()).origin_ = data.origin
+            return self
         X = self._views(X)
         if not len(X):
             raise ValueError(f"X has 0 sample(s) (shape={X.shape}); a minimum of 1 is required.")
@@ -144,7 +156,13 @@ class Estimator(Composite, abc.ABC):
 
     @if_updatable
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, known: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        time: Any = None,
+        known: Any = None,
     ) -> Self:
         """Learn from rows whose outcomes ``y`` have just come in. An unfitted model is fitted.
 
@@ -152,6 +170,12 @@ class Estimator(Composite, abc.ABC):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight, time=time, known=known)
+        if takes_long(self, X):
+            given = {"sample_weight": sample_weight, "time": time, "known": known}
+            data = read_labeled(X, y, given, like=self)
+            return self.partial_fit(**data.for_fit()) if len(data.y) else self
+        if y is None:
+            raise ValueError("partial_fit requires y to be passed, but the target y is None.")
         X = read_one_row(X, self.layout_, self.view_names_) or self._views(X)
         if not len(X):
             return self

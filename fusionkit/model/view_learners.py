@@ -59,6 +59,8 @@ class ScoreViews(Stage):
 class FromFeatures:
     """Puts :class:`ScoreViews` in front of the stages of the task's own estimator."""
 
+    takes_scores = False
+
     strategy: Any
     learner: Any
     views: Mapping[str, Any] | None

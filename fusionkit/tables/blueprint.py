@@ -69,6 +69,8 @@ class Blueprint(Record):
     task: str = "classification"
     usual: dict[Any, list[list[float]]] = attrs.Factory(dict)
     """For views that predict numbers, where they lay and how far from each other."""
+    long: dict[str, Any] = attrs.Factory(dict)
+    """For a long table: its format, and what that settled."""
 
     @property
     def used(self) -> list[str]:

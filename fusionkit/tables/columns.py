@@ -16,6 +16,7 @@ from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
 from fusionkit.tables.target import Target, n_differing
+from fusionkit.tables.times import holds_numbers
 
 _FOLD = re.compile(r"(cv_?|k_?)?fold", re.IGNORECASE)
 WHICH = "Name the scores with --scores, or the other columns with --ignore."
@@ -78,7 +79,9 @@ def find_predictions(
     if table.arrays:
         return in_arrays(table, outputs, is_lone and len(outputs) == 1)
     chosen = sheet.found(options.score_columns)
-    columns = chosen or numbers_among(table, candidates(sheet))
+    columns = chosen or [
+        column for column in numbers_among(table, candidates(sheet)) if holds_numbers(table, column)
+    ]
     if not columns:
         raise ValueError(
             f"{sheet.source} has no predictions among {examples(table.columns, 8)}. {WHICH}"

@@ -55,7 +55,11 @@ class Dataset:
     has_ids: bool = True
     """False if ``ids`` only numbers the rows."""
     time: np.ndarray | None = None
-    """For the labelled rows, numbers in the order of their times."""
+    """The labelled rows' times, as numbers or dates."""
+    known: np.ndarray | None = None
+    """When their outcomes were known, on the same clock."""
+    keys: pl.DataFrame | None = None
+    """For a long table, each row's key columns as they came."""
 
     @property
     def task(self) -> str:
@@ -66,14 +70,18 @@ class Dataset:
         """The arguments of ``fit``: the labelled rows, or all the rows if none has a label."""
         if not self.is_labeled.any():
             return {"X": self.X, "y": None}
-        return {"X": self.X[self.is_labeled], "y": self.y, "groups": self.groups, "time": self.time}
+        more = {"groups": self.groups, "time": self.time, "known": self.known}
+        given = {name: value for name, value in more.items() if value is not None}
+        return {"X": self.X[self.is_labeled], "y": self.y, **given}
 
     def unlabeled(self) -> Dataset:
         """The rows without a label."""
         rows = ~self.is_labeled
         X, ids, is_labeled = self.X[rows], self.ids.filter(rows), self.is_labeled[rows]
-        return attrs.evolve(
-            self, X=X, ids=ids, y=self.y[:0], is_labeled=is_labeled, groups=None, time=None
+        keys = None if self.keys is None else self.keys.filter(rows)
+        account, has_ids = self.account, self.has_ids
+        return Dataset(
+            X, ids, self.y[:0], is_labeled, None, self.origin, account, has_ids, keys=keys
         )
 
 
@@ -238,7 +246,7 @@ def open_new(
 ) -> tuple[Inputs, list[str]]:
     """New scores, features, distances and kernels, joined; and the files that aren't needed."""
     scores, *others = sources
-    if bool(scores) != bool(layout.score_shape):
+    if bool(named(scores)) != bool(layout.score_shape):
         raise ValueError(f"The model was fitted {'without' if scores else 'on'} score files.")
     matrices, unread = _needed_matrices(layout, spare, others)
     # Sorted, so that the rows come out in one order whatever that of the files.

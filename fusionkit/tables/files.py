@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, TextIO
 
 import attrs
 import numpy as np
 import polars as pl
 
+from fusionkit.data.frames import is_table
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import MATRICES, Views
@@ -37,7 +39,7 @@ from fusionkit.tables.dataset import (
     with_matrices,
 )
 from fusionkit.tables.formats import write_table
-from fusionkit.tables.inputs import Inputs, Sources, open_sheet
+from fusionkit.tables.inputs import Inputs, Sources, named, open_sheet
 from fusionkit.tables.names import loose
 from fusionkit.tables.options import Options, Source
 from fusionkit.tables.sheets import Sheet
@@ -48,7 +50,7 @@ Given = Mapping[str, Any]
 
 _SOURCES = ("scores", *MATRICES)
 _OF_NEW_ROWS = (*_SOURCES, *attrs.fields_dict(Options))
-_OF_TRAINING = (*_OF_NEW_ROWS, "labels", "target", "groups", "time", "task")
+_OF_TRAINING = (*_OF_NEW_ROWS, "labels", "target", "groups", "time", "known", "task")
 
 
 class Files:
@@ -88,7 +90,8 @@ class Files:
 
     def read(self, given: Given) -> Dataset:
         """The rows to learn from."""
-        return read_dataset(**{name: given[name] for name in _OF_TRAINING if name in given})
+        inputs, settled = _open(given)
+        return _long(inputs, settled, given) or _wide(inputs, settled, given)
 
     def read_new(self, like: Any, given: Given) -> Dataset:
         """Rows with the views of ``like``, a fitted model or the result of :meth:`read`."""
@@ -113,6 +116,27 @@ class Files:
         n_new = len(new.X)
         done = f"predicted {n_new:,}" if n_new else "every row has one, so none is left to predict"
         return f"Learned from {n_labeled:,} rows with labels; {done}."
+
+    def is_long(self, columns: Sequence[str]) -> bool:
+        """Whether these are the columns of a long table that :meth:`read_long` reads."""
+        return False
+
+    def files_in(self, folder: Path) -> list[Path]:
+        """The long tables in a folder, if one of its formats has folders."""
+        return []
+
+    def task_of_long(self, inputs: Inputs, options: Options, given: Given) -> str | None:
+        """The name of the task, if the inputs are long tables that pose it."""
+        return None
+
+    def read_long(
+        self, inputs: Inputs, options: Options, given: Given, like: Any = None
+    ) -> Dataset | None:
+        """None unless the inputs are long tables. ``like`` is as in :meth:`read_new`."""
+        return None
+
+    def check_frame(self, X: Any, y: Any) -> None:
+        """Refuse a frame of scores in which some columns can't be views."""
 
     def task_of_target(
         self, holders: dict[str, Holders], sheets: list[Sheet], options: Options
@@ -165,6 +189,10 @@ class Files:
         """What the target says against the roles that the columns were given."""
         for sheet, columns in data_columns(inputs, blueprint):
             yield from functions_of_the_target(sheet, columns, target)
+
+    def may_be_misread(self, data: Dataset) -> bool:
+        """Whether to call :meth:`check_scores`. A long table's format leaves no doubt."""
+        return data.keys is None
 
     def check_scores(self, X: Views, y: Labels, new: Views | None) -> Iterator[str]:
         """Signs that the arranged scores are no honest predictions of ``y``."""
@@ -244,6 +272,7 @@ def read_dataset(
     kernels: Sources = (),
     groups: Source | None = None,
     time: str | None = None,
+    known: str | None = None,
     task: str | None = None,
     **options: Any,
 ) -> Dataset:
@@ -253,13 +282,16 @@ def read_dataset(
     ----------
     scores, features, distances, kernels
         Lists of files, or dicts from view name to file. One score file may hold every view.
+        A data frame may stand for a file. Backtests and the folders of forecast hubs need no
+        other argument.
     labels, target
         The file with the labels, and the name of their column. Either may do alone. Several
         columns of 0 and 1 are a multi-label target, and several of fractions are several outputs.
     groups
         The name of a column in any of the files, or a file of its own.
-    time
-        The name of a column of numbers or dates.
+    time, known
+        The names of columns of numbers or dates: when each row was predicted, and when its
+        outcome was known.
     task
         One of ``available("task")``, where the target leaves doubt.
     **options
@@ -272,17 +304,70 @@ def read_dataset(
         ``header``, ``no_header``: the files whose first row is names, and those where it is data.
         ``trust``: go on although the labels speak against the reading.
     """
-    settled = Options(**options)
-    inputs = Inputs.open(settled, scores, features, distances, kernels)
-    targets = [target] if isinstance(target, str) else list(target or ())
-    if labels is not None:
-        inputs.labels.append(Sheet(read_label_file(labels, targets, settled.has_header(labels))))
+    Options(**options)  # Refuses an unknown one.
+    given = dict(zip(_SOURCES, (scores, features, distances, kernels)))
+    given |= {"labels": labels, "target": target, "groups": groups, "task": task}
+    given |= {"time": time, "known": known, **options}
+    return Files().read({name: value for name, value in given.items() if value is not None})
+
+
+def read_long(given: Given, like: Any = None) -> Dataset | None:
+    """The rows of long tables, which bring their own labels; None if the files are others."""
+    return _long(*_open(given, like), given, like)
+
+
+def _open(given: Given, like: Any = None) -> tuple[Inputs, Options]:
+    settled = Options(**{name: given[name] for name in attrs.fields_dict(Options) if name in given})
+    if like is not None:
+        settled = settled.after(_origin(like).options)
+    scores, *matrices = (given.get(noun, ()) for noun in _SOURCES)
+    inputs = Inputs.open(settled, _without_folders(scores), *matrices)
+    if is_table(labels := given.get("labels")):
+        inputs.labels.append(open_sheet(given["labels"], settled))
+    elif labels is not None:
+        table = read_label_file(labels, _targets(given), settled.has_header(labels))
+        inputs.labels.append(Sheet(table))
+    return inputs, settled
+
+
+def _without_folders(sources: Sources) -> dict[str, Any]:
+    found = {}
+    for name, source in named(sources).items():
+        is_folder = isinstance(source, str) and os.path.isdir(source)
+        within = {p for one in all_files() for p in one.files_in(Path(source))} if is_folder else ()
+        for own, path in (named(sorted(within)) or {name: source}).items():
+            found[f"{name}/{own}" if own in found else own] = path
+    return found
+
+
+def _origin(like: Any) -> Blueprint:
+    return like.origin if isinstance(like, Dataset) else like.origin_ or blueprint_of(like)
+
+
+def _targets(given: Given) -> list[str]:
+    target = given.get("target", ())
+    return [target] if isinstance(target, str) else list(target)
+
+
+def _long(inputs: Inputs, settled: Options, given: Given, like: Any = None) -> Dataset | None:
+    task = given.get("task") if like is None else _origin(like).task
+    task = task or only_task(one.task_of_long(inputs, settled, given) for one in all_files())
+    return None if task is None else files_of(task).read_long(inputs, settled, given, like)
+
+
+def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
+    """Tables with a row for each sample."""
+    targets = _targets(given)
+    groups, time, known, task = map(given.get, ("groups", "time", "known", "task"))
+    if known is not None and time is None:
+        raise ValueError("--known says when each outcome arrived, so it needs --time too.")
     group_column = None if groups is None or os.path.isfile(groups) else str(groups)
     if groups is not None and group_column is None:
         inputs.groups.append(open_sheet(groups, settled))
     reserved = [name for name in (*targets, group_column) if name is not None]
     inputs.join(settled, (), reserved)
     inputs.claim(group_column, "groups")
+    inputs.claim(known, "time of the outcome")
     inputs.claim(time, "time")
 
     holders, sheets = find_target(inputs, targets, settled), list(inputs.scores.values())
@@ -298,8 +383,8 @@ def read_dataset(
     reserved += [
         c for s in inputs.labels for c, role in s.roles.items() if role in ("labels", "target")
     ]
-    reserved += [] if time is None else [time]
-    times = None if time is None else inputs.read_time(time, truth.is_known)
+    reserved += [name for name in (time, known) if name is not None]
+    times = [None if n is None else inputs.read_time(n, truth.is_known) for n in (time, known)]
     group_numbers = None if groups is None else inputs.read_groups(group_column, truth.is_known)
 
     blueprint = attrs.evolve(decide(inputs, files.find_views, truth, reserved, settled), task=task)
@@ -320,7 +405,7 @@ def read_dataset(
         blueprint,
         account,
         inputs.has_ids,
-        times,
+        *times,
     )
 
 
@@ -338,10 +423,16 @@ def read_new_rows(
     Only the model's ``used_views_`` are required. ``scores``, ``features``, ``distances``,
     ``kernels`` and the other ``options`` are those of :func:`read_dataset`.
     """
+    if (blueprint := _origin(like)).long:
+        Options(**options)  # Refuses an unknown one.
+        given = dict(zip(_SOURCES, (scores, features, distances, kernels)))
+        rows = read_long(given | options, like)
+        assert rows is not None
+        return attrs.evolve(rows, is_labeled=np.zeros(len(rows.X), bool)).unlabeled()
     if isinstance(like, Dataset):
-        model, layout, blueprint, spare = None, Layout.of(like.X), like.origin, []
+        model, layout, spare = None, Layout.of(like.X), []
     else:
-        model, layout, blueprint = like, like.layout_, like.origin_ or blueprint_of(like)
+        model, layout = like, like.layout_
         spare = [view for view in like.view_names_ if view not in like.used_views_]
     files, settled = files_of(blueprint.task), Options(**options).after(blueprint.options)
     inputs, unread = open_new(

@@ -11,29 +11,34 @@ import numpy as np
 import polars as pl
 
 from fusionkit.data.arrays import read_square
-from fusionkit.data.frames import is_free_text
+from fusionkit.data.frames import is_free_text, is_table
 from fusionkit.data.square import Square
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.formats import read_table
+from fusionkit.tables.frames import table_of
 from fusionkit.tables.keys import find_keys, join
 from fusionkit.tables.names import view_names
 from fusionkit.tables.options import Options, Source
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tables.times import read_times
+from fusionkit.tables.times import holds_dates, read_times
 
 Sources = Sequence[Source] | Mapping[str, Source]
 
 
-def named(sources: Sources) -> dict[str, str]:
+def named(sources: Sources) -> dict[str, Any]:
+    """Paths, or data frames, by name."""
     if isinstance(sources, Mapping):
-        return {name: os.fspath(source) for name, source in sources.items()}
-    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
-    paths = [os.fspath(source) for source in listed]
-    return dict(zip(view_names(paths), paths)) if paths else {}
+        return {name: its if is_table(its) else os.fspath(its) for name, its in sources.items()}
+    is_one = isinstance(sources, str | os.PathLike) or is_table(sources)
+    listed: Sequence[Any] = [sources] if is_one else sources
+    paths = [f"frame {n}" if is_table(its) else os.fspath(its) for n, its in enumerate(listed, 1)]
+    return named(dict(zip(view_names(paths), listed))) if paths else {}
 
 
-def open_sheet(source: Source, options: Options) -> Sheet:
-    return Sheet(read_table(source, options.has_header(source)))
+def open_sheet(source: Source, options: Options, name: str = "") -> Sheet:
+    if is_table(source):
+        return Sheet(table_of(source), name)
+    return Sheet(read_table(source, options.has_header(source)), name)
 
 
 @attrs.define(eq=False)
@@ -50,7 +55,7 @@ class Inputs:
 
     @classmethod
     def open(cls, options: Options, *sources: Sources) -> Inputs:
-        parts = [{n: open_sheet(path, options) for n, path in named(s).items()} for s in sources]
+        parts = [{n: open_sheet(path, options, n) for n, path in named(s).items()} for s in sources]
         if not any(parts):
             raise ValueError("No input: give score files, or features, distances or kernels.")
         scores, features, distances, kernels = parts
@@ -99,7 +104,8 @@ class Inputs:
         for sheet, column in self.having(name, "time column").items():
             times = sheet.take(read_times(sheet.table, column))
             if not (lacking := np.isnan(times) & is_labeled).any():
-                return times[is_labeled]
+                are_dates = holds_dates(sheet.table, column)
+                return times[is_labeled].astype("datetime64[us]" if are_dates else float)
         raise ValueError(f"{sheet.source} gives no time for {examples(self.ids.filter(lacking))}.")
 
     def read_groups(self, name: str | None, is_labeled: np.ndarray) -> np.ndarray:

@@ -17,6 +17,8 @@ class Sheet:
     """One file as it is being read. Its "common rows" are those of all the files, once joined."""
 
     table: Table
+    name: str = ""
+    """What the user called the file, or else its stem."""
     key: list[str] = attrs.Factory(list)
     ids: pl.Series | None = None
     """The distinct values of the key, in the order in which they first come."""

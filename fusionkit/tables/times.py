@@ -1,11 +1,11 @@
-"""Put the rows in order by a column of numbers or dates."""
+"""Read a column of numbers or dates as times."""
 
 from __future__ import annotations
 
 import numpy as np
 import polars as pl
 
-from fusionkit.tables.table import Table
+from fusionkit.tables.table import MISSING, Table
 
 _DAYS = [
     *("%Y-%m-%d", "%Y-%b-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%b-%d-%Y"),
@@ -20,24 +20,38 @@ _RESPELLINGS = {
     r"(\d)(ST|ND|RD|TH)\b": "$1",
     r"([A-Z]{3})[A-Z]+": "$1",
     r"[\s,./-]+": "-",
-    r"^(\d{4})-?Q([1-4])$": "$1-$2",  # As months, quarters keep their order.
-    r"^Q([1-4])-?(\d{4})$": "$2-$1",
+    r"^Q([1-4])-?(\d{4})$": "$2-Q$1",
+    **{rf"^(\d{{4}})-?Q{quarter + 1}$": f"$1-{3 * quarter + 1}" for quarter in range(4)},
 }
 
 
 def holds_numbers(table: Table, column: str) -> bool:
     """As ``is_numeric``, but not for dates that are written in digits."""
-    return table.is_numeric(column) and not table.text(column).str.contains(_IN_DATES).all()
+    if not table.is_numeric(column) or table.columns[column].dtype != pl.String:
+        return table.is_numeric(column)
+    cells = table.text(column).drop_nulls()
+    cells = cells.filter(~cells.str.to_lowercase().is_in(MISSING))
+    return cells.is_empty() or not cells.str.contains(_IN_DATES).all()
+
+
+def holds_dates(table: Table, column: str) -> bool:
+    dtype = table.columns[column].dtype
+    return dtype in (pl.Date, pl.Datetime) or not (
+        dtype.is_temporal() or holds_numbers(table, column)
+    )
 
 
 def read_times(table: Table, column: str) -> np.ndarray:
-    """Numbers in the order of the times, with NaN for an empty cell."""
-    cells = table.text(column)
+    """Numbers as they are, and dates as microseconds since 1970. An empty cell is NaN."""
+    if table.columns[column].dtype in (pl.Date, pl.Datetime):
+        return table.columns[column].dt.epoch("us").cast(pl.Float64).to_numpy()
     if table.columns[column].dtype.is_temporal():
         return table.columns[column].to_physical().cast(pl.Float64).to_numpy()
     if holds_numbers(table, column):
         return table.numbers(column)
+    cells = table.text(column)
     distinct = cells.drop_nulls().unique(maintain_order=True)
+    distinct = distinct.filter(~distinct.str.to_lowercase().is_in(MISSING))
     moments = _moments(distinct, f"{table.source}, column {column!r}")
     return cells.replace_strict(distinct, moments, default=None).cast(pl.Float64).to_numpy()
 

@@ -11,6 +11,7 @@ from fusionkit.data.views import Views
 from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.interfaces.task import Task
 from fusionkit.model.estimator import Estimator
+from fusionkit.model.long_tables import predict_table, takes_long
 from fusionkit.tasks.quantiles.fitting import QuantileFitting
 from fusionkit.tasks.quantiles.points import ErrorQuantiles
 from fusionkit.tasks.quantiles.stages import STAGES
@@ -78,8 +79,10 @@ class QuantileFusion(Estimator):
     def levels_(self) -> np.ndarray:
         return self.classes_
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The (samples, levels) quantiles, which never cross."""
+    def predict(self, X: Any) -> Any:
+        """The (samples, levels) quantiles, which never cross. A long table gives a frame."""
+        if takes_long(self, X):
+            return predict_table(self, X)
         return self._output("scores", X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

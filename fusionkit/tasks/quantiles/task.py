@@ -39,6 +39,7 @@ class Quantiles(Task):
     }
     extensions: ClassVar = {
         "estimator": "fusionkit.tasks.quantiles.estimator:QuantileFusion",
+        "files": "fusionkit.tasks.quantiles.files:QuantileFiles",
         "comparison": "fusionkit.tasks.quantiles.comparison:QuantileComparison",
         "displays": "fusionkit.tasks.quantiles.plots:DISPLAYS",
         "fixtures": "fusionkit.tasks.quantiles.fixtures:QuantileFixtures",

@@ -17,6 +17,7 @@ from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.interfaces.task import Task
 from fusionkit.model.estimator import Estimator
+from fusionkit.model.long_tables import predict_table, takes_long
 from fusionkit.model.view_learners import FromFeatures
 from fusionkit.tasks.values.fitting import FuseEachOutput, Shift, ValueFitting
 from fusionkit.tasks.values.intervals import GapCost, Intervals
@@ -27,8 +28,13 @@ class Regressor(RegressorMixin, Estimator):
     fitting = ValueFitting
     records = (FuseEachOutput, Shift, Intervals, GapCost)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The fused values, in the shape of ``y``. A row's answer never depends on its batch."""
+    def predict(self, X: Any) -> Any:
+        """The fused values, in the shape of ``y``. A row's answer never depends on its batch.
+
+        A model that was fitted on a long table turns another into a frame of the same layout.
+        """
+        if takes_long(self, X):
+            return predict_table(self, X)
         return self._output("scores", X, finish=self._shaped)
 
     def predict_interval(self, X: Any) -> np.ndarray:

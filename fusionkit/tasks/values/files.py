@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
+from fusionkit.data.frames import column_names, take_columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.errors import examples
 from fusionkit.optimize.robust import median_of_views
-from fusionkit.tables.blueprint import Blueprint
+from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 from fusionkit.tables.checks import (
     AT_CHANCE,
     FEWEST_ROWS,
@@ -27,7 +30,14 @@ from fusionkit.tables.inputs import Inputs
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target
+from fusionkit.tasks.values.forecasts.backtests import KEY, QUANTILE, Backtest
+from fusionkit.tasks.values.forecasts.base import LEVEL_DIGITS, Format
+from fusionkit.tasks.values.forecasts.hubs import Hub, hub_files
 from fusionkit.tasks.values.leaks import in_sample_views
+
+FORMATS: dict[str, type[Format]] = {one.name: one for one in (Backtest, Hub)}
+_OF_PLAIN_TABLES = ("id_column", "by_position", "repeats", "time", "known", "groups")
+"""Whoever gives one of these describes the table, and it is read as they say."""
 
 Usual = dict[Any, list[list[float]]]
 """For each view and output: its low and high ends, and its typical gap to the other views."""
@@ -43,6 +53,55 @@ _FEWEST_OUTLIERS = 5
 
 class ValueFiles(Files):
     """Each view predicts the target in its own units, so views can be checked by each other."""
+
+    task: ClassVar[str] = "regression"
+
+    def is_long(self, columns: Sequence[str]) -> bool:
+        return any(_matches(one, columns) for one in FORMATS.values())
+
+    def files_in(self, folder: Path) -> list[Path]:
+        return hub_files(folder)
+
+    def task_of_long(self, inputs: Inputs, options: Options, given: Given) -> str | None:
+        found = find_format(inputs, options, given)
+        return self.task if found and not asks_for_quantiles(found, given) else None
+
+    def read_long(
+        self, inputs: Inputs, options: Options, given: Given, like: Any = None
+    ) -> Dataset | None:
+        found = find_format(inputs, options, given)
+        if like is None:
+            return found and found.read(self.task, self.levels(found, given))
+        settled = dict((like.origin if isinstance(like, Dataset) else like.origin_).long)
+        if found is None or found.name != settled["format"]:
+            raise ValueError(
+                f"The model was fitted on a {settled['format']} table, and takes only those, with "
+                "no other files and no flags for their keys."
+            )
+        found.settled = settled
+        return found.read(self.task, settled["levels"], like)
+
+    def levels(self, found: Format, given: Given) -> list[float]:
+        """Those of the quantiles to read; none for point forecasts."""
+        return []
+
+    def check_frame(self, X: Any, y: Any) -> None:
+        names = column_names(X) or []
+        strays = [name for name in names if _is_no_view(str(name)) or name in KEY]
+        if "y" in names and np.array_equal(take_columns(X, names.index("y")), y):
+            strays.append("y")
+        if strays:
+            raise ValueError(
+                f"The columns {examples(strays)} are no views. Drop them, or pass the whole "
+                "backtest, with unique_id, ds, cutoff and y, as the only argument."
+            )
+
+    def find_views(
+        self, sheet: Sheet, target: Target, options: Options, is_lone: bool
+    ) -> dict[str, ScoreColumns]:
+        if not options.score_columns:
+            sheet.set_aside(filter(_is_no_view, sheet.free), "a cutoff or a quantile")
+        return super().find_views(sheet, target, options, is_lone)
 
     def task_of_target(
         self, holders: dict[str, Holders], sheets: list[Sheet], options: Options
@@ -85,15 +144,63 @@ class ValueFiles(Files):
         return {"normalizer": None}
 
     def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
+        if rows.keys is not None:
+            return self._long_table(model, rows, given)
         if model.coverage is None:
             return super().predict(model, rows, given)
-        X, alone = rows.X, model.predict(rows.X)
-        answers = model.unlabeled_scores_ if "joint" in given else alone
-        shape = len(X), len(model.classes_)
-        ends = model.predict_interval(X).reshape(*shape, 2)
-        if "joint" in given:  # An interval moves with its prediction.
-            ends = ends + (answers.reshape(shape) - alone.reshape(shape))[..., None]
-        return pl.DataFrame([rows.ids, *self.output_columns(model, answers, ends)])
+        return pl.DataFrame(
+            [rows.ids, *self.output_columns(model, *_intervals(model, rows, given))]
+        )
+
+    def _long_table(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
+        assert rows.keys is not None
+        write = FORMATS[rows.origin.long["format"]].table
+        if model.coverage is None:
+            points = model.unlabeled_scores_ if "joint" in given else model.predict(rows.X)
+            return write(rows.keys, np.ravel(points), {})
+        points, ends = _intervals(model, rows, given)
+        levels = [round(0.5 + side * model.coverage / 2, LEVEL_DIGITS) for side in (-1, 1)]
+        return write(rows.keys, np.ravel(points), dict(zip(levels, ends[:, 0].T)))
+
+
+def find_format(inputs: Inputs, options: Options, given: Given) -> Format | None:
+    """The reading of the inputs as long tables of forecasts, if that is what they are."""
+    if any(inputs.parts[1:]) or any(given.get(name) for name in _OF_PLAIN_TABLES):
+        return None
+    for one in FORMATS.values():
+        if sheets := [s for s in inputs.scores.values() if _matches(one, list(s.table.columns))]:
+            is_backtest = given.get("target") in ("y", ["y"]) and sheets[0].found(["cutoff"])
+            if "target" in given and not is_backtest:
+                return None
+            return one(sheets, [sheet for sheet in inputs.sheets if sheet not in sheets], options)
+    return None
+
+
+def asks_for_quantiles(found: Format, given: Given) -> bool:
+    """A coverage or a metric is for points."""
+    if given.keys() & {"coverage", "metric"}:
+        return False
+    return "levels" in given or found.prefers_quantiles()
+
+
+def _matches(one: type[Format], columns: Sequence[str]) -> bool:
+    return one.matches([column.lower() for column in columns])
+
+
+def _is_no_view(column: str) -> bool:
+    found = QUANTILE.fullmatch(column)
+    return column.lower() == "cutoff" or bool(found and found["end"])
+
+
+def _intervals(model: Any, rows: Dataset, given: Given) -> tuple[np.ndarray, np.ndarray]:
+    """The predictions, and the (rows, outputs, 2) ends of their intervals."""
+    X, alone = rows.X, model.predict(rows.X)
+    answers = model.unlabeled_scores_ if "joint" in given else alone
+    shape = len(X), len(model.classes_)
+    ends = model.predict_interval(X).reshape(*shape, 2)
+    if "joint" in given:  # An interval moves with its prediction.
+        ends = ends + (answers.reshape(shape) - alone.reshape(shape))[..., None]
+    return answers, ends
 
 
 def _all_at_chance(scores: np.ndarray, truth: np.ndarray) -> Iterator[str]:

@@ -1,0 +1,58 @@
+"""A long table in place of ``X`` and ``y``. The readers, and polars, load only when one may be."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from fusionkit.data.frames import column_names, is_pandas, is_table
+
+if TYPE_CHECKING:
+    from fusionkit.tables.dataset import Dataset
+
+
+def is_long(X: Any, y: Any) -> bool:
+    """Whether ``X`` is a long table or its path. Remnants of one are refused."""
+    if isinstance(X, str | os.PathLike):
+        return True
+    if (columns := column_names(X)) is None:
+        return False
+    from fusionkit.tables.files import all_files
+
+    names = [str(name) for name in (*columns, *(X.index.names if is_pandas(X) else ()))]
+    known = all_files()
+    if any(files.is_long(names) for files in known):
+        return True
+    for files in known:
+        files.check_frame(X, y)
+    return False
+
+
+def takes_long(model: Any, X: Any) -> bool:
+    """Whether ``X`` is a table for a model that was fitted on a long one."""
+    origin = model.origin_
+    return bool(origin and origin.long) and (is_table(X) or isinstance(X, str | os.PathLike))
+
+
+def read_labeled(X: Any, y: Any, given: dict[str, Any], like: Any = None) -> Dataset:
+    """``y`` is a table of outcomes, if ``X`` lacks them. ``given`` is as the command's options."""
+    from fusionkit.tables.files import read_long
+
+    if y is not None and column_names(y) is None and not isinstance(y, str | os.PathLike):
+        raise ValueError("X is a long table, which holds its own outcomes. Pass it without y.")
+    given = {name: value for name, value in given.items() if value is not None}
+    if clash := given.keys() & {"time", "known", "groups", "sample_weight", "unlabeled"}:
+        raise ValueError(f"{min(clash)}= is not for a long table. Pass the table alone.")
+    data = read_long(given | {"scores": X} | ({} if y is None else {"labels": y}), like)
+    if data is None:
+        raise ValueError("X is no long table that this task reads. Try read_dataset.")
+    return data
+
+
+def predict_table(model: Any, X: Any) -> Any:
+    """The fused table in the layout of ``X``: a frame of its library, or for a path of polars."""
+    from fusionkit.tables.files import files_of, read_new_rows
+    from fusionkit.tables.frames import like_frame
+
+    result = files_of(model.task_).predict(model, read_new_rows(model, X), {})
+    return like_frame(result, X) if is_table(X) else result

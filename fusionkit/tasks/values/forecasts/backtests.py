@@ -1,0 +1,125 @@
+"""The tables of statsforecast, which mlforecast and neuralforecast share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import polars as pl
+
+from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.times import holds_numbers
+from fusionkit.tasks.values.forecasts.base import LEVEL_DIGITS, Format, is_chosen, refuse_gaps
+
+KEY = ("unique_id", "ds", "cutoff")
+QUANTILE = re.compile(r"(?P<model>.+)-(?:(?P<end>lo|hi)-(?P<percent>\d+(?:\.\d+)?)|median)", re.I)
+_INDEX = re.compile(r"|index|level_0|unnamed: 0|\.\.\.1", re.IGNORECASE)
+
+
+class Backtest(Format):
+    """``unique_id, ds, cutoff, y`` and each model's columns. The future has no cutoff or y."""
+
+    name = "statsforecast"
+
+    @staticmethod
+    def matches(columns: Collection[str]) -> bool:
+        return {"unique_id", "ds"} <= set(columns) and not set(columns) <= {*KEY, "y"}
+
+    def levels(self) -> list[float]:
+        found = {level for model in self._all_models() for level in model if level is not None}
+        return sorted(found | {0.5}) if found else []
+
+    def prefers_quantiles(self) -> bool:
+        return all(model.keys() - {None} for model in self._all_models()) and bool(self.levels())
+
+    def _all_models(self) -> list[dict[float | None, str]]:
+        return [model for sheet in self.sheets for model in self._models(sheet).values()]
+
+    def _models(self, sheet: Sheet) -> dict[str, dict[float | None, str]]:
+        """Each model's columns by level, with None for its point forecast."""
+        models: dict[str, dict[float | None, str]] = {}
+        reserved = sheet.found([*KEY, "y", *self.options.ignore])
+        for column in sheet.table.columns:
+            if column in reserved or _INDEX.fullmatch(column):
+                continue
+            model, level = _meaning(column)
+            if is_chosen(model, self.options) and holds_numbers(sheet.table, column):
+                models.setdefault(model, {})[level] = column
+        return models
+
+    def forecasts(self, sheet: Sheet, of_quantiles: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+        sheet.key = sheet.found(KEY)
+        sheet.assign(sheet.key, "key")
+        rows, parts = self._rows(sheet), []
+        for model, columns in self._models(sheet).items():
+            sheet.set_aside(columns.values(), "quantiles, which --task quantiles fuses")
+            used = {level: c for level, c in columns.items() if level and of_quantiles}
+            middles = [columns[level] for level in (None, 0.5) if level in columns]
+            if middles and 0.5 not in used:
+                used[0.5] = middles[0]
+            sheet.assign(used.values(), "forecasts")
+            parts += [
+                rows.with_columns(view=pl.lit(model), level=level, value=self.numbers(sheet, c))
+                for level, c in used.items()
+            ]
+        if not parts:
+            raise ValueError(f"{sheet.source} has no column of forecasts.")
+        names = {sheet.table.find(name): name for name in KEY}
+        keys = pl.DataFrame({names[c]: its for c, its in sheet.table.columns.items() if c in names})
+        return pl.concat([keys] * len(parts)), pl.concat(parts)
+
+    def _rows(self, sheet: Sheet) -> pl.DataFrame:
+        series, *times = sheet.key
+        cells = {series: sheet.table.text(series)} | {c: self.times(sheet, c) for c in times}
+        refuse_gaps(sheet, cells)
+        rows = pl.DataFrame(dict(zip(("series", "due", "issued"), cells.values())))
+        if "issued" in rows.columns:
+            lead = (rows["due"] - rows["issued"]).to_numpy()
+            if (lead <= 0).any():
+                row = np.argmax(lead <= 0) + 1
+                raise ValueError(f"{sheet.source}, data row {row}: ds is not after the cutoff.")
+            # One step is the shortest lead. Months differ in length, hence the mean.
+            step = self.settled.setdefault("step", float(lead[lead < 1.5 * lead.min()].mean()))
+            rows = rows.with_columns(horizon=np.rint(lead / step))
+        else:  # Each series' forecasts start one step ahead.
+            horizon = pl.col("due").rank("dense").over("series")
+            issued = pl.col("due").min().over("series") - self.settled.get("step", np.nan)
+            rows = rows.with_columns(issued=issued.fill_nan(None), horizon=horizon)
+        return rows.select(
+            "series", "issued", "due", pl.col("horizon").cast(pl.Int64).cast(pl.String)
+        )
+
+    def outcomes(self, sheet: Sheet, keys: pl.DataFrame) -> pl.DataFrame | None:
+        columns = sheet.found([*KEY[:2], "y"])
+        if len(columns) < 3:
+            if sheet in self.others:
+                raise ValueError(f"{sheet.source} needs the columns unique_id, ds and y.")
+            return None
+        series, due, y = columns
+        sheet.key = sheet.key or [series, due]
+        sheet.assign(sheet.key, "key")
+        sheet.assign([y], "target")
+        values = sheet.table.numbers(y)
+        return pl.DataFrame(
+            {"series": sheet.table.text(series), "due": self.times(sheet, due), "y": values}
+        )
+
+    @staticmethod
+    def table(
+        keys: pl.DataFrame, points: np.ndarray | None, quantiles: dict[float, np.ndarray]
+    ) -> pl.DataFrame:
+        columns = {"fused": quantiles.get(0.5) if points is None else points}
+        for level in sorted(quantiles.keys() - {0.5}):
+            end = "lo" if level < 0.5 else "hi"
+            columns[f"fused-{end}-{abs(200 * level - 100):g}"] = quantiles[level]
+        return keys.hstack([pl.Series(n, its) for n, its in columns.items() if its is not None])
+
+
+def _meaning(column: str) -> tuple[str, float | None]:
+    """The model, and the level if the column is a quantile: ``ets-lo-90`` is that at 0.05."""
+    if not (found := QUANTILE.fullmatch(column)):
+        return column, None
+    half = float(found["percent"] or 0) / 200
+    level = 0.5 - half if (found["end"] or "").lower() == "lo" else 0.5 + half
+    return found["model"], round(level, LEVEL_DIGITS)

@@ -1,0 +1,192 @@
+"""What the formats share: forecasts one to a row, their outcomes, and the dataset made of them."""
+
+from __future__ import annotations
+
+import abc
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+import polars as pl
+
+from fusionkit.data.columns import without
+from fusionkit.data.views import CONTEXT, Views
+from fusionkit.errors import examples
+from fusionkit.tables.blueprint import Blueprint, ScoreColumns
+from fusionkit.tables.dataset import Dataset
+from fusionkit.tables.long import number_rows, pivot, stacked
+from fusionkit.tables.options import Options
+from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.times import holds_dates, read_times
+
+LEVEL_DIGITS = 6
+"""Levels are rounded, so that (1 - 0.9) / 2 is 0.05."""
+_ROW = ("series", "issued", "due", "horizon")
+
+
+@attrs.define(eq=False)
+class Format(abc.ABC):
+    """One reading of some sheets in a published format."""
+
+    name: ClassVar[str]
+    may_lack_views: ClassVar[bool] = False
+    """Whether a model that new tables don't mention has simply given no forecast."""
+
+    sheets: list[Sheet]
+    """Those of forecasts."""
+    others: list[Sheet]
+    """Those that can only hold outcomes."""
+    options: Options
+    settled: dict[str, Any] = attrs.Factory(dict)
+    """What the tables at fit decided. A format adds what it will need for later ones."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def matches(columns: Collection[str]) -> bool:
+        """Whether a table with these columns, in lower case, holds forecasts in this format."""
+
+    @abc.abstractmethod
+    def levels(self) -> list[float]:
+        """Those of the quantiles that the sheets hold."""
+
+    @abc.abstractmethod
+    def prefers_quantiles(self) -> bool:
+        """Whether quantiles are what to fuse, if the user doesn't say."""
+
+    @abc.abstractmethod
+    def forecasts(self, sheet: Sheet, of_quantiles: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """A row for each number: its key as it came, and what it means.
+
+        That is its ``series``, ``horizon``, the times at which it was ``issued`` and is ``due``,
+        and its ``view``, ``level`` and ``value``. A point forecast has the level 0.5.
+        """
+
+    @abc.abstractmethod
+    def outcomes(self, sheet: Sheet, keys: pl.DataFrame) -> pl.DataFrame | None:
+        """The ``series``, ``due`` and ``y`` that the sheet has for the forecasts of ``keys``."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def table(
+        keys: pl.DataFrame, points: np.ndarray | None, quantiles: dict[float, np.ndarray]
+    ) -> pl.DataFrame:
+        """Fused forecasts in this format."""
+
+    def times(self, sheet: Sheet, column: str) -> pl.Series:
+        """A column of times, on the clock of all the others."""
+        times = pl.Series(read_times(sheet.table, column)).fill_nan(None)
+        if times.null_count() < len(times):
+            are_dates = holds_dates(sheet.table, column)
+            if self.settled.setdefault("dates", are_dates) != are_dates:
+                kinds = ("numbers", "dates")
+                raise ValueError(
+                    f"{sheet.source}, column {column!r}, holds {kinds[are_dates]}, and the other "
+                    f"times are {kinds[not are_dates]}."
+                )
+        return times
+
+    def numbers(self, sheet: Sheet, column: str) -> pl.Series:
+        return pl.Series(without(sheet.table.numbers(column), self.options.missing_values))
+
+    def read(self, task: str, levels: Sequence[float], like: Any = None) -> Dataset:
+        """The quantiles at ``levels``, or else points. ``like`` is a model or dataset to follow."""
+        parts = [self.forecasts(s, bool(levels)) for s in self.sheets]
+        keys, cells = stacked([k for k, _ in parts]), pl.concat([c for _, c in parts])
+        views = self._views(cells["view"].unique(maintain_order=True).to_list(), like)
+        is_used = cells["view"].is_in(views) & cells["level"].is_in(levels or [0.5])
+        keys, cells = keys.filter(is_used), cells.filter(is_used)
+        if cells.is_empty():
+            kind = f"quantiles at {examples(levels)}" if levels else "point forecasts"
+            raise ValueError(f"{self.sheets[0].source} has no {kind} to fuse.")
+        if lacking := sorted(set(levels) - set(cells["level"].unique())):
+            raise ValueError(f"{self.sheets[0].source} lacks the quantiles at {examples(lacking)}.")
+
+        samples, first = number_rows(cells.select(_ROW))
+        keys, rows = keys[first], cells.select(_ROW)[first]
+        text = pl.all().cast(pl.String).fill_null("")
+        ids = keys.select(pl.concat_str(text, separator="|").alias("|".join(keys.columns)))[:, 0]
+        axes = [(cells["view"], views), *([(cells["level"], levels)] if levels else [])]
+        scores = pivot(cells["value"].to_numpy(), samples, ids, *axes)
+        context = rows.select("series", "horizon")
+        X = Views(scores, {CONTEXT: context}, view_names=views, classes=list(levels) or None)
+
+        y = self._outcomes(keys, rows)
+        is_labeled = ~np.isnan(y) & ~np.isnan(scores).reshape(len(y), -1).all(axis=1)
+        time, known = self._clock(rows.filter(is_labeled)) if is_labeled.any() else (None, None)
+        blueprint = Blueprint(
+            classes=list(levels) or ["y"],
+            scores={view: ScoreColumns("values", [view]) for view in views},
+            is_single=not levels,
+            features={},
+            key=keys.columns,
+            options=self.options.lasting(),
+            task=task,
+            long=self.settled | {"format": self.name, "levels": list(levels)},
+        )
+        for sheet in (sheets := [*self.sheets, *self.others]):
+            sheet.places = np.arange(len(sheet))
+        account = [sheet.account() for sheet in sheets]
+        return Dataset(
+            X, ids, y[is_labeled], is_labeled, None, blueprint, account, True, time, known, keys
+        )
+
+    def _views(self, found: list[str], like: Any) -> list[str]:
+        if like is None:
+            return found
+        views = like.X.names if isinstance(like, Dataset) else list(like.view_names_)
+        needed = getattr(like, "used_views_", views)
+        lacking = [view for view in needed if view not in found]
+        if lacking and not (self.may_lack_views or self.options.allow_missing):
+            raise ValueError(
+                f"The forecasts of {examples(lacking)} are missing. For a model that has stopped, "
+                "keep its columns, empty."
+            )
+        if unknown := [view for view in found if view not in views]:
+            warnings.warn(f"{examples(unknown)} set aside: not there at fit.", stacklevel=2)
+        return views
+
+    def _outcomes(self, keys: pl.DataFrame, rows: pl.DataFrame) -> np.ndarray:
+        each = [self.outcomes(sheet, keys) for sheet in (*self.sheets, *self.others)]
+        if not (found := [one for one in each if one is not None]):
+            return np.full(len(rows), np.nan)
+        on = ["series", "due"]
+        truth = pl.concat(found).filter(pl.col("y").is_not_nan()).join(rows, on, "semi")
+        # One copy may have been kept in single precision.
+        distinct = truth.with_columns(single=pl.col("y").cast(pl.Float32))
+        distinct = distinct.sort(*on, "y").unique([*on, "single"], keep="first")
+        if len(clash := distinct.filter(distinct.select(on).is_duplicated()).sort(on)):
+            raise ValueError(
+                f"The series {clash['series'][0]!r} has two outcomes for one time: "
+                f"{clash['y'][0]:g} and {clash['y'][1]:g}."
+            )
+        return rows.join(distinct, on, "left", maintain_order="left")["y"].to_numpy()
+
+    def _clock(self, rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """When each forecast was made, and when its outcome was known."""
+        if rows["issued"].has_nulls():
+            raise ValueError(
+                "To learn from forecasts, each needs the time at which it was made: add the column "
+                "cutoff. Or read a plain table, by naming its --target, --time and --id columns."
+            )
+        time, due = rows["issued"].to_numpy(), rows["due"].to_numpy()
+        earlier = self.settled.get("delay", -1.0)
+        # Where the present or the past is forecast, outcomes are reported later than that.
+        delay = self.settled["delay"] = float(np.max(time - due, initial=earlier))
+        if self.settled["dates"]:
+            known = due + (delay + 1e6 if delay >= 0 else 0)
+            return time.astype("datetime64[us]"), known.astype("datetime64[us]")
+        return time, due + (delay + 1 if delay >= 0 else 0)
+
+
+def refuse_gaps(sheet: Sheet, cells: dict[str, pl.Series]) -> None:
+    for column, values in cells.items():
+        if values.has_nulls():
+            row = values.is_null().arg_true()[0] + 1
+            raise ValueError(f"{sheet.source}, column {column!r}, data row {row} is empty.")
+
+
+def is_chosen(view: str, options: Options) -> bool:
+    chosen: Collection[str] = options.score_columns or [view]
+    return view in chosen and view not in options.ignore

@@ -1,0 +1,245 @@
+"""Backtests and the files of forecast hubs, in Python and on the command line."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import fusionkit as fk
+from fusionkit.cli import main
+
+LEVELS = [0.1, 0.5, 0.9]
+WEEK = pd.Timedelta("7D")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(command):
+    assert main(command.split()) == 0
+
+
+def backtest(freq="D", intervals=False):
+    rng, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=33, freq=freq)
+    truth = rng.normal(50, 10, (2, 33))
+    table = pd.DataFrame(
+        {"unique_id": shop, "ds": days[t + h], "cutoff": days[t], "y": truth[s, t + h]}
+        for (s, shop), t, h in itertools.product(enumerate(["007", "7"]), range(30), (1, 2, 3))
+    )
+    for model, error in (("arima", 1), ("ets", 3)):
+        table[model] = table.y + rng.normal(0, error, len(table))
+        if intervals:
+            table[f"{model}-lo-80"] = table[model] - error
+            table[f"{model}-hi-80"] = table[model] + error
+    return table
+
+
+def future(table):
+    return table[table.cutoff == table.cutoff.max()].drop(columns=["cutoff", "y"])
+
+
+def write_hub(n_rounds=8):
+    """Team b gives its columns in another order, as Parquet. Each value is y + level + team."""
+    weeks = pd.date_range("2024-01-06", periods=n_rounds + 1, freq=WEEK)
+    for (bias, team), t in itertools.product(enumerate(["a-x", "b-y"]), range(n_rounds)):
+        table = pd.DataFrame(
+            (weeks[t].date(), "cases", h, weeks[t + h].date(), place, "quantile", q, y + q + bias)
+            for place, h, q in itertools.product(["01", "US"], (0, 1), LEVELS)
+            for y in [len(place.strip("0")) * 100 + t + h]
+        )
+        table.columns = [
+            *("reference_date", "target", "horizon", "target_end_date", "location"),
+            *("output_type", "output_type_id", "value"),
+        ]
+        (folder := Path("hub/model-output", team)).mkdir(parents=True, exist_ok=True)
+        path = folder / f"{weeks[t].date()}-{team}"
+        if bias:
+            pl.DataFrame(table.iloc[::-1, ::-1].to_dict("list")).write_parquet(f"{path}.parquet")
+        else:
+            other = table[:1].assign(output_type="pmf", output_type_id="increase", value=0.3)
+            pd.concat([table, other]).to_csv(f"{path}.csv", index=False)
+    Path("hub/target-data").mkdir()
+    truth = pd.DataFrame(
+        {"date": weeks[t], "location": place, "observation": size + t}
+        for t, (place, size) in itertools.product(range(n_rounds - 1), [("01", 100), ("US", 200)])
+    )
+    truth.to_csv("hub/target-data/time-series.csv", index=False)
+    return truth
+
+
+@pytest.mark.parametrize("freq", ["h", "D", "MS", "QS"])
+def test_a_backtest_brings_its_times_series_and_horizons(freq):
+    table = backtest(freq).sample(frac=1, random_state=0)
+    table.to_csv("cv.csv", index=False)
+    for source in (table, table.set_index("unique_id"), "cv.csv"):
+        data = fk.read_dataset(source)
+        assert (data.task, data.X.names) == ("regression", ["arima", "ets"])
+        np.testing.assert_allclose(data.X.scores, table[["arima", "ets"]])
+        np.testing.assert_allclose(data.y, table.y)
+        np.testing.assert_array_equal(data.time, table.cutoff)
+        np.testing.assert_array_equal(data.known, table.ds)
+        context = data.X.features["context"]
+        assert context["series"].to_list() == list(table.unique_id)
+        assert context["horizon"].to_list() == [str(1 + row % 3) for row in table.index]
+
+
+def test_ends_of_intervals_are_quantiles_and_never_views():
+    table = backtest(intervals=True)
+    data = fk.read_dataset(table)
+    assert (data.task, data.X.names, data.X.classes) == ("quantiles", ["arima", "ets"], LEVELS)
+    np.testing.assert_array_equal(data.X.scores[:, 1], table[["ets-lo-80", "ets", "ets-hi-80"]])
+    assert fk.RegressionFusion("average").fit(table).view_names_ == ["arima", "ets"]
+    table.to_csv("cv.csv", index=False)
+    plain = fk.read_dataset("cv.csv", target="y", id_column=["unique_id", "ds", "cutoff"])
+    assert plain.X.names == ["arima", "ets"]
+
+
+def test_a_frame_comes_back_with_its_keys_as_they_came():
+    table = backtest().astype({"unique_id": "category"})
+    table[["ds", "cutoff"]] = table[["ds", "cutoff"]].apply(lambda c: c.dt.tz_localize("Etc/GMT-3"))
+    new = future(table).reset_index(drop=True)
+    fused = fk.RegressionFusion("average", coverage=0.8).fit(table).predict(new)
+    assert list(fused) == ["unique_id", "ds", "fused", "fused-lo-80", "fused-hi-80"]
+    pd.testing.assert_frame_equal(fused[["unique_id", "ds"]], new[["unique_id", "ds"]])
+    np.testing.assert_allclose(fused.fused, (new.arima + new.ets) / 2)
+
+
+def test_polars_in_gives_polars_out():
+    table = pl.DataFrame(backtest().to_dict("list"))
+    fused = fk.RegressionFusion("average").fit(table).predict(table)
+    assert fused.drop("fused").equals(table["unique_id", "ds", "cutoff"])
+
+
+def test_updates_from_a_frame_are_those_from_its_arrays():
+    table = backtest()
+    is_new = (table.ds == "2020-01-25") & (table.cutoff == "2020-01-22")
+    is_old = table.ds < "2020-01-25"
+    model = fk.RegressionFusion("ml-poly").fit(table[is_old])
+    fk.save(model, "model.fusion")
+    model = fk.load("model.fusion").partial_fit(table[is_new])
+    assert set(fk.read_new_rows(model, table[is_new]).X.features["context"]["horizon"]) == {"3"}
+
+    data, by_hand = fk.read_dataset(table), fk.RegressionFusion("ml-poly")
+    for rows in (is_old.to_numpy(), is_new.to_numpy()):
+        by_hand.partial_fit(
+            data.X[rows], data.y[rows], time=data.time[rows], known=data.known[rows]
+        )
+    np.testing.assert_allclose(model.predict(table).fused, by_hand.predict(data.X))
+
+
+def test_compare_takes_the_frame_alone():
+    table = backtest()
+    options = {"strategies": ["average"], "leave_out": False, "baseline": "arima"}
+    result, by_hand = (
+        fk.compare(**rows, **options) for rows in ({"X": table}, fk.read_dataset(table).for_fit())
+    )
+    assert result.metrics["average"]["RMSE"] == by_hand.metrics["average"]["RMSE"]
+
+
+@pytest.mark.parametrize("learn", [fk.RegressionFusion("average").fit, fk.compare])
+@pytest.mark.parametrize("stray", ["y", "cutoff", "ets-lo-80"])
+def test_remnants_of_a_backtest_are_not_taken_for_views(learn, stray):
+    table = backtest(intervals=True).assign(cutoff=1)
+    with pytest.raises(ValueError, match=f"'{stray}' are no views"):
+        learn(table[["arima", "ets", stray]], table.y)
+    with pytest.raises(ValueError, match="without y"):
+        learn(table, table.y)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda t: pd.concat([t, t[:1]]), "more than one value"),
+        (lambda t: t.assign(y=t.arima), "two outcomes"),
+        (lambda t: t.assign(cutoff=t.ds), "not after the cutoff"),
+        (lambda t: t.assign(cutoff=3), "holds numbers"),
+        (lambda t: t.assign(ds=t.ds.where(t.index != 4)), "row 5 is empty"),
+        (lambda t: future(t).assign(y=1.5), "add the column cutoff"),
+    ],
+)
+def test_a_faulty_backtest_is_refused_with_the_cause(spoil, message):
+    with pytest.raises(ValueError, match=message):
+        fk.read_dataset(spoil(backtest()))
+
+
+def test_a_model_that_is_missing_later_is_named():
+    model = fk.RegressionFusion("average").fit(table := backtest())
+    with pytest.raises(ValueError, match="'ets' are missing"):
+        model.predict(future(table).drop(columns="ets"))
+
+
+@pytest.mark.parametrize("intervals", [False, True])
+def test_the_commands_take_a_backtest_with_no_flags(intervals):
+    table = backtest(intervals=intervals)
+    table.to_csv("cv.csv", index=False)
+    future(table).to_csv("new.csv", index=False)
+    run("fuse cv.csv --test new.csv --save m -o fused.csv --no-summary")
+    run("apply m new.csv -o again.csv")
+    run("compare cv.csv -s average --no-contributions")
+    assert Path("fused.csv").read_text() == Path("again.csv").read_text()
+    fused = pd.read_csv("fused.csv", dtype={"unique_id": str})
+    assert list(fused) == ["unique_id", "ds", "fused", *["fused-lo-80", "fused-hi-80"] * intervals]
+    assert list(fused.unique_id) == ["007"] * 3 + ["7"] * 3
+    np.testing.assert_allclose(fused.fused, future(table).arima, atol=4)
+
+
+def test_quantiles_are_made_from_the_points_of_a_plain_table():
+    table = backtest()[::3][["y", "arima", "ets"]]
+    table.assign(y=table.y[:50]).to_csv("points.csv", index=False)
+    run("fuse points.csv --target y --levels 0.1 0.9 -o q.csv --no-summary")
+    assert list(pd.read_csv("q.csv")) == ["row", "q_0.1", "q_0.9"]
+
+
+def test_known_is_on_the_clock_of_time_however_each_is_written():
+    table = backtest()[2:90:3].rename(columns={"cutoff": "made", "ds": "seen"})
+    written = table.assign(seen=table.seen.dt.strftime("%d %b %Y")).drop(columns="unique_id")
+    written.to_csv("plain.csv", index=False)
+    data = fk.read_dataset("plain.csv", target="y", time="made", known="seen")
+    assert data.X.names == ["arima", "ets"]
+    np.testing.assert_array_equal(data.time, table.made)
+    np.testing.assert_array_equal(data.known, table.seen)
+
+
+def test_a_hub_is_read_from_its_folder():
+    write_hub()
+    data = fk.read_dataset("hub")
+    assert (data.task, data.X.names, len(data.X)) == ("quantiles", ["a-x", "b-y"], 32)
+    expected = data.y[:, None, None] + np.array([[0], [1]]) + LEVELS
+    np.testing.assert_allclose(data.X.scores[data.is_labeled], expected)
+    assert "1 rows of 'pmf' set aside (not quantiles)" in data.account[0]
+    # An outcome that is still being forecast is not yet known.
+    for outcome, known in zip(data.y, data.known):
+        assert (data.time[data.y == outcome] < known).all()
+    points = fk.read_dataset("hub", task="regression")
+    np.testing.assert_allclose(points.X.scores, data.X.scores[:, :, 1])
+
+
+def test_the_fused_forecast_of_a_hub_is_a_model_output_file():
+    write_hub()
+    run("fuse hub -s average -o fused.csv --save m --no-summary")
+    latest = "hub/model-output/a-x/2024-02-24-a-x.csv"
+    theirs, fused = (pd.read_csv(path, dtype={"location": str}) for path in (latest, "fused.csv"))
+    theirs, fused = theirs[:-1].astype({"output_type_id": float}), fused[-12:]
+    expected = theirs.assign(value=theirs.value + 0.5)
+    pd.testing.assert_frame_equal(fused.reset_index(drop=True), expected)
+    run(f"apply m {latest} -o alone.csv")
+    np.testing.assert_allclose(pd.read_csv("alone.csv").value, theirs.value)
+
+
+def test_the_last_version_of_an_outcome_counts():
+    truth = write_hub()
+    first = truth.assign(as_of="2024-05-01", observation=0)
+    versions = pd.concat([truth.assign(as_of="2024-06-01"), first])
+    revised = fk.read_dataset("hub/model-output", labels=versions)
+    np.testing.assert_array_equal(revised.y, fk.read_dataset("hub").y)
+
+
+def test_outcomes_must_say_which_series_they_are_for():
+    truth = write_hub(2)
+    with pytest.raises(ValueError, match="no column 'location'"):
+        fk.read_dataset("hub/model-output", labels=truth.drop(columns="location"))
