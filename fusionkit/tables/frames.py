@@ -38,8 +38,8 @@ def like_frame(result: pl.DataFrame, frame: Any) -> Any:
         else:
             backend = theirs.implementation
             columns[cells.name] = nw.new_series(cells.name, cells.to_numpy(), backend=backend)
-    columns = {name: nw.maybe_reset_index(cells) for name, cells in columns.items()}
-    return nw.from_dict(columns, backend=theirs.implementation).to_native()
+    parts = [nw.maybe_reset_index(cells.alias(name).to_frame()) for name, cells in columns.items()]
+    return nw.concat(parts, how="horizontal").to_native()
 
 
 def _flat(frame: Any) -> Any:

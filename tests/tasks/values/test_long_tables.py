@@ -119,12 +119,13 @@ def test_updates_from_a_frame_are_those_from_its_arrays():
     table = backtest()
     is_new = (table.ds == "2020-01-25") & (table.cutoff == "2020-01-22")
     is_old = table.ds < "2020-01-25"
-    model = fk.RegressionFusion("ml-poly").fit(table[is_old])
+    online = fk.create("strategy", "weighted").set_params(weighter="ml-poly")
+    model = fk.RegressionFusion(online).fit(table[is_old])
     fk.save(model, "model.fusion")
     model = fk.load("model.fusion").partial_fit(table[is_new])
     assert set(fk.read_new_rows(model, table[is_new]).X.features["context"]["horizon"]) == {"3"}
 
-    data, by_hand = fk.read_dataset(table), fk.RegressionFusion("ml-poly")
+    data, by_hand = fk.read_dataset(table), fk.RegressionFusion(online)
     for rows in (is_old.to_numpy(), is_new.to_numpy()):
         by_hand.partial_fit(
             data.X[rows], data.y[rows], time=data.time[rows], known=data.known[rows]
