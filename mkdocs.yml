@@ -9,6 +9,7 @@ nav:
       - competition.md
       - missing-modalities.md
       - forecasts.md
+      - quantiles.md
       - hybrid-search.md
       - many-data-sets.md
   - Using it:

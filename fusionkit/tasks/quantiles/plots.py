@@ -13,8 +13,6 @@ from fusionkit.data.views import Views
 
 _MOST_ROWS = 200  # More would hide each other.
 _MOST_NAMED = 4
-_OPACITY = 0.6
-"""Of all the bands together, where they overlap in the middle."""
 
 
 @attrs.define(slots=False, eq=False)
@@ -56,16 +54,18 @@ class FanChartDisplay(Display):
         return cls(100 * places, quantiles[rows], y.classes, y.truth[rows, 0], label).plot(ax)
 
     def _draw(self, ax: Any) -> None:
+        from matplotlib import colormaps
+
         order = np.argsort(self.x, kind="stable")
         x, quantiles, n_bands = self.x[order], self.quantiles[order], len(self.levels) // 2
         for band in range(n_bands):
             is_named = n_bands <= _MOST_NAMED or band in (0, n_bands - 1)
             name = f"{100 * self.levels[band]:g} to {100 * self.levels[~band]:g}%"
-            style = {"color": "C0", "lw": 0, "alpha": 1 - (1 - _OPACITY) ** (1 / (n_bands + 1))}
+            shade = colormaps["Blues"](0.2 + 0.5 * band / n_bands)
             ends = quantiles[:, band], quantiles[:, ~band]
-            ax.fill_between(x, *ends, label=name if is_named else None, **style)
+            ax.fill_between(x, *ends, color=shade, lw=0, label=name if is_named else None)
         if len(self.levels) % 2:
-            ax.plot(x, quantiles[:, n_bands], "C0", label=f"{100 * self.levels[n_bands]:g}%")
+            ax.plot(x, quantiles[:, n_bands], "navy", label=f"{100 * self.levels[n_bands]:g}%")
         if self.truth is not None:
             ax.scatter(x, self.truth[order], 9, "black", lw=0, zorder=3, label="Outcome")
         ax.set(xlabel=self.x_label, ylabel="Value")
