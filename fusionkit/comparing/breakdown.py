@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from fusionkit.data import frames
@@ -77,11 +78,14 @@ class Breakdown:
 
 def categorical_columns(X: Views, rows: np.ndarray) -> dict[str, np.ndarray]:
     """Those rows of each named context column that holds text, or whole numbers that repeat."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for table in (X.features[name] for name in X.context if name in X.features):
         if names := frames.column_names(table):
-            found |= dict(zip(map(str, names), frames.to_columns(frames.take_rows(table, rows))))
-    return {name: column for name, column in found.items() if _is_categorical(column)}
+            columns = frames.to_columns(frames.take_rows(table, rows))
+            for name, column, dtype in zip(names, columns, nw.from_native(table).schema.values()):
+                if not dtype.is_temporal() and _is_categorical(column):
+                    found[str(name)] = column
+    return found
 
 
 def _is_categorical(column: np.ndarray) -> bool:

@@ -271,7 +271,8 @@ def _replay(
                     model = copy.copy(model).update_training(X[new], y[new])
                 else:
                     model, is_fitted = model.fit_training(Training.of(X[new], y[new])), True
-            found, answered = {}, usable[rows]
+            found: dict[str, np.ndarray] = {}
+            answered = usable[rows]
             if is_fitted and answered.any():
                 found, answered[answered] = _outputs(model, X[rows[answered]], keeps_models)
             outputs.append(_filled(found, answered, fallback))

@@ -19,6 +19,7 @@ from fusionkit.errors import missing_extra, unknown
 from fusionkit.runtime.text_table import printable
 
 try:
+    from matplotlib.dates import ConciseDateFormatter
     from matplotlib.figure import Figure as Figure
 except ImportError:
     raise missing_extra("Plotting", "plot") from None
@@ -222,5 +223,7 @@ class WeightsOverTimeDisplay(Display):
             ax.plot(self.times, self.weights[view], label=literal(view))
         for view in views[_MOST_LINES:]:
             ax.plot(self.times, self.weights[view], color="lightgrey", linewidth=0.6, zorder=0)
+        if self.times.dtype.kind == "M":
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
         ax.set(xlabel="Time", ylabel=f"Mean weight in {literal(self.strategy)}")
         ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))

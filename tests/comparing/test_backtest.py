@@ -97,7 +97,8 @@ def shops(n_shops, n_days):
     shop, day = np.divmod(np.arange(n_shops * n_days), n_days)
     X, y = forecasts(len(day))
     context = pd.DataFrame({"shop": [f"<{n}>" for n in shop], "horizon": 1 + day % 2, "price": y})
-    options = {"time": pd.Timestamp("2024") + pd.to_timedelta(day, "D"), "baseline": "view 0"}
+    context["date"] = pd.Timestamp("2024") + pd.to_timedelta(day, "D")
+    options = {"time": context["date"], "baseline": "view 0"}
     X = fk.Views(X, features={"context": context})
     return fk.compare(X, y, "average", leave_out=False, **options)
 
@@ -108,6 +109,7 @@ def test_a_breakdown_agrees_with_a_group_by():
     expected = (errors**2).groupby(result.context["shop"]).mean() ** 0.5
     np.testing.assert_allclose(result.by("shop").to_dataframe()["average"], expected)
     assert result.by("horizon").categories == ["1", "2"]
+    assert list(result.context) == ["shop", "horizon"]
     with pytest.raises(ValueError, match="price"):
         result.by("price")
 
