@@ -133,6 +133,25 @@ def test_updates_from_a_frame_are_those_from_its_arrays():
     np.testing.assert_allclose(model.predict(table).fused, by_hand.predict(data.X))
 
 
+def test_a_single_window_is_validated_across_series_and_can_be_updated():
+    table = backtest()
+    window = table.assign(unique_id=table.unique_id + table.cutoff.astype(str))
+    window = window.assign(ds=table.ds - table.cutoff + table.cutoff[0], cutoff=table.cutoff[0])
+    data = fk.read_dataset(window)
+    assert data.time is None
+    assert (data.groups.reshape(-1, 3) == data.groups[::3, None]).all()
+    online = fk.create("strategy", "weighted").set_params(weighter="ml-poly")
+    fused = fk.RegressionFusion(online).fit(window).partial_fit(table[30:60]).predict(table)
+    np.testing.assert_allclose(fused.fused, table.arima, atol=4)
+
+
+def test_a_backtest_and_its_future_may_be_given_together():
+    backtest()[:60].to_csv("cv.csv", index=False)
+    future(backtest()).to_csv("new.csv", index=False)
+    run("fuse new.csv cv.csv -s average -o fused.csv --no-summary")
+    assert pd.read_csv("fused.csv").shape == (6, 3)
+
+
 def test_compare_takes_the_frame_alone():
     table = backtest()
     options = {"strategies": ["average"], "leave_out": False, "baseline": "arima"}
@@ -212,7 +231,7 @@ def test_a_hub_is_read_from_its_folder():
     assert (data.task, data.X.names, len(data.X)) == ("quantiles", ["a-x", "b-y"], 32)
     expected = data.y[:, None, None] + np.array([[0], [1]]) + LEVELS
     np.testing.assert_allclose(data.X.scores[data.is_labeled], expected)
-    assert "1 rows of 'pmf' set aside (not quantiles)" in data.account[0]
+    assert "8 rows of 'pmf' set aside (not quantiles)" in data.account[0]
     # An outcome that is still being forecast is not yet known.
     for outcome, known in zip(data.y, data.known):
         assert (data.time[data.y == outcome] < known).all()

@@ -113,6 +113,8 @@ class Backtest(Format):
         for level in sorted(quantiles.keys() - {0.5}):
             end = "lo" if level < 0.5 else "hi"
             columns[f"fused-{end}-{abs(200 * level - 100):g}"] = quantiles[level]
+        if len(keys):  # Rows of the future that were read beside a backtest have no cutoff.
+            keys = keys.select(c.name for c in keys if c.null_count() < len(c))
         return keys.hstack([pl.Series(n, its) for n, its in columns.items() if its is not None])
 
 

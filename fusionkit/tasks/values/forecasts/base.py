@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import warnings
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
@@ -24,6 +25,7 @@ from fusionkit.tables.times import holds_dates, read_times
 LEVEL_DIGITS = 6
 """Levels are rounded, so that (1 - 0.9) / 2 is 0.05."""
 _ROW = ("series", "issued", "due", "horizon")
+_MOST_LISTED = 10
 
 
 @attrs.define(eq=False)
@@ -41,6 +43,7 @@ class Format(abc.ABC):
     options: Options
     settled: dict[str, Any] = attrs.Factory(dict)
     """What the tables at fit decided. A format adds what it will need for later ones."""
+    _unused: dict[Sheet, Counter[str]] = attrs.field(factory=dict, init=False)
 
     @staticmethod
     @abc.abstractmethod
@@ -125,12 +128,38 @@ class Format(abc.ABC):
             task=task,
             long=self.settled | {"format": self.name, "levels": list(levels)},
         )
-        for sheet in (sheets := [*self.sheets, *self.others]):
-            sheet.places = np.arange(len(sheet))
-        account = [sheet.account() for sheet in sheets]
+        account, groups = self._account(), None
+        if like is None and time is not None and known is not None and known.min() > time.max():
+            unit = "series" if rows["series"].filter(is_labeled).n_unique() > 1 else "due"
+            groups, time, known = rows[unit].filter(is_labeled).rank("dense").to_numpy(), None, None
+            held_out = "series" if unit == "series" else "outcomes"
+            account.append(f"No outcome came before the last forecast, so {held_out} are held out.")
         return Dataset(
-            X, ids, y[is_labeled], is_labeled, None, blueprint, account, True, time, known, keys
+            X, ids, y[is_labeled], is_labeled, groups, blueprint, account, True, time, known, keys
         )
+
+    def set_aside(self, sheet: Sheet, n_rows: int, reason: str) -> None:
+        self._unused.setdefault(sheet, Counter())[reason] += n_rows
+
+    def _account(self) -> list[str]:
+        """A line for each file, or one for all the files of forecasts if they are many."""
+
+        def in_words(unused: Counter[str]) -> list[str]:
+            return [f"{n_rows:,} rows {reason}" for reason, n_rows in unused.items()]
+
+        for sheet in (*self.sheets, *self.others):
+            sheet.places = np.arange(len(sheet))
+            sheet.table.set_aside += in_words(self._unused.get(sheet, Counter()))
+        if len(self.sheets) <= _MOST_LISTED:
+            return [sheet.account() for sheet in (*self.sheets, *self.others)]
+        spare = sorted({column for sheet in self.sheets for column in sheet.free})
+        parts = [
+            f"{len(self.sheets):,} files of forecasts: {sum(map(len, self.sheets)):,} rows",
+            *in_words(sum(self._unused.values(), Counter())),
+            f"key: {examples(self.sheets[0].key)}",
+            *([f"set aside (not needed): {examples(spare)}"] if spare else []),
+        ]
+        return ["; ".join(parts), *(sheet.account() for sheet in self.others)]
 
     def _views(self, found: list[str], like: Any) -> list[str]:
         if like is None:

@@ -88,9 +88,10 @@ class Hub(Format):
         is_kept = pl.repeat(True, len(cells), eager=True)
         for reason, need in needs.items():
             is_met = cells.select(need.fill_null(False)).to_series()
-            if len(lost := cells["kind"].filter(is_kept & ~is_met)):
-                kinds = examples(lost.unique(maintain_order=True))
-                table.set_aside.append(f"{len(lost):,} rows of {kinds} set aside ({reason})")
+            for lost, n_rows in (
+                cells["kind"].filter(is_kept & ~is_met).value_counts(sort=True).rows()
+            ):
+                self.set_aside(sheet, n_rows, f"of {lost!r} set aside ({reason})")
             is_kept &= is_met
         value = _some_numbers(sheet, "value", is_kept)
         value = value.set(value.is_in(list(map(float, self.options.missing_values))), np.nan)
