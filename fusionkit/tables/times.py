@@ -14,6 +14,8 @@ _DAYS = [
 ]
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H:%M:%S%.f%#z", "%H:%M%#z"]
 _IN_DATES = r"\d[-/:]\d|\.\d{1,2}\.|\d [0-9]{1,2} "
+_MONTH = r"(?<m>0?[1-9]|1[0-2])"
+_MONTHS_WITH_A_POINT = (rf"^(?<y>\d{{4}})\.{_MONTH}$", rf"^{_MONTH}\.(?<y>(?:19|20)\d\d)$")
 _PARTS = r"^(?<day>.*?)(?:[T\s,]+(?<clock>\d{1,2}:\d\d.*))?$"
 _RESPELLINGS = {
     r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W+": "",
@@ -48,12 +50,28 @@ def read_times(table: Table, column: str) -> np.ndarray:
     if table.columns[column].dtype.is_temporal():
         return table.columns[column].to_physical().cast(pl.Float64).to_numpy()
     if holds_numbers(table, column):
+        _refuse_months_as_decimals(table, column)
         return table.numbers(column)
     cells = table.text(column)
     distinct = cells.drop_nulls().unique(maintain_order=True)
     distinct = distinct.filter(~distinct.str.to_lowercase().is_in(MISSING))
     moments = _moments(distinct, f"{table.source}, column {column!r}")
     return cells.replace_strict(distinct, moments, default=None).cast(pl.Float64).to_numpy()
+
+
+def _refuse_months_as_decimals(table: Table, column: str) -> None:
+    """As decimals, 2015.10 comes before 2015.9, and 01.2016 before 02.2015."""
+    if table.columns[column].dtype != pl.String:
+        return
+    cells = table.text(column).drop_nulls().unique()
+    for pattern in _MONTHS_WITH_A_POINT:
+        year, month = (cells.str.extract_groups(pattern).struct[n].cast(int) for n in "ym")
+        if year.has_nulls() or (12 * year + month).rank().equals(cells.cast(float).rank()):
+            continue
+        raise ValueError(
+            f"{table.source}, column {column!r}, may hold months or decimals, which fall into "
+            "different orders. Write months as 2024-02."
+        )
 
 
 def _moments(cells: pl.Series, where: str) -> pl.Series:

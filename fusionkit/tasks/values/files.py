@@ -30,7 +30,7 @@ from fusionkit.tables.inputs import Inputs
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target
-from fusionkit.tasks.values.forecasts.backtests import KEY, QUANTILE, Backtest
+from fusionkit.tasks.values.forecasts.backtests import QUANTILE, Backtest
 from fusionkit.tasks.values.forecasts.base import LEVEL_DIGITS, Format
 from fusionkit.tasks.values.forecasts.hubs import Hub, hub_files
 from fusionkit.tasks.values.leaks import in_sample_views
@@ -87,7 +87,7 @@ class ValueFiles(Files):
 
     def check_frame(self, X: Any, y: Any) -> None:
         names = column_names(X) or []
-        strays = [name for name in names if _is_no_view(str(name)) or name in KEY]
+        strays = [name for name in names if _is_no_view(str(name)) or name == "unique_id"]
         if "y" in names and np.array_equal(take_columns(X, names.index("y")), y):
             strays.append("y")
         if strays:
@@ -165,7 +165,8 @@ class ValueFiles(Files):
 
 def find_format(inputs: Inputs, options: Options, given: Given) -> Format | None:
     """The reading of the inputs as long tables of forecasts, if that is what they are."""
-    if any(inputs.parts[1:]) or any(given.get(name) for name in _OF_PLAIN_TABLES):
+    is_described = options.implies_classes or any(given.get(name) for name in _OF_PLAIN_TABLES)
+    if is_described or any(inputs.parts[1:]):
         return None
     for one in FORMATS.values():
         if sheets := [s for s in inputs.scores.values() if _matches(one, list(s.table.columns))]:

@@ -177,6 +177,8 @@ def test_remnants_of_a_backtest_are_not_taken_for_views(learn, stray):
         (lambda t: pd.concat([t, t[:1]]), "more than one value"),
         (lambda t: t.assign(y=t.arima), "two outcomes"),
         (lambda t: t.assign(cutoff=t.ds), "not after the cutoff"),
+        (lambda t: t.assign(y=np.inf), "infinite outcome"),
+        (lambda t: t.assign(ds=[f"2020.{1 + n % 12}" for n in t.index]), "months or decimals"),
         (lambda t: t.assign(cutoff=3), "holds numbers"),
         (lambda t: t.assign(ds=t.ds.where(t.index != 4)), "row 5 is empty"),
         (lambda t: future(t).assign(y=1.5), "add the column cutoff"),
@@ -185,6 +187,19 @@ def test_remnants_of_a_backtest_are_not_taken_for_views(learn, stray):
 def test_a_faulty_backtest_is_refused_with_the_cause(spoil, message):
     with pytest.raises(ValueError, match=message):
         fk.read_dataset(spoil(backtest()))
+
+
+def test_blank_rows_are_skipped():
+    table = backtest()
+    table.reindex([0, -1, *table.index[1:], -1]).to_csv("cv.csv", index=False)
+    np.testing.assert_allclose(fk.read_dataset("cv.csv").y, table.y)
+
+
+def test_models_are_chosen_by_their_names():
+    table = backtest(intervals=True)
+    assert fk.read_dataset(table, ignore="ets").X.names == ["arima"]
+    with pytest.raises(ValueError, match="'est'"):
+        fk.read_dataset(table, ignore="est")
 
 
 def test_a_model_that_is_missing_later_is_named():

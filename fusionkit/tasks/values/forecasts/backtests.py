@@ -44,6 +44,7 @@ class Backtest(Format):
             if column in reserved or _INDEX.fullmatch(column):
                 continue
             model, level = _meaning(column)
+            self.named.add(model)
             if is_chosen(model, self.options) and holds_numbers(sheet.table, column):
                 models.setdefault(model, {})[level] = column
         return models

@@ -14,10 +14,10 @@ import polars as pl
 
 from fusionkit.data.columns import without
 from fusionkit.data.views import CONTEXT, Views
-from fusionkit.errors import examples
+from fusionkit.errors import examples, unknown
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 from fusionkit.tables.dataset import Dataset
-from fusionkit.tables.long import number_rows, pivot, stacked
+from fusionkit.tables.long import number_rows, pivot, stacked, without_blank_rows
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.times import holds_dates, read_times
@@ -43,7 +43,13 @@ class Format(abc.ABC):
     options: Options
     settled: dict[str, Any] = attrs.Factory(dict)
     """What the tables at fit decided. A format adds what it will need for later ones."""
+    named: set[str] = attrs.field(factory=set, init=False)
+    """All the models that were met, chosen or not."""
     _unused: dict[Sheet, Counter[str]] = attrs.field(factory=dict, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        for sheet in (*self.sheets, *self.others):
+            sheet.table = without_blank_rows(sheet.table)
 
     @staticmethod
     @abc.abstractmethod
@@ -129,6 +135,9 @@ class Format(abc.ABC):
             long=self.settled | {"format": self.name, "levels": list(levels)},
         )
         account, groups = self._account(), None
+        bare = set(rows["series"].unique()) - set(rows["series"].filter(is_labeled).unique())
+        if bare and is_labeled.any():
+            account.append(f"{len(bare):,} series have no outcome: {examples(sorted(bare))}.")
         if like is None and time is not None and known is not None and known.min() > time.max():
             unit = "series" if rows["series"].filter(is_labeled).n_unique() > 1 else "due"
             groups, time, known = rows[unit].filter(is_labeled).rank("dense").to_numpy(), None, None
@@ -163,6 +172,11 @@ class Format(abc.ABC):
 
     def _views(self, found: list[str], like: Any) -> list[str]:
         if like is None:
+            columns = {column for sheet in self.sheets for column in sheet.table.columns}
+            for name in {*self.options.score_columns} - self.named:
+                raise ValueError(unknown("model", name, self.named))
+            for name in {*self.options.ignore} - self.named - columns:
+                raise ValueError(unknown("model or column", name, self.named | columns))
             return found
         views = like.X.names if isinstance(like, Dataset) else list(like.view_names_)
         needed = getattr(like, "used_views_", views)
@@ -172,8 +186,8 @@ class Format(abc.ABC):
                 f"The forecasts of {examples(lacking)} are missing. For a model that has stopped, "
                 "keep its columns, empty."
             )
-        if unknown := [view for view in found if view not in views]:
-            warnings.warn(f"{examples(unknown)} set aside: not there at fit.", stacklevel=2)
+        if new := [view for view in found if view not in views]:
+            warnings.warn(f"{examples(new)} set aside: not there at fit.", stacklevel=2)
         return views
 
     def _outcomes(self, keys: pl.DataFrame, rows: pl.DataFrame) -> np.ndarray:
@@ -182,6 +196,8 @@ class Format(abc.ABC):
             return np.full(len(rows), np.nan)
         on = ["series", "due"]
         truth = pl.concat(found).filter(pl.col("y").is_not_nan()).join(rows, on, "semi")
+        if len(wild := truth.filter(pl.col("y").is_infinite())):
+            raise ValueError(f"The series {wild['series'][0]!r} has an infinite outcome.")
         # One copy may have been kept in single precision.
         distinct = truth.with_columns(single=pl.col("y").cast(pl.Float32))
         distinct = distinct.sort(*on, "y").unique([*on, "single"], keep="first")

@@ -65,7 +65,7 @@ class Hub(Format):
                 "series": _series(table, series),
                 "issued": times,
                 "due": self.times(sheet, due),
-                "horizon": _text(table, "horizon"),
+                "horizon": _text(table, "horizon").str.replace(r"\.0+$", ""),
                 "view": _text(table, "model_id").fill_null(model),
                 "level": _levels(sheet),
                 "kind": _kinds(table),
@@ -77,6 +77,7 @@ class Hub(Format):
         turn = kind.replace_strict(_POINTS, range(len(_POINTS)), default=None)
         turn = pl.when((kind != "quantile") | (pl.col("level") == 0.5)).then(turn)
         is_point = turn == turn.min().over("view", "series", "issued", "due")
+        self.named.update(cells["view"].unique())
         chosen = [view for view in cells["view"].unique() if is_chosen(view, self.options)]
         needs = {
             "as asked": pl.col("view").is_in(chosen),
@@ -88,10 +89,9 @@ class Hub(Format):
         is_kept = pl.repeat(True, len(cells), eager=True)
         for reason, need in needs.items():
             is_met = cells.select(need.fill_null(False)).to_series()
-            for lost, n_rows in (
-                cells["kind"].filter(is_kept & ~is_met).value_counts(sort=True).rows()
-            ):
-                self.set_aside(sheet, n_rows, f"of {lost!r} set aside ({reason})")
+            lost = cells["kind"].filter(is_kept & ~is_met)
+            for name, n_rows in lost.value_counts(sort=True).rows():
+                self.set_aside(sheet, n_rows, f"of {name!r} set aside ({reason})")
             is_kept &= is_met
         value = _some_numbers(sheet, "value", is_kept)
         value = value.set(value.is_in(list(map(float, self.options.missing_values))), np.nan)
