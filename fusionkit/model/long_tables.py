@@ -45,7 +45,10 @@ def read_labeled(X: Any, y: Any, given: dict[str, Any], like: Any = None) -> Dat
         raise ValueError(f"{min(clash)}= is not for a long table. Pass the table alone.")
     data = read_long(given | {"scores": X} | ({} if y is None else {"labels": y}), like)
     if data is None:
-        raise ValueError("X is no long table that this task reads. Try read_dataset.")
+        raise ValueError(
+            "X is no long table that this task reads. Forecasts are for RegressionFusion and "
+            "QuantileFusion, and other files go through read_dataset."
+        )
     return data
 
 

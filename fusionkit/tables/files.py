@@ -305,7 +305,7 @@ def read_dataset(
         ``trust``: go on although the labels speak against the reading.
     """
     Options(**options)  # Refuses an unknown one.
-    given = dict(zip(_SOURCES, (scores, features, distances, kernels)))
+    given: dict[str, Any] = dict(zip(_SOURCES, (scores, features, distances, kernels)))
     given |= {"labels": labels, "target": target, "groups": groups, "task": task}
     given |= {"time": time, "known": known, **options}
     return Files().read({name: value for name, value in given.items() if value is not None})
@@ -405,7 +405,8 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
         blueprint,
         account,
         inputs.has_ids,
-        *times,
+        time=times[0],
+        known=times[1],
     )
 
 

@@ -37,7 +37,7 @@ class Classifier(ClassifierMixin, Estimator):
     def partial_fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         time: Any = None,

@@ -71,7 +71,7 @@ class ValueFiles(Files):
     ) -> Dataset | None:
         found = find_format(inputs, options, given)
         if like is None:
-            return found and found.read(self.task, self.levels(found, given))
+            return None if found is None else found.read(self.task, self.levels(found, given))
         settled = dict((like.origin if isinstance(like, Dataset) else like.origin_).long)
         if found is None or found.name != settled["format"]:
             raise ValueError(
