@@ -19,7 +19,7 @@ class OnlineQuantiles(Online):
 
     Parameters
     ----------
-    rate, category_rate, half_life, clip, corrections, loss
+    rate, category_rate, half_life, clip, slack, corrections, loss
         As in ``online``.
     """
 
@@ -32,3 +32,4 @@ class OnlineQuantiles(Online):
     corrections: tuple[float, ...] = attrs.field(
         default=(), validator=attrs.validators.deep_iterable(_positive)
     )
+    slack: float = attrs.field(default=4.0, validator=attrs.validators.ge(0.0))

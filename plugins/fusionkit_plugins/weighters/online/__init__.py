@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -39,14 +39,17 @@ class Online(fk.Weighter):
         Of the regrets, in periods.
     clip
         How far a view may lie from the median, in robust deviations of the row's views. To that
-        deviation is added a quarter of the range of the columns, or half a recent error if larger.
+        deviation is added a quarter of the range of the columns.
+    slack
+        The deviation also grows by this many times what the median's recent error exceeds half that
+        range by. A consensus that errs by more than it claims then holds the views less tightly.
     corrections
         The half-life of each ridge regression. With none, biases aren't corrected either.
     loss
         None is the task's ``online_loss``, or else its usual one.
     """
 
-    tasks = ("classification", "multilabel", "regression")
+    tasks: ClassVar[tuple[str, ...]] = ("classification", "multilabel", "regression")
     needs_labels = True
     needs_scores = True
     needs_probabilities = True
@@ -59,6 +62,7 @@ class Online(fk.Weighter):
     corrections: tuple[float, ...] = attrs.field(
         default=(10.0, 100.0, 2_000.0), validator=attrs.validators.deep_iterable(_positive)
     )
+    slack: float = attrs.field(default=0.5, validator=attrs.validators.ge(0.0))
     loss: Any = None
 
     strata_: fk.Strata
@@ -98,6 +102,7 @@ class Online(fk.Weighter):
 
         blank = Aggregation(
             clip=self.clip,
+            slack=self.slack,
             size=fk.RecentSize.unknown(n_layers, _SIZE_HALF_LIFE),
             of_views=regrets(n_members),
             ridge=DiscountedRidge.zeros(half_lives, n_members + 1),

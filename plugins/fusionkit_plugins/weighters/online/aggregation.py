@@ -105,6 +105,7 @@ class Aggregation(fk.Record):
     n_rows: float = 0.0
     """The base's prior odds against all else are 1 + head_start / n_rows: the ratio of the rows
     that each has behind it."""
+    slack: float = 0.5
     largest: float = 1.0
     wild: float = _WILD
     bias_rows: float = 3.0
@@ -140,7 +141,8 @@ class Aggregation(fk.Record):
         median = fk.median_of_views(values)
         width = xp.max(median, axis=2, keepdims=True) - xp.min(median, axis=2, keepdims=True)
         deviation = 1.5 * fk.median_of_views(abs(values - median))
-        radius = self.clip * (deviation + xp.maximum(width / 4, size / 2))
+        excess = xp.maximum(size - width / 2, 0.0)
+        radius = self.clip * (deviation + width / 4 + self.slack * excess)
         clipped = xp.minimum(xp.maximum(values, median - radius), median + radius)
         return xp.concat([xp.where(xp.isnan(values), np.nan, clipped), median], axis=1)
 
