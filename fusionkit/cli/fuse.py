@@ -74,13 +74,25 @@ def run(args: argparse.Namespace) -> None:
     if args.max_views is not None:
         summary.append(f"The model needs {examples(model.used_views_, args.max_views)}.")
     if has_labels and not args.no_summary:
-        result = learning.compare(args, data, chosen, leave_out=False, **asked)
-        summary += [result.table([result.metric], tested=False).text(), result.verdict]
+        summary += _held_out_figures(args, data, chosen, asked)
     del data, new  # Writing needs the memory.
     predictions = like.filled(predictions) if like else predictions
     outputs.write(files, predictions, args.output, model, args.save)
     is_stdout_free = has_labels and (args.output or not len(predictions))
     print(*summary, sep="\n", file=sys.stdout if is_stdout_free else sys.stderr)
+
+
+def _held_out_figures(
+    args: argparse.Namespace, data: fk.Dataset, chosen: dict[str, Any], asked: dict[str, Any]
+) -> list[str]:
+    try:
+        result = learning.compare(args, data, chosen, leave_out=False, **asked)
+    except ValueError as error:
+        if "time" not in data.for_fit():
+            raise
+        # A few windows are enough to fit on, and may be too few to test on.
+        return [f"No held-out figures; the history may be too short. {error}"]
+    return [result.table([result.metric], tested=False).text(), result.verdict]
 
 
 def _why_labels(files: Files, given: dict[str, Any], name: str, strategy: Any) -> str | None:

@@ -152,6 +152,14 @@ def test_a_backtest_and_its_future_may_be_given_together():
     assert pd.read_csv("fused.csv").shape == (6, 3)
 
 
+def test_two_windows_are_enough_to_forecast_from():
+    table = backtest()
+    table[table.cutoff.dt.day.isin([1, 4])].to_csv("cv.csv", index=False)
+    future(table).to_csv("new.csv", index=False)
+    run("fuse cv.csv --test new.csv -o fused.csv")
+    assert len(pd.read_csv("fused.csv").dropna()) == 6
+
+
 def test_compare_takes_the_frame_alone():
     table = backtest()
     options = {"strategies": ["average"], "leave_out": False, "baseline": "arima"}
