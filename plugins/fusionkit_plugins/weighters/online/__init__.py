@@ -15,8 +15,10 @@ from fusionkit_plugins.weighters.online.aggregation import (
     Regrets,
 )
 
-_SIZE_HALF_LIFE = 10.0
-"""In periods. Some thirty errors give their size within a seventh."""
+_SIZE_HALF_LIFE = 20.0
+"""In periods. Some sixty errors give their size within a tenth."""
+_BIAS_HALF_LIVES = (0.5, 30.0)
+"""The last error or two, since errors often last; and a steady bias."""
 _positive = attrs.validators.gt(0.0)
 
 
@@ -25,8 +27,10 @@ class Online(fk.Weighter):
     """Exponential weights by each view's recent regret, overall and in each category of context.
 
     The views are clipped around their median, which joins them as one more view. For numbers,
-    ridge regressions and each category's bias then learn what the mixture leaves, and a second set
-    of weights decides among them. A period is the rows whose outcomes became known together.
+    each category's recent bias, and ridge regressions on those and the views, learn what the
+    mixture leaves, and a second set of weights decides among them.
+
+    A period is the rows whose outcomes became known together.
     Fitting replays the periods, so ``partial_fit`` carries on where it ends.
 
     See Cesa-Bianchi and Lugosi, *Prediction, Learning, and Games* (2006), sections 2.5 and 2.11.
@@ -55,10 +59,10 @@ class Online(fk.Weighter):
     needs_probabilities = True
     handles_missing = True
 
-    rate: float = attrs.field(default=2.0, validator=_positive)
+    rate: float = attrs.field(default=1.0, validator=_positive)
     category_rate: float = attrs.field(default=0.5, validator=attrs.validators.ge(0.0))
     half_life: float = attrs.field(default=50.0, validator=_positive)
-    clip: float = attrs.field(default=6.0, validator=_positive)
+    clip: float = attrs.field(default=3.0, validator=_positive)
     corrections: tuple[float, ...] = attrs.field(
         default=(10.0, 100.0, 2_000.0), validator=attrs.validators.deep_iterable(_positive)
     )
@@ -95,7 +99,11 @@ class Online(fk.Weighter):
         n_layers, n_members = len(self.strata_), X.scores.shape[1] + 1
         rates = np.append(np.full(n_layers - 1, self.category_rate), self.rate)
         half_lives = () if y.truth.dtype == bool else tuple(self.corrections)
-        biases = fk.DiscountedSums.zeros(n_layers if half_lives else 0, 2, self.half_life)
+        biases = [
+            layer
+            for half_life in (_BIAS_HALF_LIVES if half_lives else ())
+            for layer in fk.DiscountedSums.zeros(n_layers, 2, half_life)
+        ]
 
         def regrets(n_members: int) -> Regrets:
             return Regrets(fk.DiscountedSums.zeros(n_layers, 2 * n_members, self.half_life), rates)
@@ -105,7 +113,7 @@ class Online(fk.Weighter):
             slack=self.slack,
             size=fk.RecentSize.unknown(n_layers, _SIZE_HALF_LIFE),
             of_views=regrets(n_members),
-            ridge=DiscountedRidge.zeros(half_lives, n_members + 1),
+            ridge=DiscountedRidge.zeros(half_lives, n_members + len(biases) + 1),
             biases=biases,
             of_candidates=regrets(2 + len(half_lives) + len(biases)),
             head_start=float(head_start),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Annotated, NamedTuple
 
 import attrs
@@ -11,8 +12,8 @@ import fusionkit as fk
 
 _SHARED_VARIANCE = 0.1
 """Of the members' mean squared regret. It keeps a member that is close to the mixture near zero."""
-_RIDGE = 10.0
-"""In rows: a coefficient of a correction is expected within about 0.3 of zero."""
+_RIDGE = 4.0
+"""In rows: a coefficient of a correction is expected within about 0.5 of zero."""
 _WILD = 20.0
 """A view this many times as large as every outcome so far, and as another view, is a glitch."""
 
@@ -80,7 +81,7 @@ class Forecast(NamedTuple):
     weights: fk.Array
     mixture: fk.Array
     inputs: fk.Array
-    """Of the corrections: the views' deviations from the mixture, and the size of an error."""
+    """Of the corrections: the views' deviations from the mixture, its biases, and the size."""
     candidates: fk.Array
     """The mixture, its corrections, and last the base. An absent one equals ``fused``."""
     shares: fk.Array
@@ -99,7 +100,7 @@ class Aggregation(fk.Record):
     of_views: Regrets
     ridge: DiscountedRidge
     biases: list[fk.DiscountedSums]
-    """For each layer, in units of the size."""
+    """Of the mixture, in units of the size: for each half-life, one for each layer."""
     of_candidates: Regrets
     head_start: float = 0.0
     n_rows: float = 0.0
@@ -108,7 +109,7 @@ class Aggregation(fk.Record):
     slack: float = 0.5
     largest: float = 1.0
     wild: float = _WILD
-    bias_rows: float = 3.0
+    bias_rows: float = 1.0
     """A bias is shrunk as if by this many rows without one."""
 
     def __call__(self, values: fk.Array, groups: list[fk.Array], base: fk.Array) -> Forecast:
@@ -120,10 +121,14 @@ class Aggregation(fk.Record):
         mixture = weights[:, None, :] @ xp.where(has, views, views[:, -1:, :])
         views = xp.where(has, views, mixture)
 
-        inputs = xp.concat([views - mixture, size * xp.ones_like(mixture)], axis=1)
-        biases = [one.mean(its, self.bias_rows) for one, its in zip(self.biases, groups)]
-        own = [mixture, mixture + xp.asarray(self.ridge.coefficients) @ inputs]
-        own = xp.concat([*own, *(mixture + size * one[:, None, None] for one in biases)], axis=1)
+        size = size * xp.ones_like(mixture)
+        biases = [
+            size * one.mean(its, self.bias_rows)[:, None, None]
+            for one, its in zip(self.biases, itertools.cycle(groups))
+        ]
+        inputs = xp.concat([views - mixture, *biases, size], axis=1)
+        corrections = [xp.zeros_like(size), xp.asarray(self.ridge.coefficients) @ inputs, *biases]
+        own = mixture + xp.concat(corrections, axis=1)
 
         lacks = xp.any(xp.isnan(base), axis=1, keepdims=True)
         odds = own.shape[1] * (1 + self.head_start / max(self.n_rows, 1e-9))
@@ -166,9 +171,10 @@ class Aggregation(fk.Record):
         if len(ridge.half_lives):
             weight = np.abs(slopes / left)  # As in iteratively reweighted least squares.
             inputs = np.clip(issued.inputs / unit[:, None], -_WILD, _WILD).swapaxes(1, 2)
-            ridge = ridge.plus(inputs.reshape(left.size, -1), left.ravel(), weight.ravel())
+            shared = weight.ravel() / np.sqrt(len(y))  # A period's rows share much of their luck.
+            ridge = ridge.plus(inputs.reshape(left.size, -1), left.ravel(), shared)
             sums = np.array([(weight * left).sum(axis=1), weight.sum(axis=1)]).T
-            biases = [one.plus(its, sums) for one, its in zip(biases, groups)]
+            biases = [one.plus(its, sums) for one, its in zip(biases, itertools.cycle(groups))]
         of_views = _regrets(slopes, issued.mixture - issued.views, unit)
         of_candidates = _regrets(objective(fused.T)[1].T, issued.fused - issued.candidates, unit)
         return attrs.evolve(
