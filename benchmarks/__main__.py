@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, context, ensembles, false_alarms, papers, search, speed
+from benchmarks import accuracy, context, ensembles, false_alarms, papers, search, speed, streams
 
 ACCURACY = {
     "accuracy": accuracy.defaults,
@@ -14,6 +14,7 @@ ACCURACY = {
     "classes": ensembles.classes,
     "values": ensembles.values,
     "context": context.run,
+    "streams": streams.run,
     "runs": search.run,
     "local": ensembles.local,
     "requests": ensembles.requests,

@@ -115,7 +115,7 @@ class Online(fk.Weighter):
             of_views=regrets(n_members),
             ridge=DiscountedRidge.zeros(half_lives, n_members + len(biases) + 1),
             biases=biases,
-            of_candidates=regrets(2 + len(half_lives) + len(biases)),
+            of_candidates=regrets(2 + len(half_lives) + len(biases[-n_layers:])),
             head_start=float(head_start),
         )
         self.history_ = fk.History.starting(blank)

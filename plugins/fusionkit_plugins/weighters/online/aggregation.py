@@ -127,8 +127,8 @@ class Aggregation(fk.Record):
             for one, its in zip(self.biases, itertools.cycle(groups))
         ]
         inputs = xp.concat([views - mixture, *biases, size], axis=1)
-        corrections = [xp.zeros_like(size), xp.asarray(self.ridge.coefficients) @ inputs, *biases]
-        own = mixture + xp.concat(corrections, axis=1)
+        fitted, steady = xp.asarray(self.ridge.coefficients) @ inputs, biases[-len(groups) :]
+        own = mixture + xp.concat([xp.zeros_like(size), fitted, *steady], axis=1)
 
         lacks = xp.any(xp.isnan(base), axis=1, keepdims=True)
         odds = own.shape[1] * (1 + self.head_start / max(self.n_rows, 1e-9))
