@@ -21,12 +21,13 @@ from fusionkit.model.long_tables import predict_table, takes_long
 from fusionkit.model.view_learners import FromFeatures
 from fusionkit.tasks.values.fitting import FuseEachOutput, Shift, ValueFitting
 from fusionkit.tasks.values.intervals import GapCost, Intervals
+from fusionkit.tasks.values.online_intervals import OnlineIntervals, Width
 from fusionkit.tasks.values.task import Regression
 
 
 class Regressor(RegressorMixin, Estimator):
     fitting = ValueFitting
-    records = (FuseEachOutput, Shift, Intervals, GapCost)
+    records = (FuseEachOutput, Shift, Intervals, GapCost, OnlineIntervals, Width)
 
     def predict(self, X: Any) -> Any:
         """The fused values, in the shape of ``y``. A row's answer never depends on its batch.
@@ -43,7 +44,7 @@ class Regressor(RegressorMixin, Estimator):
         The true value lies within them for that share of the rows.
         """
         self._check_fitted()
-        if self._stage(Intervals) is None:
+        if not any(stage.output == "intervals" for stage in self.stages_):
             raise ValueError("Intervals need a model that was fitted with coverage=, such as 0.9.")
         return self._output("intervals", X, row_shape=(len(self.classes_), 2), finish=self._shaped)
 

@@ -16,6 +16,7 @@ from fusionkit.model.stages import FillGaps, Fuse, Normalize, Stage
 from fusionkit.optimize.robust import median_of_rows, weighted_quantile
 from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.tasks.values.intervals import Intervals
+from fusionkit.tasks.values.online_intervals import OnlineIntervals
 
 _OFFSET_ROWS = 5_000
 """Enough for each view's median error."""
@@ -109,7 +110,10 @@ class ValueFitting(Fitting):
         is_shifted = level not in (None, 0.5)
         # A strategy that learns errs too little on its own rows.
         learns = fit.fuse.strategy.needs_labels and y.units.any() and with_weight(y.splits(), y)
-        if self.coverage is not None or (is_shifted and learns):
+        issued = fit.issued if self.cv is None else None
+        if issued is not None:
+            X, y, predictions = fit.X, fit.y.without_class_weight(), issued
+        elif self.coverage is not None or (is_shifted and learns):
             X, y, predictions = self.held_out(X, y)
         elif is_shifted:
             rows, y = fit.y.sample(_SHIFT_ROWS)
@@ -119,9 +123,14 @@ class ValueFitting(Fitting):
             shift = [weighted_quantile(one, y.weight, level) for one in (y.truth - predictions).T]
             stages.append(Shift(np.array(shift)))
             predictions = stages[0](predictions)
+        if self.coverage is not None and issued is not None:
+            online = OnlineIntervals.fit(fit.select(X), predictions, y, self.coverage)
+            return [*stages, online]
         if self.coverage is not None:
             scores, has = fit.select(X).scores, fit.select.can_answer(X)
             stages.append(Intervals.fit(scores[has], predictions[has], y[has], self.coverage))
+            if fit.fuse.strategy.can_update:
+                stages.append(OnlineIntervals.waiting(fit.X, fit.y, self.coverage))
         return stages
 
 

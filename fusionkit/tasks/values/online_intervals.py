@@ -12,6 +12,7 @@ import numpy as np
 from fusionkit.data.labels import Labels
 from fusionkit.data.streams import DiscountedSums, History, RecentSize, Strata, periods
 from fusionkit.data.views import Views
+from fusionkit.model.conformal import conformal_quantile
 from fusionkit.model.stages import Stage
 from fusionkit.optimize.robust import median_of_views
 from fusionkit.runtime.arrays import Array, namespace
@@ -130,11 +131,18 @@ class OnlineIntervals(Stage):
     is_nonnegative: bool = True
 
     @classmethod
-    def starting(cls, X: Views, y: Labels, coverage: float, waits: bool) -> OnlineIntervals:
-        """For rows like these, with no error seen yet."""
+    def fit(cls, X: Views, issued: np.ndarray, y: Labels, coverage: float) -> OnlineIntervals:
+        """Replay the errors of the forecasts that were ``issued`` for these rows."""
+        conformal_quantile(np.zeros(len(y)), y.weight, coverage)  # Refuses too few rows.
+        blank = attrs.evolve(cls.waiting(X, y, coverage), rows_to_wait=0)
+        return blank.updated({"views": X, "scores": issued}, y)
+
+    @classmethod
+    def waiting(cls, X: Views, y: Labels, coverage: float) -> OnlineIntervals:
+        """For rows like these. It takes over once updates have brought enough errors."""
         strata = Strata.of(X, y)
         widths = [History.starting(Width.unknown(len(strata), coverage))] * y.n_classes
-        rows_to_wait = math.ceil(_MISSES / (1 - coverage)) if waits else 0
+        rows_to_wait = math.ceil(_MISSES / (1 - coverage))
         return cls(coverage, strata, widths, rows_to_wait, bool(y.truth.min() >= 0))
 
     @property
