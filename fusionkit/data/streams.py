@@ -16,7 +16,7 @@ from fusionkit.data.views import Views
 from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.runtime.state import Record
 
-_MOST_PERIODS = 1_000
+_MOST_PERIODS = 3_000
 """The latest are replayed one by one, and all earlier ones in as many steps again."""
 _MOST_NUMBERS = 32
 """More columns of numbers are an embedding, in which no single one means anything."""
