@@ -18,8 +18,8 @@ from fusionkit.optimize.robust import median_of_views
 from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.runtime.state import Record
 
-_HALF_LIFE = 15.0
-"""Of the errors' size, in periods."""
+_HALF_LIFE = 30.0
+"""Of the errors' size, in periods. With one row in each, it is known within a tenth."""
 _MISSES = 5
 """A quantile needs enough rows for about this many to lie beyond it."""
 _EDGES = np.geomspace(0.01, 100, 400)

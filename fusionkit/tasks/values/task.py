@@ -90,7 +90,8 @@ class Regression(Task):
         errors = errors[~np.isnan(errors).any(axis=1)]
         errors -= np.median(errors, axis=0)
         # The median of two views is as wild as either.
-        errors = errors.clip(-(span := _WILD * np.ptp(truth, axis=0)), span)
+        span = _WILD * np.ptp(truth, axis=0)
+        errors = np.where(span > 0, errors.clip(-span, span), errors)
         typical = np.sqrt(np.square(np.clip(errors, *np.quantile(errors, [0.01, 0.99], 0))).mean(0))
         # Views that are nearly always exact leave no error to count in.
         unit = np.maximum(typical, np.sqrt(np.finfo(float).eps) * np.abs(truth).max(axis=0))
