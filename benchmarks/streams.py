@@ -2,6 +2,7 @@
 
 ``streams/`` and ``quantiles/`` have one ``.npz`` a set, with ``scores``, ``y``, and each row's
 ``series``, ``horizon``, the ``time`` of its issue and the time from which it was ``known``.
+Those of ``quantiles/`` also have ``levels``.
 """
 
 from __future__ import annotations
@@ -50,6 +51,11 @@ def relative_loss(losses: np.ndarray, baseline: np.ndarray, series: np.ndarray) 
 
 
 def run(data: Path) -> None:
+    _run_points(data)
+    _run_quantiles(data)
+
+
+def _run_points(data: Path) -> None:
     tables.header("Set", "RMSE over the median's", "90% intervals hold")
     figures = []
     for path in paths(data, "streams"):
@@ -62,6 +68,21 @@ def run(data: Path) -> None:
         tables.row(path.stem, f"{ratio:.3f}", f"{figures[-1][1]:.1%}")
     ratios, held = np.transpose(figures)
     tables.row("Mean", f"{np.exp(np.log(ratios).mean()):.3f}", f"{held.mean():.1%}")
+
+
+def _run_quantiles(data: Path) -> None:
+    tables.header("Set", "Pinball loss over the median's")
+    ratios = []
+    for path in paths(data, "quantiles"):
+        stream = read(path)
+        levels = stream["levels"]
+        rows, fused = replay(fk.QuantileFusion(levels=levels), stream, fk.QuantileFusion.predict)
+        median = fk.median_of_views(stream["scores"][rows])[:, 0]
+        shortfalls = stream["y"][rows, None] - np.array([fused, median])
+        losses, baseline = np.mean(shortfalls * (levels - (shortfalls < 0)), axis=2)
+        ratios.append(relative_loss(losses, baseline, stream["series"][rows]))
+        tables.row(path.stem, f"{ratios[-1]:.3f}")
+    tables.row("Mean", f"{np.exp(np.log(ratios).mean()):.3f}")
 
 
 def _with_interval(model: fk.RegressionFusion, X: fk.Views) -> np.ndarray:
