@@ -196,7 +196,7 @@ class Fuse(Stage):
 
     def take_issued(self) -> np.ndarray | None:
         """The training rows' scores as they were issued, if known. The model doesn't keep them."""
-        return vars(self.strategy).pop("issued_", None)
+        return self.strategy.__dict__.pop("issued_", None)
 
     def findings(self, view_names: list[Any]) -> tuple[dict[int, str], dict[str, str]]:
         """For the summary: why any view does not count, and the strategy's notes by topic."""

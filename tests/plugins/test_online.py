@@ -1,5 +1,6 @@
 """The online weighter, alone and as the part of ``auto`` that follows time."""
 
+import ndonnx as ndx
 import numpy as np
 import pandas as pd
 import pytest
@@ -152,3 +153,14 @@ def test_numeric_context_still_counts_with_times():
     X, y = views(scores, heat[:, None]), y + 8 * heat
     model = fk.RegressionFusion().fit(X[:600], y[:600], time=time[:600])
     assert rmse(model.predict(X[600:]), y[600:]) < 2
+
+
+def test_prediction_uses_only_the_array_api():
+    scores, _, y, time, _ = stream(20)
+    scores[::5, 0] = np.nan
+    model = fk.RegressionFusion(coverage=0.9).fit(scores, y, time=time)
+    X = fk.Views(scores).replace(scores=ndx.asarray(scores[:, :, None]))
+    fused = model.strategy_.fuse(X)
+    np.testing.assert_allclose(fused.unwrap_numpy()[:, 0], model.predict(scores), rtol=1e-6)
+    intervals = model.stages_[-1](X, fused).unwrap_numpy()[:, 0]
+    np.testing.assert_allclose(intervals, model.predict_interval(scores), rtol=1e-6)
