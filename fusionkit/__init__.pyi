@@ -48,6 +48,7 @@ from .optimize.calibration import fit_line as fit_line
 from .optimize.decision import Decision as Decision
 from .optimize.decision import decide as decide
 from .optimize.decision import measure as measure
+from .optimize.error_size import ErrorSize as ErrorSize
 from .optimize.log_loss import log_loss_of_logits as log_loss_of_logits
 from .optimize.log_loss import sigmoid_log_loss as sigmoid_log_loss
 from .optimize.log_loss import softmax as softmax

@@ -30,6 +30,9 @@ _SHARING_ROWS = 10_000
 """Above this, no matrix of distances is small enough to share, and a cache only holds memory."""
 _HELD_OUT_ROWS = 20_000
 """These fix a threshold or a quantile well, so large data needs fewer splits."""
+_COVERAGE_FOLDS = 2
+"""Two fits on half the rows cost about as much as one on all. They err a little more than that
+one, which is the safe side for a promise of coverage."""
 _WEIGHED_ROWS = 100
 """The summary's mean weights come from a sample, so that they cost a small part of the fit."""
 
@@ -151,7 +154,8 @@ class Fitting:
 
     def held_out(self, X: Views, y: Labels) -> tuple[Views, Labels, np.ndarray]:
         """Some training rows, their labels, and their predictions by fits that did not see them."""
-        splits = y.splits() if self.cv is None else read_splits(self.cv, X, y)
+        n_folds = None if self.coverage is None else _COVERAGE_FOLDS
+        splits = y.splits(n_folds) if self.cv is None else read_splits(self.cv, X, y)
         if not (splits := with_weight(splits, y)[::-1]):
             raise ValueError("No rows can be held out: no split has weight on both of its sides.")
         n_tested = np.cumsum([len(test) for _, test in splits])

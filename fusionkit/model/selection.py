@@ -37,8 +37,12 @@ class ForwardSelection:
         rows, y = y.sample(_ROWS)
         cost, n_given = self.cost(X[rows], y), len(X.names)
         chosen: list[int] = []
+        is_gap = np.isnan(X.scores).any(axis=2)
         for _ in range(min(n_views, n_given)):
             left = [view for view in range(n_given) if view not in chosen]
+            if len(chosen) == n_views - 1:  # The last place must leave no row without a view.
+                lacking = is_gap[is_gap[:, chosen].all(axis=1) & ~is_gap.all(axis=1)]
+                left = [view for view in left if not lacking[:, view].any()] or left
             chosen.append(min(left, key=lambda view: cost([*chosen, view])))
         return chosen
 

@@ -6,12 +6,13 @@ The steps work on plain state, and build records by the names that they are save
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
 
 from fusionkit.data.columns import Columns, with_other_class
+from fusionkit.data.views import Views
 from fusionkit.geometry import Edges, Points
 from fusionkit.interfaces.graph import Graph
 from fusionkit.interfaces.trainable import Trainable
@@ -20,6 +21,8 @@ from fusionkit.model.estimator import Estimator
 from fusionkit.model.stages import FillGaps, Fuse, Normalize, Select, Stage
 from fusionkit.model.summary import Summary, ViewSummary
 from fusionkit.model.view_learners import ScoreViews
+from fusionkit.optimize.robust import median_of_views
+from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.runtime.state import Record, is_fitted_name
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 
@@ -68,7 +71,72 @@ class PerOutput(Record):
     strategies: list[Any]
 
 
-RETIRED = {cls.saved_as: cls for cls in (OneColumnNormalizer, NearestEdges, PerOutput)}
+@attrs.frozen(eq=False, slots=False)
+class ConstantShift(Stage):
+    """How 0.2 moved a result to the metric's quantile."""
+
+    saved_as = "shift"
+    output = "scores"
+
+    shift: Annotated[np.ndarray, "outputs"]
+
+    def __call__(self, scores: Array) -> Array:
+        return scores + namespace(scores).asarray(self.shift)
+
+
+@attrs.frozen(eq=False, slots=False)
+class GapCost(Record):
+    """What a row's missing views added to the square of its half-width in 0.2."""
+
+    saved_as = "gap-cost"
+
+    covariance: Annotated[np.ndarray, "outputs", "views", "views"]
+    usual: Annotated[np.ndarray, "outputs"]
+
+    def __call__(self, scores: Array) -> Array:
+        xp, own = namespace(scores), np.diagonal(self.covariance, axis1=1, axis2=2)[:, None]
+        own = own / (own.max(axis=2, keepdims=True) + np.finfo(float).tiny) + np.finfo(float).eps
+        gaps = xp.isnan(scores)
+        weights = xp.where(xp.permute_dims(gaps, (2, 0, 1)), 0.0, xp.asarray(1 / own))
+        weights = weights / xp.sum(weights, axis=2, keepdims=True)
+        variance = xp.sum(weights @ xp.asarray(self.covariance) * weights, axis=2).T
+        cost = xp.maximum(variance - xp.asarray(self.usual), 0.0)
+        return xp.where(xp.any(gaps, axis=(1, 2))[:, None], cost, 0.0)
+
+
+@attrs.frozen(eq=False, slots=False)
+class SpreadIntervals(Stage):
+    """The intervals of 0.2, with the half-width ``fixed + slope · disagreement``."""
+
+    saved_as = "intervals"
+    output = "intervals"
+    inputs = ("views", "scores")
+
+    offsets: Annotated[np.ndarray, "views", "outputs"]
+    most: Annotated[np.ndarray, "outputs"]
+    fixed: Annotated[np.ndarray, "outputs"]
+    slope: Annotated[np.ndarray, "outputs"]
+    gap_cost: GapCost | None = None
+
+    def __call__(self, X: Views, predictions: Array) -> Array:
+        xp = namespace(predictions)
+        aligned, gaps = X.scores - xp.asarray(self.offsets), xp.isnan(X.scores)
+        distances = xp.where(gaps, 0.0, xp.abs(aligned - median_of_views(aligned)))
+        spread = xp.sum(distances, axis=1) / xp.sum(xp.astype(~gaps, xp.float64), axis=1)
+        spread = xp.minimum(spread, xp.asarray(self.most))
+        radius = xp.asarray(self.fixed) + xp.asarray(self.slope) * spread
+        if self.gap_cost is not None:
+            radius = xp.sqrt(radius * radius + self.gap_cost(X.scores))
+        return xp.stack([predictions - radius, predictions + radius], axis=2)
+
+
+RETIRED = {
+    cls.saved_as: cls
+    for cls in (
+        *(OneColumnNormalizer, NearestEdges, PerOutput),
+        *(ConstantShift, GapCost, SpreadIntervals),
+    )
+}
 
 
 def upgrade_node(tag: str, content: Any, file_format: int) -> State:
@@ -171,7 +239,7 @@ def _estimator_from_2(state: State, records: Records) -> None:
         stages.append(Normalize(normalizer))
         stages += [FillGaps() if offsets is None else FillGaps(offsets)] * _was_filled(first)
         stages.append(records["fuse-each-output"](first, others) if others else Fuse(first))
-        stages += [] if shift is None else [records["shift"](shift)]
+        stages += [] if shift is None else [ConstantShift(shift)]
         stages += filter(None, [state.pop("intervals_", None)])
     else:
         least = state.pop("least_in_set_", None)

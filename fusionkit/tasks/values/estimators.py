@@ -19,15 +19,16 @@ from fusionkit.interfaces.task import Task
 from fusionkit.model.estimator import Estimator
 from fusionkit.model.long_tables import predict_table, takes_long
 from fusionkit.model.view_learners import FromFeatures
-from fusionkit.tasks.values.fitting import FuseEachOutput, Shift, ValueFitting
-from fusionkit.tasks.values.intervals import GapCost, Intervals
+from fusionkit.optimize.error_size import ErrorSize
+from fusionkit.tasks.values.fitting import FuseEachOutput, ValueFitting
+from fusionkit.tasks.values.intervals import Intervals, NonNegative, Shift
 from fusionkit.tasks.values.online_intervals import OnlineIntervals, Width
 from fusionkit.tasks.values.task import Regression
 
 
 class Regressor(RegressorMixin, Estimator):
     fitting = ValueFitting
-    records = (FuseEachOutput, Shift, Intervals, GapCost, OnlineIntervals, Width)
+    records = (FuseEachOutput, Shift, NonNegative, Intervals, ErrorSize, OnlineIntervals, Width)
 
     def predict(self, X: Any) -> Any:
         """The fused values, in the shape of ``y``. A row's answer never depends on its batch.
@@ -74,12 +75,10 @@ class Regressor(RegressorMixin, Estimator):
     def _notes(self) -> dict[str, str]:
         notes = {}
         if (shift := self._stage(Shift)) is not None:
-            amounts = ", ".join(f"{one:+.3g}" for one in shift.shift)
-            notes["Shift"] = f"{amounts}, to the metric's quantile"
-        if (intervals := self._stage(Intervals)) is not None:
-            reach = ", ".join(f"±{fixed:.3g}" for fixed in intervals.fixed)
-            reach += " and more as views disagree"
-            notes["Intervals"] = f"for coverage {self.coverage:g}, {reach}"
+            amounts = ", ".join(f"{one:+.3g}" for one in shift.factors)
+            notes["Shift"] = f"{amounts} times the row's usual error, to the metric's quantile"
+        if any(stage.output == "intervals" for stage in self.stages_):
+            notes["Intervals"] = f"for coverage {self.coverage:g}, wider where errors are larger"
         return notes
 
     def _check_input(self, X: Views, y: Any) -> None:
@@ -112,8 +111,8 @@ class RegressionFusion(Regressor):
     coverage
         For ``predict_interval``: the share of the rows whose interval should hold the true value.
     cv
-        How rows are held out for the intervals and for a quantile. By default five folds, or with
-        ``time=`` in ``fit``, five steps forwards.
+        How rows are held out for the intervals and for a quantile. By default two folds with
+        ``coverage``, and else five. With ``time=`` in ``fit``, they are steps forwards.
     missing_values
         A number, or several, that a view gives when it has no prediction. NaN always means that.
     n_jobs

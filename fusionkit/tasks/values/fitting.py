@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Any
 
 import attrs
 import numpy as np
@@ -12,10 +12,11 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.model.fitting import Fit, Fitting
-from fusionkit.model.stages import FillGaps, Fuse, Normalize, Stage
-from fusionkit.optimize.robust import median_of_rows, weighted_quantile
+from fusionkit.model.stages import FillGaps, Fuse, Normalize, Select, Stage, run
+from fusionkit.model.summary import Summary
+from fusionkit.optimize.robust import median_of_rows
 from fusionkit.runtime.arrays import Array, namespace
-from fusionkit.tasks.values.intervals import Intervals
+from fusionkit.tasks.values.intervals import Intervals, NonNegative, Shift
 from fusionkit.tasks.values.online_intervals import OnlineIntervals
 
 _OFFSET_ROWS = 5_000
@@ -66,20 +67,22 @@ class FuseEachOutput(Fuse):
         return [Fuse(strategy) for strategy in (self.strategy, *self.others)]
 
 
-@attrs.frozen(eq=False, slots=False)
-class Shift(Stage):
-    """Moves the strategy's result, the middle of the target, to the metric's quantile."""
-
-    saved_as = "shift"
-    output = "scores"
-
-    shift: Annotated[np.ndarray, "outputs"]
-
-    def __call__(self, scores: Array) -> Array:
-        return scores + namespace(scores).asarray(self.shift)
-
-
 class ValueFitting(Fitting):
+    def fit(
+        self, X: Views, y: Labels | None, unlabeled: Views | None
+    ) -> tuple[list[Stage], Summary, np.ndarray | None]:
+        stages, summary, jointly = super().fit(X, y, unlabeled)
+        if jointly is not None and unlabeled is not None and len(unlabeled):
+            revising = [one for one in stages if one.output == "scores" and "scores" in one.inputs]
+            jointly = run(revising, {"views": stages[0](unlabeled), "scores": jointly})["scores"]
+        return stages, summary, jointly
+
+    def select(self, X: Views, y: Labels | None) -> tuple[Select, Views, Labels | None]:
+        """A row that no view forecast teaches nothing."""
+        if y is not None and not (has := Select(X.names).can_answer(X)).all():
+            X, y = X[has], y[has]
+        return super().select(X, y)
+
     def normalize(self, X: Views, y: Labels | None) -> list[Stage]:
         strategy = self.new_strategy()
         if y is None or strategy.handles_missing or not strategy.needs_labels:
@@ -110,6 +113,8 @@ class ValueFitting(Fitting):
         is_shifted = level not in (None, 0.5)
         # A strategy that learns errs too little on its own rows.
         learns = fit.fuse.strategy.needs_labels and y.units.any() and with_weight(y.splits(), y)
+        floor = NonNegative() if (fit.y.truth >= 0).all() else None
+        stages: list[Stage] = [] if floor is None else [floor]
         issued = fit.issued if self.cv is None else None
         if issued is not None:
             X, y, predictions = fit.X, fit.y.without_class_weight(), issued
@@ -117,18 +122,18 @@ class ValueFitting(Fitting):
             X, y, predictions = self.held_out(X, y)
         elif is_shifted:
             rows, y = fit.y.sample(_SHIFT_ROWS)
-            predictions = fit.fuse(fit.normalized[rows])
-        stages: list[Stage] = []
+            X, predictions = fit.X[rows], fit.fuse(fit.normalized[rows])
+        else:
+            return stages
+        has = fit.select.can_answer(X)
+        X, y, predictions = fit.select(X)[has], y[has], predictions[has]
         if level is not None and is_shifted:
-            shift = [weighted_quantile(one, y.weight, level) for one in (y.truth - predictions).T]
-            stages.append(Shift(np.array(shift)))
-            predictions = stages[0](predictions)
+            stages.insert(0, Shift.fit(X.scores, predictions, y, level))
+        predictions = run(stages, {"views": X, "scores": predictions})["scores"]
         if self.coverage is not None and issued is not None:
-            online = OnlineIntervals.fit(fit.select(X), predictions, y, self.coverage)
-            return [*stages, online]
+            return [*stages, OnlineIntervals.fit(X, predictions, y, self.coverage)]
         if self.coverage is not None:
-            scores, has = fit.select(X).scores, fit.select.can_answer(X)
-            stages.append(Intervals.fit(scores[has], predictions[has], y[has], self.coverage))
+            stages.append(Intervals.fit(X.scores, predictions, y, self.coverage, floor))
             if fit.fuse.strategy.can_update:
                 stages.append(OnlineIntervals.waiting(fit.X, fit.y, self.coverage))
         return stages

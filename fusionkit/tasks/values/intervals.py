@@ -1,116 +1,111 @@
-"""Conformal prediction intervals that widen where the views disagree or are missing."""
+"""What follows any strategy for numbers: quantiles and intervals in units of the error size."""
 
 from __future__ import annotations
 
-from statistics import NormalDist
+import math
 from typing import Annotated
 
 import attrs
 import numpy as np
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.sampling import scramble
 from fusionkit.data.views import Views
-from fusionkit.interfaces.fixed_weighter import shares
 from fusionkit.model.conformal import conformal_quantile
 from fusionkit.model.stages import Stage
-from fusionkit.optimize.robust import median_of_rows, median_of_views
-from fusionkit.runtime.state import Record
+from fusionkit.optimize.error_size import ErrorSize
+from fusionkit.optimize.robust import weighted_quantile
+from fusionkit.runtime.arrays import Array, namespace
 
-_SHARES = (0.1, 0.25, 0.5, 0.75, 0.9)
-"""How much of the width may follow the disagreement. The narrowest intervals decide."""
-_COVARIANCE_ROWS = 5_000
-"""Enough for the views' errors and how they go together."""
-_USUAL_QUANTILE, _MOST_TIMES = 0.99, 3.0
-"""Disagreement counts up to this many times that quantile, so a wild view can't widen for ever."""
+_SIZE_ROWS = 2_000
+"""Enough for the few coefficients of the error's size."""
 
 
 @attrs.frozen(eq=False, slots=False)
-class GapCost(Record):
-    """What a row's missing views add to the square of its half-width.
+class Shift(Stage):
+    """Moves the strategy's result, the middle of the target, to the metric's quantile."""
 
-    Held-out rows can't show this for a view that was always there, but the views' errors can.
-    """
+    saved_as = "scaled-shift"
+    output = "scores"
+    inputs = ("views", "scores")
 
-    saved_as = "gap-cost"
-
-    covariance: Annotated[np.ndarray, "outputs", "views", "views"]
-    """Of the views' errors, times the squared normal quantile of the coverage."""
-    usual: Annotated[np.ndarray, "outputs"]
-    """The median variance of the held-out rows, for which the plain width allows."""
+    sizes: list[ErrorSize]
+    factors: Annotated[np.ndarray, "outputs"]
 
     @classmethod
-    def fit(cls, scores: np.ndarray, y: Labels, coverage: float) -> GapCost:
-        rows, y = y.sample(_COVARIANCE_ROWS)
-        errors = scores[rows] - y.truth[:, None]
-        has = (~np.isnan(errors)).astype(float).T
-        errors = np.nan_to_num(errors - median_of_rows(errors)).T
-        covariance = errors @ errors.mT / np.maximum(has @ has.mT, 1)
-        covariance *= NormalDist().inv_cdf((1 + coverage) / 2) ** 2
-        return cls(covariance, np.median(_variance(scores[rows], covariance), axis=0))
+    def fit(cls, scores: np.ndarray, predictions: np.ndarray, y: Labels, level: float) -> Shift:
+        rows = y.sample(_SIZE_ROWS)[0]
+        sizes = _fit_sizes(scores[rows], predictions[rows], y[rows])
+        units = _units(sizes, scores, predictions)
+        # With these weights, the factor minimises the pinball loss.
+        pairs = zip(((y.truth - predictions) / units).T, y.weight * units.T)
+        return cls(sizes, np.array([weighted_quantile(*pair, level) for pair in pairs]))
 
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
-        cost, lacks = np.zeros_like(scores[:, 0], float), np.isnan(scores).any(axis=(1, 2))
-        cost[lacks] = np.maximum(_variance(scores[lacks], self.covariance) - self.usual, 0)
-        return cost
+    def __call__(self, X: Views, predictions: Array) -> Array:
+        factors = namespace(predictions).asarray(self.factors)
+        return predictions + factors * _units(self.sizes, X.scores, predictions)
+
+
+@attrs.frozen(eq=False, slots=False)
+class NonNegative(Stage):
+    """For labels that never were negative: nor is a result, unless one of its row's views is."""
+
+    saved_as = "non-negative"
+    output = "scores"
+    inputs = ("views", "scores")
+
+    def __call__(self, X: Views, predictions: Array) -> Array:
+        xp = namespace(predictions)
+        return xp.where(xp.any(X.scores < 0, axis=1), predictions, xp.maximum(predictions, 0.0))
 
 
 @attrs.frozen(eq=False, slots=False)
 class Intervals(Stage):
-    """The half-width of each output's interval is ``fixed + slope · disagreement``."""
+    """Normalised split conformal prediction: the half-width is a multiple of the error's size."""
 
-    saved_as = "intervals"
+    saved_as = "scaled-intervals"
     output = "intervals"
     inputs = ("views", "scores")
 
-    offsets: Annotated[np.ndarray, "views", "outputs"]
-    """Each view's usual distance from the views' median, which is no disagreement."""
-    most: Annotated[np.ndarray, "outputs"]
-    fixed: Annotated[np.ndarray, "outputs"]
-    slope: Annotated[np.ndarray, "outputs"]
-    gap_cost: GapCost | None = None
+    sizes: list[ErrorSize]
+    factors: Annotated[np.ndarray, "outputs"]
+    floor: NonNegative | None
 
     @classmethod
     def fit(
-        cls, scores: np.ndarray, predictions: np.ndarray, y: Labels, coverage: float
+        cls,
+        scores: np.ndarray,
+        predictions: np.ndarray,
+        y: Labels,
+        coverage: float,
+        floor: NonNegative | None = None,
     ) -> Intervals:
-        """From the views' (rows, views, outputs) predictions, and the held-out fused ones."""
-        offsets = median_of_rows(scores - median_of_views(scores))
-        spread = _disagreement(scores, offsets)
-        most = _MOST_TIMES * np.quantile(spread, _USUAL_QUANTILE, axis=0)
-        gap_cost = GapCost.fit(scores, y, coverage)
-        errors = np.sqrt(np.maximum(np.square(predictions - y.truth) - gap_cost(scores), 0))
-        outputs = zip(errors.T, np.minimum(spread, most).T)
-        fixed, slope = np.transpose([_narrowest(*pair, y.weight, coverage) for pair in outputs])
-        return cls(offsets, most, fixed, slope, gap_cost)
+        """From the views' (rows, views, outputs) predictions, and the held-out fused ones.
 
-    def __call__(self, X: Views, predictions: np.ndarray) -> np.ndarray:
+        The coverage is exact only if the size is fitted on other rows than the factor. It gets a
+        third of them, as long as the factor keeps twice the rows that it needs.
+        """
+        n_spare = min(len(y) // 3, len(y) - math.ceil(2 / (1 - coverage)), _SIZE_ROWS)
+        spare, rest = np.split(np.argsort(scramble(y.keys)), [max(n_spare, 0)])
+        sizes = _fit_sizes(scores[spare], predictions[spare], y[spare])
+        misfits = (np.abs(y.truth - predictions) / _units(sizes, scores, predictions))[rest]
+        factors = [conformal_quantile(one, y.weight[rest], coverage) for one in misfits.T]
+        return cls(sizes, np.array(factors), floor)
+
+    def __call__(self, X: Views, predictions: Array) -> Array:
         """(rows, outputs, 2): the lower and the upper end."""
-        scores = X.scores
-        reach = self.fixed + self.slope * np.minimum(_disagreement(scores, self.offsets), self.most)
-        if self.gap_cost is not None:
-            reach = np.sqrt(np.square(reach) + self.gap_cost(scores))
-        return np.stack([predictions - reach, predictions + reach], axis=2)
+        xp = namespace(predictions)
+        radius = xp.asarray(self.factors) * _units(self.sizes, X.scores, predictions)
+        lower = predictions - radius if self.floor is None else self.floor(X, predictions - radius)
+        return xp.stack([lower, predictions + radius], axis=2)
 
 
-def _variance(scores: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """(rows, outputs): of the error of the inverse-variance mean of the views that a row has."""
-    own = np.diagonal(covariance, axis1=1, axis2=2)[:, None]
-    own = own / (own.max(axis=2, keepdims=True) + np.finfo(float).tiny) + np.finfo(float).eps
-    weights = shares(~np.isnan(scores).transpose(2, 0, 1) / own, axis=2)
-    return np.sum(weights @ covariance * weights, axis=2).T
+def _fit_sizes(scores: np.ndarray, predictions: np.ndarray, y: Labels) -> list[ErrorSize]:
+    outputs = zip(scores.transpose(2, 0, 1), predictions.T, y.truth.T)
+    return [ErrorSize.fit(*output, y.weight) for output in outputs]
 
 
-def _disagreement(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    aligned = scores - offsets
-    return np.nanmean(np.abs(aligned - median_of_views(aligned)), axis=1)
-
-
-def _narrowest(
-    errors: np.ndarray, spread: np.ndarray, weight: np.ndarray, coverage: float
-) -> tuple[float, float]:
-    mean = np.average(spread, weights=weight) or 1.0
-    width, share = min(
-        (conformal_quantile(errors / (1 - share + share * spread / mean), weight, coverage), share)
-        for share in _SHARES
-    )
-    return width * (1 - share), width * share / mean
+def _units(sizes: list[ErrorSize], scores: Array, predictions: Array) -> Array:
+    """(rows, outputs): the size of each error."""
+    each = [size(scores[:, :, k], predictions[:, k]) for k, size in enumerate(sizes)]
+    return namespace(predictions).stack(each, axis=1)

@@ -12,6 +12,7 @@ from fusionkit.data.rows import has_fractions, read_labels, read_numbers
 from fusionkit.data.views import Views
 from fusionkit.interfaces.task import Task
 from fusionkit.optimize.robust import median_of_views, weighted_quantile
+from fusionkit.registry.names import create
 from fusionkit.runtime.arrays import Array, namespace
 
 _UNIT_ROWS = 2_000
@@ -45,7 +46,7 @@ class Regression(Task):
     quantile: float | None = None
     """The quantile to predict, or None for the mean.
 
-    For any quantile, components fit the median, and the estimator shifts their result.
+    Components fit it by their loss if they can, and the estimator shifts their result the rest.
     """
     is_logarithmic: bool = False
     """Whether errors are measured in log(1 + y)."""
@@ -57,14 +58,16 @@ class Regression(Task):
     """Each output's typical error. None until :meth:`prepare` has seen the views."""
 
     @property
-    def defaults(self) -> dict[str, str]:  # type: ignore[override]
+    def defaults(self) -> dict[str, Any]:  # type: ignore[override]
         return {
             "normalizer": "identity",
             "proper_loss": "squared",
             "selection_weighter": "pool",
             "pooling": "linear",
-            "loss": "huber" if self.quantile is None else "pinball",
             "online_loss": "squared" if self.quantile is None else "pinball",
+            "loss": "huber"
+            if self.quantile is None
+            else create("loss", "pinball", level=self.quantile),
         }
 
     def matches(self, y: Any) -> bool:

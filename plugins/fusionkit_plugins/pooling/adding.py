@@ -8,8 +8,13 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.pooling.clipping import (
+    FITTING_ROWS,
+    Clipping,
+    distances_from_middle,
+    usual_size,
+)
 from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
-from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, distances_from_middle, usual_size
 
 SUMS_TO_ONE = False
 LEARNS_FROM_SCORES = True
@@ -17,7 +22,7 @@ LEARNS_FROM_SCORES = True
 
 _LEAST_VIEWS = 3
 """Of two views that disagree, either may be the wrong one, so neither is clipped."""
-_REACH = 3.5
+_RADIUS = 3.5
 """In deviations of a view's usual distance from the median."""
 _SEEN = 0.99
 """Nor may a view stray further than it did on all but a few of the labelled rows."""
@@ -68,7 +73,7 @@ def fit_fill(scores: np.ndarray, y: fk.Labels) -> MixtureFill:
     return MixtureFill(weights)
 
 
-def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
+def fit_clipping(values: np.ndarray, y: fk.Labels) -> Clipping | None:
     if values.shape[1] < _LEAST_VIEWS:
         return None
     values = values[fk.sample_rows(values, FITTING_ROWS)]
@@ -78,14 +83,8 @@ def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
     # By each row's widest gap, since on most of many classes all views agree.
     gaps = distances_from_middle(standard).max(axis=2)
     usual, widest = usual_size(gaps), np.quantile(gaps, _SEEN, axis=0)[:, None]
-    radius = np.minimum(_REACH * usual, widest)
-    return Tamer(mean, deviation, np.maximum(radius, np.median(radius)))
-
-
-def mixture_weights(
-    fill: MixtureFill, scores: np.ndarray, values: np.ndarray, y: fk.Labels
-) -> np.ndarray:
-    return fill.weights
+    radius = np.minimum(_RADIUS * usual, widest)
+    return Clipping(mean, deviation, np.maximum(radius, np.median(radius)))
 
 
 def members(task: fk.Task, mixture: fk.Array, scores: fk.Array, values: fk.Array) -> fk.Array:
@@ -102,7 +101,17 @@ def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
     return (own / (own + usual)).reshape(len(y), -1, scores.shape[1]).mean(axis=1)
 
 
-def fit(
+def fit(pool: Any, given: np.ndarray, y: fk.Labels) -> dict[str, Any]:
+    """The fields of the pool's stage."""
+    fill = fit_fill(given, y)
+    values = y.task.to_additive(scores := fill(given, y.task))
+    clipping, mixture = fit_clipping(values, y), fill.weights
+    values = values if clipping is None else clipping(values)
+    linear = _fit_exponents(pool, mixture, scores, members(y.task, mixture, scores, values), y)
+    return {"fill": fill, "clipping": clipping, "mixture": mixture, "linear": linear}
+
+
+def _fit_exponents(
     pool: Any, mixture: np.ndarray, scores: np.ndarray, members: np.ndarray, y: fk.Labels
 ) -> Linear:
     """First two exponents, for the views together and the mixture; then each view's own."""

@@ -1,4 +1,8 @@
-"""The pool for views that are averaged, as predicted numbers are. Its unit is a typical error."""
+"""The pool for views that are averaged, as predicted numbers are.
+
+It starts at the plain mean, and moves towards a weighted one and then ever freer ridge regressions, as far as their
+held-out predictions are better. Errors count in units of the row's own size.
+"""
 
 from __future__ import annotations
 
@@ -6,143 +10,64 @@ from typing import Annotated, Any
 
 import attrs
 import numpy as np
-from scipy import special
 
 import fusionkit as fk
-from fusionkit_plugins.pooling.linear import Linear, Prior, fit_linear
-from fusionkit_plugins.pooling.taming import FITTING_ROWS, Tamer, distances_from_middle, usual_size
+from fusionkit_plugins.pooling.aligning import (
+    Alignment,
+    MedianClipping,
+    as_cells,
+    mean_errors,
+    weights_by,
+)
+from fusionkit_plugins.pooling.linear import Linear
 
 SUMS_TO_ONE = True
 LEARNS_FROM_SCORES = False
 """Rows with like forecasts share their errors, which flatters cues on the scores."""
 
-_WINSOR_LIMIT = 6.0
-"""In deviations: a residual counts towards a mean as no more than this."""
-_REACH = 3.0
-"""In deviations: of a view's usual distance from the median, or of the row's own views."""
-_MAD_TO_DEVIATION = 1.48
-_SAMPLE_ROWS = 10_000
-"""Enough for each view's bias and error."""
-_PSEUDO_ROWS = 15
-"""A view with this many labels is judged half by them, and half by the other views."""
-_CLEAR_BIAS = 0.5
-"""A view's own bias is taken off once its square passes this share of the error's variance.
-
-Smaller biases come and go with time, and mostly cancel among the views.
-"""
-_CLEAR_SHIFT, _CHANCE = 0.003, 2.0
-"""The same for the result's bias; and the squared standard errors that chance may account for."""
-_SHARPNESS, _EQUAL_SHARE, _MEDIAN_SHARE = 8, 0.5, 0.1
-"""Weights start from the errors to this negative power, with shares for the mean and the median."""
-_FIRMNESS, _DRIFT_ROWS = 3.0, 3_000
-"""The penalty is this many times that for classes, and doubles over this many rows.
-
-Errors come in runs and clusters, so more rows say less than their number suggests.
-"""
-_CLEAR_GAIN = 0.05
-"""The share of the squared error that clipping must cost before it is loosened."""
-_HEADROOM = 3.0
-"""A loosened reach is this many times the largest label, since later spikes may go higher."""
-_ROUNDING = 1e-9
-"""A smaller share of a sum may be only the rounding error of a subtraction."""
-_PINNED = 1e12
-"""A penalty that holds the bias at zero."""
+_ROWS = 20_000
+"""Enough for a few coefficients a view."""
+_FOLDS = 20
+_PASSES, _TOLERANCE = 30, 0.02
+"""Reweighting stops once the fit moves by less than this share of its errors."""
+_LEAST_SIZE = 0.01
+"""Of the mean size, so that rows without error don't take all the weight."""
+_CHANCE = 2.0
+"""The squared standard errors of a gain that chance may account for."""
+_DRIFT_ROWS = 1_000
+"""Penalties double over this many rows. Errors come in runs, so more rows say less than they seem."""
 
 
 @attrs.frozen(eq=False, slots=False)
-class MeanFill(fk.Record):
-    """A missing view leaves its say to the mean of the others, weighted by their precision."""
+class Remainder(fk.Record):
+    """The part of the result that is no non-negative weight on a member."""
 
-    saved_as = "mean-fill"
+    saved_as = "remainder"
 
-    bias: Annotated[np.ndarray, "views", "outputs"]
-    error: Annotated[np.ndarray, "views", "outputs"]
-    radius: Annotated[np.ndarray, "outputs"]
-    """No value counts as further than this from its row's median."""
+    negative: Annotated[np.ndarray, "members"]
+    """The weights below zero."""
+    excess: Annotated[np.ndarray, "views"]
+    """On what clipping took off each view."""
+    gap_line: np.ndarray
+    """A bias and a slope, in proportion to the part of the mixture that a row lacks."""
+    mixture: Annotated[np.ndarray, "views"]
+    slope: float
+    low: float
+    high: float
+    """The weights sum to 1 + slope. Where the mixture leaves this range, the slope is undone."""
 
-    def __call__(self, scores: fk.Array, task: fk.Task) -> fk.Array:
-        xp = fk.namespace(scores)
-        if not fk.may_hold(gaps := xp.isnan(scores)):
-            return scores
-        bias, radius = xp.asarray(self.bias), xp.asarray(self.radius)
-        aligned = task.to_additive(scores) - bias
-        median = fk.median_of_views(aligned)
-        clipped = xp.minimum(xp.maximum(aligned, median - radius), median + radius)
-        weights = xp.where(gaps, 0.0, xp.asarray(self.error**-2.0))
-        totals = xp.sum(weights, axis=1, keepdims=True)
-        sums = xp.sum(xp.where(gaps, 0.0, weights * clipped), axis=1, keepdims=True)
-        mean = sums / xp.where(totals > 0, totals, 1.0)
-        return xp.where(gaps, task.from_additive(mean + bias), scores)
-
-
-def fit_fill(scores: np.ndarray, y: fk.Labels) -> MeanFill:
-    """Each view's median error and its spread, drawn to no bias and to the usual spread."""
-    rows, y = y.sample(_SAMPLE_ROWS)
-    errors = y.task.to_additive(scores[rows]).swapaxes(0, 1) - y.task.to_additive(y.truth)
-    counts = np.sum(~np.isnan(errors), axis=1, keepdims=True)
-    trust = counts / (counts + _PSEUDO_ROWS)
-    bias = trust * np.nan_to_num(fk.median_of_views(errors))
-    sizes = fk.median_of_views(np.abs(errors - bias))
-    usual = np.nan_to_num(fk.median_of_views(sizes.swapaxes(0, 1)))
-    error = (usual + trust * np.nan_to_num(sizes - usual))[:, 0] + _ROUNDING
-    return MeanFill(bias[:, 0], error, _WINSOR_LIMIT * error.max(axis=0))
-
-
-def fit_tamer(values: np.ndarray, y: fk.Labels) -> Tamer | None:
-    n_views = values.shape[1]
-    if n_views == 1:
-        return None
-    some = values[y.sample(FITTING_ROWS)[0]]
-    offsets = np.median(some - fk.median_of_views(some), axis=0)
-    # With two views, neither can tell that the other is wrong, so only the plainly wild is cut.
-    reach = (
-        _REACH * usual_size(distances_from_middle(some - offsets)) * (1 if n_views > 2 else _REACH)
-    )
-    # Errors grow with a skewed target. More views show that in each row; for two, its size must.
-    by_row = {"row_reach": _REACH * _MAD_TO_DEVIATION} if n_views > 2 else {"size_reach": 1.0}
-    tamer = Tamer(offsets, np.ones((n_views, 1)), reach, **by_row)
-    rows, y = y.sample(_SAMPLE_ROWS)
-    values = values[rows]
-    tamer = _widened(tamer, values, y)
-    errors = _errors(tamer(values), y)
-    bias = np.average(errors, axis=0, weights=y.weight)
-    noise = (_CLEAR_BIAS + _CHANCE / len(y)) * errors.var(axis=0)
-    return attrs.evolve(tamer, bias=_shrunk(bias, noise))
-
-
-def _widened(tamer: Tamer, values: np.ndarray, y: fk.Labels) -> Tamer:
-    """With a longer reach if the labels side with the outliers, as they do for a sparse target.
-
-    Its calm rows set the reach, and its spikes may be too few to object. The short reach must
-    then win by a margin.
-    """
-    truth = y.task.to_additive(y.truth)
-
-    def errors(tried: Tamer, truth: np.ndarray) -> np.ndarray:
-        return y.weight * np.square(tried(values).mean(axis=1) - truth).sum(axis=1)
-
-    wide = attrs.evolve(tamer, reach=np.maximum(tamer.reach, _HEADROOM * np.abs(truth).max()))
-    # A label beyond every prediction is missed with any reach, so it casts no doubt on either.
-    doubts = errors(tamer, truth.clip(values.min(), values.max()))
-    margin = (_t_inflation(doubts) - 1) * np.linalg.norm(doubts)
-    limit = (1 - _CLEAR_GAIN) * errors(tamer, truth).sum() + margin
-    return wide if errors(wide, truth).sum() < limit else tamer
-
-
-def mixture_weights(
-    fill: MeanFill, scores: np.ndarray, values: np.ndarray, y: fk.Labels
-) -> np.ndarray:
-    """From each view's errors. Where it is missing, it is charged the error of a usual view."""
-    rows, y = y.sample(_SAMPLE_ROWS)
-    errors, gaps = np.abs(_errors(values[rows], y)), np.isnan(scores[rows])
-    if gaps.any():
-        counts = np.maximum(np.sum(~gaps, axis=1, keepdims=True), 1)
-        usual = np.sum(errors / fill.error, axis=1, where=~gaps, keepdims=True) / counts
-        errors = np.where(gaps, usual * fill.error, errors)
-    errors = np.einsum("ivc,ic->iv", errors, _error_weights(y))
-    sizes = errors.sum(axis=0) + np.finfo(float).tiny
-    merits = (sizes.min() / sizes) ** _agreement(errors)
-    return (1 - _EQUAL_SHARE) * fk.shares(merits**_SHARPNESS) + _EQUAL_SHARE * fk.shares(merits)
+    def __call__(self, values: fk.Array, members: fk.Array) -> fk.Array:
+        xp, clipped = fk.namespace(values), members[:, :-1, :]
+        mean = xp.asarray(self.mixture) @ clipped
+        held = xp.minimum(xp.maximum(mean, self.low), self.high)
+        total = xp.asarray(self.negative) @ members - self.slope * (mean - held)
+        total = total + xp.asarray(self.excess) @ _excess(values, clipped)
+        if not fk.may_hold(gaps := xp.isnan(values)):
+            return total
+        bias, slope = self.gap_line.tolist()
+        return total + xp.asarray(self.mixture) @ xp.astype(gaps, xp.float64) * (
+            bias + slope * held
+        )
 
 
 def members(task: fk.Task, mixture: fk.Array, scores: fk.Array, values: fk.Array) -> fk.Array:
@@ -153,117 +78,148 @@ def members(task: fk.Task, mixture: fk.Array, scores: fk.Array, values: fk.Array
 def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:
     """How much smaller a view's log error is than the others': a hard row is no one's fault."""
     errors = y.task.to_additive(scores) - y.task.to_additive(y.truth)[:, None]
-    sizes = np.log1p(np.square(errors - np.median(errors, axis=0))).mean(axis=2)
-    return sizes.mean(axis=1, keepdims=True) - sizes
+    errors -= fk.median_of_views(errors.swapaxes(0, 1)).swapaxes(0, 1)
+    sizes = np.ma.masked_invalid(np.log1p(np.square(errors)).mean(axis=2))
+    return np.ma.filled(sizes.mean(axis=1, keepdims=True) - sizes, 0.0)
 
 
-def fit(
-    pool: Any, mixture: np.ndarray, scores: np.ndarray, members: np.ndarray, y: fk.Labels
-) -> Linear:
-    """Weights that sum to 1, and then a bias and a slope where the labels show one."""
-    n_views = scores.shape[1]
-    penalty = pool.exponent_penalty * _FIRMNESS * (1 + y.weight.sum() / _DRIFT_ROWS)
-    # Only rows on which the views differ say anything about weights, and they may be few.
-    rows, some = y.sample(_SAMPLE_ROWS)
-    spread = np.abs(members[rows] - members[rows].mean(axis=1, keepdims=True)).mean(axis=(1, 2))
-    inflation = _t_inflation(some.weight * spread**2) ** 2
-    penalty *= inflation * fk.ratio(np.mean(spread**2), np.mean(spread) ** 2, 1.0)
-    median_share = _MEDIAN_SHARE / inflation  # It misses a spike that few views see.
-    prior = Prior(
-        centre=np.append((1 - median_share) * mixture, median_share),
-        exponent_penalty=penalty * np.append(np.full(n_views, n_views), 1),
-        bias_penalty=_PINNED,
-        sums_to_one=True,
-    )
-    loss = None if pool.loss is None else pool.part("loss")
-    return _corrected(fit_linear(members, y, prior, loss=loss).linear, members, y)
+def fit(pool: Any, scores: np.ndarray, y: fk.Labels) -> dict[str, Any]:
+    """The fields of the pool's stage."""
+    rows, y = y.sample(_ROWS)
+    task, scores, n_views = y.task, scores[rows], scores.shape[1]
+    alignment = Alignment.fit(scores, y)
+    values = task.to_additive(alignment(scores, task))
+    clipping = MedianClipping.fit(values, y)
+    clipped, mixture = clipping(values), clipping.weights
+    mean, lacking = (mixture @ clipped)[:, None], (mixture @ np.isnan(values))[:, None]
+    parts = members(task, mixture, scores, clipped), _excess(values, clipped)
+    design = as_cells(np.hstack([*parts, lacking, lacking * mean, np.ones_like(mean)]))
+    given, loss = as_cells(values), None if pool.loss is None else pool.part("loss")
+    search = _Search(design, clipping.size(given, mean.ravel()), y, loss)
+
+    # Each of these is a row of coefficients for the design.
+    ends = [n_views, n_views + 1, -3, -1]
+    aligned, median, excess, gap_line, one = np.split(np.eye(design.shape[1]), ends)
+    raw = alignment.slopes[:, None] * aligned + alignment.intercepts[:, None] * one
+    level = mixture @ aligned
+
+    # A view's own weight is the more in doubt, the more views there are and the rarer it is.
+    seen = np.maximum(np.mean(~np.isnan(given), axis=0), np.finfo(float).eps)
+    own, shared = pool.exponent_penalty * n_views / seen, pool.exponent_penalty
+    line = [(one, 0.0), (level[None], shared), (gap_line, shared)]
+    free = [(aligned - level, own), (median - level, shared), *line]
+    search.start_at(fk.shares(seen) @ raw)
+    search.move_towards(*search.weighted_mean(raw, np.isnan(given)))
+    search.move_towards(*search.ridge(search.found, [(raw - search.found, own)]))
+    search.move_towards(*search.ridge(level, free))
+    search.move_towards(*search.ridge(level, [*free, (excess, own)]))
+
+    weights, restored, for_gaps, bias = np.split(search.found, ends[1:])
+    linear = Linear(weights.clip(0), np.repeat(bias, y.n_classes), np.empty((0, y.n_classes)))
+    limits = float(weights.sum() - 1), float(mean.min()), float(mean.max())
+    remainder = Remainder(weights.clip(max=0), restored, for_gaps, mixture, *limits)
+    return {
+        "fill": alignment,
+        "clipping": clipping,
+        "mixture": mixture,
+        "linear": linear,
+        "remainder": remainder,
+    }
 
 
 def fit_line(fused: np.ndarray, y: fk.Labels) -> Linear:
-    """A slope and a bias for (rows, outputs) fused values."""
-    n_outputs = fused.shape[1]
-    plain = Linear(np.ones(1), np.zeros(n_outputs), np.empty((0, n_outputs)))
-    return _corrected(plain, fused[:, None], y)
+    """A slope and a bias for (rows, outputs) fused values, as far as the labels show them."""
+    centre, weight = fused.ravel(), np.repeat(y.weight, y.n_classes)
+    values, truth = centre[:, None], y.task.to_additive(y.truth).ravel()
+    size = fk.ErrorSize.fit(values, centre, truth, weight)(values, centre)
+    search = _Search(np.column_stack([centre, np.ones(len(centre))]), size, y, None)
+    level, one = np.eye(2)
+    search.start_at(level)
+    search.move_towards(*search.ridge(level, [(one[None], 0.0), (level[None], 1.0)]))
+    slope, bias = search.found
+    return Linear(np.array([max(slope, 0)]), np.full(y.n_classes, bias), np.empty((0, y.n_classes)))
 
 
-def _corrected(linear: Linear, members: np.ndarray, y: fk.Labels) -> Linear:
-    """With a slope and a bias, each shrunk to nothing unless it stands out from the noise."""
-    task, weights = y.task, _error_weights(y)
-    fused = linear.exponents @ members
-    residuals = task.to_additive(y.truth) - fused
-    tame = _winsorised(residuals)
-    mean = np.average(fused, axis=0, weights=weights)
-    tame -= np.average(tame, axis=0, weights=weights)
-    slope, variance = _slope(fused - mean, tame, weights)
-    left = tame - slope * (fused - mean)
-    slope = float(_shrunk(slope, _CHANCE * variance))
-    residuals -= slope * (fused - mean)
-    location = getattr(task, "location", lambda values, by: np.average(values, weights=by))
-    bias = np.array([location(*output) for output in zip(residuals.T, weights.T)])
-    bias = _shrunk(bias, (_CLEAR_SHIFT + _CHANCE / y.weight.sum()) * left.var(axis=0))
-    return attrs.evolve(
-        linear, exponents=linear.exponents * max(0, 1 + slope), bias=bias - max(-1, slope) * mean
-    )
+def _excess(values: fk.Array, clipped: fk.Array) -> fk.Array:
+    xp = fk.namespace(values)
+    return xp.where(xp.isnan(values), 0.0, values - clipped)
 
 
-def _error_weights(y: fk.Labels) -> np.ndarray:
-    """(rows, outputs): the rows' weights, unless the task has a view of its own."""
-    if hasattr(y.task, "error_weights"):
-        return y.task.error_weights(y)
-    return np.broadcast_to(y.weight[:, None], y.truth.shape)
+class _Search:
+    """Coefficients for a (cells, terms) design, under the loss ``Σ size · loss(error / size)``."""
 
+    def __init__(self, design: np.ndarray, size: np.ndarray, y: fk.Labels, loss: Any) -> None:
+        self.design, self.size = design, size + _LEAST_SIZE * np.median(size)
+        self.size = np.maximum(self.size, _LEAST_SIZE**2 * size.mean())
+        self.truth, self.n_columns = y.task.to_additive(y.truth).ravel(), y.n_classes
+        self.total = y.weight.sum() * y.n_classes
+        self.weight, self.objective = np.repeat(y.weight, y.n_classes), fk.objective_of(loss, y)
+        # Units are dealt out by their labels, so that folds are alike, and the same in any units.
+        units = np.repeat(y.units if y.units.any() else np.arange(len(y)), y.n_classes)
+        counts = np.maximum(np.bincount(units), 1)
+        means = [np.bincount(units, one) / counts for one in (design[:, 0], self.truth)]
+        self.folds = (np.argsort(np.lexsort(means)) % _FOLDS)[units]
+        self.by_fold = [np.flatnonzero(self.folds == k) for k in range(self.folds.max() + 1)]
 
-def _winsorised(residuals: np.ndarray) -> np.ndarray:
-    middle, limit = np.median(residuals, axis=0), _WINSOR_LIMIT * residuals.std(axis=0)
-    return np.clip(residuals, middle - limit, middle + limit)
+    def start_at(self, coefficients: np.ndarray) -> None:
+        self.found, self.errors = coefficients, self.truth - self.design @ coefficients
 
+    def move_towards(self, coefficients: np.ndarray, errors: np.ndarray) -> None:
+        """Search along the line to a candidate that has these held-out ``errors``.
 
-def _slope(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """The slope of centred ``y`` on centred ``x``, and its jackknife variance.
+        The step is shrunk by the James-Stein factor ``(1 - 2/t²)₊``, where t is the statistic of
+        the folds' gains by it. A gain in a single fold has t = 1, and counts for nothing.
+        """
+        change, step = self.errors - errors, 1.0
+        for _ in range(2):
+            pulls = self._weights(self.errors - step * change) * change
+            step = np.clip(fk.ratio(pulls @ self.errors, pulls @ change, 0.0), 0, 1)
+        halfway = self.errors - step / 2 * change  # The midpoint rule gives each row's gain.
+        gains = np.bincount(self.folds, self._weights(halfway) * change * halfway)
+        if gains.sum() > 0 and len(gains) > 1:
+            step *= max(0.0, 1 - _CHANCE * len(gains) * gains.var(ddof=1) / gains.sum() ** 2)
+            self.found = self.found + step * (coefficients - self.found)
+            self.errors = self.errors - step * change
 
-    The line passes through a lone spike, so only leaving that row out shows the doubt.
-    """
-    products, squares = weights * x * y, weights * x * x
-    moment = squares.sum() + np.finfo(float).tiny
-    slope = products.sum() / moment
-    # Leaving a row out moves the means as well.
-    recentring = 1 / np.maximum(1 - fk.shares(weights, axis=0), _ROUNDING)
-    covariances = products.sum() - np.sum(recentring * products, axis=1)
-    moments = np.maximum(moment - np.sum(recentring * squares, axis=1), _ROUNDING * moment)
-    return slope, np.sum(np.square(covariances / moments - slope))
+    def weighted_mean(self, views: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of a mean in which views weigh by their errors, and its held-out errors."""
+        errors = self.truth[:, None] - self.design @ views.T
+        relative = np.where(gaps, np.nan, errors / self.size[:, None])
+        is_used = self.folds != np.arange(len(self.by_fold) + 1)[:, None]  # The last has them all.
+        weights = weights_by(mean_errors(relative, self.weight * is_used + np.finfo(float).tiny))
+        return weights[-1] @ views, np.sum(errors * weights[self.folds], axis=1)
 
+    def ridge(
+        self, centre: np.ndarray, parts: list[tuple[np.ndarray, Any]]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients by iteratively reweighted least squares, and their held-out errors.
 
-def _agreement(errors: np.ndarray) -> float:
-    """From 0 to 1: how far the rows of (rows, views) errors rank the views as their totals do.
+        They may leave ``centre`` along the rows of each part, which comes with their penalties.
+        """
+        directions = np.vstack([rows for rows, _ in parts])
+        penalty = np.concatenate([np.broadcast_to(amount, len(rows)) for rows, amount in parts])
+        terms, target = self.design @ directions.T, self.truth - self.design @ centre
+        errors = target
+        for _ in range(_PASSES):
+            weights = self._weights(errors)
+            weighted = terms * weights[:, None]
+            gram, moments = weighted.T @ terms, weighted.T @ target
+            variance = weights @ errors**2 / self.total * (1 + self.total / _DRIFT_ROWS)
+            gram += np.diag(variance * penalty + 1e-10 * gram.diagonal() + 1e-100)
+            solution = np.linalg.solve(gram, moments)
+            errors, before = target - terms @ solution, errors
+            if weights @ (errors - before) ** 2 <= _TOLERANCE**2 * (weights @ errors**2):
+                break
+        # Leaving a fold out takes its part off both sides of the normal equations.
+        grams = gram - [weighted[rows].T @ terms[rows] for rows in self.by_fold]
+        sides = moments - [weighted[rows].T @ target[rows] for rows in self.by_fold]
+        others = np.linalg.solve(grams + 1e-100 * np.eye(len(gram)), sides[:, :, None])[:, :, 0]
+        return centre + solution @ directions, target - np.sum(terms * others[self.folds], axis=1)
 
-    A row of more than the mean size is scaled down to that, so three spikes are three votes, while
-    the small rows of a skewed target can confirm its large ones. The fewer rows decide the totals,
-    the clearer the vote must be; where many do, it hardly matters.
-    """
-    n_views, sizes = errors.shape[1], errors.mean(axis=1)
-    support = errors @ (fk.shares(errors.sum(axis=0)) - 1 / n_views)
-    votes = support / np.maximum(sizes, sizes.mean() + np.finfo(float).tiny)
-    # The totals come from the same rows, so each further view is a further chance to agree.
-    noise = _CHANCE * (n_views - 1) * (_t_inflation(support**2) ** 2 - 1) * np.vdot(votes, votes)
-    signal = max(votes.sum(), 0.0) ** 2
-    return float(1 - noise / signal) if signal > noise else 0.0
-
-
-def _t_inflation(terms: np.ndarray) -> float:
-    """Student's quantile over the normal one, for the effective number of rows in a sum."""
-    n_rows = fk.ratio(terms.sum() ** 2, np.vdot(terms, terms), 0.0)
-    normal = np.sqrt(_CHANCE)
-    return float(special.stdtrit(max(n_rows - 1, 1), special.ndtr(normal)) / normal)
-
-
-def _errors(values: np.ndarray, y: fk.Labels) -> np.ndarray:
-    """Each view's errors, without the extreme hundredth at either end."""
-    errors = values - y.task.to_additive(y.truth)[:, None]
-    return np.clip(errors, *np.quantile(errors, [0.01, 0.99], axis=0))
-
-
-def _shrunk(estimate: Any, noise: Any) -> np.ndarray:
-    """The positive-part James-Stein estimate, given the square that noise would have."""
-    return estimate * (
-        1 - np.minimum(noise, np.square(estimate)) / (np.square(estimate) + np.finfo(float).tiny)
-    )
+    def _weights(self, errors: np.ndarray) -> np.ndarray:
+        """Those under which least squares has the loss's own gradient at these errors."""
+        relative = errors / self.size
+        relative /= (self.weight @ np.abs(relative)) / self.total or 1.0
+        relative = np.where(np.abs(relative) > 1e-4, relative, 1e-4)
+        slopes = self.objective((self.truth - relative).reshape(-1, self.n_columns).T)[1]
+        return np.maximum(-slopes.T.ravel() / relative, 0) / self.size

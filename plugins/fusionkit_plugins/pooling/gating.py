@@ -46,7 +46,8 @@ def fit_gating(
     ``scores`` and ``members`` are what the pool makes of ``X``, and each cue comes with its
     held-out values. With ``keeps_ratios``, no layer changes the views' weights in all rows alike.
     """
-    plain, offset = pool.linear(members, scores), pool.linear.offset(scores)
+    rest = pool.rest(scores, members)
+    plain, offset = pool.linear(members, scores) + rest, pool.linear.offset(scores) + rest
     n_rows, n_members, n_columns = members.shape
     layers = _start(pool, n_columns)
     cost = _cost(layers, members, offset, y, _dispersion(plain, y))
@@ -91,7 +92,7 @@ def fit_gating(
     layers = attrs.evolve(layers, gain=gain)
     back = np.zeros((1, len(constant)))
     typical = layers.fused(members.mean(axis=0, keepdims=True), back)
-    missed = np.mean(plain - linear.offset(scores), axis=0) - typical
+    missed = np.mean(plain - linear.offset(scores) - gain * rest, axis=0) - typical
     back[:, shifts] = missed / (gain or 1.0)
     sizes = [_size(column.layers) for column in by_term.values()]
     total = sum(sizes) + _size([*by_cue.values()])

@@ -9,12 +9,14 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.adding import MixtureFill
-from fusionkit_plugins.pooling.averaging import MeanFill
+from fusionkit_plugins.pooling.aligning import Alignment, MedianClipping
+from fusionkit_plugins.pooling.averaging import Remainder
+from fusionkit_plugins.pooling.clipping import Clipping
 from fusionkit_plugins.pooling.context import Term
 from fusionkit_plugins.pooling.cues import Cue
 from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.pooling.rules import pooling_rule
-from fusionkit_plugins.pooling.taming import Tamer
+from fusionkit_plugins.upgrades.clipping import Tamer
 
 
 def softplus(values: fk.Array) -> fk.Array:
@@ -76,13 +78,14 @@ class Pooling(fk.Record):
     saved_as = "pooling"
 
     task: fk.Task
-    fill: MixtureFill | MeanFill | None
-    tamer: Tamer | None
+    fill: MixtureFill | Alignment | None
+    clipping: Clipping | MedianClipping | Tamer | None
     mixture: Annotated[np.ndarray, "views"]
     linear: Linear
     """Over the members: the views, and then their consensus."""
     layers: Layers | None = None
     """If there are any, their weights replace the exponents."""
+    remainder: Remainder | None = None
 
     def read(self, X: fk.Views) -> list[np.ndarray]:
         """The columns of context that it needs, as arrays of numbers."""
@@ -91,10 +94,19 @@ class Pooling(fk.Record):
     def __call__(self, X: fk.Views, columns: list[fk.Array]) -> fk.Array:
         scores, members = self.members(X.scores)
         if self.layers is None:
-            return self.task.from_additive(self.linear(members, scores))
+            return self.task.from_additive(
+                self.linear(members, scores) + self.rest(scores, members)
+            )
         effects = self.layers.effects(X, members[:, :-1, :], columns)
         fused = self.layers.fused(self.regated(scores, members, effects), effects)
-        return self.task.from_additive(fused + self.linear.offset(scores))
+        rest = self.layers.gain * self.rest(scores, members)
+        return self.task.from_additive(fused + self.linear.offset(scores) + rest)
+
+    def rest(self, scores: fk.Array, members: fk.Array) -> fk.Array | float:
+        """What the remainder adds, if there is one."""
+        if self.remainder is None:
+            return 0.0
+        return self.remainder(self.task.to_additive(scores), members)
 
     def regated(self, scores: fk.Array, members: fk.Array, effects: fk.Array) -> fk.Array:
         """The members, with a mixture in which each view rises and falls as its own weight does."""
@@ -107,12 +119,12 @@ class Pooling(fk.Record):
         return self.layers.weights(effects)[:, :-1] * fk.namespace(effects).asarray(per_weight)
 
     def members(self, scores: fk.Array) -> tuple[fk.Array, fk.Array]:
-        """The scores without gaps, and the (rows, members, columns) values to add up."""
+        """The scores as the fill leaves them, and the (rows, members, columns) values to add up."""
         if scores.shape[1] != len(self.mixture):
             raise ValueError("The scores have other views than those that were fitted.")
         scores = scores if self.fill is None else self.fill(scores, self.task)
         values = self.task.to_additive(scores)
-        values = values if self.tamer is None else self.tamer(values)
+        values = values if self.clipping is None else self.clipping(values)
         mixture = fk.namespace(values).asarray(self.mixture)
         return scores, pooling_rule(self.task).members(self.task, mixture, scores, values)
 

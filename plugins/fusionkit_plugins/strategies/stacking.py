@@ -12,10 +12,10 @@ from sklearn.linear_model import LogisticRegression
 
 import fusionkit as fk
 from fusionkit_plugins.estimators import Outputs, adapter_for
-from fusionkit_plugins.pooling.averaging import fit_tamer
-from fusionkit_plugins.pooling.taming import Tamer
+from fusionkit_plugins.pooling.aligning import Alignment, Glitches, MedianClipping
 from fusionkit_plugins.strategies.held_out import held_out_scores
 from fusionkit_plugins.upgrades import add_outputs, drop_multilabel_flag
+from fusionkit_plugins.upgrades.clipping import Tamer, rename_tamer
 
 _ROWS = 50_000
 """Plenty for one weight a view."""
@@ -31,26 +31,32 @@ class LinearStack(fk.Record):
 
     saved_as = "linear-stack"
 
-    tamer: Tamer | None
+    clipping: MedianClipping | Tamer | None
     weights: Annotated[np.ndarray, "views", "outputs"]
     biases: Annotated[np.ndarray, "outputs"]
+    alignment: Alignment | None = None
+
+    state_version = 2
+    upgrade_from_1 = staticmethod(rename_tamer)
 
     @classmethod
     def fit(cls, scores: np.ndarray, y: fk.Labels) -> LinearStack:
         rows, y = y.sample(_ROWS)
-        values, truth = y.task.to_additive(scores[rows]), y.task.to_additive(y.truth)
-        tamer = fit_tamer(values, y)
-        values = values if tamer is None else tamer(values)
+        alignment = Alignment.fit(scores[rows], y)
+        values = y.task.to_additive(alignment(scores[rows], y.task))
+        clipping = MedianClipping.fit(values, y)
+        values, truth = clipping(values), y.task.to_additive(y.truth)
         counts = y.task.error_weights(y)
         weights = np.column_stack([_ridge(*one) for one in zip(values.T, truth.T, counts.T)])
         residuals = truth - np.einsum("ivc,vc->ic", values, weights)
         residuals = residuals.clip(*_fences(residuals))
         biases = np.array([y.task.location(*one) for one in zip(residuals.T, counts.T)])
-        return cls(tamer, weights, biases)
+        return cls(clipping, weights, biases, alignment)
 
     def __call__(self, scores: fk.Array, task: fk.Task) -> fk.Array:
+        scores = scores if self.alignment is None else self.alignment(scores, task)
         xp, values = fk.namespace(scores), task.to_additive(scores)
-        values = values if self.tamer is None else self.tamer(values)
+        values = values if self.clipping is None else self.clipping(values)
         total = xp.sum(values * xp.asarray(self.weights), axis=1)
         return task.from_additive(total + xp.asarray(self.biases))
 
@@ -84,7 +90,7 @@ class Stacking(fk.Strategy):
     """
 
     tasks = ("classification", "multilabel", "regression")
-    records = (LinearStack, Tamer)
+    records = (LinearStack, Alignment, Glitches, MedianClipping, fk.ErrorSize, Tamer)
     needs_labels = True
 
     estimator: Any = None

@@ -9,11 +9,13 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.pooling.adding import MixtureFill
-from fusionkit_plugins.pooling.averaging import MeanFill
+from fusionkit_plugins.pooling.aligning import Alignment, Glitches, MedianClipping
+from fusionkit_plugins.pooling.averaging import Remainder
+from fusionkit_plugins.pooling.clipping import Clipping
 from fusionkit_plugins.pooling.linear import Linear
 from fusionkit_plugins.pooling.rules import pooling_rule
 from fusionkit_plugins.pooling.stage import Pooling
-from fusionkit_plugins.pooling.taming import Tamer
+from fusionkit_plugins.upgrades.clipping import Tamer
 from fusionkit_plugins.upgrades.pool import pool_from_1, pool_from_2
 from fusionkit_plugins.weighters.listwise import Listwise
 
@@ -32,14 +34,14 @@ class Pool(fk.FixedWeighter):
     """``softmax(Σ exponent·log(view) + exponent·log(mixture) + bias + probabilities @ mixing)``.
 
     The mixture is a weighted mean of the views, which one confidently wrong view can't veto; for
-    the same reason, each view's logarithm is clipped to within reach of the views' median. A first
+    the same reason, each view's logarithm is clipped to around the views' median. A first
     stage fits the mixture's weights by EM, and two exponents: one for the mixture, and one that the
     views share by those weights. The second stage frees each view's exponent around that centre.
     The mixing term lets one class's probability speak for another. A missing view leaves its say
     to the mixture of the others.
 
-    Predicted numbers are averaged instead: the weights sum to 1, the views' median takes the
-    mixture's place, and a bias and a slope are corrected where the labels show one. In a search,
+    Predicted numbers are averaged instead: a weighted mean of the clipped views moves towards
+    ridge regressions on them, as far as those predict held-out rows better. In a search,
     the weighter ``listwise`` stands in, on the scores alone.
 
     Parameters
@@ -70,7 +72,10 @@ class Pool(fk.FixedWeighter):
 
     stage_: Pooling
 
-    records: ClassVar[tuple[type[fk.Record], ...]] = (Pooling, MixtureFill, MeanFill, Linear, Tamer)
+    records: ClassVar[tuple[type[fk.Record], ...]] = (
+        *(Pooling, Linear, MixtureFill, Clipping, Tamer),
+        *(Alignment, Glitches, MedianClipping, fk.ErrorSize, Remainder),
+    )
     state_version = 3
     upgrade_from_1 = staticmethod(pool_from_1)
     upgrade_from_2 = staticmethod(pool_from_2)
@@ -88,15 +93,9 @@ class Pool(fk.FixedWeighter):
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
         rows, y = y.sample(most_rows(X))
         given = X.scores if len(rows) == len(X) else X.scores[rows]
-        task, rule = y.task, pooling_rule(y.task)
-        fill = rule.fit_fill(given, y)
-        values = task.to_additive(scores := fill(given, task))
-        tamer = rule.fit_tamer(values, y)
-        values = values if tamer is None else tamer(values)
-        mixture = rule.mixture_weights(fill, given, values, y)
-        linear = rule.fit(self, mixture, scores, rule.members(task, mixture, scores, values), y)
-        self.stage_ = Pooling(task, fill, tamer, mixture, linear)
-        self.weights_ = fk.shares(linear.exponents[:-1] + linear.exponents[-1] * mixture)
+        self.stage_ = stage = Pooling(y.task, **pooling_rule(y.task).fit(self, given, y))
+        exponents = stage.linear.exponents
+        self.weights_ = fk.shares(exponents[:-1] + exponents[-1] * stage.mixture)
 
     def prior(self, X: fk.Views) -> fk.Array:
         X = self.arranged(X)

@@ -315,8 +315,11 @@ def test_what_the_rows_agree_on_is_learned_however_uneven_the_target(target, gai
 def test_a_fixed_rule_is_shifted_to_the_quantile(name, rule, tmp_path):
     X, y = forecasts()
     plain, metric = rule(X, axis=1), fk.create("metric", "pinball", quantile=0.9)
-    expected = plain + np.quantile(y - plain, 0.9, method="inverted_cdf")
     model = fk.RegressionFusion(name, metric=metric).fit(X, y, unlabeled=X)
+    expected, constant = model.predict(X), plain + np.quantile(y - plain, 0.9)
+    losses = [np.maximum(0.9 * (y - f), 0.1 * (f - y)).mean() for f in (expected, constant)]
+    assert np.mean(y <= expected) == pytest.approx(0.9, abs=0.01)
+    assert losses[0] < 1.01 * losses[1]
     fk.save(model, tmp_path / "model.fusion")
     assert fk.load(tmp_path / "model.fusion").predict(X) == pytest.approx(expected)
     assert model.unlabeled_scores_[:, 0] == pytest.approx(expected)

@@ -1,18 +1,13 @@
-"""Keep each view within reach of the others, so that one that is wildly wrong has no veto."""
+"""How release 0.2 clipped the views, for classes and for numbers."""
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
 
 import fusionkit as fk
-
-_QUANTILE, _ITS_NORMAL_VALUE = 0.9, 1.645
-"""A deviation is read off this quantile, so that neither wild values nor a calm half set it."""
-FITTING_ROWS = 1_000
-"""Enough for a mean and a deviation."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -55,19 +50,15 @@ class Tamer(fk.Record):
         return clipped * deviation + (mean - xp.asarray(self.bias))
 
 
-def distances_from_middle(standard: np.ndarray) -> np.ndarray:
-    return np.abs(standard - _middle(np.asarray(standard, float)))
-
-
-def usual_size(distances: np.ndarray) -> np.ndarray:
-    """(views, 1): the deviation that each view's (rows, views, ...) distances have."""
-    by_view = distances.swapaxes(0, 1).reshape(distances.shape[1], -1)
-    return np.sort(by_view, axis=1)[:, [int(_QUANTILE * by_view.shape[1])]] / _ITS_NORMAL_VALUE
-
-
 def _middle(standard: fk.Array) -> fk.Array:
     """The median. Of two views, the one nearer to the training mean, zero, is the less suspect."""
     if standard.shape[1] == 2:
         xp = fk.namespace(standard)
         standard = xp.concat([standard, xp.zeros_like(standard[:, :1, :])], axis=1)
     return fk.median_of_views(standard)
+
+
+def rename_tamer(state: dict[str, Any]) -> dict[str, Any]:
+    """From version 1 of the linear stack."""
+    state["clipping"] = state.pop("tamer")
+    return state

@@ -1,0 +1,204 @@
+"""Make predicted numbers comparable: drop glitches, align the views, clip them, fill the gaps.
+
+All is on the additive scale. The columns of a row share one model, so they count as further rows.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import attrs
+import numpy as np
+
+import fusionkit as fk
+
+_ROWS = 2_000
+"""Enough for a line for each view, and for the error's size."""
+_RADIUS = 3.0
+"""In deviations of a view's error; for a glitch, in ranges of the labels."""
+_LEAST_SLOPE = 0.5
+"""A view that hardly follows the others is not stretched further to match them."""
+_PSEUDO_ROWS = 15
+"""A view's error starts from this many rows of the worst view's."""
+_MEAN_TO_DEVIATION = 1.25
+SHARPNESS = 4
+"""A view's weight is its error to this negative power. Views share a part of their errors, so
+their own parts differ by more than the inverse variances say."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Glitches(fk.Record):
+    """Makes a gap of a value that is further from its row than any outcome could explain."""
+
+    saved_as = "glitches"
+
+    middle: float
+    width: float
+    """The median and the range of the labels."""
+    distances: Annotated[np.ndarray, "views"]
+    """How far each view usually is from the row's anchor."""
+    radius: float = _RADIUS
+
+    @classmethod
+    def fit(cls, values: np.ndarray, truth: np.ndarray) -> Glitches:
+        found = cls(float(np.median(truth)), max(float(np.ptp(truth)), 1.0), np.empty(0))
+        anchor = weighted_median(values, found._plausibility(values))
+        return attrs.evolve(found, distances=_medians(np.abs(values - anchor)))
+
+    def __call__(self, values: fk.Array) -> fk.Array:
+        xp = fk.namespace(values)
+        if not fk.may_hold(xp.abs(values - self.middle) > _RADIUS / 2 * self.width):
+            return values
+        weights = self._plausibility(values)
+        distances = xp.abs(values - weighted_median(values, weights))
+        usual = self.width + weighted_median(distances, weights) + xp.asarray(self.distances)
+        return xp.where(distances > self.radius * usual, np.nan, values)
+
+    def _plausibility(self, values: fk.Array) -> fk.Array:
+        return 1 / (1 + fk.namespace(values).abs(values - self.middle) / self.width)
+
+
+@attrs.frozen(eq=False, slots=False)
+class Alignment(fk.Record):
+    """Inverts each view's line, ``view = intercept + slope · the views' median``. Gaps stay.
+
+    The lines hold from ``low`` to ``high``, where they were fitted. Beyond, the slope is 1.
+    """
+
+    saved_as = "view-alignment"
+
+    glitches: Glitches
+    intercepts: Annotated[np.ndarray, "views"]
+    slopes: Annotated[np.ndarray, "views"]
+    low: float
+    high: float
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, y: fk.Labels) -> Alignment:
+        values, truth, _ = cells(y.task.to_additive(scores), y)
+        glitches = Glitches.fit(values, truth)
+        values, truth, weight = cells(y.task.to_additive(scores), y, _ROWS)
+        values = glitches(values)
+        median = _median(values)
+        size = fk.ErrorSize.fit(values, median, truth, weight)(values, median)[:, None]
+        deviations = (values - median[:, None]) / size
+        has = ~np.isnan(values)
+        has &= has.sum(axis=1, keepdims=True) > 1  # Alone, a view is its own median.
+        deviations = np.where(has, deviations, np.nan)
+        middle = _medians(deviations)
+        radius = 2 * _RADIUS * _medians(np.abs(deviations - middle))
+        deviations = np.nan_to_num(deviations.clip(middle - radius, middle + radius))
+        # Weighted least squares for each view, with a unit prior on its slope.
+        design = np.column_stack([np.ones(len(median)), median]) / size
+        weights = has * weight[:, None]
+        gram = (weights.T @ (design[:, :, None] * design[:, None]).reshape(-1, 4)).reshape(-1, 2, 2)
+        gram += np.diag([np.median(size) ** -2, 1.0]) + 1e-12 * gram * np.eye(2)
+        moments = (weights * deviations).T @ design
+        slopes = np.maximum(np.linalg.solve(gram, moments[:, :, None])[:, 1, 0], _LEAST_SLOPE - 1)
+        intercepts = (moments[:, 0] - slopes * gram[:, 0, 1]) / gram[:, 0, 0]
+        return cls(glitches, intercepts, 1 + slopes, float(median.min()), float(median.max()))
+
+    def __call__(self, scores: fk.Array, task: fk.Task) -> fk.Array:
+        xp, values = fk.namespace(scores), self.glitches(as_cells(task.to_additive(scores)))
+        slopes, values = xp.asarray(self.slopes), values - xp.asarray(self.intercepts)
+        held = xp.minimum(xp.maximum(values / slopes, self.low), self.high)
+        return task.from_additive(as_rows(values + (1 - slopes) * held, scores.shape[2]))
+
+
+@attrs.frozen(eq=False, slots=False)
+class MedianClipping(fk.Record):
+    """Clips each view to within a few of its own errors of the row's weighted median.
+
+    A gap gets the precision-weighted mean of the other views.
+    """
+
+    saved_as = "median-clipping"
+
+    size: fk.ErrorSize
+    errors: Annotated[np.ndarray, "views"]
+    """Each view's mean absolute error, in units of the row's size."""
+    radius: Annotated[np.ndarray, "views"]
+    weights: Annotated[np.ndarray, "views"]
+
+    @classmethod
+    def fit(cls, values: np.ndarray, y: fk.Labels) -> MedianClipping:
+        some, truth, weight = cells(values, y, _ROWS)
+        weights = weights_by(mean_errors(some - truth[:, None], weight))
+        size = fk.ErrorSize.fit(some, weighted_median(some, weights)[:, 0], truth, weight)
+        values, truth, weight = cells(values, y)
+        sizes = size.without_gaps(values, weighted_median(values, weights)[:, 0])
+        errors = (values - truth[:, None]) / sizes[:, None]
+        errors = mean_errors(errors - _medians(errors), weight)
+        return cls(size, errors, _RADIUS * _MEAN_TO_DEVIATION * errors, weights_by(errors))
+
+    def __call__(self, values: fk.Array) -> fk.Array:
+        xp, given = fk.namespace(values), as_cells(values)
+        middle = weighted_median(given, xp.asarray(self.weights))
+        radius = self.size.without_gaps(given, middle[:, 0])[:, None] * xp.asarray(self.radius)
+        clipped = xp.minimum(xp.maximum(given, middle - radius), middle + radius)
+        if fk.may_hold(gaps := xp.isnan(given)):
+            weights = xp.where(gaps, 0.0, xp.asarray(self.errors**-2.0))
+            total = xp.sum(weights, axis=1, keepdims=True)
+            mean = xp.sum(xp.where(gaps, 0.0, weights * clipped), axis=1, keepdims=True)
+            clipped = xp.where(gaps, mean / xp.where(total > 0, total, 1.0), clipped)
+        return as_rows(clipped, values.shape[2])
+
+
+def weighted_median(values: fk.Array, weights: fk.Array) -> fk.Array:
+    """(rows, 1) from (rows, views) ``values``, passing over NaN; 0 if there is nothing else."""
+    xp = fk.namespace(values)
+    gaps = xp.isnan(values)
+    values, weights = xp.where(gaps, 0.0, values), xp.where(gaps, 0.0, weights)
+    order = xp.argsort(values, axis=1)
+    reached = xp.cumulative_sum(xp.take_along_axis(weights, order, axis=1), axis=1)
+    place = xp.sum(xp.astype(2 * reached < reached[:, -1:], xp.int64), axis=1, keepdims=True)
+    return xp.take_along_axis(values, xp.take_along_axis(order, place, axis=1), axis=1)
+
+
+def mean_errors(errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each view's mean absolute error on the rows that have it. Few rows earn little trust.
+
+    ``weight`` is (rows,), or (weightings, rows).
+    """
+    weight = weight / weight.mean(axis=-1, keepdims=True)
+    counts, totals = weight @ ~np.isnan(errors), weight @ np.nan_to_num(np.abs(errors))
+    own = totals / np.maximum(counts, np.finfo(float).tiny) + np.finfo(float).eps
+    lacking = 1 - fk.ratio(counts, counts.max(axis=-1, keepdims=True), 1.0)
+    doubt = lacking * _PSEUDO_ROWS / (counts + _PSEUDO_ROWS)
+    return own ** (1 - doubt) * own.max(axis=-1, keepdims=True) ** doubt
+
+
+def weights_by(errors: np.ndarray) -> np.ndarray:
+    return fk.shares((errors.min(axis=-1, keepdims=True) / errors) ** SHARPNESS, axis=-1)
+
+
+def as_cells(values: fk.Array) -> fk.Array:
+    """(rows · columns, views) from (rows, views, columns)."""
+    xp = fk.namespace(values)
+    return xp.reshape(xp.permute_dims(values, (0, 2, 1)), (-1, values.shape[1]))
+
+
+def as_rows(values: fk.Array, n_columns: int) -> fk.Array:
+    """The inverse of :func:`as_cells`."""
+    xp = fk.namespace(values)
+    return xp.permute_dims(xp.reshape(values, (-1, n_columns, values.shape[1])), (0, 2, 1))
+
+
+def cells(values: np.ndarray, y: fk.Labels, n_rows: int | None = None) -> list[np.ndarray]:
+    """The values, the truth and the weight of each cell that has a view, in at most ``n_rows``."""
+    if n_rows is not None:
+        rows, y = y.sample(n_rows)
+        values = values[rows]
+    values = as_cells(values)
+    has = ~np.isnan(values).all(axis=1)
+    truth, weight = y.task.to_additive(y.truth).ravel(), np.repeat(y.weight, y.n_classes)
+    return [values[has], truth[has], weight[has]]
+
+
+def _median(values: np.ndarray) -> np.ndarray:
+    return fk.median_of_views(values[:, :, None])[:, 0, 0]
+
+
+def _medians(values: np.ndarray) -> np.ndarray:
+    """Each view's, or 0 if it has only gaps."""
+    return np.nan_to_num(_median(values.T))
