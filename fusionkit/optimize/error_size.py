@@ -12,6 +12,8 @@ from fusionkit.runtime.arrays import Array, may_hold, namespace
 from fusionkit.runtime.state import Record
 
 _STEPS = 12
+_GAP_ROUNDS = 4
+"""The size and the cost of gaps are fitted in turn."""
 _PRIOR_ROWS = 0.25
 """The weight of the prior, by which each term explains an equal part of the mean size."""
 _LEAST = 1e-6
@@ -67,10 +69,11 @@ class ErrorSize(Record):
         most = _MOST_TIMES * np.quantile(spread / (levels @ usual), _USUAL_QUANTILE)
         size = attrs.evolve(size, usual_spread=usual, most_spread=float(most))
         terms, widening = size._terms(centre, distances, present), 1.0
-        for _ in range(1 if present.all() else 2):
+        for _ in range(1 if present.all() else _GAP_ROUNDS):
             coefficients = _laplace_scale(terms, errors / widening, weight)
             # A view that was never seen counts as the worst.
-            totals, seen = (weight / (terms @ coefficients)) @ distances, weight @ present
+            counted = weight / widening**2  # A gap moves the centre towards the other views.
+            totals, seen = (counted / (terms @ coefficients)) @ distances, counted @ present
             gaps = totals / np.maximum(seen, _LEAST)
             precision = np.maximum(np.where(seen > 0, gaps, gaps.max()), _LEAST) ** -2.0
             size = attrs.evolve(size, coefficients=coefficients, precision=precision)

@@ -37,9 +37,8 @@ class Shift(Stage):
         rows = y.sample(_SIZE_ROWS)[0]
         sizes = _fit_sizes(scores[rows], predictions[rows], y[rows])
         units = _units(sizes, scores, predictions)
-        # With these weights, the factor minimises the pinball loss.
-        pairs = zip(((y.truth - predictions) / units).T, y.weight * units.T)
-        return cls(sizes, np.array([weighted_quantile(*pair, level) for pair in pairs]))
+        errors = (y.truth - predictions) / units
+        return cls(sizes, np.array([weighted_quantile(one, y.weight, level) for one in errors.T]))
 
     def __call__(self, X: Views, predictions: Array) -> Array:
         factors = namespace(predictions).asarray(self.factors)

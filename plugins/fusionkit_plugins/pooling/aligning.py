@@ -18,7 +18,7 @@ _RADIUS = 3.0
 """In deviations of a view's error; for a glitch, in ranges of the labels."""
 _LEAST_SLOPE = 0.5
 """A view that hardly follows the others is not stretched further to match them."""
-_PSEUDO_ROWS = 15
+_PSEUDO_ROWS = 30
 """A view's error starts from this many rows of the worst view's."""
 _MEAN_TO_DEVIATION = 1.25
 SHARPNESS = 4
@@ -129,7 +129,9 @@ class MedianClipping(fk.Record):
         sizes = size.without_gaps(values, weighted_median(values, weights)[:, 0])
         errors = (values - truth[:, None]) / sizes[:, None]
         errors = mean_errors(errors - _medians(errors), weight)
-        return cls(size, errors, _RADIUS * _MEAN_TO_DEVIATION * errors, weights_by(errors))
+        # Rows without any error lower all the means, but no view errs less than the size says.
+        radius = _RADIUS * _MEAN_TO_DEVIATION * errors / min(errors.min(), 1.0)
+        return cls(size, errors, radius, weights_by(errors))
 
     def __call__(self, values: fk.Array) -> fk.Array:
         xp, given = fk.namespace(values), as_cells(values)

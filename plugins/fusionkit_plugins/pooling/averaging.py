@@ -1,7 +1,8 @@
 """The pool for views that are averaged, as predicted numbers are.
 
-It starts at the plain mean, and moves towards a weighted one and then ever freer ridge regressions, as far as their
-held-out predictions are better. Errors count in units of the row's own size.
+It starts at the plain mean, and moves towards a weighted one and then ever freer ridge
+regressions, as far as their held-out predictions are better. Errors count in units of the
+row's own size.
 """
 
 from __future__ import annotations
@@ -32,10 +33,12 @@ _PASSES, _TOLERANCE = 30, 0.02
 """Reweighting stops once the fit moves by less than this share of its errors."""
 _LEAST_SIZE = 0.01
 """Of the mean size, so that rows without error don't take all the weight."""
+_CLEAR_RANGE = 50.0
+"""In errors. A slope is carried beyond the labelled range the further that range exceeds this."""
 _CHANCE = 2.0
 """The squared standard errors of a gain that chance may account for."""
 _DRIFT_ROWS = 1_000
-"""Penalties double over this many rows. Errors come in runs, so more rows say less than they seem."""
+"""Penalties double over this many rows. Errors come in runs, so each row says less."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -116,7 +119,9 @@ def fit(pool: Any, scores: np.ndarray, y: fk.Labels) -> dict[str, Any]:
 
     weights, restored, for_gaps, bias = np.split(search.found, ends[1:])
     linear = Linear(weights.clip(0), np.repeat(bias, y.n_classes), np.empty((0, y.n_classes)))
-    limits = float(weights.sum() - 1), float(mean.min()), float(mean.max())
+    width, error = float(np.ptp(mean)), float(np.abs(search.errors).mean())
+    margin = width * max(width / (_CLEAR_RANGE * error or 1.0) - 1, 0)
+    limits = float(weights.sum() - 1), float(mean.min()) - margin, float(mean.max()) + margin
     remainder = Remainder(weights.clip(max=0), restored, for_gaps, mixture, *limits)
     return {
         "fill": alignment,
@@ -182,7 +187,7 @@ class _Search:
             self.errors = self.errors - step * change
 
     def weighted_mean(self, views: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients of a mean in which views weigh by their errors, and its held-out errors."""
+        """The coefficients and held-out errors of a mean whose views weigh by their errors."""
         errors = self.truth[:, None] - self.design @ views.T
         relative = np.where(gaps, np.nan, errors / self.size[:, None])
         is_used = self.folds != np.arange(len(self.by_fold) + 1)[:, None]  # The last has them all.
