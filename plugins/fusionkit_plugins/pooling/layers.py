@@ -224,8 +224,10 @@ def _with_variance(layers: list[Layer], slopes: np.ndarray) -> list[Layer]:
     else:
         has_any = bool(layers) and special.logsumexp(evidences) > np.log(_ODDS * len(layers))
     for layer, (variance, evidence) in zip(layers, estimates):
-        layer.variance = variance if has_any and (layer.variance or evidence > 0) else 0.0
-        layer.coefficients = layer.coefficients * (layer.variance > 0)
+        before = layer.variance
+        layer.variance = variance if has_any and (before or evidence > 0) else 0.0
+        # Shrink with the prior, or its steep penalty would excuse any first step of the search.
+        layer.coefficients = layer.coefficients * min(1, layer.variance / (before or 1.0)) ** 0.5
     return [layer for layer in layers if layer.variance]
 
 
