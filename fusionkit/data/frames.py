@@ -124,6 +124,15 @@ def as_text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def first_dates(table: Any) -> np.ndarray | None:
+    """A frame's first column of dates without gaps, as numbers. None if there is none."""
+    found = nw.from_native(table, allow_series=True, pass_through=True)
+    if not isinstance(found, nw.DataFrame | nw.Series):
+        return None
+    dated = (one for one in _frame(table).iter_columns() if one.dtype in (nw.Date, nw.Datetime))
+    return next((_from_series(one) for one in dated if not one.null_count()), None)
+
+
 def _frame(table: Any) -> Any:
     found = nw.from_native(table, allow_series=True)
     return found.to_frame() if isinstance(found, nw.Series) else found

@@ -10,6 +10,7 @@ import numpy as np
 
 from fusionkit.data.blocks import map_rows
 from fusionkit.data.folds import read_splits, with_weight
+from fusionkit.data.frames import first_dates
 from fusionkit.data.labels import Labels
 from fusionkit.data.sampling import spread
 from fusionkit.data.views import Views
@@ -155,7 +156,7 @@ class Fitting:
     def held_out(self, X: Views, y: Labels) -> tuple[Views, Labels, np.ndarray]:
         """Some training rows, their labels, and their predictions by fits that did not see them."""
         n_folds = None if self.coverage is None else _COVERAGE_FOLDS
-        splits = y.splits(n_folds) if self.cv is None else read_splits(self.cv, X, y)
+        splits = _dated(X, y).splits(n_folds) if self.cv is None else read_splits(self.cv, X, y)
         if not (splits := with_weight(splits, y)[::-1]):
             raise ValueError("No rows can be held out: no split has weight on both of its sides.")
         n_tested = np.cumsum([len(test) for _, test in splits])
@@ -213,3 +214,16 @@ class Fitting:
         return metric.title, [
             measure(metric, y, scores) if len(y) else None for scores, y in judged
         ]
+
+
+def _dated(X: Views, y: Labels) -> Labels:
+    """``y`` in the order of the context's dates, if it has no times: new rows will come later.
+
+    A model of the dates around a row errs less than one of those before it.
+    """
+    found = (first_dates(X.features[name]) for name in X.context if name in X.features)
+    dates = next((one for one in found if one is not None), None)
+    if dates is None or y.time is not None:
+        return y
+    dated = y.at_times(dates)
+    return dated if dated.units.any() else y

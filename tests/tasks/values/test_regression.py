@@ -387,3 +387,12 @@ def test_views_are_learned_from_rows_of_few_times(n_times):
     views = fk.Views(features={"a": X[:, :2], "b": X[:, 2:]})
     model = fk.FusionRegressor().fit(views, y, time=np.arange(120) % n_times)
     assert rmse(model.predict(views), y) < y.std()
+
+
+def test_intervals_hold_for_later_dates_than_those_in_the_context():
+    X, y = forecasts(1000, (1.0, 1.0, 1.0))
+    X += 4 * np.sin(np.arange(1000) / 20)[:, None]
+    views = fk.Views(X, {"context": pd.DataFrame({"day": pd.date_range("2020", periods=1000)})})
+    model = fk.RegressionFusion(coverage=0.9).fit(views[:700], y[:700])
+    low, high = model.predict_interval(views[700:]).T
+    assert np.mean((low <= y[700:]) & (y[700:] <= high)) > 0.8
