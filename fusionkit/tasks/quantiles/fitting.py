@@ -10,13 +10,29 @@ from scipy import special
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
-from fusionkit.model.fitting import Fitting
+from fusionkit.model.fitting import Fit, Fitting
 from fusionkit.model.stages import Stage, output_of
 from fusionkit.model.summary import Summary
 from fusionkit.tasks.quantiles.points import ErrorQuantiles
 from fusionkit.tasks.quantiles.stages import Complete, DropWild, Rearrange
 from fusionkit.tasks.quantiles.task import Quantiles, are_points, as_values
 from fusionkit.tasks.values.fitting import ValueFitting
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class PointFitting(ValueFitting):
+    """A regression, and then the quantiles of its errors on rows that it had not seen."""
+
+    levels: np.ndarray
+
+    def decide(self, fit: Fit, X: Views, y: Labels | None) -> list[Stage]:
+        assert fit.y is not None
+        if fit.issued is None:
+            X, y, points = self.held_out(fit.X, fit.y)
+        else:
+            X, y, points = fit.X, fit.y, fit.issued
+        has = fit.select.can_answer(X)
+        return [ErrorQuantiles.fit(fit.select(X)[has], points[has], y[has], self.levels)]
 
 
 class QuantileFitting(Fitting):
@@ -26,7 +42,9 @@ class QuantileFitting(Fitting):
         self, X: Views, y: Labels | None, unlabeled: Views | None
     ) -> tuple[list[Stage], Summary, np.ndarray | None]:
         if y is not None and are_points(X):
-            stages, summary = self._fit_points(X, y)
+            values = as_values(y)
+            settings = attrs.asdict(self, recurse=False) | {"task": values.task}
+            stages, summary, _ = PointFitting(levels=y.classes, **settings).fit(X, values, None)
         else:
             complete = Complete(special.ndtri(np.asarray(self.task.levels)))
             stages, summary, _ = super().fit(complete(X), y, None)
@@ -36,16 +54,6 @@ class QuantileFitting(Fitting):
             return stages, summary, None
         empty = np.empty((0, np.size(self.task.levels)))
         return stages, summary, output_of(stages, "scores", unlabeled) if len(unlabeled) else empty
-
-    def _fit_points(self, X: Views, y: Labels) -> tuple[list[Stage], Summary]:
-        """A regression, and then the quantiles of its held-out errors."""
-        values = as_values(y)
-        settings = attrs.asdict(self, recurse=False) | {"task": values.task}
-        regression = ValueFitting(**settings)
-        stages, summary, _ = regression.fit(X, values, None)
-        X, values, points = regression.held_out(X, values)
-        errors = ErrorQuantiles.fit(stages[0](X), points, values, y.classes)
-        return [*stages, errors], summary
 
     def normalize(self, X: Views, y: Labels | None) -> list[Stage]:
         normalize, *fill = super().normalize(X, y)

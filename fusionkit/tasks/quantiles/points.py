@@ -7,75 +7,83 @@ from typing import Annotated, Any
 
 import attrs
 import numpy as np
-from scipy import optimize
 
 from fusionkit.data.labels import Labels
+from fusionkit.data.streams import History, RecentSize, Strata, periods
 from fusionkit.data.views import Views
 from fusionkit.model.stages import Stage
-from fusionkit.optimize.robust import median_of_views
+from fusionkit.optimize.error_size import ErrorSize
 from fusionkit.runtime.arrays import Array, namespace
 
 _EDGES = np.sinh(np.linspace(-10, 10, 1001))
 """Of the bins, in error sizes: 0.02 apart near zero, and 2% apart in the tails."""
-_HALF_LIFE_PERIODS = 15
-_HALF_LIFE_TAIL_ROWS = 10
-"""A half-life also lasts until this many rows are expected beyond the outermost level."""
+_HALF_LIFE = 15.0
+"""In periods."""
+_TAIL_ROWS = 10
+"""The histogram's half-life also lasts until this many rows are due beyond the outermost level."""
+_MOST_TIMES = 50.0
+"""An error counts towards the recent size as no more than this many times its unit."""
 
 
 @attrs.frozen(eq=False, slots=False)
 class ErrorQuantiles(Stage):
-    """The point, plus the row's error size times each quantile of the errors in that unit.
+    """The point, plus the row's unit times each quantile of the errors in that unit.
 
-    The errors are kept as a histogram, in which the old ones fade if the rows have times.
+    The unit is the row's error size. Once rows have times, it is scaled by how large the errors
+    have lately been in the row's series and horizon, and old errors fade from the histogram.
     """
 
     saved_as = "error-quantiles"
     output = "scores"
     inputs = ("views", "scores")
 
-    size: np.ndarray
     levels: Annotated[np.ndarray, "levels"]
-    edges: Annotated[np.ndarray, "edges"]
-    counts: Annotated[np.ndarray, "bins"]
+    size: ErrorSize
+    strata: Strata
+    recent: History
+    """Of a :class:`RecentSize`, which counts in error sizes."""
+    edges: Annotated[np.ndarray, "edges"] = _EDGES
+    counts: Annotated[np.ndarray, "bins"] = attrs.Factory(lambda: np.zeros(len(_EDGES) - 1))
+    fixed_share: float = 0.1
+    """Of the unit, which stays when a series has been forecast exactly for a while."""
 
     @classmethod
     def fit(cls, X: Views, points: np.ndarray, y: Labels, levels: np.ndarray) -> ErrorQuantiles:
         """From ``points`` that were fused without their own rows' outcomes."""
-        terms, errors = _terms(X.scores, points), np.abs(y.truth - points)[:, 0]
-        unit = np.ones(len(y))
-        for _ in range(5):  # Reweighted least squares for the Laplace likelihood.
-            size = optimize.nnls(terms / unit[:, None], errors / unit)[0]
-            unit = np.maximum(terms @ size, 1e-6 * errors.mean() or 1.0)
-        empty = cls(size, levels, _EDGES, np.zeros(len(_EDGES) - 1))
-        return empty.updated({"views": X, "scores": points}, y)
+        size = ErrorSize.fit(X.scores[:, :, 0], points[:, 0], y.truth[:, 0], y.weight)
+        strata = Strata.of(X, y)
+        recent = History.starting(RecentSize.unknown(len(strata), _HALF_LIFE))
+        return cls(levels, size, strata, recent).updated({"views": X, "scores": points}, y)
 
     def __call__(self, X: Views, points: Array) -> Array:
         below = np.append(0, np.cumsum(self.counts))
-        quantiles = np.interp(self.levels * below[-1], below, self.edges)
-        return points + self._size(X, points) * namespace(points).asarray(quantiles)
-
-    def _size(self, X: Views, points: Array) -> Array:
-        return _terms(X.scores, points) @ namespace(points).asarray(self.size[:, None])
+        quantiles = namespace(points).asarray(np.interp(self.levels * below[-1], below, self.edges))
+        factor = self._factor(self.recent.states[-1], self.strata.read(X))
+        return points + (factor * self.size(X.scores[:, :, 0], points[:, 0]))[:, None] * quantiles
 
     def updated(self, values: Mapping[str, Any], y: Labels) -> ErrorQuantiles:
-        errors, size = y.truth - values["scores"], self._size(values["views"], values["scores"])
-        errors = np.divide(errors, size, out=np.zeros(errors.shape), where=size > 0)[:, 0]
-        of_earlier, of_rows = self._discounts(y)
-        bins = np.searchsorted(self.edges[1:-1], errors)
-        added = np.bincount(bins, y.weight * of_rows, len(self.counts))
-        return attrs.evolve(self, counts=of_earlier * self.counts + added)
-
-    def _discounts(self, y: Labels) -> tuple[float, np.ndarray]:
-        """What is left of the earlier errors' weight, and of each of these rows'."""
+        X, points = values["views"], values["scores"][:, 0]
+        errors = (y.truth[:, 0] - points) / self.size(X.scores[:, :, 0], points)
         if y.known is None:
-            return 1.0, np.ones(len(y))
-        _, period, n_rows = np.unique(y.known, return_inverse=True, return_counts=True)
-        tail = min(self.levels[0], 1 - self.levels[-1])
-        age = np.cumsum(np.minimum(1 / _HALF_LIFE_PERIODS, n_rows * tail / _HALF_LIFE_TAIL_ROWS))
-        return 0.5 ** age[-1], 0.5 ** (age[-1] - age[period])
+            return attrs.evolve(self, counts=self.counts + self._histogram(errors, y.weight))
+        strata, recent, counts = self.strata.including(X), self.recent.awaiting(y), self.counts
+        all_groups, tail = strata.read(X), min(self.levels[0], 1 - self.levels[-1])
+        for rows in periods(y):
+            groups, outcomes = [one[rows] for one in all_groups], y[rows]
+            issued = np.empty(len(rows))
+            for state, some in recent.in_force(outcomes):
+                issued[some] = self._factor(state, [one[some] for one in groups])
+            decay = 0.5 ** min(1 / _HALF_LIFE, len(rows) * tail / _TAIL_ROWS)
+            counts = decay * counts + self._histogram(errors[rows] / issued, outcomes.weight)
+            sizes = np.minimum(np.abs(errors[rows]), _MOST_TIMES * issued)
+            recent = recent.then(recent.states[-1].plus(groups, sizes, outcomes.weight), outcomes)
+        return attrs.evolve(self, strata=strata, recent=recent, counts=counts)
 
+    def _factor(self, recent: RecentSize, groups: list[Array]) -> Array:
+        """1 for a category without a record."""
+        lately = recent(groups)
+        mixed = self.fixed_share + (1 - self.fixed_share) * lately
+        return namespace(lately).where(lately > 0, mixed, 1.0)
 
-def _terms(scores: Array, points: Array) -> Array:
-    xp = namespace(points)
-    spread = median_of_views(xp.abs(scores - points[:, None, :]))[:, 0, :]
-    return xp.concat([xp.ones_like(points), xp.abs(points), spread], axis=1)
+    def _histogram(self, errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return np.bincount(np.searchsorted(self.edges[1:-1], errors), weight, len(self.counts))

@@ -205,3 +205,14 @@ def test_the_stages_run_on_another_array_library(columns, has_times):
     traced = fk.Views(X).replace(scores=ndx.asarray(X.reshape(100, 4, -1)))
     found = output_of(model.stages_, "scores", traced).unwrap_numpy()
     np.testing.assert_allclose(found, model.predict(X), rtol=1e-6)
+
+
+def test_quantiles_from_points_learn_which_horizon_errs_more():
+    random, time, horizon = np.random.default_rng(0), np.arange(4000) // 20, np.arange(4000) % 2
+    points = random.normal(100, 5, (4000, 1)) + random.normal(0, 0.2, (4000, 3))
+    y = points.mean(axis=1) + random.normal(size=4000) * (1 + 4 * horizon)
+    X = fk.Views(points, {"context": horizon[:, None]})
+    model = fusion().fit(X[:2000], y[:2000], time=time[:2000], known=(time + 1 + horizon)[:2000])
+    is_below = y[2000:, None] <= model.predict(X[2000:])
+    for its_rows in (is_below[::2], is_below[1::2]):
+        np.testing.assert_allclose(its_rows.mean(axis=0), LEVELS, atol=0.07)
