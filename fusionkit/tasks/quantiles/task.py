@@ -81,7 +81,7 @@ class Quantiles(Task):
 
     def prepare(self, X: Views, y: Labels) -> Labels:
         unit = self.unit or float(np.abs(y.truth).mean()) or 1.0
-        return attrs.evolve(y, task=attrs.evolve(self, unit=unit))
+        return attrs.evolve(y, task=attrs.evolve(y.task, unit=unit))
 
     def to_additive(self, scores: Array) -> Array:
         return scores / (self.unit or 1.0)
