@@ -41,18 +41,19 @@ class QuantileFitting(Fitting):
     def fit(
         self, X: Views, y: Labels | None, unlabeled: Views | None
     ) -> tuple[list[Stage], Summary, np.ndarray | None]:
+        levels = np.asarray(self.task.levels)
         if y is not None and are_points(X):
             values = as_values(y)
             settings = attrs.asdict(self, recurse=False) | {"task": values.task}
-            stages, summary, _ = PointFitting(levels=y.classes, **settings).fit(X, values, None)
+            stages, summary, _ = PointFitting(levels=levels, **settings).fit(X, values, None)
         else:
-            complete = Complete(special.ndtri(np.asarray(self.task.levels)))
+            complete = Complete(special.ndtri(levels))
             stages, summary, _ = super().fit(complete(X), y, None)
             stages.insert(1, complete)
         stages.append(Rearrange(y is not None and bool((y.truth[y.weight > 0] < 0).any())))
         if unlabeled is None:
             return stages, summary, None
-        empty = np.empty((0, np.size(self.task.levels)))
+        empty = np.empty((0, len(levels)))
         return stages, summary, output_of(stages, "scores", unlabeled) if len(unlabeled) else empty
 
     def normalize(self, X: Views, y: Labels | None) -> list[Stage]:
