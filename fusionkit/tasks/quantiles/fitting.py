@@ -11,7 +11,7 @@ from scipy import special
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.model.fitting import Fit, Fitting
-from fusionkit.model.stages import Stage, output_of
+from fusionkit.model.stages import Select, Stage, output_of
 from fusionkit.model.summary import Summary
 from fusionkit.tasks.quantiles.points import ErrorQuantiles
 from fusionkit.tasks.quantiles.stages import Complete, DropWild, Rearrange
@@ -42,25 +42,32 @@ class QuantileFitting(Fitting):
         self, X: Views, y: Labels | None, unlabeled: Views | None
     ) -> tuple[list[Stage], Summary, np.ndarray | None]:
         levels = np.asarray(self.task.levels)
+        repairs = self._repairs(X, y)
+        X = output_of(repairs, "views", X)
+        if y is not None and not (has := Select(X.names).can_answer(X)).all():
+            X, y = X[has], y[has]  # A row that no view forecast teaches nothing.
         if y is not None and are_points(X):
             values = as_values(y)
             settings = attrs.asdict(self, recurse=False) | {"task": values.task}
             stages, summary, _ = PointFitting(levels=levels, **settings).fit(X, values, None)
         else:
-            complete = Complete(special.ndtri(levels))
-            stages, summary, _ = super().fit(complete(X), y, None)
-            stages.insert(1, complete)
+            stages, summary, _ = super().fit(X, y, None)
+        stages[1:1] = repairs  # After the selection, so that no unused view has a say.
         stages.append(Rearrange(y is not None and bool((y.truth[y.weight > 0] < 0).any())))
         if unlabeled is None:
             return stages, summary, None
         empty = np.empty((0, len(levels)))
         return stages, summary, output_of(stages, "scores", unlabeled) if len(unlabeled) else empty
 
-    def normalize(self, X: Views, y: Labels | None) -> list[Stage]:
-        normalize, *fill = super().normalize(X, y)
-        if y is None or fill:  # A rule that allows no gaps, such as the average, stays as it is.
-            return [normalize, *fill]
-        return [normalize, DropWild(float(y.truth.min()), float(y.truth.max()))]
+    def _repairs(self, X: Views, y: Labels | None) -> list[Stage]:
+        """A rule that allows no gaps, such as the average, keeps its wild values."""
+        stages: list[Stage] = []
+        if y is not None and self.new_strategy().handles_missing:
+            outcomes = y.truth[y.weight > 0]
+            stages.append(DropWild(float(outcomes.min()), float(outcomes.max())))
+        if not are_points(X):
+            stages.append(Complete(special.ndtri(np.asarray(self.task.levels))))
+        return stages
 
     @classmethod
     def rank_views(cls, X: Views, y: Labels, n_views: int, normalizer: Any = "auto") -> list[int]:

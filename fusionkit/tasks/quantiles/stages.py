@@ -23,7 +23,7 @@ class DropWild(Stage):
     """
 
     saved_as = "drop-wild-quantiles"
-    output = "normalized"
+    output = "views"
 
     least: float
     greatest: float

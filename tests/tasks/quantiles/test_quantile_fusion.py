@@ -216,3 +216,12 @@ def test_quantiles_from_points_learn_which_horizon_errs_more():
     is_below = y[2000:, None] <= model.predict(X[2000:])
     for its_rows in (is_below[::2], is_below[1::2]):
         np.testing.assert_allclose(its_rows.mean(axis=0), LEVELS, atol=0.07)
+
+
+def test_a_row_without_any_forecast_is_skipped_in_fit_and_refused_in_predict():
+    X, y = forecasts(50)
+    X[0] = np.nan
+    model = fusion().fit(X, y)
+    np.testing.assert_allclose(model.predict(X[1:]), fusion().fit(X[1:], y[1:]).predict(X[1:]))
+    with pytest.raises(ValueError, match="Every view is missing"):
+        model.predict(X)
