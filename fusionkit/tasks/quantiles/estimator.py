@@ -36,7 +36,7 @@ class QuantileFusion(Estimator):
         Keep only this many views. Prediction then needs only ``used_views_``.
     cv
         How rows are held out to measure the errors of points. By default five folds, or with
-        ``time=`` in ``fit``, five steps forwards.
+        ``time=`` in ``fit``, each period in turn.
     missing_values
         A number, or several, that a view gives when it has no forecast. NaN always means that.
     n_jobs

@@ -27,7 +27,7 @@ class PointFitting(ValueFitting):
 
     def decide(self, fit: Fit, X: Views, y: Labels | None) -> list[Stage]:
         assert fit.y is not None
-        if fit.issued is None:
+        if fit.issued is None or self.cv is not None:
             X, y, points = self.held_out(fit.X, fit.y)
         else:
             X, y, points = fit.X, fit.y, fit.issued
