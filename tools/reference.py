@@ -33,7 +33,9 @@ This page lists every public name and built-in component, with its parameters. N
 through `import fusionkit as fk`. A component is built by its kind and name, as in
 `fk.create("graph", "mutual-knn", k=10)`."""
 SECTIONS = {
-    "Estimators": ["tasks.classes.estimators", "tasks.values.estimators", "tasks.search.estimator"],
+    "Estimators": [
+        f"tasks.{task}.estimator" for task in ("classes", "values", "quantiles", "search")
+    ],
     "Data": ["data"],
     "Comparing": ["comparing"],
     "Plots": [],

@@ -23,7 +23,7 @@ _MOST_NUMBERS = 32
 
 
 def periods(y: Labels) -> list[np.ndarray]:
-    """The row numbers, in the batches and the order in which their outcomes became known."""
+    """The row numbers of ``y``, batched and ordered by when their outcomes became known."""
     if y.known is None:
         return [np.arange(len(y))]
     order = np.argsort(y.known, kind="stable")
@@ -114,6 +114,7 @@ class DiscountedSums(Record):
     table: Annotated[np.ndarray, "groups", "sums"]
     """Its first row stays zero, for the groups that it hasn't seen."""
     half_life: float
+    """In periods."""
 
     @classmethod
     def zeros(cls, n_layers: int, n_sums: int, half_life: float) -> list[DiscountedSums]:
@@ -152,6 +153,7 @@ class RecentSize(Record):
     saved_as = "recent-size"
 
     layers: list[DiscountedSums]
+    """One for each layer of the :class:`Strata`."""
 
     @classmethod
     def unknown(cls, n_layers: int, half_life: float) -> RecentSize:
@@ -186,6 +188,7 @@ class History(Record):
     delay: float = 0.0
     """The longest that an outcome has taken."""
     most: int = 12
+    """How many states it keeps."""
 
     @classmethod
     def starting(cls, state: Any) -> History:

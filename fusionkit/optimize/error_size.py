@@ -43,6 +43,7 @@ class ErrorSize(Record):
     most_spread: float
     """As a multiple of the usual spread."""
     coefficients: np.ndarray
+    """θ."""
     precision: Annotated[np.ndarray, "views"]
     """Of each view's distance from the centre, in units of the size."""
 

@@ -33,7 +33,7 @@ from fusionkit.testing.fixtures import (
 @for_each_task
 def clone_behaves_the_same(component: Any, fixtures: TaskFixtures) -> None:
     type(component)()  # The registry builds it without arguments.
-    copy = clone(component)
+    copy = clone(component).for_task(fixtures.task)
     expect_close(
         fixtures.result(copy), fixtures.result(component), "a clone gives another result", ROUNDING
     )

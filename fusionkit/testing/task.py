@@ -26,7 +26,7 @@ def _prepared(task: Any) -> tuple[Labels, np.ndarray]:
     fixtures = _fixtures(task)
     X, y = fixtures.samples()
     X = fixtures.without_gaps(X)
-    return task.prepare(X, fixtures.labels(X, y)), X.scores[:, 0]
+    return task.prepare(X, fixtures.labels(X, y)), X.scores[:, 0].reshape(len(X), -1)
 
 
 def default_components_exist(task: Any) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import pickle
 from typing import Any
 
 import attrs
+import cloudpickle
 import numpy as np
 
 from fusionkit.testing.fixtures import (
@@ -81,7 +81,7 @@ def updates_without_growing(weighter: Any, fixtures: TaskFixtures) -> None:
     for period in range(1, 2 * _PERIODS + 1):
         rows = np.arange(period % 4, len(y), 4)
         issued = fitted.partial_fit(X[rows], y[rows].at_times(np.full(len(rows), period)))
-        sizes += [] if period % _PERIODS else [len(pickle.dumps(fitted))]
+        sizes += [] if period % _PERIODS else [len(cloudpickle.dumps(fitted))]
     is_right = not isinstance(issued, np.ndarray) or issued.shape == y[rows].truth.shape
     expect(is_right, "partial_fit returns an array that is not (rows, columns)")
     expect(np.isfinite(after := fitted.prior(new)).all(), "a score is not finite after updates")

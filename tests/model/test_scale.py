@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fusionkit as fk
-from fusionkit.runtime.threads import n_threads
+from fusionkit.runtime.threads import block_rows, n_threads
 from helpers import make_scores, make_views
 
 X, Y = make_views(1300)
@@ -52,7 +52,8 @@ def test_prediction_streams_over_a_memory_map(tmp_path):
     found = model.predict_proba(mapped)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < found.nbytes + 5e6 * (1 + n_threads())
+    block = 8 * 120 * block_rows(120, has_features=False)  # 2 MB, of 192.
+    assert peak < found.nbytes + 8 * block * n_threads()
     np.testing.assert_allclose(found[-2500:], model.predict_proba(scores), atol=1e-5)
 
 

@@ -208,6 +208,14 @@ FAULTS = {
     "weighter held_out_priors_do_not_leak": wrong(
         "weighter", "local-competence", fit_held_out=lambda f, s, X, y: s.fit(X, y).prior(X)
     ).set_params(k=2),
+    "weighter updates_without_growing": wrong(
+        "weighter",
+        "ml-poly",
+        partial_fit=lambda f, s, X, y: (vars(s).setdefault("seen_", []).append(X), f(X, y))[1],
+    ),
+    "strategy holds_most_outcomes": wrong(
+        "strategy", "average", tasks=("quantiles",), fuse=lambda f, _, X: f(X) + 100
+    ),
     "normalizer keeps_shape_gaps_and_bounds": wrong("normalizer", "z-score", bounded=True),
     "normalizer keeps_higher_better": wrong(
         "normalizer", "rank", transform=lambda f, _, S: 1 - f(S)

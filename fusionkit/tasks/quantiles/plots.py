@@ -19,7 +19,8 @@ _MOST_NAMED = 4
 class FanChartDisplay(Display):
     """Nested bands between the quantiles, darkest in the middle, with any outcomes as dots.
 
-    ``quantiles`` is (rows, levels). ``x`` and any ``truth`` have an entry for each row.
+    ``quantiles`` is (rows, levels). ``x`` and any ``truth`` have an entry for each row, and
+    ``x_label`` names the axis.
     """
 
     caption = "Quantile forecasts and outcomes"

@@ -85,9 +85,18 @@ class Automatic(Weighted):
     upgrade_from_1 = staticmethod(retired.auto_from_1)
     upgrade_from_2 = staticmethod(retired.auto_from_2)
 
+    def part(self, name: str) -> Any:
+        """An open part is the usual one, so that ``graph__k`` has something to set."""
+        if getattr(self, name) is not None:
+            return super().part(name)
+        if name == "weighter":
+            return fk.create("weighter", _USUAL_WEIGHTER)
+        return self.part("weighter").part(name)
+
     def set_params(self, **params: Any) -> Self:
-        if self.weighter is None and any(name.startswith("weighter__") for name in params):
-            self.weighter = _USUAL_WEIGHTER
+        for name in ("weighter", "graph", "loss"):
+            if getattr(self, name) is None and any(key.startswith(f"{name}__") for key in params):
+                setattr(self, name, self.part(name))
         return super().set_params(**params)
 
     def for_task(self, task: fk.Task) -> Any:
