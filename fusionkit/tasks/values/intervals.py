@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.sampling import scramble
+from fusionkit.data.sampling import spread
 from fusionkit.data.views import Views
 from fusionkit.model.conformal import conformal_quantile
 from fusionkit.model.stages import Stage
@@ -85,7 +85,8 @@ class Intervals(Stage):
         third of them, as long as the factor keeps twice the rows that it needs.
         """
         n_spare = min(len(y) // 3, len(y) - math.ceil(2 / (1 - coverage)), _SIZE_ROWS)
-        spare, rest = np.split(np.argsort(scramble(y.keys)), [max(n_spare, 0)])
+        spare = spread(y.order, max(n_spare, 0))
+        rest = np.delete(np.arange(len(y)), spare)
         sizes = _fit_sizes(scores[spare], predictions[spare], y[spare])
         misfits = (np.abs(y.truth - predictions) / _units(sizes, scores, predictions))[rest]
         factors = [conformal_quantile(one, y.weight[rest], coverage) for one in misfits.T]
