@@ -94,10 +94,16 @@ class Scorer:
         self.rows = rows = np.concatenate(tests)
         distinct, place = np.unique(rows, return_inverse=True)
         self.labels, self.n_rows, self.metric = labels[rows], len(distinct), metric
+        tested = labels[distinct]
+        if tested.time is not None and not tested.units.any():
+            raise ValueError(
+                "Only one period can be tested on earlier outcomes, and a comparison needs two. "
+                "Give a longer history, such as a backtest with more windows."
+            )
         n_blocks = _N_BLOCKS if len(distinct) < _MANY_ROWS else _FEWER_BLOCKS
-        self.blocks = labels[distinct].fold_numbers(n_blocks)[place]
+        self.blocks = tested.fold_numbers(n_blocks)[place]
         self.n_blocks = int(self.blocks.max()) + 1
-        self.most_cosines = _most_cosines(labels[distinct])
+        self.most_cosines = _most_cosines(tested)
         ends = np.cumsum([len(rows)] if len(distinct) == len(rows) else [len(t) for t in tests])
         self.parts = [slice(start, end) for start, end in zip([0, *ends], ends)]
 

@@ -148,3 +148,10 @@ def test_overlapping_errors_give_few_false_alarms_and_real_gains_are_found(size,
         X = y[:, None] + signal.lfilter(np.ones(12), 1, X - y[:, None], axis=0)
         n_found += fk.compare(X, y, "average", **options).differences["view 1"].is_significant
     assert least <= n_found <= most
+
+
+@pytest.mark.parametrize(("n_windows", "delay"), [(2, 1), (3, 2)])
+def test_a_backtest_with_one_window_to_test_asks_for_more(n_windows, delay):
+    time = np.repeat(np.arange(n_windows), 20)
+    with pytest.raises(ValueError, match="more windows"):
+        fk.compare(*forecasts(len(time)), time=time, known=time + delay)
