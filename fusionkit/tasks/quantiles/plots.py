@@ -10,6 +10,7 @@ import numpy as np
 from fusionkit.comparing.displays import ComparisonLike, Display, chosen_methods
 from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
+from fusionkit.model.long_tables import read_labeled, takes_long
 
 _MOST_ROWS = 200  # More would hide each other.
 _MOST_NAMED = 4
@@ -35,7 +36,14 @@ class FanChartDisplay(Display):
     def from_estimator(
         cls, model: Any, X: Any, y: Any = None, time: Any = None, ax: Any = None
     ) -> Self:
-        """For the rows of one series, along their ``time``, or else in their order."""
+        """For the rows of one series, along their ``time``, or else in their order.
+
+        A long table brings its own outcomes.
+        """
+        if takes_long(model, X):
+            data = read_labeled(X, y, {}, like=model)
+            X, y = data.X, np.full(len(data.X), np.nan)
+            y[data.is_labeled] = data.y
         quantiles, X = model.predict(X), Views.of(X)
         truth = None if y is None else per_row(X, y, "y").ravel()
         if time is None:

@@ -170,6 +170,18 @@ def test_the_fan_chart_has_a_band_for_each_pair_of_levels():
     assert names == ["10 to 90%", "25 to 75%", "50%", "Outcome"]
 
 
+def test_the_fan_chart_takes_a_long_table_with_some_outcomes_to_come():
+    pytest.importorskip("matplotlib")
+    pd = pytest.importorskip("pandas")
+    X, y = forecasts(40)
+    table = pd.DataFrame({"unique_id": "shop", "ds": np.arange(1, 41), "cutoff": np.arange(40)})
+    table = table.assign(y=np.where(table.ds > 35, np.nan, y), a=X[:, 0, 2], b=X[:, 1, 2])
+    model = fk.QuantileFusion(levels=[0.1, 0.5, 0.9]).fit(table)
+    display = fk.plots.FanChartDisplay.from_estimator(model, table, time=table.ds)
+    np.testing.assert_array_equal(display.truth, table.y)
+    np.testing.assert_allclose(display.quantiles[:, 1], model.predict(table).fused)
+
+
 def test_updates_end_where_one_fit_does_and_survive_saving(tmp_path):
     X, y = forecasts(400)
     time = np.repeat(np.arange(40), 10)
