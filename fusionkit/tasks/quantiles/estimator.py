@@ -13,7 +13,6 @@ from fusionkit.interfaces.task import Task
 from fusionkit.model.estimator import Estimator
 from fusionkit.model.long_tables import predict_table, takes_long
 from fusionkit.tasks.quantiles.fitting import QuantileFitting
-from fusionkit.tasks.quantiles.points import ErrorQuantiles
 from fusionkit.tasks.quantiles.stages import STAGES
 from fusionkit.tasks.quantiles.task import Quantiles, are_points, as_values, read_levels
 from fusionkit.tasks.values.estimators import Regressor
@@ -55,7 +54,7 @@ class QuantileFusion(Estimator):
     saved_as = "quantile-fusion"
     state_version = 1
     fitting = QuantileFitting
-    records = (*Regressor.records, *STAGES, ErrorQuantiles)
+    records = (*Regressor.records, *STAGES)
     metric = None
 
     def __init__(

@@ -13,9 +13,9 @@ from fusionkit.data.views import Views
 from fusionkit.model.fitting import Fit, Fitting
 from fusionkit.model.stages import Select, Stage, output_of
 from fusionkit.model.summary import Summary
-from fusionkit.tasks.quantiles.points import ErrorQuantiles
 from fusionkit.tasks.quantiles.stages import Complete, DropWild, Rearrange
 from fusionkit.tasks.quantiles.task import Quantiles, are_points, as_values
+from fusionkit.tasks.values.error_quantiles import ErrorQuantiles
 from fusionkit.tasks.values.fitting import ValueFitting
 
 

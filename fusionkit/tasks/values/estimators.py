@@ -20,15 +20,25 @@ from fusionkit.model.estimator import Estimator
 from fusionkit.model.long_tables import predict_table, takes_long
 from fusionkit.model.view_learners import FromFeatures
 from fusionkit.optimize.error_size import ErrorSize
+from fusionkit.tasks.values.error_quantiles import ErrorQuantiles, Shift
 from fusionkit.tasks.values.fitting import FuseEachOutput, ValueFitting
-from fusionkit.tasks.values.intervals import Intervals, NonNegative, Shift
+from fusionkit.tasks.values.intervals import Intervals, NonNegative
 from fusionkit.tasks.values.online_intervals import OnlineIntervals, Width
 from fusionkit.tasks.values.task import Regression
 
 
 class Regressor(RegressorMixin, Estimator):
     fitting = ValueFitting
-    records = (FuseEachOutput, Shift, NonNegative, Intervals, ErrorSize, OnlineIntervals, Width)
+    records = (
+        FuseEachOutput,
+        Shift,
+        ErrorQuantiles,
+        NonNegative,
+        Intervals,
+        ErrorSize,
+        OnlineIntervals,
+        Width,
+    )
 
     def predict(self, X: Any) -> Any:
         """The fused values, in the shape of ``y``. A row's answer never depends on its batch.
@@ -75,7 +85,7 @@ class Regressor(RegressorMixin, Estimator):
     def _notes(self) -> dict[str, str]:
         notes = {}
         if (shift := self._stage(Shift)) is not None:
-            amounts = ", ".join(f"{one:+.3g}" for one in shift.factors)
+            amounts = ", ".join(f"{one.quantiles[0]:+.3g}" for one in shift.by_output)
             notes["Shift"] = f"{amounts} times the row's usual error, to the metric's quantile"
         if any(stage.output == "intervals" for stage in self.stages_):
             notes["Intervals"] = f"for coverage {self.coverage:g}, wider where errors are larger"

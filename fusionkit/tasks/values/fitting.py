@@ -16,7 +16,8 @@ from fusionkit.model.stages import FillGaps, Fuse, Normalize, Select, Stage, run
 from fusionkit.model.summary import Summary
 from fusionkit.optimize.robust import median_of_rows
 from fusionkit.runtime.arrays import Array, namespace
-from fusionkit.tasks.values.intervals import Intervals, NonNegative, Shift
+from fusionkit.tasks.values.error_quantiles import Shift
+from fusionkit.tasks.values.intervals import Intervals, NonNegative
 from fusionkit.tasks.values.online_intervals import OnlineIntervals
 
 _OFFSET_ROWS = 5_000
@@ -128,7 +129,7 @@ class ValueFitting(Fitting):
         has = fit.select.can_answer(X)
         X, y, predictions = fit.select(X)[has], y[has], predictions[has]
         if level is not None and is_shifted:
-            stages.insert(0, Shift.fit(X.scores, predictions, y, level))
+            stages.insert(0, Shift.fit(X, predictions, y, level))
         predictions = run(stages, {"views": X, "scores": predictions})["scores"]
         if self.coverage is not None and issued is not None:
             return [*stages, OnlineIntervals.fit(X, predictions, y, self.coverage)]

@@ -1,4 +1,4 @@
-"""What follows any strategy for numbers: quantiles and intervals in units of the error size."""
+"""What follows any strategy for numbers: a floor, and intervals in units of the error size."""
 
 from __future__ import annotations
 
@@ -14,35 +14,10 @@ from fusionkit.data.views import Views
 from fusionkit.model.conformal import conformal_quantile
 from fusionkit.model.stages import Stage
 from fusionkit.optimize.error_size import ErrorSize
-from fusionkit.optimize.robust import weighted_quantile
 from fusionkit.runtime.arrays import Array, namespace
 
 _SIZE_ROWS = 2_000
 """Enough for the few coefficients of the error's size."""
-
-
-@attrs.frozen(eq=False, slots=False)
-class Shift(Stage):
-    """Moves the strategy's result, the middle of the target, to the metric's quantile."""
-
-    saved_as = "scaled-shift"
-    output = "scores"
-    inputs = ("views", "scores")
-
-    sizes: list[ErrorSize]
-    factors: Annotated[np.ndarray, "outputs"]
-
-    @classmethod
-    def fit(cls, scores: np.ndarray, predictions: np.ndarray, y: Labels, level: float) -> Shift:
-        rows = y.sample(_SIZE_ROWS)[0]
-        sizes = _fit_sizes(scores[rows], predictions[rows], y[rows])
-        units = _units(sizes, scores, predictions)
-        errors = (y.truth - predictions) / units
-        return cls(sizes, np.array([weighted_quantile(one, y.weight, level) for one in errors.T]))
-
-    def __call__(self, X: Views, predictions: Array) -> Array:
-        factors = namespace(predictions).asarray(self.factors)
-        return predictions + factors * _units(self.sizes, X.scores, predictions)
 
 
 @attrs.frozen(eq=False, slots=False)

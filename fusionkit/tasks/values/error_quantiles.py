@@ -55,9 +55,14 @@ class ErrorQuantiles(Stage):
         recent = History.starting(RecentSize.unknown(len(strata), _HALF_LIFE))
         return cls(levels, size, strata, recent).updated({"views": X, "scores": points}, y)
 
-    def __call__(self, X: Views, points: Array) -> Array:
+    @property
+    def quantiles(self) -> np.ndarray:
+        """Of the errors, in units."""
         below = np.append(0, np.cumsum(self.counts))
-        quantiles = namespace(points).asarray(np.interp(self.levels * below[-1], below, self.edges))
+        return np.interp(self.levels * below[-1], below, self.edges)
+
+    def __call__(self, X: Views, points: Array) -> Array:
+        quantiles = namespace(points).asarray(self.quantiles)
         factor = self._factor(self.recent.states[-1], self.strata.read(X))
         return points + (factor * self.size(X.scores[:, :, 0], points[:, 0]))[:, None] * quantiles
 
@@ -87,3 +92,35 @@ class ErrorQuantiles(Stage):
 
     def _histogram(self, errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return np.bincount(np.searchsorted(self.edges[1:-1], errors), weight, len(self.counts))
+
+
+@attrs.frozen(eq=False, slots=False)
+class Shift(Stage):
+    """Moves the strategy's result, the middle of the target, to the metric's quantile."""
+
+    saved_as = "scaled-shift"
+    output = "scores"
+    inputs = ("views", "scores")
+
+    by_output: list[ErrorQuantiles]
+
+    @classmethod
+    def fit(cls, X: Views, points: np.ndarray, y: Labels, level: float) -> Shift:
+        outputs = (_output(X, points, k) for k in range(y.n_classes))
+        levels = np.array([level])
+        return cls([ErrorQuantiles.fit(*o, y.columns([k]), levels) for k, o in enumerate(outputs)])
+
+    def __call__(self, X: Views, points: Array) -> Array:
+        shifted = [stage(*_output(X, points, k)) for k, stage in enumerate(self.by_output)]
+        return namespace(points).concat(shifted, axis=1)
+
+    def updated(self, values: Mapping[str, Any], y: Labels) -> Shift:
+        stages = []
+        for k, stage in enumerate(self.by_output):
+            X, points = _output(values["views"], values["scores"], k)
+            stages.append(stage.updated({"views": X, "scores": points}, y.columns([k])))
+        return Shift(stages)
+
+
+def _output(X: Views, points: Array, k: int) -> tuple[Views, Array]:
+    return X.replace(scores=X.scores[:, :, k : k + 1]), points[:, k : k + 1]
