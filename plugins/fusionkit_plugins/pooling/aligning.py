@@ -49,9 +49,10 @@ class Glitches(fk.Record):
         xp = fk.namespace(values)
         if not fk.may_hold(xp.abs(values - self.middle) > _RADIUS / 2 * self.width):
             return values
-        weights = self._plausibility(values)
-        distances = xp.abs(values - weighted_median(values, weights))
-        usual = self.width + weighted_median(distances, weights) + xp.asarray(self.distances)
+        distances = xp.abs(values - weighted_median(values, self._plausibility(values)))
+        # Here the views count alike, so that what most of them say is never a glitch.
+        spread = weighted_median(distances, xp.ones_like(distances))
+        usual = self.width + spread + xp.asarray(self.distances)
         return xp.where(distances > self.radius * usual, np.nan, values)
 
     def _plausibility(self, values: fk.Array) -> fk.Array:
@@ -128,10 +129,11 @@ class MedianClipping(fk.Record):
         values, truth, weight = cells(values, y)
         sizes = size.without_gaps(values, weighted_median(values, weights)[:, 0])
         errors = (values - truth[:, None]) / sizes[:, None]
-        errors = mean_errors(errors - _medians(errors), weight)
+        errors -= _medians(errors)
+        means = mean_errors(errors, weight)
         # Rows without any error lower all the means, but no view errs less than the size says.
-        radius = _RADIUS * _MEAN_TO_DEVIATION * errors / min(errors.min(), 1.0)
-        return cls(size, errors, radius, weights_by(errors))
+        radius = _RADIUS * _MEAN_TO_DEVIATION * means / min(means.min(), 1.0)
+        return cls(size, means, radius, weights_by(_shrunk_ratios(errors, means, weight)))
 
     def __call__(self, values: fk.Array) -> fk.Array:
         xp, given = fk.namespace(values), as_cells(values)
@@ -195,6 +197,17 @@ def cells(values: np.ndarray, y: fk.Labels, n_rows: int | None = None) -> list[n
     has = ~np.isnan(values).all(axis=1)
     truth, weight = y.task.to_additive(y.truth).ravel(), np.repeat(y.weight, y.n_classes)
     return [values[has], truth[has], weight[has]]
+
+
+def _shrunk_ratios(errors: np.ndarray, means: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each view's mean error over the best view's, to the power ``(1 - Σd² / (Σd)²)₊``.
+
+    d is by how much more it errs on each row, so a lead from a single row counts for nothing.
+    """
+    sizes = np.where(np.isnan(errors), means, np.abs(errors))
+    excess = weight[:, None] * (sizes - sizes[:, [means.argmin()]])
+    chance = fk.ratio(np.square(excess).sum(axis=0), excess.sum(axis=0) ** 2, 1.0)
+    return (means / means.min()) ** np.maximum(1 - chance, 0)
 
 
 def _median(values: np.ndarray) -> np.ndarray:

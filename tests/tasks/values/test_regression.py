@@ -273,19 +273,39 @@ def test_outliers_are_kept_where_the_labels_side_with_them():
     assert rmse(fused, y[3000:]) < 1.02 * rmse(X[3000:].mean(axis=1), y[3000:])
 
 
+def spikes(seed, kind):
+    rng = np.random.default_rng(seed)
+    y = (rng.random(2100) < 0.05) * rng.lognormal(3, 0.6, 2100)
+    return {
+        "added": y[:, None] + rng.normal(size=(2100, 3)),
+        "scaled": y[:, None] * rng.lognormal(0, 0.4, (2100, 3)),
+        "missed": y[:, None] * (rng.random((2100, 3)) < 0.7) / 0.7,
+    }[kind], y
+
+
 @pytest.mark.parametrize("kind", ["added", "scaled", "missed"])
 def test_a_few_spikes_among_few_labels_do_not_decide_the_model(kind):
     shares = []
-    for rng in map(np.random.default_rng, range(8)):
-        y = (rng.random(2100) < 0.05) * rng.lognormal(3, 0.6, 2100)
-        X = {
-            "added": y[:, None] + rng.normal(size=(2100, 3)),
-            "scaled": y[:, None] * rng.lognormal(0, 0.4, (2100, 3)),
-            "missed": y[:, None] * (rng.random((2100, 3)) < 0.7) / 0.7,
-        }[kind]
-        fused = fk.RegressionFusion("weighted").fit(X[:100], y[:100]).predict(X[100:])
-        shares.append(rmse(fused, y[100:]) / rmse(X[100:].mean(axis=1), y[100:]))
+    for X, y in (spikes(seed, kind) for seed in range(8)):
+        model = fk.RegressionFusion("weighted").fit(X[:100], y[:100])
+        # So few labels can't tell a spike that only one view sees from a glitch.
+        new = (np.arange(len(y)) >= 100) & ((kind != "missed") | (np.sum(X > 0, axis=1) != 1))
+        shares.append(rmse(model.predict(X[new]), y[new]) / rmse(X[new].mean(axis=1), y[new]))
     assert np.mean(shares) < 1.04
+
+
+def test_spikes_that_one_view_sees_are_believed_once_the_labels_show_some():
+    shares = []
+    for X, y in (spikes(seed, "missed") for seed in range(8)):
+        fused = fk.RegressionFusion("weighted").fit(X[:1000], y[:1000]).predict(X[1000:])
+        shares.append(rmse(fused, y[1000:]) / rmse(X[1000:].mean(axis=1), y[1000:]))
+    assert np.mean(shares) < 0.9
+
+
+def test_what_most_views_say_is_no_glitch():
+    X, y = forecasts(errors=[1, 1, 1])
+    model = fk.RegressionFusion().fit(X, y)
+    assert model.predict([[1000, 1000, y.mean()]]) > 600
 
 
 def test_a_lone_spike_does_not_set_the_slope():
