@@ -63,7 +63,7 @@ class FanChartDisplay(Display):
         return cls(100 * places, quantiles[rows], y.classes, y.truth[rows, 0], label).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        from matplotlib import colormaps
+        from matplotlib import colormaps, dates
 
         order = np.argsort(self.x, kind="stable")
         x, quantiles, n_bands = self.x[order], self.quantiles[order], len(self.levels) // 2
@@ -77,6 +77,8 @@ class FanChartDisplay(Display):
             ax.plot(x, quantiles[:, n_bands], "navy", label=f"{100 * self.levels[n_bands]:g}%")
         if self.truth is not None:
             ax.scatter(x, self.truth[order], 9, "black", lw=0, zorder=3, label="Outcome")
+        if x.dtype.kind == "M":
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
         ax.set(xlabel=self.x_label, ylabel="Value")
         ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
 
