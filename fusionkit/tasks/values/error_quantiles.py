@@ -15,8 +15,10 @@ from fusionkit.model.stages import Stage
 from fusionkit.optimize.error_size import ErrorSize
 from fusionkit.runtime.arrays import Array, namespace
 
-_EDGES = np.sinh(np.linspace(-10, 10, 1001))
-"""Of the bins, in error sizes: 0.02 apart near zero, and 2% apart in the tails."""
+_POSITIVE = np.sinh(np.linspace(1e-12, 10, 501))
+_EDGES = np.append(-_POSITIVE[::-1], _POSITIVE)
+"""Of the bins, in error sizes: 0.02 apart near zero, and 2% apart in the tails. Exact forecasts
+have a bin of their own."""
 _HALF_LIFE = 15.0
 """In periods."""
 _TAIL_ROWS = 10

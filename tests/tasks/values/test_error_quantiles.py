@@ -21,3 +21,9 @@ def test_updates_keep_the_quantile_when_the_errors_change_size(change, has_time,
         is_met.append(y[rows] <= model.predict(X[rows]))
         model.partial_fit(X[rows], y[rows], time=time[rows] if has_time else None)
     assert np.mean(is_met[60:]) == pytest.approx(0.9, abs=0.05)
+
+
+def test_exact_forecasts_are_not_shifted():
+    y = np.random.default_rng(0).uniform(0.001, 0.002, 100)
+    X, metric = np.column_stack([y, y]), fk.create("metric", "pinball", quantile=0.9)
+    assert fk.RegressionFusion("average", metric=metric).fit(X, y).predict(X) == pytest.approx(y)
