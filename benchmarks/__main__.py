@@ -5,7 +5,17 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, context, ensembles, false_alarms, papers, search, speed, streams
+from benchmarks import (
+    accuracy,
+    context,
+    ensembles,
+    false_alarms,
+    papers,
+    search,
+    speed,
+    streams,
+    votes,
+)
 
 ACCURACY = {
     "accuracy": accuracy.defaults,
@@ -15,6 +25,8 @@ ACCURACY = {
     "values": ensembles.values,
     "context": context.run,
     "streams": streams.run,
+    "votes": votes.run,
+    "unlabeled": votes.unlabeled,
     "runs": search.run,
     "local": ensembles.local,
     "requests": ensembles.requests,

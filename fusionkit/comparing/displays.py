@@ -204,7 +204,7 @@ class WeightsOverTimeDisplay(Display):
         if not result.weights or result.labels.issued is None:
             raise ValueError("This plot needs a comparison with time=, of a strategy with weights.")
         name = method or max(
-            result.weights, key=lambda n: (result.strategies[n].needs_labels, n == result.best)
+            result.weights, key=lambda n: (result.strategies[n].uses_labels, n == result.best)
         )
         if name not in result.weights:
             raise ValueError(unknown("strategy with weights", name, result.weights))

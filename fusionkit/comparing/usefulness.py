@@ -86,7 +86,7 @@ def measure_views(study: Study, margin: float | None) -> Usefulness:
 
 def _proxy(study: Study, best: _Reference) -> _Reference:
     """A rule that learns nothing needs none, and one that ranks a batch can't be checked."""
-    if len(study.views) <= _FEW_VIEWS or not best.strategy.needs_labels or best.strategy.batch_only:
+    if len(study.views) <= _FEW_VIEWS or not best.strategy.uses_labels or best.strategy.batch_only:
         return best
     name = study.validation.of_task.proxy
     if name is None or repr(resolve("strategy", name)) == repr(best.strategy):

@@ -24,7 +24,7 @@ def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) 
 
     ``width`` is how many numbers a row takes along the way; by default, as many as it has scores.
     """
-    width = width or (1 if X.scores is None else math.prod(X.scores.shape[1:]))
+    width = width or math.prod(X.score_shape)
     size = block_rows(width, bool(X.feature_views))
     if X.queries is not None:
         size = max(size, _QUERY_BLOCK_SCORES // X.scores.shape[1])

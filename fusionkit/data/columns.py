@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from fusionkit.data.views import Views
+from fusionkit.data.votes import Votes
 from fusionkit.errors import examples
 from fusionkit.runtime.arrays import Array, is_found, may_hold, namespace
 from fusionkit.runtime.state import Record
@@ -61,7 +62,7 @@ class Columns(Record):
                 scores if self.order is None else xp.take(scores, xp.asarray(self.order), axis=2)
             )
         elif self.votes is not None:
-            scores = self._from_votes(scores, X)
+            return Votes.from_views(X, self._checked_votes(scores, X, self.votes), self.votes)
         elif self.scored is None:
             scores = scores[:, :, None]
         else:
@@ -84,16 +85,18 @@ class Columns(Record):
         lowest = xp.asarray(self.lowest.reshape((-1, 1)[: scores.ndim - 1]))
         return xp.where(is_infinite, lowest, scores)
 
-    def _from_votes(self, votes: Array, X: Views) -> Array:
-        xp = namespace(votes)
-        is_chosen, is_missing = votes[:, :, None] == xp.asarray(self.votes), xp.isnan(votes)
-        if is_found(is_unknown := ~xp.any(is_chosen, axis=2) & ~is_missing):
+    @staticmethod
+    def _checked_votes(votes: Array, X: Views, choices: np.ndarray) -> Array:
+        is_unknown = ~namespace(votes).isnan(votes)
+        for choice in choices.tolist():
+            is_unknown = is_unknown & (votes != choice)
+        if is_found(is_unknown):
             row, view = np.argwhere(is_unknown)[0]
             raise ValueError(
-                f"View {X.names[view]!r} was fitted on votes for a class, and now gives "
-                f"{votes[row, view]:g}, which is none of the classes."
+                f"View {X.names[view]!r} gives votes for a class, and {votes[row, view]:g} is none "
+                "of the classes. If it means 'no vote', name it in missing_values."
             )
-        return xp.where(is_missing[:, :, None], np.nan, xp.astype(is_chosen, xp.float64))
+        return votes
 
 
 def without(scores: Array, missing: Sequence[float]) -> Array:

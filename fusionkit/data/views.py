@@ -149,11 +149,11 @@ class Views(Record):
     @property
     def names(self) -> list[Any]:
         """The names of the views being fused: those of the scores, if there are any."""
-        if self.scores is None:
+        if not self.score_shape:
             return self.feature_views
         if self.view_names is not None:
             return list(self.view_names)
-        n_views = self.scores.shape[1]
+        n_views = self.score_shape[0]
         own = [name for name in self.feature_views if name != CONTEXT]
         return own if len(own) == n_views else [f"view {view}" for view in range(n_views)]
 
@@ -179,9 +179,30 @@ class Views(Record):
     @property
     def n_classes(self) -> int | None:
         """The number of classes that the scores are for, if there are scores."""
-        if self.scores is None:
+        if not (shape := self.score_shape):
             return None
-        return self.scores.shape[2] if self.scores.ndim == 3 else len(self.classes or range(2))
+        return shape[1] if len(shape) == 2 else len(self.classes or range(2))
+
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        """That of one row's scores. It is empty if there are none."""
+        return () if self.scores is None else self.scores.shape[1:]
+
+    @property
+    def has_score(self) -> np.ndarray:
+        """(rows, views): False where a view is missing. Like ``votes``, it needs class columns."""
+        return ~np.isnan(self.scores).all(axis=2)
+
+    @property
+    def votes(self) -> np.ndarray:
+        """(rows, views): the number of the class that a view puts first, or -1 if it has none."""
+        is_best = self.scores == self.scores.max(axis=2, keepdims=True)
+        return np.where(is_best.sum(axis=2) == 1, is_best.argmax(axis=2), -1)
+
+    @property
+    def is_answerable(self) -> np.ndarray:
+        """Which rows have something to fuse."""
+        return np.asarray(~np.isnan(self.scores).all(axis=1).any(axis=1))
 
     def __len__(self) -> int:
         return self._n_rows

@@ -23,6 +23,8 @@ class Normalizer(Trainable):
 
     bounded: bool = True
     """Whether the results lie in [0, 1]."""
+    keeps_probabilities: bool = False
+    """Whether, as fitted, it leaves every probability as it is. Votes then pass it by."""
 
     def describe(self, view: int) -> str:
         """A word or two on the scale of the view with this number, for the model's summary."""

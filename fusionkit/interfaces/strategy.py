@@ -53,6 +53,11 @@ class Strategy(Trainable):
         return self.fuse(unlabeled) if self.batch_only else map_rows(self.fuse, unlabeled)
 
     @property
+    def uses_labels(self) -> bool:
+        """Whether it learns from labels when it has them, and so flatters its training rows."""
+        return self.needs_labels
+
+    @property
     def can_update(self) -> bool:
         """Whether ``partial_fit`` may be called."""
         return hasattr(self, "partial_fit")

@@ -49,7 +49,7 @@ class Trainable(Component):
             y = task_of(y).read(X, y)
         self.task_ = self.task_ if y is None else y.task
         self.check_task(self.task_)
-        if X.scores is not None and X.scores.ndim == 2:
+        if len(X.score_shape) == 1:
             # A lone score is for the second of two columns, whatever their names.
             labels = y if y is None or y.n_classes != 2 else attrs.evolve(y, classes=np.arange(2))
             self.columns_ = self.task_.columns(X.replace(classes=[0, 1]), labels)[1]
@@ -63,7 +63,7 @@ class Trainable(Component):
     def arranged(self, X: Any) -> Views:
         """``X`` with a column for each class, if it has one score a view as in :meth:`fit`."""
         X = Views.of(X)
-        is_ready = self.columns_ is None or X.scores is None or X.scores.ndim == 3
+        is_ready = self.columns_ is None or len(X.score_shape) != 1
         return X if is_ready else self.columns_.arrange(X)  # type: ignore[union-attr]
 
     def learn(self, X: Views, y: Any) -> None:
@@ -73,7 +73,7 @@ class Trainable(Component):
         """Raise an error that names what is missing."""
         if self.needs_labels and y is None:
             raise ValueError(f"Fitting {self} requires y to be passed, but the target y is None.")
-        if self.needs_scores and X.scores is None:
+        if self.needs_scores and not X.score_shape:
             raise ValueError(
                 f"There are no scores for {self}. To start from features, use FusionClassifier."
             )

@@ -14,7 +14,8 @@ class Weighter(Trainable):
     """How far to trust each view. Implement :meth:`weights`, and ``learn`` if it learns.
 
     One that can learn from outcomes as they arrive also has ``partial_fit(X, y)``. It may return
-    those rows' fused values as they were issued, if it knows them.
+    those rows' fused values as they were issued, if it knows them. One that learns from rows
+    without labels also has ``fit_jointly(X, y, unlabeled)``, which returns it.
     """
 
     kind = "weighter"

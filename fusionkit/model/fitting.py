@@ -125,7 +125,7 @@ class Fitting:
             strategy.check_input(X, y)
             return Fuse(strategy), strategy.fit_jointly(X, y, unlabeled)
         strategy.fit(X, y)
-        return Fuse(strategy), None if unlabeled is None else np.empty((0, X.scores.shape[2]))
+        return Fuse(strategy), None if unlabeled is None else np.empty((0, X.score_shape[1]))
 
     def calibrate(self, stages: list[Any], X: Views, y: Labels | None) -> list[Stage]:
         """What follows ``stages``, from normalising to fusing, to put the scores in their unit."""
@@ -179,7 +179,7 @@ class Fitting:
     def _summary(self, fit: Fit) -> Summary:
         X, y, strategy = fit.normalized, fit.y, fit.fuse.strategy
         used = list(range(len(X.names)) if fit.select.used is None else fit.select.used)
-        is_gap = np.isnan(fit.X.scores[:, :, 0])
+        is_gap = ~fit.X.has_score
         shares = (1 - np.count_nonzero(is_gap, axis=0) / len(X)).tolist()
         weights: list[float | None] = [None] * len(used)
         if hasattr(strategy, "weights") and not strategy.batch_only:

@@ -16,6 +16,7 @@ import numpy as np
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
+from fusionkit.data.votes import Votes
 from fusionkit.errors import examples
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.runtime.arrays import Array, is_found, may_hold, namespace
@@ -108,7 +109,7 @@ class Select(Stage):
 
     def can_answer(self, X: Views) -> np.ndarray:
         """Which rows have any of the views in use."""
-        return np.asarray(~np.isnan(self(X).scores).all(axis=1).any(axis=1))
+        return self(X).is_answerable
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -122,6 +123,8 @@ class Normalize(Stage):
     normalizer: Any
 
     def __call__(self, X: Views) -> Views:
+        if isinstance(X, Votes) and self.normalizer.keeps_probabilities:
+            return X
         scores = shared(self.normalizer.transform, X.scores)
         xp = namespace(scores)
         if is_found(gaps := xp.isnan(scores)) and is_found(empty := gaps.all(axis=1).any(axis=1)):

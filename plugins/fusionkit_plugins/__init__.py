@@ -133,6 +133,7 @@ COMPONENTS = {
             "rank_fusion:CombSum",
             "The sum of a document's scores, with any given weights",
         ),
+        "dawid-skene": ("weighted:DawidSkene", "A confusion matrix for each judge, by EM"),
         "dempster-shafer": (
             "dempster_shafer:DempsterShafer",
             "Dempster's rule on views discounted by accuracy",
@@ -155,9 +156,14 @@ COMPONENTS = {
         "weighted": ("weighted:Weighted", "The views combined by any weighter"),
     },
     ("weighter", "weighters"): {
+        "agreement": ("agreement:Agreement", "Without labels: by how the views agree"),
         "alignment": ("alignment:Alignment", "By centred kernel alignment with the labels"),
         "best-view": ("selection:BestView", "All on the best view"),
-        "clipped-mean": ("clipped_mean:ClippedMean", "For quantiles: clipped to near the median"),
+        "clipped-mean": (
+            "clipped_mean:ClippedMean",
+            "A mean of numbers, clipped to near the median",
+        ),
+        "dawid-skene": ("agreement:DawidSkene", "A confusion matrix for each view, by EM"),
         "dominant-set": (
             "dominant_set:DominantSet",
             "By how well each kernel's clusters match the classes",

@@ -8,8 +8,10 @@ import attrs
 import numpy as np
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.sampling import sample_rows
+from fusionkit.data.sampling import spread
 from fusionkit.data.views import Views
+from fusionkit.data.votes import Votes
+from fusionkit.interfaces.normalizer import Normalizer
 from fusionkit.model.conformal import conformal_quantile
 from fusionkit.model.fitting import Fit, Fitting
 from fusionkit.model.selection import ForwardSelection
@@ -123,19 +125,25 @@ class ClassFitting(Fitting):
         is_squashed = self.new_strategy().needs_probabilities and not first.normalizer.bounded
         return [first, *[Squash()] * is_squashed, *rest]
 
+    def fit_normalizer(self, X: Views, y: Labels | None) -> Normalizer:
+        if y is None and isinstance(X, Votes):  # A row for each class shows all that they can be.
+            unanimous = np.repeat(X.choices[:, None], len(X.names), axis=1)
+            X = Votes.from_views(Views(unanimous, view_names=X.names), unanimous, X.choices)
+        return super().fit_normalizer(X, y)
+
     def calibrate(self, stages: list[Any], X: Views, y: Labels | None) -> list[Stage]:
         normalizer, strategy = stages[0].normalizer, stages[-1].strategy
         if strategy.gives_probabilities and (normalizer.bounded or strategy.needs_probabilities):
             link = None
         elif y is None:
-            some = X[sample_rows(X.scores, _UNLABELED_LINK_ROWS)]
+            some = X[spread(np.argsort(X.row_keys()), _UNLABELED_LINK_ROWS)]
             link = Link.fit_increasing(strategy.fuse(some), None)
         else:
             link = Link.fit_increasing(*strategy.calibration_scores(X, y))
         return [Calibrate(self.task, link)]
 
     def decide(self, fit: Fit, X: Views, y: Labels | None) -> list[Stage]:
-        is_binary = X.scores.shape[2] == 2 and not self.task.is_multilabel
+        is_binary = X.n_classes == 2 and not self.task.is_multilabel
         margin: list[Stage] = [Margin()] * is_binary
         sets_decision = y is not None and y.metric is not None and y.metric.sets_decision
         if y is None or not (sets_decision or self.coverage is not None):

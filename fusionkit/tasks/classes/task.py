@@ -172,7 +172,11 @@ class Classification(Categorical):
     """The target is one label a row. Views add up as log probabilities, centred over classes."""
 
     name = "classification"
-    defaults: ClassVar = {**Categorical.defaults, "loss": "log-loss"}
+    defaults: ClassVar = {
+        **Categorical.defaults,
+        "loss": "log-loss",
+        "unlabeled_weighter": "agreement",
+    }
 
     def matches(self, y: Any) -> bool:
         return sparse.issparse(y) or not (isinstance(y, Mapping) or has_fractions(y))
@@ -358,9 +362,12 @@ def _sorted_columns(X: Views, names: np.ndarray) -> Columns:
         return columns
     if X.scores.ndim == 3:
         return columns.fitted_to(X.scores)
-    if len(names) == 2:
+    is_numeric = names.dtype.kind in "iuf"
+    if len(names) == 2 and not (
+        is_numeric and np.all(np.isin(X.scores, names) | np.isnan(X.scores))
+    ):
         return attrs.evolve(columns, scored=int(in_order)).fitted_to(X.scores)
-    if names.dtype.kind not in "iuf":
+    if not is_numeric:
         raise ValueError(
             f"There is one number a view, and {len(names)} classes, {examples(names)}. Give a "
             "score for each class, or votes for classes that are numbers."

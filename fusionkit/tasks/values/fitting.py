@@ -86,7 +86,7 @@ class ValueFitting(Fitting):
 
     def normalize(self, X: Views, y: Labels | None) -> list[Stage]:
         strategy = self.new_strategy()
-        if y is None or strategy.handles_missing or not strategy.needs_labels:
+        if y is None or strategy.handles_missing or not strategy.uses_labels:
             return super().normalize(X, y)
         # A strategy that learns expects a view's median error of it in a gap too.
         rows, some = y.sample(_OFFSET_ROWS)
@@ -113,7 +113,7 @@ class ValueFitting(Fitting):
         level = None if y.metric is None else y.metric.task_settings.get("quantile")
         is_shifted = level not in (None, 0.5)
         # A strategy that learns errs too little on its own rows.
-        learns = fit.fuse.strategy.needs_labels and y.units.any() and with_weight(y.splits(), y)
+        learns = fit.fuse.strategy.uses_labels and y.units.any() and with_weight(y.splits(), y)
         floor = NonNegative() if (fit.y.truth >= 0).all() else None
         stages: list[Stage] = [] if floor is None else [floor]
         issued = fit.issued if self.cv is None else None

@@ -63,6 +63,7 @@ class Regression(Task):
             "normalizer": "identity",
             "proper_loss": "squared",
             "selection_weighter": "pool",
+            "unlabeled_weighter": "clipped-mean",
             "pooling": "linear",
             "online_loss": "squared" if self.quantile is None else "pinball",
             "loss": "huber"

@@ -67,6 +67,10 @@ class Automatic(fk.PerViewNormalizer):
         name = task.defaults.get("normalizer", "auto")
         return self if name == "auto" else fk.create("normalizer", name)
 
+    @property
+    def keeps_probabilities(self) -> bool:  # type: ignore[override]
+        return all(fitted is not None and fitted.link is None for fitted in self.maps_)
+
     def describe(self, view: int) -> str:
         return "" if self.maps_[view] is None else self.maps_[view].describe()
 
@@ -74,8 +78,8 @@ class Automatic(fk.PerViewNormalizer):
         return fitted(scores)
 
     def transform(self, scores: fk.Array) -> fk.Array:
-        keeps_all = all(fitted is not None and fitted.link is None for fitted in self.maps_)
-        if keeps_all and scores.ndim == 3 and not fk.may_hold(~((scores >= 0) & (scores <= 1))):
+        is_kept = self.keeps_probabilities and scores.ndim == 3
+        if is_kept and not fk.may_hold((scores < 0) | (scores > 1)):
             return scores
         return super().transform(scores)
 
@@ -105,4 +109,5 @@ def _are_reversed(scores: np.ndarray, y: fk.Labels) -> bool:
         return False
     rows, y = y.sample(_TESTING_ROWS)
     agreement = np.mean((2 * scores[rows] - 1) * (2.0 * y.truth - 1))
+    agreement *= len(y) / (len(y) + _SURE**2)  # A few wrong votes are no proof.
     return bool(fk.rank_association(scores[rows], y.truth) < -_SURE or agreement < _OPPOSITE)

@@ -61,6 +61,14 @@ class Weighted(fk.Strategy):
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
         self.weighter_ = self.fit_part("weighter", X, y)
 
+    def fit_jointly(self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views) -> np.ndarray:
+        weighter: Any = self.new_weighter(self.task_)
+        if not hasattr(weighter, "fit_jointly"):
+            return super().fit_jointly(X, y, unlabeled)
+        weighter.task_ = self.task_
+        self.weighter_ = weighter.fit_jointly(X, y, unlabeled)
+        return fk.map_rows(self.fuse, unlabeled)
+
     @property
     def can_update(self) -> bool:
         return hasattr(self._weighter, "partial_fit")
@@ -74,7 +82,7 @@ class Weighted(fk.Strategy):
         return self.weighter_.prior(X)
 
     def calibration_scores(self, X: fk.Views, y: fk.Labels) -> tuple[np.ndarray, fk.Labels]:
-        if not self.needs_labels:
+        if not self.uses_labels:
             return super().calibration_scores(X, y)
         return held_out_scores(self, X, y)
 
@@ -83,3 +91,12 @@ class Weighted(fk.Strategy):
 
     def weights(self, X: fk.Views) -> np.ndarray:
         return self.weighter_.full_weights(X)
+
+
+@fk.component
+class DawidSkene(Weighted):
+    """The textbook model of judges, as a baseline: ``weighted`` with that weighter."""
+
+    tasks = ("classification",)
+
+    weighter: Any = "dawid-skene"

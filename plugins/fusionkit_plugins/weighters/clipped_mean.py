@@ -1,4 +1,4 @@
-"""A robust weighted mean of quantile forecasts."""
+"""A robust weighted mean of numbers, or of quantile forecasts."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class ClippedMean(fk.Weighter):
         How far the log weights and the log radius are expected to lie from zero.
     """
 
-    tasks = ("quantiles",)
+    tasks = ("regression", "quantiles")
     needs_scores = True
     handles_missing = True
 

@@ -10,6 +10,7 @@ import numpy as np
 
 import fusionkit as fk
 from fusionkit_plugins.learners.kernel_ridge import KernelRidge
+from fusionkit_plugins.strategies.auto.consensus import Consensus
 from fusionkit_plugins.strategies.auto.experts import Blend, Expert, fit_blend
 from fusionkit_plugins.strategies.weighted import Weighted
 from fusionkit_plugins.upgrades import auto as retired
@@ -38,6 +39,10 @@ class Automatic(Weighted):
     predictions, and shrunk towards the weighter alone. For numbers, experts read only features
     and context, and learn what the weighter gets wrong. A task whose ``defaults["experts"]`` is
     ``"none"``, such as quantiles, has the weighter alone.
+
+    Without labels, the task's ``unlabeled_weighter`` stands alone: ``agreement`` for classes, and
+    ``clipped-mean`` for numbers. For classes it also learns from any rows given as ``unlabeled=``,
+    and is blended with the weighter as far as the labels bear it out.
 
     Rows with times, and those of ``partial_fit``, go to the task's ``online`` weighter. The model
     above is then its base: one more forecast, weighed by its recent errors. With times it is fitted
@@ -74,13 +79,14 @@ class Automatic(Weighted):
 
     weighter_: fk.Weighter | retired.Predictor  # type: ignore[assignment]
     blend_: Blend | None
+    consensus_: Consensus | None = None
     online_: Online | None = None
     """The online weighter, once it has ``weighter_`` and ``blend_`` for its base."""
     strata_: fk.Strata | None = None
     n_rows_: int = _SCORE_ROWS
     """How many rows the base learned from."""
 
-    records = (Blend, Expert, *retired.RECORDS)
+    records = (Blend, Consensus, Expert, *retired.RECORDS)
     state_version = 3
     upgrade_from_1 = staticmethod(retired.auto_from_1)
     upgrade_from_2 = staticmethod(retired.auto_from_2)
@@ -120,16 +126,45 @@ class Automatic(Weighted):
             weighter.set_params(**{name: self.part(name)})
         return weighter.for_task(task)
 
+    def _new_unlabeled_weighter(self) -> Any:
+        """The weighter itself if it needs no labels, or else the task's, unless one was chosen."""
+        weighter = self.new_weighter(self.task_)
+        if weighter.needs_labels:
+            if self._is_chosen or "unlabeled_weighter" not in self.task_.defaults:
+                return None
+            weighter = fk.create("weighter", self.task_.defaults["unlabeled_weighter"])
+        weighter.task_ = self.task_
+        return weighter
+
+    @property
+    def _is_chosen(self) -> bool:
+        return any(part is not None for part in (self.weighter, self.graph, self.loss))
+
+    @property
+    def needs_labels(self) -> bool:  # type: ignore[override]
+        return self._new_unlabeled_weighter() is None
+
+    @property
+    def uses_labels(self) -> bool:
+        return self.new_weighter(self.task_).needs_labels
+
     @property
     def can_update(self) -> bool:
         return not {self.task_.name, *self.task_.served_by}.isdisjoint(self._new_online().tasks)
 
-    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+    def fit_jointly(self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views) -> np.ndarray:
+        if hasattr(self._new_unlabeled_weighter(), "fit_jointly"):
+            self.learn(X, y, unlabeled)
+        else:
+            self.fit(X, y)
+        return fk.map_rows(self.fuse, unlabeled)
+
+    def learn(self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views | None = None) -> None:
         self.online_ = self.strata_ = None
         if y is not None and self.can_update:
             self.strata_, self.n_rows_ = fk.Strata.of(X, y), len(y)
         if y is None or y.issued is None or self.strata_ is None:
-            self._learn_base(X, y)
+            self._learn_base(X, y, unlabeled)
         elif self._needs_base(X, y, self.strata_):
             base = self._forward_base(X, y)
             self._learn_base(X, y)
@@ -155,8 +190,7 @@ class Automatic(Weighted):
 
     def _needs_base(self, X: fk.Views, y: fk.Labels, strata: fk.Strata) -> bool:
         """Whether the base reads or does anything that the online weighter does not."""
-        is_chosen = any(part is not None for part in (self.weighter, self.graph, self.loss))
-        return is_chosen or not strata.is_complete or bool(self._experts(X.only([]), y))
+        return self._is_chosen or not strata.is_complete or bool(self._experts(X.only([]), y))
 
     def _forward_base(self, X: fk.Views, y: fk.Labels) -> np.ndarray:
         """Each row's result by a base that was fitted on earlier outcomes, or NaN if none was."""
@@ -167,22 +201,36 @@ class Automatic(Weighted):
             base[test] = fk.map_rows(earlier._base, X[test])
         return base
 
-    def _learn_base(self, X: fk.Views, y: fk.Labels | None) -> None:
-        self.weighter_, self.blend_ = self.new_weighter(self.task_), None
+    def _learn_base(
+        self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views | None = None
+    ) -> None:
+        self.weighter_, self.blend_, self.consensus_ = self.new_weighter(self.task_), None, None
         self.weighter_.task_ = self.task_
         # Experts are judged on held-out units, so there must be several.
-        if y is None or not (experts := self._experts(X, y)) or not y.units.any():
+        can_hold_out = y is not None and y.units.any()
+        if not can_hold_out and (y is None or unlabeled):
+            weighter = self._new_unlabeled_weighter() or self.weighter_
+            self.weighter_ = weighter.fit_jointly(X, y, unlabeled) if unlabeled else weighter.fit(X)
+            return
+        assert y is not None
+        experts = self._experts(X, y)
+        if not can_hold_out or not (experts or unlabeled):
             self.weighter_.fit(X, y)
             return
         rows, y = y.sample(_WEIGHTER_ROWS)
         X = X if len(rows) == len(X) else X[rows]
-        self.blend_ = fit_blend(experts, X, y, self.weighter_.fit_held_out(X, y))
+        prior = self.weighter_.fit_held_out(X, y)
+        if unlabeled:
+            weighter = self._new_unlabeled_weighter()
+            self.consensus_, prior = Consensus.fit(weighter, X, y, unlabeled, prior)
+        self.blend_ = fit_blend(experts, X, y, prior) if experts else None
 
     def fuse(self, X: fk.Views) -> fk.Array:
         return self._base(X) if self.online_ is None else self.online_.prior(X, self._base(X))
 
     def _base(self, X: fk.Views) -> fk.Array:
         prior = self.weighter_.prior(X)
+        prior = prior if self.consensus_ is None else self.consensus_(prior, X)
         return prior if self.blend_ is None else self.blend_(prior, X)
 
     def weights(self, X: fk.Views) -> np.ndarray:
@@ -194,6 +242,7 @@ class Automatic(Weighted):
     def _base_weights(self, X: fk.Views) -> np.ndarray:
         """The weighter's weights for its share, and for each expert's, the views it relies on."""
         weights = self.weighter_.full_weights(X)
+        weights = weights if self.consensus_ is None else self.consensus_.attribute(weights, X)
         if self.blend_ is None:
             return weights
         usual = self.weighter_.weights_ if isinstance(self.weighter_, Pool) else weights.mean(2)
@@ -203,6 +252,8 @@ class Automatic(Weighted):
         experts = "none" if self.blend_ is None else self.blend_.describe()
         notes = super().describe(view_names)
         notes.setdefault("Experts", experts)
+        if self.consensus_ is not None:
+            notes["Unlabelled rows"] = f"their agreement counts for {self.consensus_.share:.0%}"
         return notes if self.online_ is None else notes | self.online_.describe()
 
     def _experts(self, X: fk.Views, y: fk.Labels) -> list[tuple[int, Expert]]:

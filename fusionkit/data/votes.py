@@ -1,0 +1,80 @@
+"""Rows in which each view names a class, kept as they were given until their scores are needed."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from fusionkit.data.views import Views
+from fusionkit.runtime.arrays import Array, may_hold, namespace
+from fusionkit.runtime.memory import require_memory
+
+
+class Votes(Views):
+    """A vote scores 1 for its class and 0 for the others. If no view voted, all are undecided.
+
+    Those scores take as many times the memory as there are classes, so a large panel is only
+    ever expanded a block of rows at a time.
+    """
+
+    given: Array
+    """(rows, views): one of ``choices``, or NaN."""
+    choices: np.ndarray
+    """The number that stands for each class."""
+
+    @classmethod
+    def from_views(cls, X: Views, given: Array, choices: np.ndarray) -> Votes:
+        votes = object.__new__(cls)
+        votes.__dict__ = X.__dict__ | {"given": given, "choices": choices, "classes": None}
+        votes.__dict__.pop("scores", None)
+        return votes
+
+    @functools.cached_property
+    def scores(self) -> Array:  # type: ignore[override]
+        xp = namespace(self.given)
+        n_bytes = 8 * math.prod(shape := (len(self), *self.score_shape))
+        require_memory(n_bytes, f"Scores of shape {shape}", "Pass the rows without labels apart.")
+        is_gap = xp.isnan(self.given)[:, :, None]
+        is_chosen = self.given[:, :, None] == xp.asarray(self.choices)
+        scores = xp.astype(is_chosen, xp.float64)
+        if may_hold(is_gap):
+            is_empty = xp.all(is_gap, axis=1, keepdims=True)
+            filler = xp.where(is_empty, xp.asarray(1 / len(self.choices)), np.nan)
+            scores = xp.where(is_gap, filler, scores)
+        return scores
+
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        return self.given.shape[1], len(self.choices)
+
+    @property
+    def votes(self) -> np.ndarray:
+        votes, order = np.full(self.given.shape, -1, np.int16), np.argsort(self.choices)
+        has = self.has_score
+        votes[has] = order[np.searchsorted(self.choices, self.given[has], sorter=order)]
+        return votes
+
+    @property
+    def has_score(self) -> np.ndarray:
+        return ~np.isnan(self.given)
+
+    @property
+    def is_answerable(self) -> np.ndarray:
+        return np.ones(len(self), bool)
+
+    def __getitem__(self, rows: Any) -> Views:
+        taken = self.replace(scores=self.given)[rows]
+        return self.from_views(taken, taken.scores, self.choices)
+
+    def replace(self, **fields: Any) -> Views:
+        plain = super().replace(**fields)
+        return plain if "scores" in fields else self.from_views(plain, self.given, self.choices)
+
+    def matrices(self) -> list[Any]:
+        return self.replace(scores=self.given).matrices()
+
+    def cache_key(self) -> tuple[Any, ...]:
+        return *self.replace(scores=self.given).cache_key(), self.choices

@@ -1,0 +1,157 @@
+"""Weighters that learn each view's reliability from how the views agree, and need no labels."""
+
+from __future__ import annotations
+
+import abc
+from typing import Annotated, Self
+
+import attrs
+import numpy as np
+from scipy import special
+
+import fusionkit as fk
+from fusionkit_plugins.weighters.agreement.dependence import independent_shares
+from fusionkit_plugins.weighters.agreement.panel import Panel
+
+_ROUNDS = 20
+"""Of EM. The anchor makes it contract quickly."""
+_TINY = 1e-10
+
+
+class _NaiveBayes(fk.Weighter):
+    """``softmax(log prior + Σ evidence[view, its vote])``. Scores count as a split vote."""
+
+    tasks = ("classification",)
+    needs_scores = needs_probabilities = handles_missing = True
+
+    evidence_: Annotated[np.ndarray, "views", "classes", "classes"]
+    """The log likelihood of each vote (the second axis) under each true class."""
+    log_prior_: Annotated[np.ndarray, "classes"]
+
+    @abc.abstractmethod
+    def estimate(self, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+        """``evidence_`` and ``log_prior_``."""
+
+    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        self.evidence_, self.log_prior_ = self.estimate(Panel.of(X, y))
+
+    def fit_jointly(self, X: fk.Views, y: fk.Labels | None, unlabeled: fk.Views) -> Self:
+        """Learn from the unlabelled rows too."""
+        self.evidence_, self.log_prior_ = self.estimate(Panel.of(X, y, unlabeled))
+        return self
+
+    def prior(self, X: fk.Views) -> fk.Array:
+        scores = self.arranged(X).scores
+        xp, (n_views, n_classes, _) = fk.namespace(scores), self.evidence_.shape
+        scores = xp.where(xp.isnan(scores), 0.0, scores)
+        # What a view gives to all classes alike is no vote.
+        votes = xp.reshape(scores - _least(scores), (-1, n_views * n_classes))
+        logits = votes @ xp.asarray(self.evidence_.reshape(-1, n_classes))
+        return fk.softmax(logits + xp.asarray(self.log_prior_))
+
+    def weights(self, X: fk.Views) -> np.ndarray:
+        """In proportion to how far a view's vote moves the odds."""
+        strength = np.ptp(self.evidence_, axis=2).mean(axis=1) + _TINY
+        return fk.shares(strength * ~np.isnan(X.scores[:, :, 0]), axis=1)
+
+
+def _least(scores: fk.Array) -> fk.Array:
+    return fk.namespace(scores).min(scores, axis=2, keepdims=True)
+
+
+@fk.component
+class Agreement(_NaiveBayes):
+    """Dawid and Skene's model of confusions, shrunk towards the plain vote.
+
+    A view's confusion matrix is pulled towards its single accuracy, and that towards the accuracy
+    of all views. Views that share their mistakes share one vote. Agreement shows who is right only
+    among independent views, so the result falls back on the plain vote as far as they are not.
+    Rows with labels are held at them.
+
+    Parameters
+    ----------
+    anchor
+        The share of the plain vote in the soft labels that the confusions are counted on.
+    confusion_rows
+        The pull on a confusion matrix, in rows for each of its cells.
+    accuracy_rows
+        The pull on a view's accuracy, in rows.
+    """
+
+    anchor: float = attrs.field(
+        default=0.3, validator=[attrs.validators.ge(0), attrs.validators.le(1)]
+    )
+    confusion_rows: float = attrs.field(default=1.0, validator=attrs.validators.gt(0))
+    accuracy_rows: float = attrs.field(default=10.0, validator=attrs.validators.gt(0))
+
+    independence_: float
+    """The share of the votes that do not repeat another view's."""
+
+    def estimate(self, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+        own = independent_shares(panel)[:, None, None]
+        self.independence_ = float(np.average(own.ravel(), weights=panel.n_votes + _TINY))
+        posterior = vote = panel.vote(own)
+        for _ in range(_ROUNDS):
+            counts, totals = panel.counts((1 - self.anchor) * posterior + self.anchor * vote)
+            prior = (totals + 1) / np.sum(totals + 1)
+            likelihoods, common = self._likelihoods(counts, prior, panel.variety)
+            evidence = own * np.log(likelihoods)
+            posterior = special.softmax(panel.add_up(evidence) + np.log(prior), axis=1)
+        trust = self.independence_**2  # It takes two independent views to agree.
+        plain = self.independence_ * np.log(common)
+        return trust * evidence + (1 - trust) * plain, np.log(prior)
+
+    def _likelihoods(
+        self, counts: np.ndarray, prior: np.ndarray, variety: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each view's P(vote | class), and that of a view with the accuracy of all."""
+        n_classes = len(prior)
+        n_votes, n_right = counts.sum(axis=(1, 2)), np.einsum("vkk->v", counts)
+        overall = (n_right.sum() + 2) / (n_votes.sum() + 3)
+        accuracy = (n_right + self.accuracy_rows * overall) / (n_votes + self.accuracy_rows)
+        # A rule that names one class speaks by voting at all. So its votes on each class are set
+        # against that class's share of all rows, and not of the rows that it voted on.
+        variety = variety[:, None, None]
+        chances = variety * counts.sum(axis=1, keepdims=True)
+        chances += (1 - variety) * n_votes[:, None, None] * prior
+        pull = self.confusion_rows * n_classes**2 * prior
+        shrunk = (counts + pull * _even_confusions(accuracy, n_classes)) / (chances + pull)
+        return shrunk, _even_confusions(overall, n_classes)
+
+    def describe(self) -> dict[str, str]:
+        found = f"{self.independence_:.0%} of the votes are independent of the others"
+        return {"Agreement": f"reliability is estimated from agreement; {found}"}
+
+
+def _even_confusions(accuracy: np.ndarray, n_classes: int) -> np.ndarray:
+    """(..., classes, classes), with the mistakes spread evenly."""
+    accuracy = np.asarray(accuracy)[..., None, None]
+    return np.where(np.eye(n_classes), accuracy, (1 - accuracy) / (n_classes - 1))
+
+
+@fk.component
+class DawidSkene(_NaiveBayes):
+    """A confusion matrix for each view, by maximum likelihood (Dawid and Skene, 1979).
+
+    EM starts from the plain vote. Rows with labels are held at them.
+
+    Parameters
+    ----------
+    max_iter, tol
+        EM stops after this many rounds, or once no probability moves by more than ``tol``.
+    """
+
+    max_iter: int = attrs.field(default=100, validator=attrs.validators.ge(1))
+    tol: float = 1e-5
+
+    def estimate(self, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+        panel = attrs.evolve(panel, weight=np.where(panel.weight > 0, panel.weight, 1.0))
+        posterior = panel.vote(np.ones((len(panel.n_votes), 1, 1)))
+        for _ in range(self.max_iter):
+            counts, totals = (one + _TINY for one in panel.counts(posterior))
+            evidence = np.log(counts / counts.sum(axis=1, keepdims=True))
+            log_prior, before = np.log(totals / totals.sum()), posterior
+            posterior = special.softmax(panel.add_up(evidence) + log_prior, axis=1)
+            if np.abs(posterior - before).max() < self.tol:
+                break
+        return evidence, log_prior
