@@ -144,7 +144,7 @@ def fill_gaps(scores: Array, offsets: np.ndarray | float = 0.0) -> Array:
     offsets = xp.asarray(offsets)
     total = xp.sum(xp.where(gaps, 0.0, scores - offsets), axis=1, keepdims=True)
     count = xp.sum(xp.astype(~gaps, total.dtype), axis=1, keepdims=True)
-    return xp.where(gaps, total / count + offsets, scores)
+    return xp.where(gaps, total / xp.maximum(count, 1.0) + offsets, scores)
 
 
 @attrs.frozen(eq=False, slots=False)

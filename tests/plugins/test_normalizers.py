@@ -93,7 +93,7 @@ def test_votes_for_class_numbers():
     wanted = fk.ScoreFusion().fit(np.eye(4)[votes // 10], Y).predict_proba(np.eye(4)[votes // 10])
     model = fk.ScoreFusion().fit(named(votes), labels)
     np.testing.assert_allclose(model.predict_proba(votes), wanted, atol=0.02)
-    with pytest.raises(ValueError, match="'image' was fitted on votes"):
+    with pytest.raises(ValueError, match="'image' gives votes for a class"):
         model.predict([[0, 5, 10]])
     with pytest.raises(ValueError, match="votes for a class, list all"):
         fk.ScoreFusion("vote").fit(votes)
