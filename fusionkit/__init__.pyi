@@ -94,6 +94,7 @@ from .tables.predictions import write_predictions as write_predictions
 from .tables.table import Table as Table
 from .tasks.classes.estimators import FusionClassifier as FusionClassifier
 from .tasks.classes.estimators import ScoreFusion as ScoreFusion
+from .tasks.classes.judges import JudgeTable as JudgeTable
 from .tasks.quantiles.estimator import QuantileFusion as QuantileFusion
 from .tasks.search.outputs import write_run as write_run
 from .tasks.search.run_files import read_qrels as read_qrels

@@ -134,8 +134,13 @@ def compare(
         data = read_labeled(X, y, asked)
         X, y, time, known = map(data.for_fit().get, ("X", "y", "time", "known"))
         task = data.task
-    if y is None or not 0 < alpha < 1:
-        raise ValueError("compare needs labels, and an alpha between 0 and 1.")
+    if y is None:
+        raise ValueError(
+            "compare needs labels: without them, no gain can be shown. For estimates from the "
+            "views' agreement, see ScoreFusion().fit(X).judge_table(X)."
+        )
+    if not 0 < alpha < 1:
+        raise ValueError(f"compare needs an alpha between 0 and 1; got {alpha!r}.")
     if margin is not None and not margin > 0:
         raise ValueError(f"margin must be above 0; got {margin!r}.")
     check_coverage(coverage)

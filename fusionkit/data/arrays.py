@@ -46,7 +46,7 @@ def align(data: Any, index: Any, what: str) -> Any:
     """
     if index is None or not is_pandas(data) or data.index.equals(index):
         return data
-    if len(index) == len(data) and (_is_default(index) or _is_default(data.index)):
+    if len(index) == len(data) and (is_default(index) or is_default(data.index)):
         if not data.index.isin(index).all():
             return data
         raise ValueError(
@@ -64,7 +64,7 @@ def outer_join(join: Any, scores: Any, features: Any) -> tuple[Any, Any]:
     of_scores = scores if isinstance(scores, Mapping) else {} if scores is None else {"": scores}
     views = [*of_scores.items(), *(features or {}).items()]
     for name, view in views:
-        if not is_pandas(view) or _is_default(view.index) or not view.index.is_unique:
+        if not is_pandas(view) or is_default(view.index) or not view.index.is_unique:
             raise ValueError(
                 f"To be joined, view {name!r} must be a pandas object whose index names each "
                 "sample once. Row numbers are no such index; call set_index or rename_axis."
@@ -84,8 +84,9 @@ def outer_join(join: Any, scores: Any, features: Any) -> tuple[Any, Any]:
     return whole(scores), whole(features)
 
 
-def _is_default(index: Any) -> bool:
-    is_numbers = index.name is None and index.dtype.kind in "iu"
+def is_default(index: Any) -> bool:
+    """Whether it is pandas' unnamed 0, 1, 2, ..."""
+    is_numbers = hasattr(index, "name") and index.name is None and index.dtype.kind in "iu"
     return is_numbers and np.array_equal(index, np.arange(len(index)))
 
 
@@ -106,6 +107,71 @@ def numbers(data: Any, what: str) -> np.ndarray:
         raise type(error)(f"{what} must be an array of numbers: {error}") from None
 
 
+def numbers_or_words(data: Any, what: str) -> tuple[np.ndarray, list[str] | None]:
+    """As :func:`numbers`. Votes in words become places in the list that comes with them."""
+    try:
+        return numbers(data, what), None
+    except (TypeError, ValueError):
+        cells = _cells(data)
+        kinds = set(map(type, cells.flat))
+        if cells.ndim != 2 or not all(map(_is_cell, kinds)):
+            raise
+    places: dict[str, int] = {}
+    codes = np.empty(cells.shape, np.float32)
+    for view, column in enumerate(cells.T):
+        codes[:, view] = [places.setdefault(spelling(cell), len(places)) for cell in column]
+    return settle_words(codes, list(places))
+
+
+def _cells(data: Any) -> np.ndarray:
+    if isinstance(data, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(data), None, data.data.astype(object))
+    if is_pandas(data):
+        return data.to_numpy(object)
+    if frames.is_table(data):
+        return np.array(frames.to_columns(data), object).T.reshape(frames.shape_of(data))
+    return np.asarray(data, object)
+
+
+def _is_cell(kind: type) -> bool:
+    is_gap = kind.__name__ in ("NoneType", "NAType")
+    return is_gap or issubclass(kind, str | int | float | np.integer | np.floating | np.bool_)
+
+
+def spelling(value: Any) -> str:
+    """A vote or a label as text, the same for 1, 1.0 and True. A gap is ``""``."""
+    if isinstance(value, str):
+        return "" if value == "nan" else str(value)  # NumPy writes NaN so among words.
+    if type(value).__name__ == "NAType":
+        return ""
+    value = value.item() if isinstance(value, np.generic) else value
+    return frames.as_text(int(value) if isinstance(value, bool) else value)
+
+
+def is_numeral(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
+
+
+def settle_words(codes: np.ndarray, texts: list[str]) -> tuple[np.ndarray, list[str] | None]:
+    """From places in ``texts`` to places in their sorted words, or to numbers if all are."""
+    words = sorted(set(texts) - {""})
+    if all(map(is_numeral, words)):
+        return look_up(codes, np.array([float(text or "nan") for text in texts])), None
+    places = {word: place for place, word in enumerate(words)}
+    return look_up(codes, np.array([places.get(text, np.nan) for text in texts], np.float32)), words
+
+
+def look_up(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """``values[codes]`` for float codes. NaN stays."""
+    found, has = np.full(codes.shape, np.nan, values.dtype), ~np.isnan(codes)
+    found[has] = values[codes[has].astype(np.intp)]
+    return found
+
+
 def has_gaps(array: np.ndarray) -> bool:
     """Whether any number in ``array`` is NaN. It is quicker than ``np.isnan(array).any()``."""
     return bool(array.size) and math.isnan(array.item(array.argmax()))
@@ -124,8 +190,8 @@ def first_infinity(array: np.ndarray) -> tuple[int, ...] | None:
 
 def read_scores(
     scores: Any, view_names: Sequence[Any] | None, classes: Sequence[Any] | None, index: Any
-) -> tuple[np.ndarray, list[Any] | None, list[Any] | None]:
-    """The score array, with the names of its views and of its classes where they are known."""
+) -> tuple[np.ndarray, list[Any] | None, list[Any] | None, list[str] | None]:
+    """The score array, with its views' names, its classes and its words, where it has them."""
     if type(scores) is not np.ndarray:
         if is_pandas(scores) and scores.ndim == 2 and scores.columns.nlevels == 2:
             scores = {view: scores[view] for view in scores.columns.unique(0)}
@@ -138,7 +204,7 @@ def read_scores(
                 view_names = given
             elif set(given) == set(view_names):
                 scores = frames.take_columns(scores, positions(given, view_names, "The views"))
-    array = numbers(scores, "Scores")
+    array, words = numbers_or_words(scores, "Scores")
     if array.ndim not in (2, 3):
         raise ValueError(
             "Scores must be (samples, views, classes), or (samples, views) for two classes; "
@@ -153,7 +219,7 @@ def read_scores(
     names = _names(view_names, array.shape[1], "view_names")
     n_named = 0 if classes is None else len(classes)
     n_classes = array.shape[2] if array.ndim == 3 else max(2, n_named)
-    return array, names, _names(classes, n_classes, "classes")
+    return array, names, _names(classes, n_classes, "classes"), words
 
 
 def _names(names: Sequence[Any] | None, count: int, what: str) -> list[Any] | None:
@@ -170,7 +236,12 @@ def _stack(
 ) -> tuple[np.ndarray, Sequence[Any] | None]:
     arrays: dict[Any, np.ndarray] = {}
     for name, view in views.items():
-        array = numbers(align(view, index, f"view {name!r}"), f"The scores of view {name!r}")
+        view = align(view, index, f"view {name!r}")
+        try:
+            array = numbers(view, f"The scores of view {name!r}")
+        except (TypeError, ValueError):
+            if (array := _cells(view)).shape[1:] not in ((), (1,)) or not array.ndim:
+                raise
         if (columns := column_names(view)) and len(columns) > 1:
             classes = columns if classes is None else classes
             array = array[:, positions(columns, classes, f"The classes of view {name!r}")]

@@ -11,6 +11,7 @@ import numpy as np
 from fusionkit.data import arrays, frames
 from fusionkit.data.columns import Columns
 from fusionkit.data.views import MATRICES, Views
+from fusionkit.data.words import as_numbers, in_words, without_words
 from fusionkit.errors import examples
 from fusionkit.runtime.state import Record
 
@@ -32,6 +33,10 @@ class Layout(Record):
     score_columns: Columns = attrs.Factory(Columns)
     needed: dict[Any, int] | None = None
     """If only some score views are needed: their names and numbers."""
+    words: list[str] | None = None
+    """If the views vote in words: those words, whose places ``score_columns`` takes as votes."""
+    missing_words: list[str] = attrs.Factory(list)
+    """The words that mean no score or no vote."""
 
     @classmethod
     def of(
@@ -46,6 +51,7 @@ class Layout(Record):
             {name: math.prod(frames.shape_of(data)[1:]) for name, data in X.features.items()},
             {name: frames.column_names(data) for name, data in X.features.items()},
             columns or Columns(scored=X.scored),
+            words=X.words,
         )
 
     def needing(self, names: list[Any], used: list[int] | None) -> Layout:
@@ -78,6 +84,10 @@ class Layout(Record):
     def _conform_scores(self, X: Views, shape: tuple[int, ...], model: str) -> Views:
         if X.scores is None:
             raise ValueError(f"{model} was fitted with scores, and X has none.")
+        if X.words is not None or self.words is not None:
+            X = self._conform_words(X)
+        if self.score_columns.votes is not None and self.view_names and X.view_names:
+            X = self._conform_judges(X, self.view_names)
         if self.needed is not None:
             X = self._with_blanks(X, self.needed, shape[0])
         scores = X.scores
@@ -105,6 +115,24 @@ class Layout(Record):
         if scores.shape[1:] != shape:
             raise ValueError(f"A row's scores have shape {scores.shape[1:]}; fitted were {shape}.")
         return X.replace(scores=scores, **fields) if fields else X
+
+    def _conform_words(self, X: Views) -> Views:
+        if self.words is None:
+            return as_numbers(without_words(X, self.missing_words))
+        return in_words(X, self.words, self.missing_words).replace(words=None, classes=None)
+
+    def _conform_judges(self, X: Views, judges: list[Any]) -> Views:
+        """A judge who is absent from a batch casts no vote in it."""
+        known = set(judges)
+        new = [place for place, name in enumerate(X.view_names) if name not in known]
+        if self.needed is None and not np.isnan(X.scores[:, new]).all():
+            raise ValueError(
+                f"The judges {examples(X.view_names[place] for place in new)} are not among the "
+                f"fitted ones, {examples(judges)}. Fit again with their votes, or leave them out "
+                "with X.with_judges(model.view_names_). A table with a row for each vote goes "
+                "through Views.from_votes."
+            )
+        return X.with_judges(judges) if self.needed is None or not new else X
 
     def _with_blanks(self, X: Views, needed: dict[Any, int], n_views: int) -> Views:
         """All the fitted views, with NaN for those that are not needed."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from fusionkit.data import frames
-from fusionkit.errors import examples
+from fusionkit.data import arrays, frames
+from fusionkit.errors import examples, unknown
 
 
 class Pivot(NamedTuple):
@@ -27,9 +28,8 @@ def pivot_votes(items: np.ndarray, judges: np.ndarray, labels: np.ndarray) -> Pi
     A repeated row counts once. Two different labels from one judge for one item are an error.
     """
     (item_names, rows), (judge_names, columns) = _number(items, "item"), _number(judges, "judge")
-    (values,), words = frames.to_columns(labels), None
-    if values.dtype.kind != "f":
-        values, words = code_words(values)
+    values, words = arrays.numbers_or_words(labels[:, None], "The labels")
+    values = values[:, 0]
     is_vote = ~np.isnan(values)
     rows, columns, values = rows[is_vote], columns[is_vote], values[is_vote]
     is_small = np.array_equal(values, values.astype(np.float32))
@@ -47,13 +47,21 @@ def pivot_votes(items: np.ndarray, judges: np.ndarray, labels: np.ndarray) -> Pi
     return Pivot(item_names, judge_names, votes, words)
 
 
-def code_words(texts: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Each text's place among the sorted words, with NaN for ``""``; and those words."""
-    cells = texts.ravel().tolist()
-    words = sorted(set(cells) - {""})
-    places = {"": np.nan} | {word: place for place, word in enumerate(words)}
-    codes = np.fromiter(map(places.__getitem__, cells), np.float32, len(cells))
-    return codes.reshape(texts.shape), words
+def pivot_table(table: Any, item: Any, judge: Any, label: Any) -> Pivot:
+    """From three named columns of a frame. For pandas, the items come as an index."""
+    if (names := frames.column_names(table)) is None or not len(table):
+        raise ValueError("The votes must be a data frame with a row for each vote.")
+    columns = []
+    for role, name in {"item": item, "judge": judge, "label": label}.items():
+        if name not in names:
+            raise ValueError(f"{unknown('column', name, map(str, names))} Name it with {role}=.")
+        column = frames.take_columns(table, names.index(name))
+        columns.append(np.fromiter(nw.from_native(column, series_only=True).to_list(), object))
+    found = pivot_votes(*columns)
+    if not frames.is_pandas(table):
+        return found
+    index = nw.get_native_namespace(table).Index(found.items.tolist(), name=item)
+    return found._replace(items=index)
 
 
 def _number(names: np.ndarray, what: str) -> tuple[np.ndarray, np.ndarray]:
@@ -61,6 +69,6 @@ def _number(names: np.ndarray, what: str) -> tuple[np.ndarray, np.ndarray]:
     places: dict[object, int] = {}
     numbers = np.array([places.setdefault(name, len(places)) for name in names.tolist()], np.intp)
     firsts = np.unique(numbers, return_index=True)[1]
-    if len(gaps := [row for row in firsts if not frames.as_text(names[row])]):
+    if len(gaps := [row for row in firsts if not arrays.spelling(names[row])]):
         raise ValueError(f"Row {gaps[0]} of the votes names no {what}.")
     return names[firsts], numbers

@@ -30,11 +30,14 @@ def read_one_row(X: Any, layout: Layout, names: list[Any]) -> Views | None:
     if not all(_depth(value) < len(layout.score_shape) for value in scores.values()):
         return None
     features = _features({k: v for k, v in X.items() if k not in scores}, layout)
+    if layout.score_columns.votes is not None:
+        scores = dict.fromkeys(names) | scores  # A judge who is left out casts no vote.
     rows = [_scores(name, value, layout) for name, value in scores.items()]
+    batch = np.array([rows])
     if layout.view_names is None and layout.needed is None:
         order = arrays.positions(list(scores), names, "The views and the fitted ones")
-        return Views(np.array([rows])[:, order], features)
-    return Views(np.array([rows]), features, view_names=list(scores))
+        return Views(batch[:, order], features)
+    return Views(batch, features, view_names=list(scores))
 
 
 def _depth(value: Any) -> int:
@@ -45,6 +48,8 @@ def _scores(name: Any, value: Any, layout: Layout) -> np.ndarray:
     shape = (layout.score_shape or ())[1:]
     if value is None:
         return np.full(shape, np.nan)
+    if not shape and not isinstance(value, float) and _depth(value) == 0:
+        return np.array(arrays.spelling(value) or "nan")  # It may be a word.
     if isinstance(value, Mapping):
         classes = layout.classes or list(range(shape[0]))
         order = arrays.positions(list(value), classes, f"The classes of view {name!r}")

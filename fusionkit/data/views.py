@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fusionkit.data import arrays, frames
+from fusionkit.data.long_votes import pivot_table
 from fusionkit.data.sampling import row_keys
 from fusionkit.data.square import Square
 from fusionkit.errors import unknown
@@ -32,7 +33,8 @@ class Views(Record):
     ----------
     scores
         An array (samples, views, classes), or (samples, views) for two classes; or a dict from
-        view name to (samples, classes) or (samples,).
+        view name to (samples, classes) or (samples,). Votes are (samples, views) too, as words or
+        whole numbers, with NaN, None or ``""`` for no vote.
     features
         A dict from view name to a dense or sparse (samples, columns) matrix, or to a table, whose
         columns may hold categories.
@@ -65,6 +67,10 @@ class Views(Record):
     """In a search, as a strategy sees it: each score's rank in its query. NaN was not retrieved."""
     is_merged: bool = False
     """Whether equal rows were merged into one, so that a category seen once may be common."""
+    words: list[str] | None = None
+    """If the views vote in words: those words. ``scores`` then holds places in this list."""
+    are_votes: bool = False
+    """Whether the (samples, views) values are known to name classes, and not to score one."""
     _n_rows: int
 
     def __init__(
@@ -89,7 +95,7 @@ class Views(Record):
         if type(scores) is not np.ndarray:
             self._adopt_index(*(scores.values() if isinstance(scores, Mapping) else [scores]))
         if scores is not None:
-            self.scores, self.view_names, self.classes = arrays.read_scores(
+            self.scores, self.view_names, self.classes, self.words = arrays.read_scores(
                 scores, view_names, classes, self.index
             )
             self._n_rows = len(self.scores)
@@ -131,6 +137,37 @@ class Views(Record):
     def of(cls, X: Any) -> Views:
         """``X`` itself if it is a ``Views``, or else ``Views(scores=X)``."""
         return X if isinstance(X, Views) else cls(X)
+
+    @classmethod
+    def from_votes(
+        cls,
+        table: Any,
+        *,
+        item: Any = "item",
+        judge: Any = "judge",
+        label: Any = "label",
+        classes: Sequence[Any] | None = None,
+        judges: Sequence[Any] | None = None,
+    ) -> Views:
+        """From a table with a row for each vote: a row for each item, and a view for each judge.
+
+        ``index`` holds the items, in the order of their first appearance.
+
+        Parameters
+        ----------
+        table
+            A pandas, polars or Arrow table.
+        item, judge, label
+            The names of its columns. Any others are ignored.
+        classes
+            All the classes. By default, those in the votes and the labels.
+        judges
+            Keep only the votes of these, such as a fitted model's ``view_names_``.
+        """
+        items, names, votes, words = pivot_table(table, item, judge, label)
+        X = cls(votes, view_names=names.tolist(), classes=classes)
+        X = X.replace(index=items, words=words, are_votes=True)
+        return X if judges is None else X.with_judges(judges)
 
     @classmethod
     def by_query(cls, scores: np.ndarray, names: list[Any], queries: np.ndarray) -> Views:
@@ -247,6 +284,15 @@ class Views(Record):
         names = [self.names[view] for view in views]
         scores = self.scores[:, list(views)]
         return self.only([*names, *self.context]).replace(scores=scores, view_names=names)
+
+    def with_judges(self, judges: Sequence[Any]) -> Views:
+        """The votes of these named views, in this order. One that is not here casts no vote."""
+        if list(judges) == self.view_names:
+            return self
+        own = {name: place for place, name in enumerate(self.view_names)}
+        scores = self.scores.take([own.get(judge, 0) for judge in judges], axis=1)
+        scores[:, [judge not in own for judge in judges]] = np.nan
+        return self.replace(scores=scores, view_names=list(judges))
 
     def select(self, name: str, columns: Sequence[int]) -> Views:
         """One view of features alone, with only some of its columns."""

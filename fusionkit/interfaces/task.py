@@ -13,6 +13,7 @@ from fusionkit.data.columns import Columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.rows import read_labels, read_numbers
 from fusionkit.data.views import Views
+from fusionkit.data.words import as_numbers
 from fusionkit.registry.names import create, registry
 from fusionkit.runtime.arrays import Array
 from fusionkit.runtime.state import Record
@@ -52,6 +53,10 @@ class Task(Record, abc.ABC):
     def matches(self, y: Any) -> bool:
         """Whether the target ``y`` poses this task, when the user names none."""
         return False
+
+    def read_views(self, X: Views, y: Any, unlabeled: Views | None) -> Views:
+        """The training scores, with any open question settled, such as whether they are votes."""
+        return as_numbers(X).replace(are_votes=False)
 
     def read(self, X: Views, y: Any, **options: Any) -> Labels:
         """The user's target as :class:`Labels`, with a column for each of ``X``'s, in its order.

@@ -135,7 +135,9 @@ class Estimator(Composite, abc.ABC):
         self._check_requests(y)
         options = {name: getattr(self, name, None) for name in _READING_OPTIONS}
         options |= {"sample_weight": sample_weight, "groups": groups, "time": time, "known": known}
-        return self.fit_training(read_training(self._task_for(y), X, y, **options), unlabeled)
+        unlabeled = None if unlabeled is None else self._views(unlabeled)
+        training = read_training(self._task_for(y), X, y, unlabeled=unlabeled, **options)
+        return self.fit_training(training, unlabeled)
 
     def fit_training(self, training: Training, unlabeled: Any = None) -> Self:
         """:meth:`fit`, for a caller that has already read the rows and their labels."""

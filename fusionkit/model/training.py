@@ -7,11 +7,13 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fusionkit.data.arrays import is_numeral, spelling
 from fusionkit.data.columns import without
 from fusionkit.data.folds import in_time_order
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import Views
+from fusionkit.data.words import without_words
 from fusionkit.interfaces.task import Task
 from fusionkit.runtime.memory import require_memory
 
@@ -37,18 +39,27 @@ class Training:
 
 
 def read_training(
-    task: Task, X: Views, y: Any, missing_values: Any = None, **options: Any
+    task: Task,
+    X: Views,
+    y: Any,
+    missing_values: Any = None,
+    unlabeled: Views | None = None,
+    **options: Any,
 ) -> Training:
     """Decide what every column means, and check that reading against the labels."""
-    missing = _read_missing_values(missing_values)
+    missing, missing_words = _read_missing_values(missing_values)
     if X.scores is not None:
+        X = _without(X, missing, missing_words)
+        _refuse_no_scores(X)
+        X = task.read_views(
+            X, y, _without(unlabeled, missing, missing_words) if unlabeled else None
+        )
+    if X.scores is not None and not X.are_votes:
         require_memory(
             _BYTES_A_SCORE * X.scores.size,
             f"Fitting on scores of shape {X.scores.shape}",
             "Fit on a sample of the rows; prediction streams over any number.",
         )
-        X = X.replace(scores=without(X.scores, missing))
-        _refuse_no_scores(X)
     labels = None
     if y is not None:
         labels = task.read(X, y, **options)
@@ -56,25 +67,34 @@ def read_training(
         task = labels.task
     (names, columns), given = task.columns(X, labels), None
     if X.scores is not None:
-        columns = attrs.evolve(columns, missing=missing)
+        columns = attrs.evolve(columns, missing=missing if X.words is None else [])
         given = X.classes if X.classes is not None or labels is None else list(names)
-    layout = Layout.of(X, given, columns)
-    X = columns.arrange(X)
+    layout = attrs.evolve(Layout.of(X, given, columns), missing_words=missing_words)
+    X = columns.arrange(X.replace(words=None, are_votes=False))
     if columns.order is not None:
         names = names[columns.order]
         labels = None if labels is None else labels.columns(columns.order)
     return Training(task, X, labels, names, layout)
 
 
-def _read_missing_values(missing_values: Any) -> list[float]:
+def _read_missing_values(missing_values: Any) -> tuple[list[float], list[str]]:
+    """The marks that are numbers, and all of them as they would be spelled among words."""
     if missing_values is None:
-        return []
+        return [], []
+    is_listed = isinstance(missing_values, list | tuple)
+    marks = missing_values if is_listed else np.ravel(missing_values)
     try:
-        return [_read_mark(mark) for mark in np.ravel(missing_values)]
+        numbers = [_read_mark(m) for m in marks if not isinstance(m, str) or is_numeral(m)]
     except (TypeError, ValueError):
         raise ValueError(
-            f"missing_values takes one or more numbers; got {missing_values!r}."
+            f"missing_values takes one or more numbers or words; got {missing_values!r}."
         ) from None
+    return numbers, [spelling(mark) for mark in marks]
+
+
+def _without(X: Views, numbers: list[float], words: list[str]) -> Views:
+    X = without_words(X, words)
+    return X if X.words or X.scores is None else X.replace(scores=without(X.scores, numbers))
 
 
 def _read_mark(mark: Any) -> float:

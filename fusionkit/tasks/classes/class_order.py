@@ -12,8 +12,6 @@ from fusionkit.errors import examples
 
 _SURE = 3.0
 """In standard errors: how much better one of two readings must fit, to rule out the other."""
-_VOTERS_AGREE = 0.3
-"""Votes for a class coincide in more of the rows than this, and measured scores don't."""
 _SURE_OF_ORDER = 5.0
 """In standard errors. It is high because the other order is the best of many."""
 _LARGE_GAIN, _LARGE_RATIO = 0.2, 10.0
@@ -39,8 +37,6 @@ def name_columns(X: Views, y: np.ndarray) -> np.ndarray:
             f"The scores have {n_columns} class columns, but y has {len(seen)} labels "
             f"({examples(seen)}). Name the columns with Views(..., classes=)."
         )
-    if is_numeric and np.isin(X.scores[~np.isnan(X.scores)], seen).all():
-        return seen
     raise ValueError(
         f"Only binary classification is supported with (samples, views) scores, and y has "
         f"{len(seen)} classes. Pass scores as (samples, views, classes). If these are votes, "
@@ -49,21 +45,7 @@ def name_columns(X: Views, y: np.ndarray) -> np.ndarray:
 
 
 def name_columns_without_labels(X: Views) -> np.ndarray:
-    if X.classes is not None:
-        return np.asarray(X.classes)
-    if X.scores is not None and X.scores.ndim == 2 and _may_be_votes(X.scores):
-        raise ValueError(
-            f"The views {examples(X.names)} give whole numbers that often agree. If these are "
-            "votes for a class, list all the classes in Views(..., classes=). If they are scores "
-            "for the second of two classes, name those two."
-        )
-    return np.arange(X.n_classes or 0)
-
-
-def _may_be_votes(scores: np.ndarray) -> bool:
-    known = scores[np.isfinite(scores)]
-    is_ids = (known == np.rint(known)).all() and not np.isin(known, (0, 1)).all()
-    return is_ids and np.mean(scores[:, 0] == scores[:, -1]) > _VOTERS_AGREE
+    return np.arange(X.n_classes or 0) if X.classes is None else np.asarray(X.classes)
 
 
 def _numbered(X: Views, y: np.ndarray, n_columns: int) -> np.ndarray:

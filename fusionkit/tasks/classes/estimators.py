@@ -23,7 +23,11 @@ from fusionkit.tasks.classes.fitting import (
     Margin,
     Squash,
 )
+from fusionkit.tasks.classes.judges import JudgeTable, known_classes, tabulate_judges
 from fusionkit.tasks.classes.task import Categorical, Classification
+
+_BLOCK_SCORES = 10_000_000
+"""The votes are collected from this many scores at a time."""
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -144,7 +148,7 @@ class ScoreFusion(Classifier):
     class_weight
         ``"balanced"``, or a dict from label to weight.
     missing_values
-        A number, or several, that a view gives when it has no score. NaN always means that.
+        A number or word, or several, that a view gives for no score or vote. NaN always means that.
     n_jobs
         joblib workers for a strategy's independent parts and for chunks of predictions. With
         None, the numerical kernels still use every core.
@@ -186,6 +190,23 @@ class ScoreFusion(Classifier):
         self.class_weight = class_weight
         self.missing_values = missing_values
         self.n_jobs = n_jobs
+
+    def judge_table(self, X: Any, y: Any = None) -> JudgeTable:
+        """Each view's number of votes in ``X``, its accuracy with an interval, and its confusions.
+
+        The truth is ``y`` where that has a label, and elsewhere this model's probabilities. A gap
+        in ``y`` is None or NaN, or an item that its index lacks. Scores vote for their best class.
+        """
+        self._check_fitted()
+        if self.task_.is_multilabel:
+            raise ValueError("judge_table is for a target with one class in each row.")
+        if not len(X := self._views(X)):
+            raise ValueError("judge_table needs at least one row.")
+        known = known_classes(X, y, self.classes_)
+        step = 1 + _BLOCK_SCORES // (len(self.view_names_) * len(self.classes_))
+        blocks = (X[start : start + step] for start in range(0, len(X), step))
+        votes = (self.layout_.conform(block, type(self).__name__).votes for block in blocks)
+        return tabulate_judges(votes, self.predict_proba(X), known, self.view_names_, self.classes_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

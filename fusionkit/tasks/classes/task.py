@@ -28,6 +28,7 @@ from fusionkit.tasks.classes.class_order import (
     name_columns_without_labels,
     refuse_misplaced_columns,
 )
+from fusionkit.tasks.classes.vote_reading import read_votes
 
 _NO_AND_YES = ({0, 1}, {-1, 1}, {"0", "1"}, {"-1", "1"})
 """Labels that say by themselves which is positive. False and True equal 0 and 1."""
@@ -181,19 +182,24 @@ class Classification(Categorical):
     def matches(self, y: Any) -> bool:
         return sparse.issparse(y) or not (isinstance(y, Mapping) or has_fractions(y))
 
+    def read_views(self, X: Views, y: Any, unlabeled: Views | None) -> Views:
+        if X.scores.ndim == 3 or _is_wide(y):
+            return super().read_views(X, y, unlabeled)
+        return read_votes(
+            X, None if y is None else _checked(per_row(X, y, "y"), warn=False), unlabeled
+        )
+
     def read(
         self, X: Views, y: Any, class_weight: Any = None, pos_label: Any = None, **options: Any
     ) -> Labels:
         """A target of several columns holds many labels a row."""
-        shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
-        is_wide = len(shape) == 2 and shape[1] > 1
-        read = self.one_vs_rest().read if is_wide else super().read
+        read = self.one_vs_rest().read if _is_wide(y) else super().read
         return read(X, y, class_weight, pos_label, **options)
 
     def columns(self, X: Views, y: Labels | None) -> tuple[np.ndarray, Columns]:
         names = name_columns_without_labels(X) if y is None else y.classes
         columns = _sorted_columns(X, names)
-        if y is not None and X.scores is not None and len(names) > 2:
+        if y is not None and X.scores is not None and len(names) > 2 and not X.are_votes:
             rows, y = y.sample(_CHECKED_ROWS)
             refuse_misplaced_columns(columns.arrange(X[rows]), y.columns(np.argsort(names)))
         return names, columns
@@ -362,21 +368,24 @@ def _sorted_columns(X: Views, names: np.ndarray) -> Columns:
         return columns
     if X.scores.ndim == 3:
         return columns.fitted_to(X.scores)
-    is_numeric = names.dtype.kind in "iuf"
-    if len(names) == 2 and not (
-        is_numeric and np.all(np.isin(X.scores, names) | np.isnan(X.scores))
-    ):
-        return attrs.evolve(columns, scored=int(in_order)).fitted_to(X.scores)
-    if not is_numeric:
+    if X.are_votes:
+        values = range(len(names)) if isinstance(X.classes[0], str) else X.classes
+        return attrs.evolve(columns, votes=np.array(values, float)[order])
+    if len(names) > 2:
         raise ValueError(
             f"There is one number a view, and {len(names)} classes, {examples(names)}. Give a "
-            "score for each class, or votes for classes that are numbers."
+            "score for each class, or votes that name the classes."
         )
-    return attrs.evolve(columns, votes=names[order].astype(float))
+    return attrs.evolve(columns, scored=int(in_order)).fitted_to(X.scores)
 
 
-def _checked(labels: np.ndarray) -> np.ndarray:
-    labels = column_or_1d(labels, warn=True)
+def _is_wide(y: Any) -> bool:
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def _checked(labels: np.ndarray, warn: bool = True) -> np.ndarray:
+    labels = column_or_1d(labels, warn=warn)
     if labels.dtype == object:
         if len(kinds := {type(label) for label in labels}) > 1:
             found = ", ".join(sorted(kind.__name__ for kind in kinds))

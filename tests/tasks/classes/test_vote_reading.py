@@ -1,0 +1,158 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import fusionkit as fk
+
+WORDS = np.array(["bad", "good", "tie"], object)
+
+
+def panel(n_classes=3, n=300, n_judges=5, accuracy=0.8, gaps=0.2):
+    rng = np.random.default_rng(0)
+    y, shape = rng.integers(n_classes, size=n), (n, n_judges)
+    wrong = (y[:, None] + rng.integers(1, n_classes, shape)) % n_classes
+    votes = np.where(rng.random(shape) < accuracy, y[:, None], wrong)
+    return np.where(rng.random(shape) < gaps, np.nan, votes), y
+
+
+def in_words(votes, gap=None):
+    cells = WORDS[np.nan_to_num(votes).astype(int)]
+    cells[np.isnan(votes)] = gap
+    return cells
+
+
+def columns(cells):
+    return {f"j{number}": column.tolist() for number, column in enumerate(cells.T)}
+
+
+VOTES, Y = panel()
+FORMS = {
+    "none": in_words,
+    "nan in lists": lambda votes: in_words(votes, np.nan).tolist(),
+    "text array": lambda votes: in_words(votes, "").astype(str),
+    "abstain": lambda votes: in_words(votes, "abstain"),
+    "number among words": lambda votes: in_words(votes, -1),
+    "dict": lambda votes: columns(in_words(votes, pd.NA)),
+    "strings": lambda votes: pd.DataFrame(columns(in_words(votes)), dtype="string"),
+    "categories": lambda votes: pd.DataFrame(columns(in_words(votes)), dtype="category"),
+    "polars": lambda votes: pl.DataFrame(columns(in_words(votes))).cast(pl.Categorical),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_words_give_what_numbers_give_whichever_a_batch_lacks(form, tmp_path):
+    gold = np.flatnonzero((Y > 0) & ~(VOTES == 0).any(axis=1))[:30]
+    wanted = fk.ScoreFusion().fit(
+        fk.Views(VOTES[gold], classes=[0, 1, 2]), Y[gold], unlabeled=VOTES
+    )
+    model = fk.ScoreFusion(missing_values=["abstain", -1])
+    model.fit(form(VOTES[gold]), WORDS[Y[gold]], unlabeled=form(VOTES))
+    fk.save(model, tmp_path / "panel.fk")
+    model = fk.load(tmp_path / "panel.fk")
+    assert list(model.classes_) == list(WORDS)
+    for batch in (VOTES, VOTES[gold], np.full((2, 5), np.nan)):
+        np.testing.assert_allclose(model.predict_proba(form(batch)), wanted.predict_proba(batch))
+
+
+def test_one_row_and_what_was_not_seen_at_fit():
+    model = fk.ScoreFusion().fit(columns(in_words(VOTES)))
+    assert list(model.predict({"j3": "tie", "j0": None, "j1": np.nan})) == ["tie"]
+    with pytest.raises(ValueError, match="'j3' gives 'Tie'"):
+        model.predict({"j3": "Tie"})
+    with pytest.raises(ValueError, match="'j3' gives '2'"):
+        model.predict({"j3": 2})
+    with pytest.raises(ValueError, match="judges 'new' are not among"):
+        model.predict({"j3": ["tie"], "new": ["bad"]})
+
+
+@pytest.mark.parametrize("classes", [[0, 1], [1, 2], [-1, 1], [False, True], ["no", "yes"]])
+def test_two_classes_with_an_item_that_has_no_vote(classes):
+    votes, y = panel(2)
+    votes[0] = np.nan
+    cells = np.array([*classes, pd.NA], object)[np.nan_to_num(votes, nan=2).astype(int)]
+    labels = np.array(classes)[y]
+    model = fk.ScoreFusion().fit(pd.DataFrame(cells), labels)
+    assert model.layout_.score_columns.votes is not None
+    assert model.score(pd.DataFrame(cells), labels) > 0.85
+
+
+@pytest.mark.parametrize("classes", [["no", "yes"], ["yes", "no"]])
+def test_a_one_is_a_vote_for_the_class_named_last(classes):
+    model = fk.ScoreFusion().fit(fk.Views(panel(2)[0], classes=classes))
+    assert list(model.predict([[0] * 5, [1] * 5])) == classes
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("has_labels", [False, True])
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_minus_one_is_no_class(n_classes, has_labels, is_listed):
+    votes, y = panel(n_classes)
+    X = fk.Views(np.nan_to_num(votes, nan=-1), classes=range(n_classes) if is_listed else None)
+    with pytest.raises(ValueError, match=r"missing_values=-1|list all the classes"):
+        fk.ScoreFusion().fit(X, y if has_labels else None)
+    assert fk.ScoreFusion(missing_values=-1).fit(X, y).score(X, y) > 0.85
+
+
+def test_votes_for_more_classes_are_no_scores():
+    with pytest.raises(ValueError, match="list all the classes"):
+        fk.ScoreFusion().fit(panel(10, accuracy=0.15)[0])
+    with pytest.raises(ValueError, match="votes for more classes"):
+        fk.ScoreFusion().fit(VOTES[Y < 2], Y[Y < 2])
+
+
+@pytest.mark.parametrize(("least", "greatest"), [(0, 2), (1, 5), (0, 10), (-3, 3)])
+def test_ratings_are_scores(least, greatest):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=400)
+    quality = np.clip(0.3 + 0.4 * y[:, None] + rng.normal(0, 0.25, (400, 4)), 0, 1)
+    ratings = np.rint(least + (greatest - least) * quality)
+    model = fk.ScoreFusion("average").fit(ratings, y)
+    assert model.score(ratings + 0.01, y) > 0.85
+
+
+def test_labels_spelled_unlike_the_votes_are_refused():
+    with pytest.raises(ValueError, match="spell votes and labels alike"):
+        fk.ScoreFusion().fit(in_words(VOTES), np.array(["Bad", "Good", "Tie"])[Y])
+
+
+def test_text_among_scores_is_no_vote():
+    scores = np.random.default_rng(0).random((300, 3)).astype(object)
+    scores[4, 1] = "n/a"
+    for model in (fk.ScoreFusion("average"), fk.RegressionFusion("average")):
+        with pytest.raises(ValueError, match="'n/a'"):
+            model.fit(scores, Y % 2)
+        assert len(model.set_params(missing_values="n/a").fit(scores, Y % 2).predict(scores)) == 300
+
+
+def long_table(names):
+    items, judges = np.nonzero(~np.isnan(VOTES))
+    values = [f"i{i}" for i in items], [f"j{j}" for j in judges], in_words(VOTES[items, judges])
+    return dict(zip(names, map(list, values)))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_long_tables_with_judges_that_come_and_go(library):
+    table = pd.DataFrame(long_table(["item", "judge", "label"]))
+    is_gold = table["item"].isin([f"i{i}" for i in range(40)])
+    gold, rest = (
+        fk.Views.from_votes(library.DataFrame(part.to_dict("list")))
+        for part in (table[is_gold & (table["judge"] != "j2")], table[~is_gold])
+    )
+    truth = pd.Series(WORDS[Y], [f"i{i}" for i in range(len(Y))])
+    model = fk.ScoreFusion().fit(gold, truth[list(gold.index)][::-1], unlabeled=rest)
+    assert sorted(model.view_names_) == [f"j{j}" for j in range(5)]
+    for X in (gold, rest):
+        assert np.mean(model.predict(X) == truth[list(X.index)]) > 0.8
+
+
+def test_a_long_table_is_never_three_judges():
+    with pytest.raises(ValueError, match="from_votes"):
+        fk.ScoreFusion().fit(pd.DataFrame(long_table(["question", "who", "answer"])))
+
+
+def test_compare_takes_words_and_needs_labels():
+    X = pd.DataFrame(columns(in_words(VOTES)))
+    assert "vote" in str(fk.compare(X, WORDS[Y], strategies=["vote"]))
+    with pytest.raises(ValueError, match="no gain can be shown"):
+        fk.compare(X, None)
