@@ -1,7 +1,7 @@
 """Fusion with no labels, or a few.
 
-``votes/`` has one ``.npz`` a panel, with (rows, views) ``votes`` in which -1 is none, ``n_classes``,
-``y``, and the rows of each draw of ``gold`` labels.
+``votes/`` has one ``.npz`` a panel, with (rows, views) ``votes`` in which -1 is none,
+``n_classes``, ``y``, and the rows of each draw of ``gold`` labels.
 """
 
 from __future__ import annotations

@@ -112,7 +112,6 @@ from .model.fitting import Fitting as Fitting
 from .model.stages import Stage as Stage
 from .model.stages import fill_gaps as fill_gaps
 from .optimize.log_loss import sigmoid as sigmoid
-from .optimize.log_loss import softmax as softmax
 from .optimize.offsets import search_offsets as search_offsets
 from .tasks.classes.task import Categorical as Categorical
 from .tasks.search.estimator import RankFusion as RankFusion

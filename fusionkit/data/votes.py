@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.runtime.arrays import Array, may_hold, namespace
+from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.runtime.memory import require_memory
 
 
 class Votes(Views):
-    """A vote scores 1 for its class and 0 for the others. If no view voted, all are undecided.
+    """A vote scores 1 for its class and 0 for the others. If no view voted, all give 0.
 
     Those scores take as many times the memory as there are classes, so a large panel is only
     ever expanded a block of rows at a time.
@@ -37,25 +37,21 @@ class Votes(Views):
         xp = namespace(self.given)
         n_bytes = 8 * math.prod(shape := (len(self), *self.score_shape))
         require_memory(n_bytes, f"Scores of shape {shape}", "Pass the rows without labels apart.")
-        is_gap = xp.isnan(self.given)[:, :, None]
-        is_chosen = self.given[:, :, None] == xp.asarray(self.choices)
-        scores = xp.astype(is_chosen, xp.float64)
-        if may_hold(is_gap):
-            is_empty = xp.all(is_gap, axis=1, keepdims=True)
-            filler = xp.where(is_empty, xp.asarray(1 / len(self.choices)), np.nan)
-            scores = xp.where(is_gap, filler, scores)
-        return scores
+        is_gap = xp.isnan(self.given)
+        is_gap = is_gap & ~xp.all(is_gap, axis=1, keepdims=True)
+        rows = np.vstack([np.zeros(shape[2]), np.eye(shape[2]), np.full(shape[2], np.nan)])
+        places = xp.where(is_gap, len(rows) - 1, xp.astype(self.votes + 1, xp.int64))
+        scores = xp.take(xp.asarray(rows), xp.reshape(places, (-1,)), axis=0)
+        return xp.reshape(scores, (-1, *self.score_shape))
 
     @property
     def score_shape(self) -> tuple[int, ...]:
         return self.given.shape[1], len(self.choices)
 
     @property
-    def votes(self) -> np.ndarray:
-        votes, order = np.full(self.given.shape, -1, np.int16), np.argsort(self.choices)
-        has = self.has_score
-        votes[has] = order[np.searchsorted(self.choices, self.given[has], sorter=order)]
-        return votes
+    def votes(self) -> Array:
+        xp, numbered = namespace(self.given), enumerate(self.choices.tolist(), 1)
+        return sum(xp.astype(self.given == one, xp.int16) * k for k, one in numbered) - 1
 
     @property
     def has_score(self) -> np.ndarray:

@@ -41,11 +41,12 @@ def test_features_help():
     assert with_features > held_out_accuracy(fk.ScoreFusion(), scores, y) + 0.2
 
 
-def test_unlabelled_rows_change_nothing():
-    X, y = make_views(400)
-    joint = fk.ScoreFusion().fit(X[:60], y[:60], unlabeled=X[60:])
-    plain = fk.ScoreFusion().fit(X[:60], y[:60]).predict_proba(X[60:])
-    np.testing.assert_allclose(joint.unlabeled_proba_, plain)
+def test_unlabelled_rows_cost_nothing_where_the_labels_suffice():
+    X, y = make_views(900)
+    joint = fk.ScoreFusion().fit(X[:300], y[:300], unlabeled=X[300:])
+    np.testing.assert_allclose(joint.unlabeled_proba_, joint.predict_proba(X[300:]))
+    plain = fk.ScoreFusion().fit(X[:300], y[:300])
+    assert joint.score(X[300:], y[300:]) > plain.score(X[300:], y[300:]) - 0.01
 
 
 def test_experts_that_add_nothing_are_not_kept():

@@ -146,7 +146,7 @@ def test_every_strategy_with_gaps_weights_and_multiple_labels(name):
     X, y = make_views(90)
     X.scores[::7, 1] = np.nan
     Y = np.c_[np.eye(3, dtype=int)[y][:, :2], np.zeros(90, int)]
-    for labels in (y, Y):
+    for labels in (y, Y) if "multilabel" in fk.create("strategy", name).tasks else (y,):
         model = fk.ScoreFusion(name).fit(X[:60], labels[:60], 1 + y[:60], unlabeled=X[60:])
         first = model.unlabeled_proba_[:, 0]
         assert np.isfinite(model.unlabeled_proba_).all()

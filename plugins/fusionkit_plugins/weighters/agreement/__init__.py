@@ -15,11 +15,19 @@ from fusionkit_plugins.weighters.agreement.panel import Panel
 
 _ROUNDS = 20
 """Of EM. The anchor makes it contract quickly."""
+_SLACK = 2 / 3
+"""How much of the anchor goes where the model holds: for independent views that are no rules."""
 _TINY = 1e-10
+_LEAST_STRENGTH = 1e-3
+"""A useless view still decides a row that has no other."""
 
 
 class _NaiveBayes(fk.Weighter):
-    """``softmax(log prior + Σ evidence[view, its vote])``. Scores count as a split vote."""
+    """``softmax(log prior + Σ evidence[view, its vote])``.
+
+    A view that gives probabilities has said how sure it is. So as far as a row's scores are spread
+    over the classes, the result is their mean, weighted by the views' reliability.
+    """
 
     tasks = ("classification",)
     needs_scores = needs_probabilities = handles_missing = True
@@ -42,21 +50,28 @@ class _NaiveBayes(fk.Weighter):
 
     def prior(self, X: fk.Views) -> fk.Array:
         scores = self.arranged(X).scores
-        xp, (n_views, n_classes, _) = fk.namespace(scores), self.evidence_.shape
+        xp, n_classes = fk.namespace(scores), len(self.log_prior_)
         scores = xp.where(xp.isnan(scores), 0.0, scores)
-        # What a view gives to all classes alike is no vote.
-        votes = xp.reshape(scores - _least(scores), (-1, n_views * n_classes))
-        logits = votes @ xp.asarray(self.evidence_.reshape(-1, n_classes))
-        return fk.softmax(logits + xp.asarray(self.log_prior_))
+        evidence = xp.asarray(self.evidence_.reshape(-1, n_classes))
+        logits = xp.reshape(scores, (-1, self.evidence_[:, 0].size)) @ evidence
+        posterior = fk.softmax(logits + xp.asarray(self.log_prior_))
+        if not fk.may_hold((scores > 0) & (scores < 1)):
+            return posterior
+        mean = xp.asarray(self._strength) @ scores + _TINY
+        # Gini's impurity of the row's scores, from 0 for votes to 1 if all classes are alike.
+        total = xp.sum(xp.sum(scores, axis=2) ** 2, axis=1)
+        impurity = (total - xp.sum(scores**2, axis=(1, 2))) / (total + _TINY) / (1 - 1 / n_classes)
+        share = (1 - impurity[:, None]) ** 2
+        return share * posterior + (1 - share) * mean / xp.sum(mean, axis=1, keepdims=True)
 
     def weights(self, X: fk.Views) -> np.ndarray:
-        """In proportion to how far a view's vote moves the odds."""
-        strength = np.ptp(self.evidence_, axis=2).mean(axis=1) + _TINY
-        return fk.shares(strength * ~np.isnan(X.scores[:, :, 0]), axis=1)
+        return fk.shares(self._strength * ~np.isnan(X.scores[:, :, 0]), axis=1)
 
-
-def _least(scores: fk.Array) -> fk.Array:
-    return fk.namespace(scores).min(scores, axis=2, keepdims=True)
+    @property
+    def _strength(self) -> np.ndarray:
+        """How far each view's vote raises the log odds of its class, on average."""
+        lift = np.einsum("vkk->v", self.evidence_) - self.evidence_.mean(axis=2).sum(axis=1)
+        return np.maximum(lift / (len(self.log_prior_) - 1), _LEAST_STRENGTH)
 
 
 @fk.component
@@ -71,7 +86,8 @@ class Agreement(_NaiveBayes):
     Parameters
     ----------
     anchor
-        The share of the plain vote in the soft labels that the confusions are counted on.
+        The share of the plain vote in the soft labels that the confusions are counted on. It
+        falls to a third of this for independent views that name all the classes.
     confusion_rows
         The pull on a confusion matrix, in rows for each of its cells.
     accuracy_rows
@@ -90,14 +106,18 @@ class Agreement(_NaiveBayes):
     def estimate(self, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
         own = independent_shares(panel)[:, None, None]
         self.independence_ = float(np.average(own.ravel(), weights=panel.n_votes + _TINY))
-        posterior = vote = panel.vote(own)
+        trust = self.independence_**2  # It takes two independent views to agree.
+        # A view that names one class on every row says nothing, not even in the plain vote.
+        say = 1 - (1 - panel.variety) * panel.n_votes / len(panel.weight)
+        posterior = vote = panel.vote(own * say[:, None, None])
+        holds = trust * np.average(panel.variety, weights=panel.n_votes * say + _TINY)
+        anchor = self.anchor * (1 - _SLACK * holds)
         for _ in range(_ROUNDS):
-            counts, totals = panel.counts((1 - self.anchor) * posterior + self.anchor * vote)
+            counts, totals = panel.counts((1 - anchor) * posterior + anchor * vote)
             prior = (totals + 1) / np.sum(totals + 1)
             likelihoods, common = self._likelihoods(counts, prior, panel.variety)
             evidence = own * np.log(likelihoods)
             posterior = special.softmax(panel.add_up(evidence) + np.log(prior), axis=1)
-        trust = self.independence_**2  # It takes two independent views to agree.
         plain = self.independence_ * np.log(common)
         return trust * evidence + (1 - trust) * plain, np.log(prior)
 

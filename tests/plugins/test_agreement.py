@@ -1,0 +1,140 @@
+"""Fusion by agreement: no labels, a few, and judges that share their mistakes."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import special
+
+import fusionkit as fk
+from fusionkit_plugins.weighters.agreement.dependence import independent_shares
+from fusionkit_plugins.weighters.agreement.panel import Panel
+
+CLASSES = [0, 1, 2]
+
+
+def panel(accuracies, n=1500, seed=0):
+    random = np.random.default_rng(seed)
+    y = random.integers(3, size=n)
+    return np.column_stack([judge(y, one, random) for one in accuracies]).astype(float), y
+
+
+def judge(y, accuracy, random):
+    return np.where(random.random(len(y)) < accuracy, y, (y + random.integers(1, 3, len(y))) % 3)
+
+
+def fused(votes, strategy="auto"):
+    X = fk.Views(votes, classes=CLASSES)
+    return fk.ScoreFusion(strategy).fit(X).predict_proba(X)
+
+
+def accuracy(probabilities, y):
+    return np.mean(probabilities.argmax(axis=1) == y)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "dawid-skene"])
+def test_it_nears_the_rule_that_knows_the_accuracies(strategy):
+    accuracies = np.array([0.9, 0.5, 0.5, 0.55, 0.45, 0.6])
+    votes, y = panel(accuracies)
+    log_odds = np.log(2 * accuracies / (1 - accuracies))
+    best = special.softmax(log_odds @ (votes[:, :, None] == CLASSES), axis=1)
+    assert accuracy(fused(votes, strategy), y) > accuracy(best, y) - 0.03
+    assert accuracy(best, y) > accuracy(fused(votes, "vote"), y) + 0.07
+
+
+def test_dawid_skene_ends_where_the_textbook_steps_stand_still():
+    votes, _ = panel([0.8, 0.7, 0.6, 0.7], 300)
+    found, again = fused(votes, "dawid-skene"), np.ones((300, 3))
+    for column in votes.T:
+        confusions = np.array([found[column == vote].sum(axis=0) for vote in CLASSES])
+        again *= (confusions / found.sum(axis=0))[column.astype(int)]
+    again *= found.mean(axis=0)
+    np.testing.assert_allclose(found, again / again.sum(axis=1, keepdims=True), atol=1e-3)
+
+
+def test_it_is_about_as_sure_as_it_is_right_whatever_the_number_of_votes():
+    votes, y = panel([0.7] * 9, 3000)
+    counts = 1 + np.arange(3000) % 9
+    votes[np.random.default_rng(1).random(votes.shape).argsort(axis=1) >= counts[:, None]] = np.nan
+    found = fused(votes)
+    for rows in (counts == 1, counts == 3, counts == 9):
+        assert abs(found[rows].max(axis=1).mean() - accuracy(found[rows], y[rows])) < 0.07
+
+
+def test_copies_share_one_vote():
+    votes, y = panel([0.8] * 5 + [0.6])
+    votes = votes[:, [0, 1, 2, 3, 4, 5, 5, 5]]
+    shares = independent_shares(Panel.of(fk.Views(1.0 * (votes[:, :, None] == CLASSES)), None))
+    np.testing.assert_allclose(shares, [1] * 5 + [1 / 3] * 3, atol=0.05)
+    assert accuracy(fused(votes), y) > accuracy(fused(votes, "vote"), y)
+
+
+def test_judges_stuck_on_one_class_say_nothing():
+    votes, y = panel([0.75] * 4)
+    with_stuck = np.column_stack([votes, np.zeros((len(y), 3))])
+    assert accuracy(fused(with_stuck), y) > accuracy(fused(votes), y) - 0.02
+
+
+def test_rules_that_each_name_one_class_keep_their_say():
+    random = np.random.default_rng(0)
+    y, named = random.integers(3, size=2000), np.array([0, 0, 0, 0, 0, 1, 1, 2, 2])
+    fires = random.random((2000, 9)) < np.where(y[:, None] == named, 0.5, 0.05)
+    votes = np.where(fires, named, np.nan)
+    assert accuracy(fused(votes), y) > accuracy(fused(votes, "vote"), y) - 0.02
+
+
+@pytest.mark.parametrize("strategy", ["auto", "vote", "average"])
+def test_an_item_without_a_vote_is_left_open(strategy):
+    votes, _ = panel([0.8] * 4)
+    votes[5] = np.nan
+    np.testing.assert_allclose(fused(votes, strategy)[5], 1 / 3, atol=0.03)
+
+
+def test_labels_overrule_a_majority_that_is_wrong_together():
+    votes, y = panel([0.9, 0.9, 0.35])
+    random = np.random.default_rng(1)
+    votes = np.column_stack([votes[:, :2], *(judge(votes[:, 2], 0.9, random) for _ in range(7))])
+    X = fk.Views(votes, classes=CLASSES)
+    model = fk.ScoreFusion().fit(X[:60], y[:60], unlabeled=X[60:])
+    assert accuracy(model.unlabeled_proba_, y[60:]) > 0.8 > 0.6 > accuracy(fused(votes), y)
+
+
+@pytest.mark.parametrize("n_labels", [2, 5, 20, 100])
+def test_no_number_of_labels_is_a_cliff(n_labels, tmp_path):
+    votes, y = panel([0.9, 0.5, 0.5, 0.55, 0.45, 0.6])
+    X = fk.Views(votes, classes=CLASSES)
+    model = fk.ScoreFusion().fit(X[:n_labels], y[:n_labels], unlabeled=X[n_labels:])
+    fk.save(model, tmp_path / "model")
+    assert fk.load(tmp_path / "model").score(X, y) > accuracy(fused(votes), y) - 0.04
+    np.testing.assert_allclose(model.fusion_weights(X).sum(axis=1), 1)
+
+
+def test_useless_classifiers_lose_their_weight_without_labels():
+    random = np.random.default_rng(0)
+    y = random.integers(3, size=1000)
+    signal = np.array([1.5] * 3 + [0] * 4)[:, None] * np.eye(3)[y][:, None]
+    scores = special.softmax(1.5 * (signal + random.normal(size=signal.shape)), axis=2)
+    found, plain = (
+        fk.ScoreFusion(name).fit(scores).score(scores, y) for name in ("auto", "average")
+    )
+    assert found > plain + 0.05
+
+
+def test_numbers_get_a_mean_that_ignores_a_wild_view():
+    values = np.array([[10.0, 11, 12, 13, 1e9], [5, 5, 5, 5, 5]])
+    found = fk.RegressionFusion().fit(values).predict(values)
+    assert 11.5 < found[0] < 12.5
+    assert found[1] == 5
+
+
+def test_a_sparse_panel_is_never_expanded_whole():
+    random = np.random.default_rng(0)
+    votes = np.where(
+        random.random((30_000, 100)) < 0.05, random.integers(20, size=(30_000, 1)), np.nan
+    )
+    X = fk.Views(votes, classes=list(range(20)))
+    tracemalloc.start()
+    fk.ScoreFusion().fit(X).predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * votes.nbytes / 2
