@@ -46,6 +46,8 @@ def align(data: Any, index: Any, what: str) -> Any:
     """
     if index is None or not is_pandas(data) or data.index.equals(index):
         return data
+    if isinstance(index, np.ndarray) and index.tolist() == data.index.tolist():
+        return data
     if len(index) == len(data) and (is_default(index) or is_default(data.index)):
         if not data.index.isin(index).all():
             return data

@@ -125,7 +125,7 @@ class Layout(Record):
         """A judge who is absent from a batch casts no vote in it."""
         known = set(judges)
         new = [place for place, name in enumerate(X.view_names) if name not in known]
-        if self.needed is None and not np.isnan(X.scores[:, new]).all():
+        if new and self.needed is None and not np.isnan(X.scores[:, new]).all():
             raise ValueError(
                 f"The judges {examples(X.view_names[place] for place in new)} are not among the "
                 f"fitted ones, {examples(judges)}. Fit again with their votes, or leave them out "

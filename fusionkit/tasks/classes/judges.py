@@ -17,6 +17,9 @@ from fusionkit.errors import examples
 from fusionkit.runtime.text_table import TextTable
 
 _Z = float(special.ndtri(0.975))
+_ROUNDS = 50
+_TINY = 1e-6
+"""Stands in for the variance of a judge who is always right, or never."""
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -102,8 +105,8 @@ def tabulate_judges(
 ) -> JudgeTable:
     """From blocks of rows of class numbers, in which -1 is no vote, as it is no label in ``known``.
 
-    A vote is right with the probability p of its class. Doubt about the truth costs information
-    (Louis, 1982): n votes of accuracy a are worth ``n - Σ p (1 - p) / (a (1 - a))`` checked ones.
+    A vote is right with the probability of its class. A model that is shrunk towards the plain
+    vote makes the judges look alike, so the interval also spans that of an unshrunk estimate.
     """
     n_judges, n_classes = len(judges), len(classes)
     truth = np.where(known[:, None] < 0, probabilities, known[:, None] == np.arange(n_classes))
@@ -115,19 +118,52 @@ def tabulate_judges(
     confusion = np.reshape(expected, (n_classes, n_judges, n_classes)).swapaxes(0, 1)
     with np.errstate(invalid="ignore", divide="ignore"):
         accuracy = np.bincount(judge, right, n_judges) / counts
-        doubt = np.bincount(judge, right * (1 - right), n_judges)
-        lost = np.where(doubt > 0, doubt / (accuracy * (1 - accuracy)), 0)
         confusion = confusion / confusion.sum(axis=2, keepdims=True)
+    worth = _effective_counts(cast, right, counts, accuracy)
+    unshrunk = _likeliest_accuracy(cast, truth, known < 0)
+    ends = np.hstack([_wilson_interval(share, worth) for share in (accuracy, unshrunk)])
     return JudgeTable(
         judges=list(judges),
         classes=classes,
         counts=counts,
         accuracy=accuracy,
-        interval=_wilson_interval(accuracy, np.maximum(counts - lost, 0)),
+        interval=np.column_stack([ends.min(axis=1), ends.max(axis=1)]),
         confusion=confusion,
         n_items=len(known),
         n_labeled=int(np.sum(known >= 0)),
     )
+
+
+def _likeliest_accuracy(cast: sparse.coo_array, truth: np.ndarray, is_open: np.ndarray) -> Any:
+    """By EM from ``truth``, for judges who err independently and evenly over the classes."""
+    (n_items, n_judges), n_classes = cast.shape, truth.shape[1]
+    cells = cast.row * np.int64(n_classes) + cast.data - 1
+    counts, log_prior = np.bincount(cast.col, minlength=n_judges), np.log(truth.sum(axis=0) + 1)
+    for _ in range(_ROUNDS):
+        n_right = np.bincount(cast.col, truth.ravel()[cells], n_judges)
+        log_odds = np.log((n_classes - 1) * (n_right + 1) / (counts - n_right + 1))
+        logits = np.bincount(cells, log_odds[cast.col], truth.size).reshape(n_items, n_classes)
+        truth = np.where(is_open[:, None], special.softmax(logits + log_prior, axis=1), truth)
+    return n_right / np.maximum(counts, 1)
+
+
+def _effective_counts(
+    cast: sparse.coo_array, right: np.ndarray, counts: np.ndarray, accuracy: np.ndarray
+) -> np.ndarray:
+    """How many votes with a known truth would say as much about each judge's accuracy.
+
+    The information is that of known truths, less the covariance of the judges' numbers of right
+    votes (Louis, 1982). Its inverse allows for the other judges' accuracies being estimates too.
+    """
+    spread = np.sqrt(np.maximum(accuracy * (1 - accuracy), _TINY))[cast.col]
+    answers, column = cast.row * np.int64(cast.data.max(initial=0)) + cast.data, cast.col
+    shape = answers.max(initial=0) + 1, len(counts)
+    by_answer = sparse.csc_array((np.sqrt(right) / spread, (answers, column)), shape)
+    by_item = sparse.csc_array((right / spread, (cast.row, column)), cast.shape)
+    missing = (by_answer.T @ by_answer - by_item.T @ by_item).toarray()
+    values, vectors = np.linalg.eigh(np.diag(counts) - missing)
+    # Wilson's interval adds z² votes of its own. They also bound what agreement can't identify.
+    return np.maximum(1 / (vectors**2 @ (1 / (np.maximum(values, 0) + _Z**2))) - _Z**2, 0)
 
 
 def _wilson_interval(share: np.ndarray, n: np.ndarray) -> np.ndarray:

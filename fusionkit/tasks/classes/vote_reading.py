@@ -26,12 +26,11 @@ def read_votes(X: Views, labels: np.ndarray | None, unlabeled: Views | None) -> 
     """Votes come back marked as such, with all their classes and judges. Scores are unchanged."""
     if X.scores is None or X.scores.ndim != 2:
         return X
-    names = {str(name).lower().removesuffix("_id") for name in X.view_names or ()}
-    if names & _ITEMS and names & _JUDGES:
-        raise ValueError(f"The columns {examples(X.names)} are no judges. {_LONG}")
     parts = [X]
     if unlabeled is not None and unlabeled.scores is not None and unlabeled.scores.ndim == 2:
         parts.append(unlabeled)
+    for part in parts:
+        _refuse_long_table(part)
     known = [] if labels is None else np.unique(labels).tolist()
     found = [_values(part) for part in parts]
     if any(values is None for values in found):
@@ -45,13 +44,24 @@ def read_votes(X: Views, labels: np.ndarray | None, unlabeled: Views | None) -> 
             return X
         if values <= {0, 1} and not values <= set(two):  # 1 is a vote for the second class.
             return X.replace(are_votes=True, classes=two or [0, 1])
-    if X.classes is None and X.words is not None:
-        _refuse_other_columns(X)
-    classes = _classes(X, known, values, is_declared)
+    for part in parts:
+        if X.classes is None and part.words is not None:
+            _refuse_other_columns(part, known)
+    if len(classes := _classes(X, known, values, is_declared)) < 2:
+        raise ValueError(
+            f"The votes name only one class, {examples(classes)}. List them all in "
+            "Views(..., classes=)."
+        )
     if X.view_names is not None and parts[-1].view_names is not None:
         X = X.with_judges(list(dict.fromkeys([*X.view_names, *parts[-1].view_names])))
     X = in_words(X, classes) if isinstance(classes[0], str) else as_numbers(X)
     return X.replace(are_votes=True, classes=classes)
+
+
+def _refuse_long_table(X: Views) -> None:
+    names = {str(name).lower().removesuffix("_id") for name in X.view_names or ()}
+    if names & _ITEMS and names & _JUDGES:
+        raise ValueError(f"The columns {examples(X.names)} are no judges. {_LONG}")
 
 
 def _values(X: Views) -> set[Any] | None:
@@ -82,7 +92,9 @@ def _are_votes_for_two(X: Views, labels: np.ndarray | None, values: set[int], tw
     if len(two) < 2:
         return False
     if isinstance(two[0], str):
-        return values <= {0, 1} or set(map(str, values)) <= set(two)
+        if set(map(str, values)) <= set(two):
+            return True
+        labels, two = None if labels is None else (labels == two[1]).astype(int), [0, 1]
     if values <= set(two) or not values > set(two):
         return values <= set(two)
     others = sorted(values - set(two))
@@ -145,7 +157,7 @@ def _classes(X: Views, known: list[Any], values: set[Any], is_declared: bool) ->
     return sorted([*listed, *others])
 
 
-def _refuse_other_columns(X: Views) -> None:
+def _refuse_other_columns(X: Views, labels: list[Any]) -> None:
     """Ids, scores and comments would each become a class. Judges share their words."""
     words: Sequence[str] = X.words or []
     columns = [np.unique(column[~np.isnan(column)]).astype(int) for column in X.scores.T]
@@ -153,8 +165,8 @@ def _refuse_other_columns(X: Views) -> None:
     for name, used in zip(X.names, columns):
         texts = [words[place] for place in used]
         has_fractions = any(arrays.is_numeral(text) and "." in text for text in texts)
-        is_apart = len(columns) > 1 and len(used) > 2 and (n_users[used] == 1).all()
-        if has_fractions or is_apart:
+        is_apart = len(columns) > 1 and len(used) > 1 and (n_users[used] == 1).all()
+        if has_fractions or (is_apart and set(labels).isdisjoint(texts)):
             strays = [word for word in words if not arrays.is_numeral(word)]
             raise ValueError(
                 f"The table holds text, such as {examples(strays[:1])}, so it is read as votes, "

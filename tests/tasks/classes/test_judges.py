@@ -4,7 +4,6 @@ import pytest
 from scipy import stats
 
 import fusionkit as fk
-from fusionkit.tasks.classes.judges import tabulate_judges
 
 VOTES = pd.DataFrame(
     {"<a>": ["x", "x", "y", "y"], "b": ["x", None, "y", "x"], "idle": None}, list("pqrs")
@@ -33,14 +32,14 @@ def test_some_labels_are_matched_by_item():
         model.judge_table(VOTES, ["x", "z", None, None])
 
 
-def test_the_interval_follows_the_curvature_of_the_likelihood():
-    """The judge's accuracy is the one unknown, and other evidence is right four times in five."""
-    rng = np.random.default_rng(0)
-    y = rng.integers(2, size=20_000)
-    votes, other = (np.where(rng.random(len(y)) < a, y, 1 - y) for a in (0.7, 0.8))
-    prior = np.where(votes == other, 0.8, 0.2)
-    right = 0.7 * prior / (likelihood := 0.7 * prior + 0.3 * (1 - prior))
-    probabilities = np.where(votes[:, None] == [0, 1], right[:, None], 1 - right[:, None])
-    table = tabulate_judges([votes[:, None]], probabilities, np.full(len(y), -1), ["a"], [0, 1])
-    information = np.sum(((2 * prior - 1) / likelihood) ** 2)
-    assert np.ptp(table.interval) == pytest.approx(2 * 1.96 / np.sqrt(information), rel=0.02)
+def test_doubt_widens_the_interval_enough_to_cover():
+    """Three judges of two classes are the hardest case that agreement can settle."""
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(20):
+        accuracy, y = rng.uniform(0.6, 0.9, 3), rng.integers(2, size=(2000, 1))
+        votes = np.where(rng.random((2000, 3)) < accuracy, y, 1 - y)
+        model = fk.ScoreFusion().fit(votes)
+        low, high = model.judge_table(votes).interval.T
+        assert np.all(high - low > np.ptp(model.judge_table(votes, y).interval, axis=1))
+        covered.append((low < accuracy) & (accuracy < high))
+    assert np.mean(covered) >= 0.9

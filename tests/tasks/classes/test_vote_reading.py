@@ -147,8 +147,16 @@ def test_long_tables_with_judges_that_come_and_go(library):
 
 
 def test_a_long_table_is_never_three_judges():
+    table = pd.DataFrame(long_table(["question", "who", "answer"]))
     with pytest.raises(ValueError, match="from_votes"):
-        fk.ScoreFusion().fit(pd.DataFrame(long_table(["question", "who", "answer"])))
+        fk.ScoreFusion().fit(table)
+    with pytest.raises(ValueError, match="from_votes"):
+        fk.ScoreFusion().fit(columns(in_words(VOTES)), WORDS[Y], unlabeled=table)
+
+
+def test_votes_for_one_class_are_refused():
+    with pytest.raises(ValueError, match="only one class"):
+        fk.ScoreFusion().fit([["spam", None], ["spam", "spam"]])
 
 
 def test_compare_takes_words_and_needs_labels():
