@@ -33,7 +33,7 @@ class Votes(Views):
         return votes
 
     @functools.cached_property
-    def scores(self) -> Array:  # type: ignore[override]
+    def scores(self) -> Array:
         xp = namespace(self.given)
         n_bytes = 8 * math.prod(shape := (len(self), *self.score_shape))
         require_memory(n_bytes, f"Scores of shape {shape}", "Pass the rows without labels apart.")

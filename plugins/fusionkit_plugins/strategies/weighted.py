@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,7 +21,13 @@ class Weighted(fk.Strategy):
         What decides how far to trust each view.
     """
 
-    tasks = ("classification", "multilabel", "regression", "quantiles", "ranking")
+    tasks: ClassVar[tuple[str, ...]] = (
+        "classification",
+        "multilabel",
+        "regression",
+        "quantiles",
+        "ranking",
+    )
     gives_probabilities = True
 
     weighter: Any = "pool"

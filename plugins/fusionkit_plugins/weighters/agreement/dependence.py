@@ -8,15 +8,16 @@ envelope of the correlations, and what lies above it is the correlation of the e
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 import fusionkit as fk
 from fusionkit_plugins.weighters.agreement.panel import Panel
 
-_ROUNDS = 30
+_STEPS = 30
 _NOISE = 2.0
 """In standard errors: this much of an excess is put down to chance."""
-_MOST_LOADING = 0.99
+_MOST_LOADING = 0.9
+"""Views that agree more than this explains are likelier to be copies than to be perfect."""
 _PAIRS_OF_VOTES = 2e7
 """The budget. Beyond it, a sample of the rows is enough."""
 
@@ -30,15 +31,22 @@ def independent_shares(panel: Panel) -> np.ndarray:
     def total(values: np.ndarray) -> np.ndarray:
         return np.bincount(first, values, n_views)
 
-    weight = n_shared
-    loading = np.sqrt(np.abs(fk.ratio(total(weight * correlation), total(weight), 0.0)))
-    for _ in range(_ROUNDS):
-        fitted = fk.ratio(
-            total(weight * correlation * loading[second]), total(weight * loading[second] ** 2), 0.0
-        )
-        loading = (loading + fitted.clip(-_MOST_LOADING, _MOST_LOADING)) / 2
-        excess = np.maximum(correlation - loading[first] * loading[second], 0)
-        weight = n_shared / (1 + (excess / error) ** 2)  # Cauchy's loss, on one side only.
+    def cost(loading: np.ndarray) -> tuple[float, np.ndarray]:
+        """Squared error below the envelope, and Cauchy's loss above it."""
+        gap = (correlation - loading[first] * loading[second]) / error
+        above = np.maximum(gap, 0) ** 2
+        slopes = gap / (1 + above) / error * loading[second]
+        return float(np.sum(gap**2 - above + np.log1p(above))), -4 * total(slopes)
+
+    # The first start takes views that correlate most for the best, and the second for copies.
+    mean = np.abs(fk.ratio(total(n_shared * correlation), total(n_shared), 0.0))
+    bounds, options = optimize.Bounds(-_MOST_LOADING, _MOST_LOADING), {"maxfun": _STEPS}
+    fits = [
+        optimize.minimize(cost, np.sqrt(start), jac=True, bounds=bounds, options=options)
+        for start in (mean, np.full(n_views, mean.mean()))
+    ]
+    loading = min(fits, key=lambda fit: fit.fun).x
+    excess = correlation - loading[first] * loading[second]
     unexplained = np.sqrt(1 - loading**2)
     of_errors = (excess - _NOISE * error) / (unexplained[first] * unexplained[second])
     return 1 / (1 + total(of_errors.clip(0, 1) * overlap))
