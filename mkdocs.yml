@@ -8,6 +8,7 @@ nav:
   - Worked examples:
       - competition.md
       - missing-modalities.md
+      - judges.md
       - forecasts.md
       - quantiles.md
       - hybrid-search.md

@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_files_option(parser, "--test-features", "the features of those rows")
     add = parser.add_argument
     add("--save", metavar="FILE", help="where to save the model")
+    add("--judges", metavar="FILE", help="for votes: where to write the table of judges")
     add("--max-views", type=int, metavar="N", help="keep at most this many views")
     add("--coverage", type=float, metavar="SHARE", help="add sets or intervals, right this often")
     add("--class-weight", nargs="+", action="extend", metavar="LABEL=W", help="or balanced")
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     from fusionkit.tables.files import files_of
 
     files, given = reading.choose_files(args)
-    outputs.check_predictions(args, files, args.save)
+    outputs.check_predictions(args, files, args.save, args.judges)
     chosen = learning.strategies(args, args.strategy)
     ((name, strategy),) = chosen.items()
     # Such a strategy fits and predicts in one step, unless the rows bring their own batches.
@@ -59,26 +60,37 @@ def run(args: argparse.Namespace) -> None:
     model = learning.estimator(data.task, strategy, bool(given["scores"]), asked)
     like = outputs.template(args, new, asked.get("pos_label"), "coverage" in asked)
     if has_labels:
-        reading.check_scores(files, given, data, new.X)
+        reading.check_scores(files, given, data, new)
 
     rows = data.for_fit()
     if args.joint or is_transductive:
-        given["joint"], rows["unlabeled"] = True, new.X
+        given["joint"], rows["unlabeled"] = True, new.unlabeled().X
+    elif has_labels and files.learns_from_unlabeled(data):
+        rows["unlabeled"] = data.X[~data.is_labeled]
     with progress.step("Fitting"):
         model.fit(rows.pop("X"), rows.pop("y"), **rows)
     model.origin_ = data.origin
+    del rows
     with progress.step("Fusing"):
         predictions = files.predict(model, new, given)
 
     summary = [files.describe(model, data, new, predictions)]
     if args.max_views is not None:
         summary.append(f"The model needs {examples(model.used_views_, args.max_views)}.")
-    if has_labels and not args.no_summary:
+    judges = files.judges(model, data) if args.judges or not args.no_summary else None
+    if args.judges and judges is None:
+        raise ValueError("--judges is for votes, where every view names a class.")
+    if judges and not args.no_summary:
+        summary.append(judges[0])
+    # Held-out figures would be those of a model that saw the labelled rows alone.
+    if has_labels and not (args.no_summary or files.learns_from_unlabeled(data)):
         summary += _held_out_figures(args, data, chosen, asked)
     del data, new  # Writing needs the memory.
     predictions = like.filled(predictions) if like else predictions
     outputs.write(files, predictions, args.output, model, args.save)
-    is_stdout_free = has_labels and (args.output or not len(predictions))
+    if args.judges and judges:
+        files.write(judges[1], args.judges)
+    is_stdout_free = (has_labels or judges) and (args.output or not len(predictions))
     print(*summary, sep="\n", file=sys.stdout if is_stdout_free else sys.stderr)
 
 

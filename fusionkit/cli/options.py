@@ -35,10 +35,18 @@ def _add_reading_options(parser: argparse.ArgumentParser) -> None:
     add("--classes", metavar="CLASS", help="all the classes", **several)
     add("--positive", metavar="CLASS", help="the class that a single column and AP are for")
     add("--confidence", nargs=2, metavar=("LABEL", "SCORE"), help="a prediction, and how sure")
-    add("--missing-values", type=float, metavar="NUMBER", help="these mean no score", **several)
+    add("--missing-values", type=_mark, metavar="VALUE", help="these mean no score", **several)
+    add("--long", nargs=3, metavar=("ITEM", "JUDGE", "VOTE"), help="a row for each vote")
     add("--header", action="append", metavar="FILE", help="its first row is names")
     add("--no-header", action="append", metavar="FILE", help="its first row is data")
     add("--trust", action="store_true", help="go on although the files look misread")
+
+
+def _mark(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:

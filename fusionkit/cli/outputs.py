@@ -45,10 +45,10 @@ def check_outputs(args: argparse.Namespace, *outputs: str | None) -> None:
         taken.append(output)
 
 
-def check_predictions(args: argparse.Namespace, files: Files, save: str | None = None) -> None:
+def check_predictions(args: argparse.Namespace, files: Files, *others: str | None) -> None:
     if Path(args.output or "").suffix.lower() in (*_NEVER_WRITTEN, *files.refused_suffixes):
         args.parser.error(f"argument -o/--output: {files.written_as}")
-    check_outputs(args, args.output, save)
+    check_outputs(args, args.output, *others)
 
 
 def check_report(args: argparse.Namespace) -> None:

@@ -102,7 +102,7 @@ def _with_account(data: fk.Dataset) -> fk.Dataset:
 
 def rows_to_predict(files: Files, given: dict[str, Any], data: fk.Dataset) -> fk.Dataset:
     if not given.keys() & {"test", "test_features"}:
-        return data.unlabeled()
+        return files.rows_to_predict(data)
     sources = given | {"scores": given.get("test", {})}
     shared = given.keys() & set(MATRICES)
     if "test_features" in given:
@@ -125,7 +125,7 @@ def load_model(path: str) -> Any:
 
 
 def check_scores(
-    files: Files, given: dict[str, Any], data: fk.Dataset, new: fk.Views | None = None
+    files: Files, given: dict[str, Any], data: fk.Dataset, new: fk.Dataset | None = None
 ) -> None:
     """Stop if the labels show that a table's scores are not what they are taken for."""
     from fusionkit.model.training import read_training
@@ -137,5 +137,6 @@ def check_scores(
         return
     training = read_training(fk.create("task", data.task), data.X[data.is_labeled], data.y)
     assert training.y is not None
-    arranged = training.layout.conform(new, "The model") if new is not None and len(new) else None
+    rows = None if new is None or new.is_labeled.all() else new.unlabeled().X
+    arranged = None if rows is None else training.layout.conform(rows, "The model")
     stop_on(files.check_scores(training.X, training.y, arranged))

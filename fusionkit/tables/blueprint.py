@@ -71,6 +71,8 @@ class Blueprint(Record):
     """For views that predict numbers, where they lay and how far from each other."""
     long: dict[str, Any] = attrs.Factory(dict)
     """For a long table: its format, and what that settled."""
+    is_panel: bool = False
+    """Whether every view is a judge, whose votes reach the estimator as they are."""
 
     @property
     def used(self) -> list[str]:

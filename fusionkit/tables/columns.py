@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from fusionkit.data.columns import is_marked, without
 from fusionkit.errors import examples
@@ -53,14 +54,16 @@ def in_arrays(table: Table, classes: Sequence[Any], is_wide: bool) -> dict[str, 
     return views
 
 
-def blank_sentinels(
-    sheets: Iterable[Sheet], marks: Sequence[float], classes: Sequence[Any]
-) -> None:
+def blank_sentinels(sheets: Collection[Sheet], options: Options, classes: Sequence[Any]) -> None:
     """Empty the cells that mean "no score", so that they don't count in finding a column's role.
 
     Columns that already have a role, such as the key, keep theirs. So does a vote for a class.
     """
+    marks, named = options.missing_numbers, set(map(loose, classes))
+    words = [w for w in options.missing_values if isinstance(w, str) and loose(w) not in named]
     no_classes = [mark for mark in marks if plain(mark) not in map(plain, classes)]
+    for sheet in sheets if words else ():
+        sheet.table = sheet.table.without_words(sheet.free, words)
     for sheet in sheets if marks else ():
         table = sheet.table.emptied(sheet.free, no_classes)
         scores = [column for column in sheet.free if not _holds_classes(table, column, classes)]
@@ -68,7 +71,8 @@ def blank_sentinels(
 
 
 def _holds_classes(table: Table, column: str, classes: Sequence[Any]) -> bool:
-    return table.is_discrete(column) and not encode_predicted(table.text(column), classes)[1]
+    cells = pl.Series(table.distinct(column), dtype=pl.String)
+    return table.is_discrete(column) and not encode_predicted(cells, classes)[1]
 
 
 def find_predictions(

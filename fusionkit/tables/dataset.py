@@ -27,6 +27,7 @@ from fusionkit.tables.inputs import (
 )
 from fusionkit.tables.names import loose, match_views
 from fusionkit.tables.options import Options
+from fusionkit.tables.panels import locate_judges, widen
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target, label_column
 
@@ -205,7 +206,7 @@ def blueprint_of(model: Any) -> Blueprint:
     views = {name: ScoreColumns("unsettled", []) for name in model.view_names_ if shape}
     features = {v: list(map(str, names)) if names else None for v, names in layout.columns.items()}
     classes = np.asarray(layout.classes or model.classes_).tolist()
-    options = {"missing_values": layout.score_columns.missing}
+    options = {"missing_values": [*layout.score_columns.missing, *layout.missing_words]}
     return Blueprint(
         classes,
         views,
@@ -213,6 +214,7 @@ def blueprint_of(model: Any) -> Blueprint:
         features,
         options=options,
         task=model.task_.name,
+        is_panel=layout.score_columns.votes is not None,
     )
 
 
@@ -227,7 +229,7 @@ def with_matrices(
         if words is None:
             words = categorical(sheet, columns)
         features[name] = read_features(sheet, columns, words)
-    return Views(
+    X = Views(
         scores,
         features,
         {name: read_pairs(sheet, "distance") for name, sheet in inputs.distances.items()},
@@ -235,6 +237,10 @@ def with_matrices(
         list(blueprint.scores) or None,
         classes,
     )
+    if not blueprint.is_panel:
+        return X
+    are_words = isinstance(blueprint.classes[0], str)
+    return X.replace(are_votes=True, words=blueprint.classes if are_words else None)
 
 
 def open_new(
@@ -251,6 +257,8 @@ def open_new(
     matrices, unread = _needed_matrices(layout, spare, others)
     # Sorted, so that the rows come out in one order whatever that of the files.
     inputs = Inputs.open(options, dict(sorted(named(scores).items())), *matrices)
+    if blueprint.is_panel or options.long:
+        options = widen(inputs.scores, options, [])
     n_files = len({view.file for view in blueprint.scores.values()})
     _settle_rows(inputs, layout, is_lone=len(inputs.scores) == 1 and not (spare and n_files > 1))
     inputs.join(options, blueprint.key, [*blueprint.used, *blueprint.reserved, *blueprint.unused])
@@ -287,6 +295,8 @@ def locate(
     """The blueprint, with each view pointed at its new file, and without the ``spare`` views."""
     views, sheets = blueprint.scores, inputs.scores
     needed = [view for view in views if view not in spare]
+    if blueprint.is_panel and (judges := locate_judges({v: views[v] for v in needed}, sheets)):
+        return attrs.evolve(blueprint, scores=judges)
     holders = {v: [n for n, s in sheets.items() if _holds(s, view)] for v, view in views.items()}
     files = list(dict.fromkeys(view.file for view in views.values()))
     by_name = match_views(files, sheets)

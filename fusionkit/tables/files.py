@@ -42,6 +42,7 @@ from fusionkit.tables.formats import write_table
 from fusionkit.tables.inputs import Inputs, Sources, named, open_sheet
 from fusionkit.tables.names import loose
 from fusionkit.tables.options import Options, Source
+from fusionkit.tables.panels import refuse_unknown_columns, widen
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target, read_amounts, read_label_file
 
@@ -72,6 +73,7 @@ class Files:
             "joint",
             "coverage",
             "class_weight",
+            "judges",
         }
     ) - {"scores", "task", "trust"}
     """The options that it takes, apart from those that every task does."""
@@ -101,6 +103,18 @@ class Files:
         """The parameters of the estimator and of ``compare`` that only this task can read."""
         return {}
 
+    def rows_to_predict(self, data: Dataset) -> Dataset:
+        """Those of the rows to learn from that get an answer."""
+        return data.unlabeled()
+
+    def learns_from_unlabeled(self, data: Dataset) -> bool:
+        """Whether a fit with labels also gets the other rows, unasked."""
+        return False
+
+    def judges(self, model: Any, data: Dataset) -> tuple[str, pl.DataFrame] | None:
+        """If the views are judges: a short table of them to print, and the whole one to write."""
+        return None
+
     def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
         """The table to write. With ``joint``, the model was fitted with these rows unlabelled."""
         answers = model.unlabeled_scores_ if "joint" in given else model.predict(rows.X)
@@ -113,7 +127,7 @@ class Files:
         """A line on what was learned from and predicted."""
         if not (n_labeled := len(data.y)):
             return f"Fused {len(new.X):,} rows without labels."
-        n_new = len(new.X)
+        n_new = np.count_nonzero(~new.is_labeled)
         done = f"predicted {n_new:,}" if n_new else "every row has one, so none is left to predict"
         return f"Learned from {n_labeled:,} rows with labels; {done}."
 
@@ -300,7 +314,8 @@ def read_dataset(
         one id. ``allow_missing``: an id that a file lacks is a missing view. ``score_columns``,
         ``ignore``: the columns that are scores, and those to leave out. ``classes``: all the
         classes. ``positive``: the class that a single column is for. ``confidence``: the columns
-        of a predicted label and its probability. ``missing_values``: numbers that mean no score.
+        of a predicted label and its probability. ``missing_values``: numbers or words that mean
+        no score. ``long``: the item, judge and vote columns of a table with a row for each vote.
         ``header``, ``no_header``: the files whose first row is names, and those where it is data.
         ``trust``: go on although the labels speak against the reading.
     """
@@ -365,21 +380,24 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
     if groups is not None and group_column is None:
         inputs.groups.append(open_sheet(groups, settled))
     reserved = [name for name in (*targets, group_column) if name is not None]
-    inputs.join(settled, (), reserved)
+    refuse_unknown_columns(inputs.scores, settled)
+    described = [*([] if inputs.labels else targets), group_column, time, known]
+    settled = widen(inputs.scores, settled, [name for name in described if name is not None])
+    inputs.join(settled, settled.long[:1], reserved)
     inputs.claim(group_column, "groups")
     inputs.claim(known, "time of the outcome")
     inputs.claim(time, "time")
 
     holders, sheets = find_target(inputs, targets, settled), list(inputs.scores.values())
     if not holders:  # The scores alone must then show the task and the classes.
-        blank_sentinels(sheets, settled.missing_values, settled.classes)
+        blank_sentinels(sheets, settled, settled.classes)
     task = task or only_task(one.task_of_target(holders, sheets, settled) for one in all_files())
     if task is None:
         raise ValueError("The target doesn't show the task. Name it with --task.")
     files = files_of(task)
     truth = files.read_target(holders, inputs, settled)
     copies = reserve(inputs, list(holders), files.can_be_target, settled)
-    blank_sentinels(sheets, settled.missing_values, truth.classes)
+    blank_sentinels(sheets, settled, truth.classes)
     reserved += [
         c for s in inputs.labels for c, role in s.roles.items() if role in ("labels", "target")
     ]
@@ -441,7 +459,7 @@ def read_new_rows(
     )
     reserved = [name for name in blueprint.reserved if name not in blueprint.used]
     reserve(inputs, reserved, files.can_be_target, settled)
-    blank_sentinels(inputs.scores.values(), settled.missing_values, blueprint.classes)
+    blank_sentinels(inputs.scores.values(), settled, blueprint.classes)
     blueprint = locate(blueprint, inputs, files.find_views, settled, spare)
     X, values = _follow(files, blueprint, inputs, settled, model)
     if not settled.trust:
@@ -458,7 +476,7 @@ def _read_views(
 ) -> dict[Any, np.ndarray]:
     return {
         name: files.read_view(
-            inputs.scores[view.file], view, blueprint.classes, options.missing_values
+            inputs.scores[view.file], view, blueprint.classes, options.missing_numbers
         )
         for name, view in blueprint.scores.items()
     }
@@ -470,6 +488,6 @@ def _follow(
     """The estimator's input, and each view's values as its file has them."""
     values = _read_views(files, blueprint, inputs, options)
     scores = files.stack(blueprint, values, model) if values else None
-    if values and options.missing_values:
-        scores = avoid_sentinels(scores, options.missing_values)
+    if values and options.missing_numbers and not blueprint.is_panel:
+        scores = avoid_sentinels(scores, options.missing_numbers)
     return with_matrices(blueprint, inputs, scores, files.column_names(blueprint, scores)), values

@@ -67,12 +67,15 @@ def _named_key(
         raise ValueError(f"{table.source}: {unknown('id column', lacking, table.columns)}")
     if earlier and all(earlier) and len(sheet.found(earlier)) == len(earlier):
         return sheet.found(earlier)
+    if sheet.judges:  # A long table, pivoted.
+        return list(table.columns)[:1]
     named = [column for column in sheet.free if _ID.fullmatch(column) and column not in data]
     named.sort(key=lambda column: (column.lower() != "id", column))
     distinct = (column for column in named if _is_distinct(sheet, column))
     if len(named) > 1 or options.by_position:
         named = list(distinct) or ([] if options.by_position else named)
-    return named[:1]
+    items = (c for c in sheet.found(["item", "task"]) if c in sheet.free and c not in data)
+    return (named or [c for c in items if table.is_discrete(c) and _is_distinct(sheet, c)])[:1]
 
 
 def _is_distinct(sheet: Sheet, column: str) -> bool:

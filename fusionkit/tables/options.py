@@ -11,7 +11,7 @@ import numpy as np
 
 Source = str | os.PathLike[str]
 
-LASTING = ("ignore", "repeats", "by_position", "missing_values")
+LASTING = ("ignore", "repeats", "by_position", "missing_values", "long")
 """The options that a blueprint carries over to new files."""
 
 
@@ -34,7 +34,8 @@ class Options:
     classes: Sequence[Any] = attrs.field(default=None, converter=_listed)
     positive: Any = None
     confidence: Sequence[str] = attrs.field(default=None, converter=_listed)
-    missing_values: Sequence[float] = attrs.field(default=None, converter=_listed)
+    missing_values: Sequence[float | str] = attrs.field(default=None, converter=_listed)
+    long: Sequence[str] = attrs.field(default=None, converter=_listed)
     header: Sequence[Source] = attrs.field(default=None, converter=_listed)
     no_header: Sequence[Source] = attrs.field(default=None, converter=_listed)
     trust: bool = False
@@ -43,6 +44,10 @@ class Options:
     def implies_classes(self) -> bool:
         """Whether an option is given that only a single column of classes can have."""
         return bool(self.classes or self.confidence) or self.positive is not None
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        return [mark for mark in self.missing_values if not isinstance(mark, str)]
 
     def has_header(self, source: Source) -> bool | None:
         """What the user said of a file's first row, if anything."""

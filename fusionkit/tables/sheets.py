@@ -28,6 +28,8 @@ class Sheet:
     """For each common row, its place in ``ids`` or in the table; -1 if it is not there."""
     roles: dict[str, str] = attrs.Factory(dict)
     """What each column is used as, or why it is set aside."""
+    judges: list[str] = attrs.Factory(list)
+    """The columns that are known to hold votes, where all the views do."""
 
     def __len__(self) -> int:
         return len(self.table if self.ids is None else self.ids)

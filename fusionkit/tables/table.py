@@ -56,6 +56,17 @@ class Table:
             cells = cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
         return cells.cast(pl.String).str.strip_chars().replace("", None)
 
+    def distinct(self, column: str) -> list[str]:
+        """The different texts in a column."""
+        few = Table(self.source, {column: self.columns[column].drop_nulls().unique()})
+        return few.text(column).drop_nulls().to_list()
+
+    def without_words(self, columns: Sequence[str], words: Sequence[str]) -> Table:
+        """The table with an empty cell wherever one of these columns holds one of the ``words``."""
+        gaps = [word.lower() for word in words]
+        marks = {name: self.text(name).str.to_lowercase().is_in(gaps) for name in columns}
+        return self._without({name: its.fill_null(False).to_numpy() for name, its in marks.items()})
+
     def as_one_row(self) -> Table:
         """The other reading of a table that ``may_be_one_row``."""
         arrays = {name: cells.to_numpy()[np.newaxis] for name, cells in self.columns.items()}
@@ -63,10 +74,11 @@ class Table:
 
     def emptied(self, columns: Sequence[str], marks: Sequence[float]) -> Table:
         """The table with an empty cell wherever one of these columns holds one of the ``marks``."""
+        return self._without({name: is_marked(self._parsed(name)[0], marks) for name in columns})
+
+    def _without(self, gaps: dict[str, np.ndarray]) -> Table:
         changed = {
-            name: self.columns[name].set(pl.Series(is_mark), None)
-            for name in columns
-            if (is_mark := is_marked(self._parsed(name)[0], marks)).any()
+            n: self.columns[n].set(pl.Series(its), None) for n, its in gaps.items() if its.any()
         }
         return attrs.evolve(self, columns=self.columns | changed) if changed else self
 
@@ -89,6 +101,8 @@ class Table:
 
     def is_numeric(self, column: str) -> bool:
         """Whether most of the cells are numbers. A stray word among them is an error, not text."""
+        if isinstance(self.columns[column].dtype, pl.Enum):
+            return self._choices(column).is_numeric(column)
         if column not in self._is_numeric:
             types = {name: cells.dtype for name, cells in self.columns.items()}
             self._is_numeric = {n: t.is_numeric() or t == pl.Boolean for n, t in types.items()}
@@ -98,6 +112,8 @@ class Table:
 
     def is_discrete(self, column: str) -> bool:
         """Whether a column holds words or whole numbers, as ids, folds and labels do."""
+        if isinstance(self.columns[column].dtype, pl.Enum):
+            return self._choices(column).is_discrete(column)
         if not self.is_numeric(column):
             return True
         values = self._parsed(column)[0]
@@ -111,10 +127,22 @@ class Table:
                 return values
         return self.text(column).rank("dense").cast(pl.Float64).to_numpy()
 
+    def _choices(self, column: str) -> Table:
+        """The values that an Enum column may take, as a table of their own."""
+        cells = self.columns[column].dtype.categories  # type: ignore[attr-defined]
+        return Table(
+            self.source,
+            {column: cells.extend_constant(None, 1)},
+            may_use_commas=self.may_use_commas,
+        )
+
     def _parsed(self, column: str) -> tuple[np.ndarray, str]:
         if column in self._values:
             return self._values[column]
         cells = self.columns[column]
+        if isinstance(cells.dtype, pl.Enum):  # Not kept, as the numbers take eight times the room.
+            values, problem = self._choices(column)._parsed(column)
+            return values[cells.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()], problem
         if cells.dtype == pl.String:
             # The other numeric columns will be wanted too, and one pass is quicker than many.
             waiting = [name for name in self.numeric_columns if name not in self._values]

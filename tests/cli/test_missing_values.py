@@ -84,7 +84,7 @@ def test_a_model_fitted_on_arrays_finds_its_marks_in_files(cli):
 def test_a_vote_for_a_class_is_no_mark(cli):
     write(votes, [-1, 1], 999)
     data = fk.read_dataset(FILES.split(), target="label", missing_values=[-1, 999])
-    assert np.array_equal(np.isnan(data.X.scores[:, 0, 0]), GAPS)
+    assert np.array_equal(np.isnan(data.X.scores[:, 0]).reshape(len(GAPS), -1)[:, 0], GAPS)
 
 
 def test_a_mirrored_score_is_no_mark(cli):

@@ -125,9 +125,10 @@ def test_repeats_of_a_cross_validation_are_averaged(key):
     np.testing.assert_allclose(data.X.scores, 0.75 * P)
 
 
-def test_votes_are_one_column_for_each_class():
+def test_votes_are_one_number_for_each_view():
     save_views(lambda v: {"id": IDS, "label": SAID[:, v]})
-    np.testing.assert_array_equal(read().X.scores, SAID[:, :, None] == PETS)
+    X = read().X
+    np.testing.assert_array_equal(np.array(X.words)[X.scores.astype(int)], SAID)
 
 
 def test_numbered_columns_may_be_runs():

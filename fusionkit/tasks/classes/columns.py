@@ -25,6 +25,7 @@ from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
 from fusionkit.tables.target import Target
+from fusionkit.tasks.classes.panel_columns import ENOUGH_LABELS, find_judges
 
 _ROWS_TO_JUDGE = 2_000
 _ROUNDING = 0.02
@@ -41,6 +42,12 @@ def find_views(
     if len(pair := sheet.found(options.confidence)) == 2:
         return {pair[1]: ScoreColumns("confidence", pair)}
     chosen = sheet.found(options.score_columns)
+    if judges := [column for column in sheet.free if column in sheet.judges]:
+        copies = [] if chosen else [c for c in judges if _is_no_judge(sheet, c, target)]
+        sheet.set_aside(copies, "a copy of the labels")
+        if judges := [column for column in judges if column not in copies]:
+            _refuse_two_judges(sheet, judges, is_lone or bool(chosen))
+            return {column: ScoreColumns("votes", [column]) for column in judges}
     columns = chosen or candidates(sheet)
     numeric = numbers_among(table, columns)
     views = _by_class(sheet, numeric, target, options)
@@ -78,11 +85,29 @@ def find_views(
     return views
 
 
-def classes_without_labels(sheet: Sheet, options: Options) -> list[Any]:
-    """The classes that a score file shows by itself."""
-    table = sheet.table
-    if options.classes or "classes" in table.axis_names:
-        return sorted(typed(options.classes or table.axis_names["classes"]))
+def _is_no_judge(sheet: Sheet, column: str, target: Target) -> bool:
+    """A copy has every label. A judge who is right on a few labels also votes on other items."""
+    n_labels, n_cells = target.is_known.sum(), sheet.table.columns[column].count()
+    if not n_labels or n_cells < n_labels:
+        return False
+    is_filled = sheet.text(column).is_not_null().to_numpy()
+    is_telling = n_labels >= ENOUGH_LABELS or not is_filled[~target.is_known].any()
+    has_all = is_filled[target.is_known].all()
+    return bool(is_telling and has_all) and _is_copy_of_labels(sheet, column, target)
+
+
+def _refuse_two_judges(sheet: Sheet, judges: list[str], may_be_many: bool) -> None:
+    if judges[1:] and not may_be_many:
+        raise ValueError(f"{sheet.source}: which of {examples(judges)} holds the votes? {WHICH}")
+
+
+def classes_without_labels(sheets: list[Sheet], options: Options) -> list[Any]:
+    """The classes that score files show by themselves."""
+    sheet, table = sheets[0], sheets[0].table
+    if voted := find_judges(sheets, sorted(typed(options.classes)), options):
+        return voted
+    if "classes" in table.axis_names:
+        return sorted(typed(table.axis_names["classes"]))
     if table.arrays:
         return list(range(next(iter(table.arrays.values())).shape[-1]))
     columns = sheet.found(options.score_columns) or candidates(sheet)

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 import polars as pl
 
+from fusionkit.data.columns import without
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
@@ -24,11 +25,14 @@ from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target
 from fusionkit.tasks.classes.checks import all_at_chance, changed_scale, unnamed_labels
 from fusionkit.tasks.classes.columns import classes_without_labels, find_views
+from fusionkit.tasks.classes.panel_columns import ENOUGH_LABELS
+from fusionkit.tasks.classes.judges import JudgeTable
 from fusionkit.tasks.classes.leaks import in_sample_views
-from fusionkit.tasks.classes.scores import range_of, read_votes, stack
+from fusionkit.tasks.classes.scores import range_of, read_votes, spread, stack, stack_votes
 from fusionkit.tasks.classes.target import holds_classes, is_no_and_yes, read_classes
 
 _PREDICTED_LABELS = ("votes", "confidence")
+_PRINTED_JUDGES = 20
 
 
 class ClassFiles(Files):
@@ -44,11 +48,11 @@ class ClassFiles(Files):
     def read_target(self, holders: dict[str, Holders], inputs: Inputs, options: Options) -> Target:
         sheets = list(inputs.scores.values())
         if not holders:
-            return Target.absent(classes_without_labels(sheets[0], options), len(inputs.ids))
+            return Target.absent(classes_without_labels(sheets, options), len(inputs.ids))
         if len(holders) > 1:
             raise ValueError("--task classification takes one --target column.")
         ((name, its),) = holders.items()
-        classes, column = read_classes(its, sheets, options)
+        classes, column = read_classes(its, sheets, options, may_be_votes=bool(sheets))
         codes = np.nan_to_num(column.values, nan=-1).astype(int)
         return Target(classes, codes, np.array(classes)[codes[codes >= 0]], {name: column})
 
@@ -67,7 +71,11 @@ class ClassFiles(Files):
     ) -> np.ndarray:
         if view.form in _PREDICTED_LABELS:
             sheet.assign(columns := sheet.found(view.columns), view.form)
-            return sheet.take(read_votes(sheet, columns, classes, missing))
+            codes = read_votes(sheet, columns[:1], classes)
+            if view.form == "votes" and sheet.id_of_row is None:
+                return np.where(sheet.places < 0, -1, codes[sheet.places])
+            top = without(sheet.table.matrix(columns[1:]), missing) if columns[1:] else 1.0
+            return sheet.take(spread(codes, top, classes))
         label = (view.classes or classes)[-1]
         role = f"scores for class {label!r}" if view.form == "single" else "scores"
         return read_numbers(sheet, view, missing, role)
@@ -76,6 +84,9 @@ class ClassFiles(Files):
         self, blueprint: Blueprint, values: dict[Any, np.ndarray], target: Target
     ) -> Blueprint:
         classes = blueprint.classes
+        if values and len(_judges(blueprint, values)) == len(values):
+            return attrs.evolve(blueprint, is_panel=True)
+        values = _as_scores(blueprint, values)
         views = {n: attrs.evolve(v, scale=range_of(values[n])) for n, v in blueprint.scores.items()}
         is_single = bool(views) and all(one.ndim == 1 or not classes[1:] for one in values.values())
         if is_single and all(view.classes == classes[:1] for view in views.values()):
@@ -83,7 +94,11 @@ class ClassFiles(Files):
         return attrs.evolve(blueprint, classes=classes, scores=views, is_single=is_single)
 
     def stack(self, blueprint: Blueprint, values: dict[Any, np.ndarray], model: Any) -> np.ndarray:
-        return stack(blueprint, values, model)
+        if not blueprint.is_panel:
+            return stack(blueprint, _as_scores(blueprint, values), model)
+        if scored := values.keys() - _judges(blueprint, values):
+            raise ValueError(f"{examples(scored)} must give one vote for each item, as at fit.")
+        return stack_votes(blueprint, values)
 
     def column_names(self, blueprint: Blueprint, scores: np.ndarray | None) -> list[Any] | None:
         # Unnamed columns may outnumber the labels seen; the estimator then numbers them.
@@ -94,14 +109,24 @@ class ClassFiles(Files):
         self, inputs: Inputs, blueprint: Blueprint, X: Views, target: Target
     ) -> Iterator[str]:
         for sheet, columns in data_columns(inputs, blueprint):
-            yield from functions_of_the_label(sheet, columns, target)
-        if len(target.columns) != 1 or X.classes is None:
+            if not sheet.judges or target.is_known.sum() >= ENOUGH_LABELS:
+                dense = [c for c in columns if c not in sheet.judges or _is_full(sheet, c)]
+                yield from functions_of_the_label(sheet, dense, target)
+        if len(target.columns) != 1 or X.classes is None or blueprint.is_panel:
             return
         for file, sheet in inputs.scores.items():
             if sheet.free:
                 own = X.scores[:, [view.file == file for view in blueprint.scores.values()]]
                 own = np.stack([-own, own], axis=2) if blueprint.is_single else own
                 yield from unnamed_labels(sheet, own, blueprint.classes, target)
+
+    def may_be_misread(self, data: Dataset) -> bool:
+        """Judges can be checked only against many labels, on items that most of them saw."""
+        if not data.origin.is_panel:
+            return True
+        return (
+            len(data.y) >= ENOUGH_LABELS and np.isnan(data.X.scores[data.is_labeled]).mean() < 0.5
+        )
 
     def check_scores(self, X: Views, y: Labels, new: Views | None) -> Iterator[str]:
         yield from list(all_at_chance(X.scores, y.truth)) or scored_in_sample(
@@ -112,10 +137,12 @@ class ClassFiles(Files):
         self, blueprint: Blueprint, values: dict[Any, np.ndarray], X: Views
     ) -> Iterator[str]:
         for name, view in blueprint.scores.items():
-            yield from changed_scale(name, values[name], view.scale) if view.scale else ()
+            if view.scale and view.form != "votes":
+                yield from changed_scale(name, values[name], view.scale)
 
     def settings(self, data: Dataset, given: Given) -> dict[str, Any]:
-        settings = {}
+        # A panel's marks are gone, and what is left of them are votes.
+        settings: dict[str, Any] = {"missing_values": None} if data.origin.is_panel else {}
         if "positive" in given and len(classes := sorted(set(data.y.tolist()))) == 2:
             settings["pos_label"] = class_called(given["positive"], classes)
         if words := given.get("class_weight"):
@@ -140,8 +167,27 @@ class ClassFiles(Files):
             weights[label] = weight
         return weights
 
+    def rows_to_predict(self, data: Dataset) -> Dataset:
+        return data if self.learns_from_unlabeled(data) else data.unlabeled()
+
+    def learns_from_unlabeled(self, data: Dataset) -> bool:
+        return data.origin.is_panel and not data.is_labeled.all()
+
+    def judges(self, model: Any, data: Dataset) -> tuple[str, pl.DataFrame] | None:
+        if not data.origin.is_panel:
+            return None
+        y = np.full(len(data.X), None)
+        y[data.is_labeled] = data.y
+        table = model.judge_table(data.X, y)
+        return _in_short(table), _in_full(table)
+
     def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
         answers = model.unlabeled_proba_ if "joint" in given else model.predict_proba(rows.X)
+        if len(rows.y):  # An item with a label keeps it.
+            others = answers if "joint" in given else answers[~rows.is_labeled]
+            answers = np.empty((len(rows.X), len(model.classes_)))
+            answers[~rows.is_labeled] = others
+            answers[rows.is_labeled] = rows.y[:, None] == model.classes_
         return pl.DataFrame([rows.ids, *self.output_columns(model, answers)])
 
     def output_names(self, classes: list[Any], has_coverage: bool) -> list[str]:
@@ -236,6 +282,45 @@ class MultilabelFiles(ClassFiles):
 
     def _by_cells(self, sheet: Sheet, column: str, classes: list[Any], positive: Any) -> str | None:
         return None
+
+
+def _in_short(table: JudgeTable) -> str:
+    """The most accurate first. Of a large panel, only the judges with the most votes."""
+    busiest = np.argsort(-table.counts, kind="stable")[:_PRINTED_JUDGES]
+    shown = busiest[np.argsort(-table.accuracy[busiest], kind="stable")]
+    parts = {name: getattr(table, name)[shown] for name in ("counts", "accuracy", "interval")}
+    lines = [attrs.evolve(table, judges=[table.judges[j] for j in shown], **parts).table().text()]
+    if n_more := len(table.judges) - len(shown):
+        lines.append(f"{n_more:,} more judges have no more votes. --judges FILE writes them all.")
+    return "\n".join([*lines, table.note])
+
+
+def _in_full(table: JudgeTable) -> pl.DataFrame:
+    """A row for each judge, with the confusion matrix row by row."""
+    pairs = [f"true {true} voted {voted}" for true in table.classes for voted in table.classes]
+    figures = np.column_stack(
+        [table.accuracy, table.interval, table.confusion.reshape(-1, len(pairs))]
+    )
+    columns = dict(zip(["accuracy", "lower", "upper", *pairs], figures.T))
+    return pl.DataFrame({"judge": table.judges, "votes": table.counts, **columns}).fill_nan(None)
+
+
+def _is_full(sheet: Sheet, column: str) -> bool:
+    return not sheet.table.columns[column].has_nulls()
+
+
+def _judges(blueprint: Blueprint, values: dict[Any, np.ndarray]) -> set[Any]:
+    """The views with one vote a row. Repeated votes have been averaged into scores."""
+    return {
+        n for n, view in blueprint.scores.items() if view.form == "votes" and values[n].ndim == 1
+    }
+
+
+def _as_scores(blueprint: Blueprint, values: dict[Any, np.ndarray]) -> dict[Any, np.ndarray]:
+    """Beside scores, a vote is 1 for its class and 0 for the others."""
+    return values | {
+        n: spread(values[n], 1.0, blueprint.classes) for n in _judges(blueprint, values)
+    }
 
 
 def _listed(is_chosen: np.ndarray, names: list[str]) -> pl.Series:

@@ -7,31 +7,48 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit.data.columns import without
 from fusionkit.errors import examples
 from fusionkit.tables.blueprint import Blueprint, ScoreRange
 from fusionkit.tables.names import encode_predicted
 from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.table import Table
 
 _PROBABILITIES = [[0.9, 0.1], [0.25, 0.75]]
 
 
-def read_votes(
-    sheet: Sheet, columns: list[str], classes: Sequence[Any], missing: Sequence[float]
-) -> np.ndarray:
-    """The predicted class gets the confidence, or all; the others share what is left."""
-    codes, unmatched = encode_predicted(sheet.table.text(columns[0]), classes)
-    if unmatched:
-        raise ValueError(f"{sheet.source}, {columns[0]!r}: {examples(unmatched)} is not a class.")
-    top = (
-        without(sheet.table.matrix(columns[1:]), missing)
-        if columns[1:]
-        else np.ones((len(codes), 1))
-    )
+def read_votes(sheet: Sheet, columns: list[str], classes: Sequence[Any]) -> np.ndarray:
+    """For each row of the file, its vote's place among the classes, or -1."""
+    codes = np.full(len(sheet.table), -1, np.min_scalar_type(-len(classes)))
+    for column in columns:
+        cells = sheet.table.columns[column]
+        given = Table(sheet.source, {column: cells.drop_nulls()}).text(column)
+        codes[cells.is_not_null().to_numpy()], unmatched = encode_predicted(given, classes)
+        if unmatched:
+            raise ValueError(
+                f"{sheet.source}, {column!r}: {examples(unmatched)} is not a class; those are "
+                f"{examples(classes)}. If it means no vote, give it to --missing-values."
+            )
+    return codes
+
+
+def spread(codes: np.ndarray, top: Any, classes: Sequence[Any]) -> np.ndarray:
+    """The predicted class gets ``top``, and the others share what is left."""
     is_predicted = codes[:, None] == np.arange(len(classes))
     values = np.where(is_predicted, top, (1 - top) / (len(classes) - 1))
     values[codes < 0] = np.nan
     return values
+
+
+def stack_votes(blueprint: Blueprint, values: dict[Any, np.ndarray]) -> np.ndarray:
+    """(rows, judges): each vote's class, or its place if the classes are words; or NaN."""
+    classes = blueprint.classes
+    names = np.arange(len(classes)) if isinstance(classes[0], str) else np.array(classes)
+    is_small = np.array_equal(names, names.astype(np.float32))
+    names = np.append(names, np.nan).astype(np.float32 if is_small else float)
+    votes = np.empty((len(next(iter(values.values()))), len(values)), names.dtype)
+    for column, codes in zip(votes.T, values.values()):
+        column[:] = names[codes]
+    return votes
 
 
 def range_of(values: np.ndarray) -> ScoreRange | None:

@@ -22,6 +22,7 @@ from fusionkit.tables.names import (
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, TargetColumn
+from fusionkit.tasks.classes.panel_columns import find_judges
 
 
 def holds_classes(holders: dict[str, Holders], sheets: list[Sheet], options: Options) -> bool:
@@ -60,9 +61,9 @@ def _refuse_bare_numbers(sheet: Sheet, options: Options) -> None:
 
 
 def read_classes(
-    holders: Holders, sheets: list[Sheet], options: Options
+    holders: Holders, sheets: list[Sheet], options: Options, may_be_votes: bool = False
 ) -> tuple[list[Any], TargetColumn]:
-    """The classes in the holders' columns, and each row's place among them."""
+    """The classes in the holders' columns or in votes, and each row's place among them."""
     holders = {s: c for s, c in holders.items() if s.table.is_discrete(c)} or holders
     first, column = next(iter(holders.items()))
     where = f"{first.source}, column {column!r}"
@@ -75,6 +76,10 @@ def read_classes(
     for sheet, text in texts.items():
         if unmatched := encode(text, classes)[1]:
             raise ValueError(f"{sheet.source} has labels not in --classes: {examples(unmatched)}.")
+    if may_be_votes:
+        for sheet, name in holders.items():
+            sheet.assign([name], "labels")
+        classes = find_judges(sheets, classes, options)
 
     def places(sheet: Sheet, column: str) -> np.ndarray:
         codes, _ = encode_predicted(sheet.text(column), classes)

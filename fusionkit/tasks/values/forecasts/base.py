@@ -97,7 +97,7 @@ class Format(abc.ABC):
         return times
 
     def numbers(self, sheet: Sheet, column: str) -> pl.Series:
-        return pl.Series(without(sheet.table.numbers(column), self.options.missing_values))
+        return pl.Series(without(sheet.table.numbers(column), self.options.missing_numbers))
 
     def read(self, task: str, levels: Sequence[float], like: Any = None) -> Dataset:
         """The quantiles at ``levels``, or else points. ``like`` is a model or dataset to follow."""

@@ -94,7 +94,7 @@ class Hub(Format):
                 self.set_aside(sheet, n_rows, f"of {name!r} set aside ({reason})")
             is_kept &= is_met
         value = _some_numbers(sheet, "value", is_kept)
-        value = value.set(value.is_in(list(map(float, self.options.missing_values))), np.nan)
+        value = value.set(value.is_in(list(map(float, self.options.missing_numbers))), np.nan)
         cells = cells.drop("kind").with_columns(pl.col("level").fill_null(0.5), value=value)
         names = {issued: self.settled.setdefault("issued", issued.lower())}
         keys = {names.get(c, c.lower()): its for c, its in table.columns.items() if c in sheet.key}
