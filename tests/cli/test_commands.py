@@ -109,7 +109,7 @@ def test_formulas_stay_text(cli):
         (f"{FUSE} -s avrage", 1, "Did you mean 'average'"),
         (f"{FUSE} --set graph.kk=1", 1, "Valid: graph.distance, graph.k"),
         ("fuse a.csv z.csv --labels labels.csv", 1, "z.csv: No such file"),
-        ("fuse a.csv b.csv", 1, "No labels"),
+        ("fuse a.csv b.csv -s stacking", 1, "No labels"),
         ("fuse a.csv b.csv --target nope", 1, "Unknown target column 'nope'"),
         ("apply a.csv b.csv", 1, "not a fusionkit model"),
         ("fuse --nope", 2, "unrecognized"),

@@ -25,9 +25,9 @@ from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target
 from fusionkit.tasks.classes.checks import all_at_chance, changed_scale, unnamed_labels
 from fusionkit.tasks.classes.columns import classes_without_labels, find_views
-from fusionkit.tasks.classes.panel_columns import ENOUGH_LABELS
 from fusionkit.tasks.classes.judges import JudgeTable
 from fusionkit.tasks.classes.leaks import in_sample_views
+from fusionkit.tasks.classes.panel_columns import ENOUGH_LABELS
 from fusionkit.tasks.classes.scores import range_of, read_votes, spread, stack, stack_votes
 from fusionkit.tasks.classes.target import holds_classes, is_no_and_yes, read_classes
 
@@ -291,7 +291,7 @@ def _in_short(table: JudgeTable) -> str:
     parts = {name: getattr(table, name)[shown] for name in ("counts", "accuracy", "interval")}
     lines = [attrs.evolve(table, judges=[table.judges[j] for j in shown], **parts).table().text()]
     if n_more := len(table.judges) - len(shown):
-        lines.append(f"{n_more:,} more judges have no more votes. --judges FILE writes them all.")
+        lines.append(f"{n_more:,} less busy judges are not shown; --judges FILE writes all.")
     return "\n".join([*lines, table.note])
 
 
