@@ -127,7 +127,7 @@ def numbers_or_words(data: Any, what: str) -> tuple[np.ndarray, list[str] | None
 
 def _cells(data: Any) -> np.ndarray:
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(object).filled("")
+        return np.ma.filled(data.astype(object), "")
     if is_pandas(data):
         return data.to_numpy(object)
     if frames.is_table(data):
