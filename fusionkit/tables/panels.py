@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from fusionkit.data.long_votes import pivot_votes
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.blueprint import ScoreColumns
 from fusionkit.tables.long import without_blank_rows
-from fusionkit.tables.names import NO_VALUE, match_views
+from fusionkit.tables.names import NO_VALUE, loose, match_views
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
@@ -40,6 +41,12 @@ def widen(sheets: dict[str, Sheet], options: Options, kept: Sequence[str]) -> Op
     parts = [_votes(sheets[name].table, columns, kept) for name, columns in long.items()]
     name, columns = next(iter(long.items()))
     sheet = _pivoted(list(sheets.values()), pl.concat(parts, how="diagonal"), columns)
+    spellings = Counter(map(loose, sheet.judges))
+    if (twins := [j for j in sheet.judges if spellings[loose(j)] > 1]) and not options.trust:
+        raise ValueError(
+            f"{sheet.source}: the judges {examples(twins)} differ only in spelling. "
+            "Give each judge one name, or --trust if they are different judges."
+        )
     sheets.clear()
     sheets[name] = sheet
     # An item without a vote has no row, though it may have a label.

@@ -80,6 +80,12 @@ def test_an_abstention_is_no_class(cli, layout, labels, classes, mark):
     ("change", "flags", "message"),
     [
         (lambda v: v.assign(judge_0=["godo", *v["judge_0"][1:]]), "", "'godo' is in no other"),
+        (
+            lambda v: v.replace({"bad": "0", "good": "1", "tie": "2"}).fillna("error"),
+            "",
+            "error may be",
+        ),
+        (lambda v: long(v.assign(Judge_0="bad")).set_index("task"), "", "only in spelling"),
         (lambda v: v, "--classes bad good", "'tie' is not among the --classes"),
         (lambda v: v.assign(truth="good"), "", "--target truth"),
         (lambda v: v.assign(a=["x", "y"] * 150, b=["y", "x"] * 150), "", "Name the judges"),

@@ -16,10 +16,11 @@ from fusionkit.tables.columns import candidates
 from fusionkit.tables.names import NO_VALUE, class_named_by, loose, plain, typed
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.table import MISSING
 
 ENOUGH_LABELS = 200
 """On fewer labelled items, an honest judge may be perfect, or seem no better than chance."""
-_ABSTENTIONS = {"-1", "abstain"}
+_ABSTENTIONS = {"-1", "abstain", *MISSING}
 _TRUTH = {"label", "target", "truth", "gold", "y"}
 
 Words = dict[tuple[Sheet, str], set[str]]
@@ -103,7 +104,8 @@ def _refuse_unclear(words: Words, listed: set[str], options: Options) -> None:
     are_numbers = _is_whole(set(counts))
     for (sheet, column), its in words.items():
         where, new = f"{sheet.source}, column {column!r}", sorted(its - listed)
-        for word in _ABSTENTIONS.intersection(new):
+        strays = [w for w in new if not _is_whole({w}) and sheet.table.is_numeric(column)]
+        for word in (*_ABSTENTIONS.intersection(new), *strays):
             raise ValueError(
                 f"{where}: {word} may be a class, or mean no vote. Give --missing-values {word}, "
                 "or list it among the --classes."
