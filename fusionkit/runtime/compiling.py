@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -13,8 +14,8 @@ _LOCK = threading.Lock()
 def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile ``function`` as ``numba.njit`` does, with any ``options``, and release the GIL.
 
-    numba is imported at the first call. The machine code is kept on disk if some folder can be
-    written to. Otherwise, as in a read-only install, each process compiles it on first use.
+    numba is imported at the first call. The machine code is kept on disk where it can be. With a
+    read-only install, a full disk or a damaged cache, the process compiles it on first use.
     """
     if function is None:
         return functools.partial(compiled, **options)
@@ -48,10 +49,12 @@ class _LazyDispatcher:
     def _load(self) -> Any:
         import numba
 
+        from fusionkit.runtime.code_cache import OptionalCache
+
         with _LOCK:
             if self._dispatcher is None:
-                try:
-                    self._dispatcher = numba.njit(self._function, cache=True, **self._options)
-                except RuntimeError:  # How numba says that it found no folder.
-                    self._dispatcher = numba.njit(self._function, **self._options)
+                dispatcher = numba.njit(self._function, **self._options)
+                with contextlib.suppress(RuntimeError):  # How numba says that it found no folder.
+                    dispatcher._cache = OptionalCache(self._function)  # As cache=True does.
+                self._dispatcher = dispatcher
         return self._dispatcher

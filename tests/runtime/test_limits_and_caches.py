@@ -1,5 +1,6 @@
 """Read-only installs, damaged neighbours, other backends and limits set from outside."""
 
+import errno
 import importlib.metadata
 import runpy
 
@@ -84,3 +85,33 @@ def test_a_job_over_its_groups_limit_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "memory_limits", lambda: [10**12, 10**8])
     with pytest.raises(fk.TooLargeError, match="This job"):
         fk.require_memory(2e8, "This job", "")
+
+
+def run_loop(folder, factor=2):
+    """As a new process would: with nothing compiled yet."""
+    source = f"import fusionkit as fk\n@fk.compiled\ndef scale(x):\n    return {factor} * x\n"
+    if not (path := folder / "loop.py").exists() or path.read_text() != source:
+        path.write_text(source)
+    scale = runpy.run_path(str(path), run_name=__name__)["scale"]
+    assert scale(21) == 21 * factor
+    return bool(scale.stats.cache_hits)
+
+
+@pytest.mark.parametrize("kept", [0, 40, -10])
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_a_damaged_cache_is_written_again(tmp_path, monkeypatch, pattern, kept):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    run_loop(tmp_path)
+    (path,) = tmp_path.rglob(pattern)
+    path.write_bytes(path.read_bytes()[:kept])
+    assert [run_loop(tmp_path), run_loop(tmp_path)] == [False, True]
+
+
+def test_a_full_disk_neither_stops_a_call_nor_revives_older_code(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    run_loop(tmp_path)
+    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._save_data", fail)
+    assert [run_loop(tmp_path, 30), run_loop(tmp_path, 30)] == [False, False]
