@@ -15,12 +15,14 @@ from fusionkit.interfaces.normalizer import Normalizer
 from fusionkit.model.conformal import conformal_quantile
 from fusionkit.model.fitting import Fit, Fitting
 from fusionkit.model.selection import ForwardSelection
-from fusionkit.model.stages import Stage
+from fusionkit.model.stages import Stage, output_of
+from fusionkit.model.summary import Summary
 from fusionkit.optimize.calibration import Link
 from fusionkit.optimize.decision import Decision, decide
 from fusionkit.optimize.log_loss import sigmoid
+from fusionkit.registry.names import resolve
 from fusionkit.runtime.arrays import Array
-from fusionkit.tasks.classes.task import Categorical
+from fusionkit.tasks.classes.task import Categorical, has_one_class, one_class_error
 
 _UNLABELED_LINK_ROWS = 1_000
 """Without labels, a link only standardises the fused scores."""
@@ -119,6 +121,19 @@ class ClassFitting(Fitting):
     task: Categorical
     selection = ClassSelection
 
+    def fit(
+        self, X: Views, y: Labels | None, unlabeled: Views | None
+    ) -> tuple[list[Stage], Summary, np.ndarray | None]:
+        if y is None or not has_one_class(y):
+            return super().fit(X, y, unlabeled)
+        parts = self.new_strategy(), resolve("normalizer", self.normalizer)
+        is_asked = y.metric is not None or self.coverage or self.max_views or y.time is not None
+        if not unlabeled or is_asked or any(part.needs_labels for part in parts):
+            raise one_class_error(y)
+        rows = X if isinstance(X, Votes) else X.join(unlabeled)
+        fitting = OneClassFitting(**attrs.asdict(self, recurse=False), all_rows=rows)
+        return Fitting.fit(fitting, X, y, unlabeled)
+
     def normalize(self, X: Views, y: Labels | None) -> list[Stage]:
         first: Any
         first, *rest = super().normalize(X, y)
@@ -162,6 +177,19 @@ class ClassFitting(Fitting):
     def alone(self, scores: np.ndarray, lacks: np.ndarray, y: Labels) -> tuple[np.ndarray, Labels]:
         scores, y = super().alone(scores, lacks, y)
         return self.task.as_predictions(_bounded(scores)), y
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class OneClassFitting(ClassFitting):
+    """Labels of one class tell the strategy whom to trust, but can set no scale."""
+
+    all_rows: Views
+
+    def fit_normalizer(self, X: Views, y: Labels | None) -> Normalizer:
+        return super().fit_normalizer(self.all_rows, None)
+
+    def calibrate(self, stages: list[Any], X: Views, y: Labels | None) -> list[Stage]:
+        return super().calibrate(stages, output_of(stages[:-1], "normalized", self.all_rows), None)
 
 
 def _bounded(scores: np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ class Categorical(Task):
         by_class = None if class_weight is None else self.class_weights(class_weight, truth, names)
         labels = read_labels(self, X, truth, names, by_class=by_class, **options)
         positive = self.positive_column(truth, names, pos_label)
-        self._check(labels)
+        self._check(X, labels)
         return attrs.evolve(labels, positive_column=positive)
 
     def columns(self, X: Views, y: Labels | None) -> tuple[np.ndarray, Columns]:
@@ -158,7 +158,7 @@ class Categorical(Task):
     def class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
         """Each row's weight under ``class_weight``."""
 
-    def _check(self, y: Labels) -> None:
+    def _check(self, X: Views, y: Labels) -> None:
         if y.groups is None:
             return
         in_one_group = [np.ptp(y.groups[rows]) == 0 for rows in y.truth.T if rows.sum() > 1]
@@ -286,13 +286,11 @@ class Classification(Categorical):
             by_class[is_meant] = weight
         return by_class[codes]
 
-    def _check(self, y: Labels) -> None:
-        present = y.classes[y.truth[y.weight > 0].any(axis=0)]
-        if len(present) < 2:
-            raise ValueError(
-                f"y has only one class, {examples(present)}; fusion needs two or more."
-            )
-        super()._check(y)
+    def _check(self, X: Views, y: Labels) -> None:
+        if not has_one_class(y):
+            super()._check(X, y)
+        elif y.n_classes < 2 or X.scores is None:
+            raise one_class_error(y)
 
 
 class Multilabel(Categorical):
@@ -357,6 +355,18 @@ class Multilabel(Categorical):
 
     def class_weights(self, class_weight: Any, truth: np.ndarray, names: np.ndarray) -> np.ndarray:
         return compute_sample_weight(class_weight, self.to_target(truth))
+
+
+def has_one_class(y: Labels) -> bool:
+    return not y.multilabel and np.ptp(y.codes[y.weight > 0]) == 0
+
+
+def one_class_error(y: Labels) -> ValueError:
+    return ValueError(
+        f"y has only one class, {examples(y.classes[y.truth[y.weight > 0].any(axis=0)])}; fusion "
+        "needs two or more. Or for votes and scores, list them in Views(..., classes=), and give "
+        "auto the other rows as unlabeled=, with no metric, coverage or max_views."
+    )
 
 
 def _sorted_columns(X: Views, names: np.ndarray) -> Columns:

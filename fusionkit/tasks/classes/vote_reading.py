@@ -39,6 +39,8 @@ def read_votes(X: Views, labels: np.ndarray | None, unlabeled: Views | None) -> 
         return X
     values = set().union(*(values or () for values in found))
     is_declared = any(part.are_votes or part.words for part in parts)
+    if not X.classes and len(known) == 1 and values == {0, 1} and known[0] in values:
+        X = X.replace(classes=np.array([0, 1], type(known[0])).tolist())
     if not is_declared and len(two := X.classes or known) <= 2:
         if not _are_votes_for_two(X, labels, values, two):
             return X

@@ -164,3 +164,30 @@ def test_compare_takes_words_and_needs_labels():
     assert "vote" in str(fk.compare(X, WORDS[Y], strategies=["vote"]))
     with pytest.raises(ValueError, match="no gain can be shown"):
         fk.compare(X, None)
+
+
+@pytest.mark.parametrize("n_gold", [1, 12])
+@pytest.mark.parametrize("form", ["words", "listed", "bits", "probabilities", "margins"])
+def test_gold_labels_of_one_class_are_enough_beside_unlabelled_rows(form, n_gold):
+    random, names = np.random.default_rng(0), np.array(["cat", "dog", "eel"])
+    n_classes = 2 if form == "bits" else 3
+    y = np.r_[np.ones(n_gold, int), random.integers(n_classes, size=400)]
+    margins = 1.5 * np.eye(n_classes)[y][:, None] + random.normal(size=(len(y), 5, n_classes))
+    votes, odds = margins.argmax(axis=2), np.exp(margins)
+    X = {
+        "words": fk.Views(names[votes]),
+        "listed": fk.Views(votes, classes=[0, 1, 2]),
+        "bits": fk.Views(votes),
+        "probabilities": fk.Views(odds / odds.sum(axis=2, keepdims=True), classes=range(n_classes)),
+        "margins": fk.Views(100 * margins, classes=range(n_classes)),
+    }[form]
+    y = names[y] if form == "words" else y
+    gold, rest = (X[:n_gold], y[:n_gold]), X[n_gold:]
+    assert fk.ScoreFusion().fit(*gold, unlabeled=rest).score(rest, y[n_gold:]) > 0.9
+    for model, unlabeled in [
+        (fk.ScoreFusion(), None),
+        (fk.ScoreFusion("stacking"), rest),
+        (fk.ScoreFusion(coverage=0.9), rest),
+    ]:
+        with pytest.raises(ValueError, match="only one class"):
+            model.fit(*gold, unlabeled=unlabeled)

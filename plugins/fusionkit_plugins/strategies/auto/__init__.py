@@ -206,8 +206,8 @@ class Automatic(Weighted):
     ) -> None:
         self.weighter_, self.blend_, self.consensus_ = self.new_weighter(self.task_), None, None
         self.weighter_.task_ = self.task_
-        # Experts are judged on held-out units, so there must be several.
-        can_hold_out = y is not None and y.units.any()
+        # Experts are judged on held-out units, so there must be several, whose labels differ.
+        can_hold_out = y is not None and y.units.any() and (y.truth != y.truth[0]).any()
         if not can_hold_out and (y is None or unlabeled):
             weighter = self._new_unlabeled_weighter() or self.weighter_
             self.weighter_ = weighter.fit_jointly(X, y, unlabeled) if unlabeled else weighter.fit(X)
