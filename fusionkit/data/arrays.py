@@ -44,7 +44,7 @@ def align(data: Any, index: Any, what: str) -> Any:
 
     Unnamed row numbers in order are pandas' default, and may be no labels at all.
     """
-    if index is None or not is_pandas(data) or data.index.equals(index):
+    if not (frames.is_table(data) and is_pandas(data)) or index is None or data.index.equals(index):
         return data
     if isinstance(index, np.ndarray) and index.tolist() == data.index.tolist():
         return data
@@ -59,14 +59,32 @@ def align(data: Any, index: Any, what: str) -> Any:
     return data.iloc[positions(list(data.index), list(index), f"The row labels of {what}")]
 
 
+def has_index(data: Any) -> bool:
+    """Whether ``data`` says which sample each of its rows is."""
+    return frames.is_table(data) and is_pandas(data) and not is_default(data.index)
+
+
+def named_views(scores: Any, *matrices: Any) -> list[tuple[Any, Any]]:
+    """Each view's name and data, as they were given."""
+    of_scores = scores if isinstance(scores, Mapping) else {} if scores is None else {"": scores}
+    given = (part for part in (of_scores, *matrices) if isinstance(part, Mapping))
+    return [view for part in given if not sparse.issparse(part) for view in part.items()]
+
+
+def in_another_order(views: list[tuple[Any, Any]], index: Any) -> list[Any]:
+    """The views that have all the rows of ``index``, in an order of their own."""
+    indexes = [(name, data.index) for name, data in views if has_index(data)]
+    if indexes and is_default(index):
+        index = indexes[0][1]
+    return [name for name, own in indexes if len(own) == len(index) and not own.equals(index)]
+
+
 def outer_join(join: Any, scores: Any, features: Any) -> tuple[Any, Any]:
     """The views over all the samples that any has, in the order of their first appearance."""
     if join != "outer":
         raise ValueError(f"join must be 'outer' or None; got {join!r}.")
-    of_scores = scores if isinstance(scores, Mapping) else {} if scores is None else {"": scores}
-    views = [*of_scores.items(), *(features or {}).items()]
-    for name, view in views:
-        if not is_pandas(view) or is_default(view.index) or not view.index.is_unique:
+    for name, view in (views := named_views(scores, features)):
+        if not (has_index(view) and view.index.is_unique):
             raise ValueError(
                 f"To be joined, view {name!r} must be a pandas object whose index names each "
                 "sample once. Row numbers are no such index; call set_index or rename_axis."

@@ -20,9 +20,17 @@ def is_pandas(data: Any) -> bool:
 
 
 def is_table(data: Any) -> bool:
-    """Whether it is a data frame, or one column of one."""
-    if type(data) in (np.ndarray, list, tuple, dict):  # narwhals takes long to say no.
+    """Whether it is a data frame, or one column of one. A lazy one is refused.
+
+    NumPy would take it for a bare array, without its column names and its index.
+    """
+    if (kind := type(data)) in (np.ndarray, list, tuple, dict):  # narwhals takes long to say no.
         return False
+    if hasattr(kind, "map_partitions") or hasattr(kind, "collect"):
+        raise ValueError(
+            "A lazy table can't be matched by its names and its index. Call compute() on a Dask "
+            "frame or series first, and collect() on one of polars."
+        )
     return nw.dependencies.is_into_dataframe(data) or nw.dependencies.is_into_series(data)
 
 

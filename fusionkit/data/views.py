@@ -12,7 +12,7 @@ from fusionkit.data import arrays, frames
 from fusionkit.data.long_votes import pivot_table
 from fusionkit.data.sampling import row_keys
 from fusionkit.data.square import Square
-from fusionkit.errors import unknown
+from fusionkit.errors import examples, unknown
 from fusionkit.registry.names import resolve
 from fusionkit.runtime.sharing import shared
 from fusionkit.runtime.state import Record
@@ -71,6 +71,10 @@ class Views(Record):
     """If the views vote in words: those words. ``scores`` then holds places in this list."""
     are_votes: bool = False
     """Whether the (samples, views) values are known to name classes, and not to score one."""
+    reordered: list[Any] | None = None
+    """The views whose rows came in another order. A row's position then has two readings."""
+    is_one_table: bool = False
+    """Whether the score views are the columns of one frame, and so were not chosen one by one."""
     _n_rows: int
 
     def __init__(
@@ -85,26 +89,40 @@ class Views(Record):
         *,
         join: Literal["outer"] | None = None,
     ) -> None:
-        if join is not None:
-            scores, features = arrays.outer_join(join, scores, features)
         self.index = None
+        if not (type(scores) is np.ndarray and features is distances is kernels is join is None):
+            given = arrays.named_views(scores, features, distances, kernels)
+            if join is not None:
+                scores, features = arrays.outer_join(join, scores, features)
+            self._settle_order(given, arrays.named_views(scores, features, distances, kernels))
         self.scores, self.view_names, self.classes = None, view_names, classes
         self.features, self.distances, self.kernels = {}, {}, {}
         # As instances, which can travel to a worker process where a notebook's names can't.
         self.metrics = {k: resolve("distance", v) for k, v in metrics.items()} if metrics else {}
-        if type(scores) is not np.ndarray:
-            self._adopt_index(*(scores.values() if isinstance(scores, Mapping) else [scores]))
         if scores is not None:
             self.scores, self.view_names, self.classes, self.words = arrays.read_scores(
                 scores, view_names, classes, self.index
             )
             self._n_rows = len(self.scores)
+            self.is_one_table = self.scores.ndim == 2 and frames.is_table(scores)
         if scores is None or not (features is distances is kernels is metrics is None):
             self._read_matrices(features=features, distances=distances, kernels=kernels)
 
-    def _adopt_index(self, *candidates: Any) -> None:
-        if self.index is None:
-            self.index = next((data.index for data in candidates if frames.is_pandas(data)), None)
+    def _settle_order(self, given: list[tuple[Any, Any]], joined: list[tuple[Any, Any]]) -> None:
+        """The rows follow the first pandas object."""
+        self.index = next((data.index for _, data in joined if frames.is_pandas(data)), None)
+        self.reordered = arrays.in_another_order(given, self.index) or None
+        for name, data in given:
+            self.check_order(data, f"View {name!r}" if name != "" else "The array of scores")
+
+    def check_order(self, data: Any, what: str) -> None:
+        """Refuse to match ``data`` to the rows by position, if they came in several orders."""
+        if self.reordered and not arrays.has_index(data):
+            raise ValueError(
+                f"{what} has no index to match its rows by, and the frames are in different "
+                f"orders (see {examples(self.reordered)}). Give it their index, with a name if "
+                "that is 0, 1, 2, ..., or put all the frames in its order."
+            )
 
     def _read_matrices(self, **given: Any) -> None:
         first = None if self.scores is None else "the scores"
@@ -114,7 +132,6 @@ class Views(Record):
             for name, data in (views or {}).items():
                 if name in self.feature_views:
                     raise ValueError(f"View {name!r} is given twice among {', '.join(given)}.")
-                self._adopt_index(data)
                 data = arrays.align(data, self.index, f"view {name!r}")
                 if noun == "features":
                     matrix = arrays.read_features(name, data)

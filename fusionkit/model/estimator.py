@@ -14,10 +14,10 @@ from sklearn.exceptions import NotFittedError
 
 from fusionkit.data.blocks import map_rows
 from fusionkit.data.folds import with_time_of
+from fusionkit.data.frames import column_names
 from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.one_row import read_one_row
-from fusionkit.data.rows import per_row
 from fusionkit.data.views import Views
 from fusionkit.errors import CannotUpdateError
 from fusionkit.interfaces.component import Composite
@@ -99,6 +99,8 @@ class Estimator(Composite, abc.ABC):
     unlabeled_proba_: Any = None
     last_known_: float | None = None
     """When the latest outcome arrived, if the rows had times. Dates count in seconds."""
+    table_columns_: list[str] | None = None
+    """If it was fitted on one table whose columns are named by text: those names."""
     origin_: Any = None
     """For a model from the command line or from a long table, how its input was read."""
 
@@ -128,7 +130,7 @@ class Estimator(Composite, abc.ABC):
             data = read_labeled(X, y, given | {"sample_weight": sample_weight})
             self.fit(**data.for_fit()).origin_ = data.origin
             return self
-        X = self._views(X)
+        columns, X = column_names(X), self._views(X)
         if not len(X):
             raise ValueError(f"X has 0 sample(s) (shape={X.shape}); a minimum of 1 is required.")
         self._check_input(X, y)
@@ -137,7 +139,10 @@ class Estimator(Composite, abc.ABC):
         options |= {"sample_weight": sample_weight, "groups": groups, "time": time, "known": known}
         unlabeled = None if unlabeled is None else self._views(unlabeled)
         training = read_training(self._task_for(y), X, y, unlabeled=unlabeled, **options)
-        return self.fit_training(training, unlabeled)
+        self.fit_training(training, unlabeled)
+        if columns and all(isinstance(name, str) for name in columns):
+            self.table_columns_ = list(map(str, columns))
+        return self
 
     def fit_training(self, training: Training, unlabeled: Any = None) -> Self:
         """:meth:`fit`, for a caller that has already read the rows and their labels."""
@@ -229,6 +234,13 @@ class Estimator(Composite, abc.ABC):
         return len(self.view_names_)
 
     @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns of the table that it was fitted on. As in scikit-learn, absent if none."""
+        if self.table_columns_ is None:
+            raise AttributeError("feature_names_in_ needs a fit on a table with named columns.")
+        return np.array(self.table_columns_, object)
+
+    @property
     def strategy_(self) -> Any:
         """The fitted strategy."""
         return self._stage(Fuse).strategy
@@ -294,10 +306,15 @@ class Estimator(Composite, abc.ABC):
     def _views(self, X: Any) -> Views:
         return Views.of(X)
 
-    def _aligned(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        X = self._views(X)
-        weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
-        return X, per_row(X, y, "y"), weights
+    def _labeled(self, X: Any, y: Any, sample_weight: Any) -> tuple[Views, Any]:
+        """The rows to score and their target, which a long table holds itself."""
+        self._check_fitted()
+        if takes_long(self, X):
+            data = read_labeled(X, y, {"sample_weight": sample_weight}, like=self).for_fit()
+            X, y = data["X"], data["y"]
+        if y is None:
+            raise ValueError("score needs y, or if fit took a long table, one with outcomes.")
+        return self._views(X), y
 
     def _forget(self) -> None:
         for name in fitted_state(self):

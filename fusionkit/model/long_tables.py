@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from fusionkit.data.frames import column_names, is_pandas, is_table
+from fusionkit.data.frames import column_names, is_pandas, is_table, take_columns
+from fusionkit.data.views import Views
 
 if TYPE_CHECKING:
     from fusionkit.tables.dataset import Dataset
@@ -15,17 +16,24 @@ def is_long(X: Any, y: Any) -> bool:
     """Whether ``X`` is a long table or its path. Remnants of one are refused."""
     if isinstance(X, str | os.PathLike):
         return True
+    if isinstance(X, Views) and X.is_one_table and X.scores is not None:
+        _check_columns(dict(zip(X.names, X.scores.swapaxes(0, 1))), y)
     if (columns := column_names(X)) is None:
         return False
     from fusionkit.tables.files import all_files
 
     names = [str(name) for name in (*columns, *(X.index.names if is_pandas(X) else ()))]
-    known = all_files()
-    if any(files.is_long(names) for files in known):
+    if any(files.is_long(names) for files in all_files()):
         return True
-    for files in known:
-        files.check_frame(X, y)
+    _check_columns({name: take_columns(X, place) for place, name in enumerate(columns)}, y)
     return False
+
+
+def _check_columns(columns: dict[Any, Any], y: Any) -> None:
+    from fusionkit.tables.files import all_files
+
+    for files in all_files():
+        files.check_frame(columns, y)
 
 
 def takes_long(model: Any, X: Any) -> bool:

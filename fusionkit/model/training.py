@@ -70,7 +70,7 @@ def read_training(
         columns = attrs.evolve(columns, missing=missing if X.words is None else [])
         given = X.classes if X.classes is not None or labels is None else list(names)
     layout = attrs.evolve(Layout.of(X, given, columns), missing_words=missing_words)
-    X = columns.arrange(X.replace(words=None, are_votes=False))
+    X = columns.arrange(X.replace(words=None, are_votes=False, reordered=None))
     if columns.order is not None:
         names = names[columns.order]
         labels = None if labels is None else labels.columns(columns.order)

@@ -72,6 +72,7 @@ class FromFeatures:
     _check_fitted: Callable[[], None]
 
     layout_: Layout
+    table_columns_: list[str] | None
     scoring_: ScoreViews
     held_out_scores_: np.ndarray
     fusion_: Estimator
@@ -97,8 +98,8 @@ class FromFeatures:
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns, in all the views of features that the model needs."""
-        return sum(self.layout_.widths.values())
+        """The number of columns, in the table or else in the views that the model needs."""
+        return len(self.table_columns_ or ()) or sum(self.layout_.widths.values())
 
     @property
     def summary_(self) -> Summary:

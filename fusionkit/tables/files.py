@@ -149,7 +149,7 @@ class Files:
         """None unless the inputs are long tables. ``like`` is as in :meth:`read_new`."""
         return None
 
-    def check_frame(self, X: Any, y: Any) -> None:
+    def check_frame(self, columns: dict[Any, Any], y: Any) -> None:
         """Refuse a frame of scores in which some columns can't be views."""
 
     def task_of_target(

@@ -1,5 +1,6 @@
 """Rows, columns, views and classes stay matched, in any order and from any table."""
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -91,3 +92,87 @@ def test_no_order_and_no_batch_changes_the_answer(name, seed):
     model = fk.ScoreFusion(name).fit(X[rows], np.argsort(classes)[y[rows]])
     found = np.vstack([model.predict_proba(X[120:121]), model.predict_proba(X[121:])])
     np.testing.assert_allclose(found, wanted[:, classes], atol=2e-3)
+
+
+IDS = pd.RangeIndex(1, 151)
+WIDE = pd.DataFrame(SCORES[:, :, 0], index=IDS, columns=list("abc"))
+MIXED = {"a": WIDE["a"].sample(frac=1, random_state=0), "b": WIDE["b"], "c": WIDE["c"]}
+LABELS = pd.Series(Y == 0, index=IDS)
+AMOUNTS = WIDE.sum(axis=1)
+NUMBERS = np.arange(1, 151)
+
+
+@pytest.mark.parametrize("plain", [np.asarray, list, pd.Series, pl.Series])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda plain: fk.ScoreFusion().fit(MIXED, plain(Y == 0)),
+        lambda plain: fk.ScoreFusion().fit(fk.Views(MIXED)[:90], plain(Y[:90] == 0)),
+        lambda plain: fk.ScoreFusion().fit(MIXED, LABELS, plain(NUMBERS)),
+        lambda plain: fk.ScoreFusion().fit(MIXED, LABELS, groups=plain(NUMBERS // 5)),
+        lambda plain: fk.RegressionFusion().fit(MIXED, AMOUNTS, time=plain(NUMBERS)),
+        lambda plain: fk.RegressionFusion().fit(MIXED, plain(AMOUNTS.to_numpy())),
+        lambda plain: fk.RegressionFusion().fit(WIDE, AMOUNTS).partial_fit(MIXED, plain(NUMBERS)),
+        lambda plain: fk.QuantileFusion(levels=[0.5]).fit(MIXED, plain(NUMBERS)),
+        lambda plain: fk.ScoreFusion("average").fit(WIDE).score(MIXED, plain(Y == 0)),
+        lambda plain: fk.FusionClassifier().fit(MIXED, plain(Y)),
+        lambda plain: fk.compare(MIXED, plain(Y == 0)),
+        lambda plain: fk.Views(MIXED, {"context": plain(NUMBERS)}),
+        lambda plain: fk.Views({"first": plain(NUMBERS)} | MIXED),
+        lambda plain: fk.ScoreFusion().fit(
+            fk.Views({"a": WIDE["a"][50:], "b": WIDE["b"]}, join="outer"), plain(Y == 0)
+        ),
+    ],
+)
+def test_frames_in_different_orders_need_an_index_on_all_else(call, plain):
+    with pytest.raises(ValueError, match="no index.*different orders"):
+        call(plain)
+
+
+def test_frames_in_different_orders_are_matched_to_indexed_labels():
+    time = pd.Series(NUMBERS, IDS)
+    for model, y in [(fk.ScoreFusion("average"), LABELS), (fk.RegressionFusion(), AMOUNTS)]:
+        wanted = model.fit(WIDE, y, time).score(WIDE, y, time)
+        assert model.fit(MIXED, y, time).score(MIXED, y, time) == pytest.approx(wanted, abs=1e-4)
+        assert fk.compare(MIXED, y, ["average"], cv=2).scores["average"].shape[0] == 150
+    assert model.partial_fit(MIXED, AMOUNTS, time=time).last_known_ >= 150
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda lazy: fk.RegressionFusion().fit(WIDE, AMOUNTS).predict(lazy),
+        lambda lazy: fk.RegressionFusion().fit(lazy, AMOUNTS),
+        lambda lazy: fk.FusionRegressor().fit(lazy, AMOUNTS),
+        lambda lazy: fk.FusionClassifier(views={"left": ["a"]}).fit(lazy, Y),
+        lambda lazy: fk.RegressionFusion().fit(SCORES, lazy),
+        lambda lazy: fk.ScoreFusion().fit(WIDE, LABELS, groups=lazy),
+        lambda lazy: fk.Views({"a": lazy}),
+        lambda lazy: fk.Views(SCORES, {"context": lazy}),
+    ],
+)
+def test_a_lazy_table_is_not_taken_for_a_bare_array(call):
+    frame = dask.dataframe.from_pandas(WIDE, npartitions=2)
+    for lazy in (frame, frame["a"], pl.from_pandas(WIDE).lazy()):
+        with pytest.raises(ValueError, match="lazy table.*compute.*collect"):
+            call(lazy)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (fk.ScoreFusion("average"), Y == 0),
+        (fk.RegressionFusion("average"), NUMBERS),
+        (fk.QuantileFusion("average", levels=[0.5]), NUMBERS),
+        (fk.FusionRegressor("average"), NUMBERS),
+        (fk.FusionClassifier("average", views={"left": ["c"], "right": ["a"]}), Y),
+    ],
+)
+def test_the_columns_of_a_table_are_recorded(library, model, y, tmp_path):
+    fk.save(model.fit(library(WIDE.to_dict("list")), y), tmp_path / "model")
+    loaded = fk.load(tmp_path / "model")
+    assert (loaded.feature_names_in_.tolist(), loaded.n_features_in_) == (list("abc"), 3)
+    if getattr(model, "views", None) is None:
+        assert len(model.predict(WIDE.to_numpy())) == 150
+        assert not hasattr(model.fit(pd.DataFrame(WIDE.to_numpy()), y), "feature_names_in_")

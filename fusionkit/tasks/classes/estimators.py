@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from fusionkit.data.labels import Labels
-from fusionkit.data.rows import read_labels
+from fusionkit.data.rows import per_row, read_labels
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.interfaces.task import Task
@@ -104,7 +104,9 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. As in ``fit``, pandas labels are matched to the rows by their index."""
-        return super().score(*self._aligned(X, y, sample_weight))
+        X = self._views(X)
+        weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
+        return super().score(X, per_row(X, y, "y"), weights)
 
     def _predictions(self, probabilities: np.ndarray) -> np.ndarray:
         return self.task_.predictions(self.decisions(probabilities), self.classes_)

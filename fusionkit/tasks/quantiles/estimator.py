@@ -84,9 +84,10 @@ class QuantileFusion(Estimator):
             return predict_table(self, X)
         return self._output("scores", X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Minus the mean pinball loss, so that higher is better."""
-        quantiles = self.predict(X := self._views(X))
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the mean pinball loss, so that higher is better. A long table needs no ``y``."""
+        X, y = self._labeled(X, y, sample_weight)
+        quantiles = self.predict(X)
         labels = self.task_.read(X.replace(classes=None), y, sample_weight=sample_weight)
         return -read_metric("mean-pinball", labels).value(labels, quantiles)
 

@@ -59,10 +59,11 @@ class Regressor(RegressorMixin, Estimator):
             raise ValueError("Intervals need a model that was fitted with coverage=, such as 0.9.")
         return self._output("intervals", X, row_shape=(len(self.classes_), 2), finish=self._shaped)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², with ``y`` matched to the predictions as in :meth:`aligned_target`."""
-        X = self._views(X)
-        return super().score(*self._aligned(X, self.aligned_target(X, y), sample_weight))
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R², with ``y`` as in :meth:`aligned_target`. A long table holds its own outcomes."""
+        X, y = self._labeled(X, y, sample_weight)
+        weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
+        return super().score(X, self.aligned_target(X, y), weights)
 
     def aligned_target(self, X: Any, y: Any) -> np.ndarray:
         """``y`` as an array in the order of ``predict(X)``.
@@ -77,7 +78,9 @@ class Regressor(RegressorMixin, Estimator):
         return target
 
     def _read_outcomes(self, X: Views, y: Any, **options: Any) -> Labels:
-        return super()._read_outcomes(X, self.aligned_target(X, y), **options)
+        options = {k: v if v is None else per_row(X, v, k) for k, v in options.items()}
+        y = self.aligned_target(X, y)
+        return super()._read_outcomes(X.replace(reordered=None), y, **options)
 
     def _shaped(self, result: np.ndarray) -> np.ndarray:
         return self.task_.to_target(result)
@@ -221,7 +224,9 @@ class FusionRegressor(FromFeatures, Regressor):  # type: ignore[override]
         is_bare = sparse.issparse(X) or not (isinstance(X, Views | Mapping) or frames.is_table(X))
         if is_bare and self.views is None:
             options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
-            if self.__sklearn_is_fitted__():
+            if self.table_columns_:  # The layout checks it, and does not warn of lost names.
+                X = check_array(X, ensure_min_samples=0, **options)
+            elif self.__sklearn_is_fitted__():
                 X = validate_data(self, X, reset=False, ensure_min_samples=0, **options)
             else:
                 X = check_array(X, ensure_min_samples=2, **options)

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
-from fusionkit.data.frames import column_names, take_columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
@@ -85,10 +84,9 @@ class ValueFiles(Files):
         """Those of the quantiles to read; none for point forecasts."""
         return []
 
-    def check_frame(self, X: Any, y: Any) -> None:
-        names = column_names(X) or []
-        strays = [name for name in names if _is_no_view(str(name)) or name == "unique_id"]
-        if "y" in names and np.array_equal(take_columns(X, names.index("y")), y):
+    def check_frame(self, columns: dict[Any, Any], y: Any) -> None:
+        strays = [name for name in columns if _is_no_view(str(name)) or name == "unique_id"]
+        if "y" in columns and np.array_equal(columns["y"], y):
             strays.append("y")
         if strays:
             raise ValueError(

@@ -173,10 +173,25 @@ def test_compare_takes_the_frame_alone():
 @pytest.mark.parametrize("stray", ["y", "cutoff", "ets-lo-80"])
 def test_remnants_of_a_backtest_are_not_taken_for_views(learn, stray):
     table = backtest(intervals=True).assign(cutoff=1)
-    with pytest.raises(ValueError, match=f"'{stray}' are no views"):
-        learn(table[["arima", "ets", stray]], table.y)
+    for wrap in (pd.DataFrame, fk.Views):
+        with pytest.raises(ValueError, match=f"'{stray}' are no views"):
+            learn(wrap(table[["arima", "ets", stray]]), table.y)
     with pytest.raises(ValueError, match="without y"):
         learn(table, table.y)
+
+
+def test_a_long_table_is_scored_against_its_own_outcomes():
+    table = backtest(intervals=True)
+    errors = table.y - table[["arima", "ets"]].mean(axis=1)
+    model = fk.RegressionFusion("average").fit(table)
+    assert model.score(table) == pytest.approx(1 - np.mean(errors**2) / np.var(table.y))
+    # The mean interval reaches 2 to each side of the mean forecast.
+    misses, levels = errors.to_numpy()[:, None] - [-2, 2], np.array([0.1, 0.9])
+    model = fk.QuantileFusion("average", levels=levels).fit(table)
+    pinball = np.maximum(levels * misses, (levels - 1) * misses).mean()
+    assert model.score(table) == pytest.approx(-pinball)
+    with pytest.raises(ValueError, match="outcomes"):
+        model.score(table.assign(y=np.nan))
 
 
 @pytest.mark.parametrize(
