@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import attrs
@@ -57,7 +58,11 @@ def _by_name(text: str, task: Task) -> Metric:
     """A registered name comes first, then an alias, then a scorer. ``name@10`` sets ``k``.
 
     A task gives a name a meaning of its own with a default such as ``{"map_metric": "query-map"}``.
+    Such a name also takes its ``k`` as trec_eval writes it, as in ``P_10`` or ``ndcg_cut.10``.
     """
+    cut = re.fullmatch(r"(.+)[._](\d+)", text)
+    if cut and f"{plain_spelling(cut[1])}_metric" in task.defaults:
+        text = f"{cut[1]}@{cut[2]}"
     name, at, cutoff = text.partition("@")
     if at and not cutoff.isdecimal():
         raise ValueError(f"In the metric {text!r}, a whole number must follow the @.")

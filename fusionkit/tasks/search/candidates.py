@@ -107,12 +107,15 @@ class Hits:
         values[row, part] = self.values[hits]
         if np.count_nonzero(~np.isnan(values)) < len(hits):
             cell = row * len(self.titles) + part
-            again = (np.bincount(cell)[cell] > 1).argmax()
-            (doc,) = ids.as_list(self.docs[hits[[again]]])
-            raise ValueError(
-                f"{self.titles[part[again]]}: document {doc!r} is listed twice"
-                f"{for_query(self.query_ids[query[again]])}."
-            )
+            is_repeat = np.bincount(cell)[cell] > 1
+            # A judgement may be repeated, but not contradicted.
+            is_fault = (part < len(self.names)) | (values[row, part] != self.values[hits])
+            for again in np.flatnonzero(is_repeat & is_fault):
+                (doc,) = ids.as_list(self.docs[hits[[again]]])
+                raise ValueError(
+                    f"{self.titles[part[again]]}: document {doc!r} is listed twice"
+                    f"{for_query(self.query_ids[query[again]])}."
+                )
         one_hit = np.empty(len(values), np.intp)
         one_hit[row] = np.arange(len(hits))
 

@@ -20,16 +20,16 @@ _FEWEST_QUERIES = 10
 class RunComparison(TaskComparison):
     strategies = ("auto", "rrf", "combsum")
     proxy = "auto"
-    view_normalizer = "identity"  # Rescaling would change which scores tie in single precision.
+    view_normalizer = "identity"  # Rescaling would change which scores tie.
     view_noun = "run"
-    options = ("lower_is_better",)
+    options = ("lower_is_better", "trust")
 
     def read(self, X: Any, y: Any, *, is_inferred: bool, cv: Any, **options: Any) -> Training:
         if not isinstance(cv, numbers.Integral):
             raise ValueError(
                 "For runs, cv must be a number of folds, which are made of whole queries."
             )
-        training = read_runs(X, y, options.get("lower_is_better"))
+        training = read_runs(X, y, options.get("lower_is_better"), options.get("trust", False))
         assert training.y is not None
         if (n_queries := _count_queries(training.y)) < _FEWEST_QUERIES:
             raise ValueError(

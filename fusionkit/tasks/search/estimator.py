@@ -17,7 +17,8 @@ from fusionkit.model.estimator import Estimator, Step
 from fusionkit.model.training import Training
 from fusionkit.tasks.search.candidates import Hits, all_queries
 from fusionkit.tasks.search.fitting import FuseRetrieved, NormalizeRuns, RunFitting
-from fusionkit.tasks.search.runs import UNNAMED, Run, as_qrels, as_runs, run_names
+from fusionkit.tasks.search.matching import check_shared_ids
+from fusionkit.tasks.search.runs import UNNAMED, Run, as_qrels, as_runs, is_no_match, run_names
 from fusionkit.tasks.search.task import Grades, Retrieval
 
 _UNJUDGED_QUERIES = 20
@@ -27,9 +28,10 @@ _UNJUDGED_QUERIES = 20
 class RankFusion(Estimator):
     """Fuse several retrievers' results, query by query.
 
-    A run is ``{query: {document: score}}``, ``{query: [documents, best first]}``, or a table with
-    the columns query, doc and score. ``runs`` is a dict of runs by name, or one table with a
-    column run. A document that a run did not retrieve gets no credit from it.
+    A run is ``{query: {document: score}}``, ``{query: [documents, best first]}``, such lists of
+    (document, score) pairs, or a table with the columns query, doc, and score or rank. ``runs`` is
+    a dict of runs by name, or one table with a column run. A document that a run did not retrieve
+    gets no credit from it.
 
     Parameters
     ----------
@@ -79,14 +81,15 @@ class RankFusion(Estimator):
         self.lower_is_better = lower_is_better
         self.n_jobs = n_jobs
 
-    def fit(self, runs: Any, qrels: Any = None) -> Self:  # type: ignore[override]
+    def fit(self, runs: Any, qrels: Any = None, *, trust: bool = False) -> Self:  # type: ignore[override]
         """Learn how far to trust each run from ``qrels``, ``{query: {document: grade}}``.
 
-        Without them, the runs count alike.
+        Without them, the runs count alike. Runs that have no query or no document in common are
+        refused, unless ``trust`` says that their ids are right.
         """
         self._forget()
         self._check_requests(qrels)
-        training = read_runs(runs, qrels, self.lower_is_better)
+        training = read_runs(runs, qrels, self.lower_is_better, trust)
         self._check_input(training.X, training.y)
         return self.fit_training(training)
 
@@ -156,19 +159,25 @@ class RankFusion(Estimator):
         return {"Lower is better": ", ".join(map(str, falling))} if falling else {}
 
 
-def read_runs(runs: Any, qrels: Any, lower_is_better: Any) -> Training:
+def read_runs(runs: Any, qrels: Any, lower_is_better: Any, trust: bool = False) -> Training:
     """Runs and their judgements, if any, as the rows and labels that components learn from."""
     given, task = as_runs(runs, lower_is_better), Retrieval()
     for name in run_names(lower_is_better):
         if name not in given:
             raise ValueError(unknown("run in lower_is_better:", name, map(str, given)))
     for name, run in given.items():
-        if not len(run.docs):
-            raise ValueError(f"Run {name!r} is empty, so nothing can be learned about it.")
+        if is_no_match(run.values).all():
+            raise ValueError(
+                f"Run {name!r} is empty or scores every document 0, so nothing can be learned "
+                "about it. A retriever without scores can give lists of ids, best first."
+            )
+    qrels = None if qrels is None else as_qrels(qrels)
     if qrels is None:
         firsts = [query for run in given.values() for query in run.answered()[:_UNJUDGED_QUERIES]]
         found, y = Hits(given, firsts).line_up(), None
     else:
-        found = Hits.judged(given, all_queries(given), as_qrels(qrels)).line_up()
+        found = Hits.judged(given, all_queries(given), qrels).line_up()
         y = task.labels(found)
+    if not trust:
+        check_shared_ids(given.values(), qrels)
     return Training(task, found.X, y, np.arange(1), Layout.of(found.X))

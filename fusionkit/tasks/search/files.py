@@ -14,9 +14,10 @@ import polars as pl
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.files import Files, Given
 from fusionkit.tables.options import Source
+from fusionkit.tasks.search.matching import check_shared_ids
 from fusionkit.tasks.search.outputs import as_text, run_lines, write_lines
 from fusionkit.tasks.search.run_files import is_run_file, read_qrels_file, read_run_file
-from fusionkit.tasks.search.runs import run_names
+from fusionkit.tasks.search.runs import Run, run_names
 
 
 @attrs.frozen(eq=False)
@@ -32,7 +33,8 @@ class Runs:
     lower_is_better: Sequence[str] = ()
 
     def for_fit(self) -> dict[str, Any]:
-        return {"X": self.X, "y": self.y}
+        """The ids were checked as the files were read."""
+        return {"X": self.X, "y": self.y, "trust": True}
 
     def unlabeled(self) -> Runs:
         """Every query is fused, judged or not."""
@@ -66,8 +68,11 @@ class RunFiles(Files):
             pending = background.submit(_read, paths, distances, "trust" in given, "Run this")
             importlib.import_module("fusionkit.tasks.search.estimator")
             runs = pending.result()
-        qrels = read_qrels_file(given["qrels"], runs.values()) if "qrels" in given else None
-        return Runs(runs, qrels, distances)
+        qrels = read_qrels_file(given["qrels"]) if "qrels" in given else None
+        if "trust" not in given:
+            check_shared_ids(runs.values(), qrels)  # Here, the error can name the files.
+        grades = None if qrels is None else qrels.to_polars()
+        return Runs(_tables(runs, distances), grades, distances)
 
     def read_new(self, like: Any, given: Given) -> Any:
         """Only the very name will do, since bm25 and bm25_rm3 are different runs."""
@@ -83,7 +88,10 @@ class RunFiles(Files):
                 )
         needed = {name: paths[str(name)] for name in used if str(name) in paths}
         distances = run_names(like.lower_is_better)
-        return Runs(_read(needed, distances, "trust" in given, "Fit the model"))
+        runs = _read(needed, distances, "trust" in given, "Fit the model")
+        if "trust" not in given:
+            check_shared_ids(runs.values())
+        return Runs(_tables(runs, distances))
 
     def settings(self, data: Any, given: Given) -> dict[str, Any]:
         return {"lower_is_better": given.get("lower_is_better")}
@@ -113,15 +121,22 @@ def _paths(given: Given) -> dict[str, str]:
 
 def _read(
     paths: dict[Any, str], distances: Collection[Any], trust: bool, redo: str
-) -> dict[Any, pl.DataFrame]:
+) -> dict[Any, Run]:
     runs = {}
     for name, path in paths.items():
-        run = read_run_file(path, name in distances)
-        if not trust and run.lower_is_better not in (None, name in distances):
-            trend, remedy = ("rise", "with") if run.lower_is_better else ("fall", "without")
+        runs[name] = read_run_file(path, name in distances)
+        if not trust and runs[name].is_backwards():
+            trend, remedy = ("fall", "without") if name in distances else ("rise", "with")
             raise ValueError(
                 f"{path}: the scores {trend} as the rank grows. {redo} again {remedy} "
                 f"--lower-is-better {name}; or add --trust if it is the ranks that are wrong."
             )
-        runs[name] = run.table
     return runs
+
+
+def _tables(runs: dict[Any, Run], distances: Collection[Any]) -> dict[Any, pl.DataFrame]:
+    """With distances as the files gave them, since the model negates those itself."""
+    return {
+        name: run.to_polars().with_columns(pl.col("score") * (-1 if name in distances else 1))
+        for name, run in runs.items()
+    }

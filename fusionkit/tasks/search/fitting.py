@@ -17,6 +17,7 @@ from fusionkit.model.selection import ForwardSelection
 from fusionkit.model.stages import Fuse, Normalize, Select, Stage
 from fusionkit.registry.names import create, resolve
 from fusionkit.tasks.search.candidates import is_retrieved
+from fusionkit.tasks.search.runs import is_no_match
 
 _DRAWS = 200
 """Rough weights are enough to choose among runs."""
@@ -24,7 +25,11 @@ _DRAWS = 200
 
 @attrs.frozen(eq=False, slots=False)
 class NormalizeRuns(Normalize):
-    """Normalises and ranks each run's scores within each query."""
+    """Normalises and ranks each run's scores within each query.
+
+    A list in which every score is 0 matched nothing. Its documents stay, but score as if they had
+    been missed, and their rank is infinite.
+    """
 
     saved_as = "normalize-runs"
 
@@ -37,8 +42,13 @@ class NormalizeRuns(Normalize):
             scores = self.normalizer.transform(X.scores)
         else:
             scores = self.normalizer.within_queries(X, starts)
+        ranks = ranks_within(X.scores, starts)
+        if (is_zero := is_no_match(X.scores)).any():
+            is_idle = np.logical_and.reduceat(is_zero | np.isnan(X.scores), starts[:-1])
+            is_zero &= is_idle.repeat(np.diff(starts), axis=0)
+            scores, ranks[is_zero] = np.where(is_zero, 0.0, scores), np.inf
         scores = floor_gaps(scores, starts) if self.fills_gaps else scores
-        return X.replace(scores=scores, ranks=ranks_within(X.scores, starts))
+        return X.replace(scores=scores, ranks=ranks)
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -40,9 +40,10 @@ class QueryMetric(Metric):
         depth = min(self.k or len(y), int(np.diff(starts).max()))
         ideal = _top_grades(grades, grades, starts, depth)
         n_relevant = np.add.reduceat(grades > 0, starts[:-1], dtype=float)
-        # trec_eval holds scores in single precision, which decides what it calls a tie.
         return lambda scores: self.of_lists(
-            _top_grades(scores.astype(np.float32), grades, starts, depth), ideal, n_relevant
+            _top_grades(np.ascontiguousarray(scores, float), grades, starts, depth),
+            ideal,
+            n_relevant,
         )
 
     def value(self, y: Labels, predictions: np.ndarray) -> float:

@@ -32,8 +32,8 @@ def write_run(run: Any, path: Source, tag: str = TAG) -> None:
 
     A name that ends in ``.gz`` is gzipped. ``tag`` is the run's name in the last column.
 
-    Documents stand best first, and ties by falling id, as in trec_eval. That program reads scores
-    in single precision, so a score that it would take for a tie is lowered just enough.
+    Documents stand best first, and ties by falling id, as in trec_eval. Before version 10, that
+    reads scores in single precision, so one that it would take for a tie is lowered just enough.
     """
     write_lines(map(_without_repeats, run_lines(run, tag)), path)
 
@@ -72,6 +72,8 @@ def _in_order(run: Any, tag: str) -> pl.DataFrame:
     for words in (pl.Series("tag", [tag]), queries, table["doc"]):
         for word in words.filter(words.str.contains(r"[ \t\r\n]") | (words == ""))[:1]:
             raise ValueError(f"In a TREC run, a {words.name} must be one word; got {word!r}.")
+    for query in queries.filter(queries.str.starts_with("#"))[:1]:
+        raise ValueError(f"In a TREC run, the query {query!r} would be read as a comment.")
     if not queries.is_duplicated().any() and _is_best_first(table):
         return table  # As a fused run is; and sorting is slow.
     placed = table.with_row_index("place").with_columns(pl.col("place").min().over("query"))

@@ -2,24 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
-from typing import Any
-
 import polars as pl
 
 
 def stretches(queries: pl.Series) -> pl.DataFrame:
     """The query and size of each stretch of rows that have the same query."""
     return queries.rle().struct.unnest().select(query="value", size=pl.col("len").cast(pl.Int64))
-
-
-def nested(queries: pl.Series, docs: list[Any], values: pl.Series) -> dict[Any, dict[Any, Any]]:
-    """``{query: {document: value}}``, in the order of the rows."""
-    hits = zip(docs, values.to_list())
-    by_query: dict[Any, dict[Any, Any]] = {}
-    for query, size in stretches(queries).rows():
-        by_query.setdefault(query, {}).update(itertools.islice(hits, size))
-    return by_query
 
 
 def repeated_rows(table: pl.DataFrame) -> pl.DataFrame:

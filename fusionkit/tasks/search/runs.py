@@ -1,9 +1,9 @@
-"""Runs and judgements, however they were given, as flat arrays; and back again."""
+"""The one reading of runs and judgements, from dicts, tables and files, into flat arrays."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -22,6 +22,7 @@ _SPELLINGS = {
     "query": ("query", "query_id", "qid", "q_id"),
     "doc": ("doc", "doc_id", "docid", "docno", "document", "corpus_id"),
     "run": ("run",),
+    "rank": ("rank",),
     "score": ("score",),
     "grade": ("grade", "relevance", "rel", "label", "score"),
 }
@@ -33,6 +34,8 @@ Either marks no result. The score is what remains once the ids have been looked 
 """
 UNNAMED = ""
 """The id of a query that is fused on its own."""
+_CLEAR_MAJORITY = 3
+"""Ranks that ignore the scores step each way about equally often, and show no direction."""
 
 
 @attrs.frozen(eq=False)
@@ -50,10 +53,27 @@ class Run:
     docs: ids.Ids
     values: np.ndarray
     """Higher is better."""
+    ranks: np.ndarray | None = None
+    """The places that the run itself gave its hits, if any."""
 
     def answered(self) -> list[ids.Id]:
         """The queries of the lists that are not empty."""
         return list(itertools.compress(self.queries, np.diff(self.starts)))
+
+    def is_backwards(self) -> bool:
+        """Whether the values clearly rise from one rank to the next."""
+        if self.ranks is None:
+            return False
+        numbers = np.unique(self.queries, return_inverse=True)[1]
+        queries, ranks, values = numbers.repeat(np.diff(self.starts)), self.ranks, self.values
+        is_same = queries[1:] == queries[:-1]
+        if len(set(self.queries)) < len(numbers) or (is_same & (ranks[1:] < ranks[:-1])).any():
+            order = np.lexsort([ranks, queries])
+            is_same, ranks, values = np.diff(queries[order]) == 0, ranks[order], values[order]
+        is_step = is_same & (ranks[1:] > ranks[:-1])
+        n_rises = np.count_nonzero(is_step & (values[1:] > values[:-1]))
+        n_falls = np.count_nonzero(is_step & (values[1:] < values[:-1]))
+        return bool(n_rises > _CLEAR_MAJORITY * n_falls)
 
     def to_dict(self) -> dict[ids.Id, dict[ids.Id, float]]:
         """``{query: {document: value}}``, in the order of the rows."""
@@ -88,17 +108,45 @@ def as_runs(runs: Any, lower_is_better: Any = None) -> dict[Any, Run]:
     elif not isinstance(runs, Mapping) or not runs:
         raise TypeError("runs must be a dict from each run's name to the run, or one long table.")
     distances = run_names(lower_is_better)
-    return {name: as_run(run, f"Run {name!r}", name in distances) for name, run in runs.items()}
+    read = {name: as_run(run, f"Run {name!r}", name in distances) for name, run in runs.items()}
+    for name, run in read.items():
+        if run.is_backwards():
+            trend, remedy = ("fall", "not name") if name in distances else ("rise", "name")
+            raise ValueError(
+                f"{run.title}: the scores {trend} as the rank grows, so lower_is_better must "
+                f"{remedy} it. If it is the ranks that are wrong, give the run without them."
+            )
+    return read
 
 
 def as_run(run: Any, title: str, lower_is_better: bool = False) -> Run:
-    """One run. Distances are negated, and a list of ids is best first in any case."""
+    """One run. Distances are negated, and ranks or a list of ids are best first in any case."""
     return _read(run, title, "score", -1.0 if lower_is_better else 1.0)
 
 
-def as_qrels(qrels: Any) -> Run:
+def as_qrels(qrels: Any, title: str = "The qrels") -> Run:
     """The judgements. A list of ids names the relevant documents."""
-    return _read(qrels, "The qrels", "grade", 1.0)
+    return _read(qrels, title, "grade", 1.0)
+
+
+def columns_for(role: str, columns: Iterable[Any]) -> list[Any]:
+    """Those of a table's columns that may hold the query, doc, run, rank, score or grade."""
+    plain = {str(name).lower().replace("-", "_"): name for name in columns}
+    if {"docid", "docno"} <= plain.keys() and role == "doc":
+        return [plain["docno"]]  # PyTerrier's docid is only a place in one index.
+    found = [plain[spelling] for spelling in _SPELLINGS[role] if spelling in plain]
+    # Beside an id, a column called "query" or "document" holds the text.
+    return [name for name in found if str(name).lower().endswith(("id", "no"))] or found
+
+
+def names_hits(columns: Collection[Any]) -> bool:
+    """Whether a table with these columns has a row for each query and document."""
+    return bool(columns_for("query", columns) and columns_for("doc", columns))
+
+
+def is_no_match(scores: np.ndarray) -> np.ndarray:
+    """Which scores are 0. A distance of 0, the best of matches, has been negated to -0."""
+    return (scores == 0) & ~np.signbit(scores)
 
 
 def run_names(names: Any) -> list[Any]:
@@ -113,47 +161,80 @@ def for_query(query: ids.Id) -> str:
 
 def _read(given: Any, title: str, role: str, sign: float) -> Run:
     if frames.is_table(given):
-        return _without_padding(_from_table(nw.from_native(given), title, role, sign))
+        return _without_padding(_from_table(nw.from_native(given), title, role, sign), role)
     if isinstance(given, Mapping):
-        return _without_padding(_from_dict(given, title, role, sign))
+        return _without_padding(_from_dict(given, title, role, sign), role)
     raise TypeError(f"{title} must be a table, or a dict from query to {{document: {role}}}.")
 
 
 def _from_dict(given: Mapping[Any, Any], title: str, role: str, sign: float) -> Run:
-    values = [_values(hits, title, role, sign) for hits in given.values()]
-    return Run(
+    lists = [_one_list(hits, title, role, sign) for hits in given.values()]
+    docs, values, are_pairs = zip(*lists) if lists else ((), (), ())
+    sizes = list(map(len, values))
+    run = Run(
         title,
         ids.read_ids(list(given), title).tolist(),
-        np.array([0, *itertools.accumulate(map(len, values))]),
-        ids.read_ids(list(itertools.chain.from_iterable(given.values())), title),
+        np.array([0, *itertools.accumulate(sizes)]),
+        ids.read_ids(list(itertools.chain.from_iterable(docs)), title),
         np.concat([np.empty(0), *values]),
     )
+    if not any(are_pairs):
+        return run
+    # A list has an order of its own. A dict's means nothing.
+    return attrs.evolve(run, ranks=np.arange(sum(sizes)) * np.repeat(are_pairs, sizes))
 
 
-def _values(hits: Any, title: str, role: str, sign: float) -> np.ndarray:
-    """The values of one query's documents."""
+def _one_list(hits: Any, title: str, role: str, sign: float) -> tuple[Any, np.ndarray, bool]:
+    """One query's documents, their values, and whether they came as pairs of the two."""
     if isinstance(hits, Mapping):
-        try:
-            return sign * np.fromiter(hits.values(), float, len(hits))
-        except (TypeError, ValueError):
-            raise TypeError(f"{title} gives a document something other than a number.") from None
+        return hits, sign * _numbers(hits.values(), title, role), False
     if not isinstance(hits, Collection) or isinstance(hits, str | bytes) or frames.is_table(hits):
         raise TypeError(f"{title} must give a query a dict of numbers by document, or a list.")
-    if role == "grade":
-        return np.ones(len(hits))
-    if isinstance(hits, set | frozenset):
+    if isinstance(hits, set | frozenset) and role == "score":
         raise TypeError(f"{title} gives a query a set, which has no order.")
-    return np.arange(len(hits), 0, -1.0)
+    if len(hits) and all(isinstance(hit, tuple | list) and len(hit) == 2 for hit in hits):
+        docs, values = zip(*hits)
+        return docs, sign * _numbers(values, title, role), True
+    return hits, np.ones(len(hits)) if role == "grade" else np.arange(len(hits), 0, -1.0), False
+
+
+def _numbers(values: Any, title: str, role: str) -> np.ndarray:
+    """From a collection or a column. None becomes NaN."""
+    if isinstance(values, nw.Series):
+        if values.dtype.is_numeric():
+            return values.cast(nw.Float64).to_numpy()
+        values = values.to_list()
+    try:
+        return np.fromiter(values, float, len(values))
+    except (TypeError, ValueError):
+        raise TypeError(f"{title} gives a document a {role} that is no number.") from None
 
 
 def _from_table(table: Any, title: str, role: str, sign: float) -> Run:
+    """The ranks stand in for scores that are absent, or that tell no query's documents apart."""
     queries = ids.read_id_column(_column(table, "query", title), title)
     docs = ids.read_id_column(_column(table, "doc", title), title)
-    numbers = _column(table, role, title)
-    if not (numbers.dtype.is_numeric() or numbers.dtype == nw.Boolean):
-        raise TypeError(f"{title} has a column {numbers.name!r} that holds no numbers.")
-    starts, values = query_starts(queries.rle_id().to_numpy()), numbers.cast(nw.Float64).to_numpy()
-    return Run(title, queries[starts[:-1]].to_list(), starts, docs, sign * values)
+    starts = query_starts(queries.rle_id().to_numpy())
+    ranks = None
+    if role == "score" and columns_for("rank", table.columns):
+        ranks = _numbers(_column(table, "rank", title), title, "rank")
+    if ranks is not None and not columns_for(role, table.columns):
+        values = -ranks
+    else:
+        values = sign * _numbers(_column(table, role, title), title, role)
+        if ranks is not None and not _varies(values, queries) and _varies(ranks, queries):
+            values = np.where(np.abs(values) > NO_SCORE, values, -ranks)  # Padding stays padding.
+    return Run(title, queries[starts[:-1]].to_list(), starts, docs, values, ranks)
+
+
+def _varies(values: np.ndarray, queries: pl.Series) -> bool:
+    """Whether any query has two different values."""
+    import polars as pl
+
+    table = pl.DataFrame({"query": queries, "value": values})
+    differs = (pl.col("value").n_unique().over("query") > 1).any()
+    # Nearly always, the first few rows settle it.
+    return bool(table.head().select(differs).item() or table.select(differs).item())
 
 
 def _split_by_run(given: Any) -> dict[ids.Id, Any]:
@@ -166,12 +247,7 @@ def _split_by_run(given: Any) -> dict[ids.Id, Any]:
 
 
 def _column(table: Any, role: str, title: str) -> nw.Series[Any]:
-    plain = {str(name).lower().replace("-", "_"): name for name in table.columns}
-    found = [plain[spelling] for spelling in _SPELLINGS[role] if spelling in plain]
-    # Beside an id, a column called "query" or "document" holds the text.
-    found = [name for name in found if str(name).lower().endswith(("id", "no"))] or found
-    if {"docid", "docno"} <= plain.keys() and role == "doc":
-        found = [plain["docno"]]  # PyTerrier's docid is only a place in one index.
+    found = columns_for(role, table.columns)
     if len(found) != 1:
         raise ValueError(
             f"{title} needs one column called {' or '.join(_SPELLINGS[role])}. "
@@ -180,17 +256,25 @@ def _column(table: Any, role: str, title: str) -> nw.Series[Any]:
     return table[found[0]]
 
 
-def _without_padding(run: Run) -> Run:
+def _without_padding(run: Run, role: str) -> Run:
     """Without the rows that have no value, which were not retrieved or not judged."""
     is_real = np.abs(run.values) <= NO_SCORE
-    if len(run.docs) and not isinstance(run.docs[0], str):
-        is_real &= np.asarray(run.docs) != NO_DOCUMENT
+    if len(run.docs):
+        padding = str(NO_DOCUMENT) if isinstance(run.docs[0], str) else NO_DOCUMENT
+        is_real &= np.asarray(run.docs != padding)
     if is_real.all():
         return run
+    lists = row_groups(run.starts)
     for row in np.flatnonzero(np.isinf(run.values)).tolist():
-        (doc,), query = ids.as_list(run.docs[[row]]), run.queries[row_groups(run.starts)[row]]
+        (doc,), query = ids.as_list(run.docs[[row]]), run.queries[lists[row]]
         raise ValueError(f"{run.title} gives document {doc!r} an infinite value{for_query(query)}.")
+    valued = {run.queries[number] for number in np.unique(lists[~np.isnan(run.values)])}
+    for query in run.answered():
+        if query not in valued and role == "score":
+            raise ValueError(
+                f"{run.title} has only None or NaN for scores{for_query(query)}. Give its ids as a "
+                "list, best first, or with a rank column; or leave out what it did not find."
+            )
     rows = np.flatnonzero(is_real)
-    return attrs.evolve(
-        run, starts=rows.searchsorted(run.starts), docs=run.docs[rows], values=run.values[rows]
-    )
+    starts, ranks = rows.searchsorted(run.starts), None if run.ranks is None else run.ranks[rows]
+    return Run(run.title, run.queries, starts, run.docs[rows], run.values[rows], ranks)

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
+from fusionkit.data.frames import column_names
 from fusionkit.data.groups import query_starts, ranks_within
 from fusionkit.data.labels import Labels
 from fusionkit.data.rows import read_labels
@@ -20,6 +21,7 @@ from fusionkit.interfaces.task import Task
 from fusionkit.optimize.ranking import association, ratio
 from fusionkit.registry.names import create
 from fusionkit.tasks.search.candidates import Candidates
+from fusionkit.tasks.search.runs import names_hits
 
 _SURE, _MOST_QUERIES = 4.0, 0.6
 """A run is backwards if it seems so by this many standard errors, and in this share of queries."""
@@ -75,6 +77,9 @@ class Retrieval(Task):
         "weighter": "listwise",
         "map_metric": "query-map",
         "ap_metric": "query-map",
+        "map-cut_metric": "query-map",
+        "ndcg-cut_metric": "ndcg",
+        "recip-rank_metric": "mrr",
         "p_metric": "query-precision",
         "precision_metric": "query-precision",
         "recall_metric": "query-recall",
@@ -89,7 +94,8 @@ class Retrieval(Task):
     }
 
     def matches(self, y: Any) -> bool:
-        return isinstance(y, Mapping) and not sparse.issparse(y)
+        is_nested = isinstance(y, Mapping) and not sparse.issparse(y)
+        return is_nested or names_hits(column_names(y) or ())
 
     def read(self, X: Views, y: Any, **options: Any) -> Labels:
         """From a grade for each row."""

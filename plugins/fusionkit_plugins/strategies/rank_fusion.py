@@ -69,7 +69,7 @@ class BordaFuse(fk.Strategy):
     tasks = ("ranking",)
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        starts, is_found = fk.query_starts(X.queries), ~np.isnan(X.ranks)
+        starts, is_found = fk.query_starts(X.queries), np.isfinite(X.ranks)
         sizes = np.diff(starts)
         n_docs = sizes.repeat(sizes)[:, None, None]
         n_found = np.add.reduceat(is_found, starts[:-1], dtype=int).repeat(sizes, axis=0)
@@ -102,10 +102,16 @@ class CombSum(fk.Strategy):
 
 
 class CombMnz(CombSum):
-    """That sum, times the number of runs that retrieved the document."""
+    """That sum, times the number of runs that retrieved the document.
+
+    Scores that go below 0 are first raised to start there, or a second vote could do harm.
+    """
 
     def fuse(self, X: fk.Views) -> np.ndarray:
-        return super().fuse(X) * np.sum(~np.isnan(X.ranks), axis=1)
+        starts = fk.query_starts(X.queries)
+        floors = np.minimum.reduceat(X.scores, starts[:-1]).clip(max=0)
+        raised = X.replace(scores=X.scores - floors.repeat(np.diff(starts), axis=0))
+        return super().fuse(raised) * np.isfinite(X.ranks).sum(axis=1)
 
 
 class CombMax(Max):

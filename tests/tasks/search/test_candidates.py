@@ -48,7 +48,7 @@ def plain_rrf(runs, depth):
         for query, hits in run.items():
             its = sums.setdefault(query, {})
             for doc, rank in zip(hits, rankdata([-score for score in hits.values()])):
-                its[doc] = its.get(doc, 0) + 1 / (60 + rank)
+                its[doc] = its.get(doc, 0) + any(hits.values()) / (60 + rank)
     return {
         query: sorted(its, key=lambda doc: (round(its[doc], 12), str(doc)), reverse=True)[:depth]
         for query, its in sums.items()

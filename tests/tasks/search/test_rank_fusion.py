@@ -1,5 +1,6 @@
 """Fusing search results."""
 
+import re
 import subprocess
 import sys
 
@@ -108,7 +109,8 @@ def test_metrics_equal_trec_evals(ours, theirs, strategy):
     model = fk.RankFusion(strategy).fit(runs)
     results = pytrec_eval.RelevanceEvaluator(qrels, {theirs}).evaluate(model.fuse(runs))
     expected = np.mean([result[theirs] for result in results.values()])
-    assert model.score(runs, qrels, ours) == pytest.approx(expected, rel=1e-9)
+    for name in (ours, theirs, re.sub(r"_(?=\d)", ".", theirs)):
+        assert model.score(runs, qrels, name) == pytest.approx(expected, rel=1e-9)
 
 
 @pytest.mark.parametrize("loss", [None, *RANKING_LOSSES])

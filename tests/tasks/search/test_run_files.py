@@ -41,7 +41,7 @@ def test_ids_stay_text_in_any_layout(text, name):
     ("line", "fault"),
     [
         ("7 Q0 d 2 0", "expected 6 fields"),
-        ("7 Q0 d 2 0 t more", "expected 6 fields"),
+        ("7 Q0 d 5 2 0.5 t", "expected 6 fields"),
         ("7 Q0  2 0 t", "expected 6 fields"),
         ("7 Q0 d 2 nan t", "the score 'nan'"),
         ("7 Q0 d 2 -inf t", "the score '-inf'"),
@@ -54,9 +54,76 @@ def test_a_fault_names_its_line(line, fault, gap):
         fk.read_run(written(LINES + gap + line))
 
 
-def test_a_field_too_many_on_every_line_is_refused():
-    with pytest.raises(ValueError, match="line 1: expected 6"):
-        fk.read_run(written(LINES.replace("\n", " more\n")))
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# k1 = 0.9\n1 Q0 a#1 1 2.5 t\n  #1 Q0 gone 2 2 t\n1 Q0 b 3 1 t\n",
+        "# query doc rank score\n1\ta#1\t1\t2.5\n1\tb\t2\t1\n",
+        "1 Q0 a#1 1 2.5 t and more\n1 0 b 2 1 t\n",
+        "1 Q0 a#1 1 2.5 t\n1 Q0 b 2 1 t\n1 Q0 -1 3 -3.4028235e38 t\n1 Q0 -1 4 -3.4028235e38 t\n",
+        '{\n "1": {"a#1": 2.5, "b": 1}\n}',
+        '{"1": [["a#1", 2.5], ["b", 1]]}',
+        ",qid,docid,docno,rank,score\n0,1,70,a#1,0,2.5\n1,1,71,b,1,1\n",
+        '"score";"doc_id";"query_id"\n2.5;"a#1";"1"\n1;"b";"1"\n;;\n',
+    ],
+)
+def test_what_other_tools_write(text):
+    for saved in (text, "\ufeff" + text.replace("\n", "\r\n")):
+        assert fk.read_run(written(saved)) == {"1": {"a#1": 2.5, "b": 1}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '# judged in May\n1 0 a"b 2\n',
+        '1 0 a"b 2\n1 1 a"b 2\n',
+        'query-id\tcorpus-id\tscore\n1\t"a""b"\t2\n',
+        'query-id\tcorpus-id\tscore\n1\ta"b\t2\n',
+        'query_id,doc_id,relevance\n1,"a""b",2\n',
+        '{"1": {"a\\"b": 2}}',
+    ],
+)
+def test_qrels_of_other_tools(text):
+    for saved in (text, "\ufeff" + text.replace("\n", "\r\n")):
+        assert repr(fk.read_qrels(written(saved))) == repr({"1": {'a"b': 2}})
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "fault"),
+    [
+        (fk.read_run, " \n", "a.run is empty"),
+        (fk.read_run, "# nothing\n", "a.run is empty"),
+        (fk.read_run, "1 a 0.5 1\n", "could be a score"),
+        (fk.read_run, "1 0 a 1\n", "line 1: the rank 'a'"),
+        (fk.read_run, "1 Q0 a 1 2 t\n1 Q0 b 2 1 t2 Q0 a 1 2 t\n", "line 2: expected 6"),
+        (fk.read_run, '{"1": {"a": 1, "a": 2}}', "'a' is listed twice"),
+        (fk.read_run, '{"1": ["a", "a"]}', "a.run: document 'a' is listed twice"),
+        (fk.read_run, '{"1": {"a": 1', "can't be read as JSON"),
+        (fk.read_run, "qid,docno,sim\n1,a,1\n", "one column for the score"),
+        (fk.read_run, "qid,docno,score\n1,a,0,5\n", "line 2: there are more fields"),
+        (fk.read_run, "qid;docno;score\n1;a;0,5\n", "line 2: the score '0,5'"),
+        (fk.read_run, "qid,docno,score\n1,,1\n", "line 2: the doc is missing"),
+        (fk.read_qrels, "query-id\tcorpus-id\tscore\n", "a.run is empty"),
+        (fk.read_qrels, "1 0 a 1\n1 0 a 2\n", "line 2: document 'a' is listed twice"),
+        (fk.read_qrels, "1 Q0 a 1 2 t\n", "line 1: expected 4"),
+    ],
+)
+def test_a_file_that_cannot_be_read_says_why(read, text, fault):
+    with pytest.raises(ValueError, match=fault):
+        read(written(text))
+
+
+def test_utf_16_is_named():
+    with open("a.run", "w", encoding="utf-16") as file:
+        file.write(LINES)
+    with pytest.raises(ValueError, match="not UTF-8"):
+        fk.read_run("a.run")
+
+
+def test_zero_may_stand_for_q0(capsys):
+    written("".join(f"7 0 d{n} {n} {9 - n} indri\n" for n in range(1, 5)), "a.txt")
+    command("fuse a.txt -s rrf")
+    assert capsys.readouterr().out.startswith("7 Q0 d1 1 ")
 
 
 def test_qrels():
@@ -77,6 +144,8 @@ def test_distances_are_not_taken_for_scores():
     path = written("1 Q0 b 2 0.5 t\n1 Q0 a 1 0.25 t\n")
     with pytest.raises(ValueError, match="rise with the rank"):
         fk.read_run(path)
+    with pytest.raises(ValueError, match="distances must be"):
+        fk.read_run(path, distances=True)
     assert fk.read_run(path, distances="negate") == {"1": {"a": -0.25, "b": -0.5}}
     assert fk.read_run(path, distances="keep") == {"1": {"a": 0.25, "b": 0.5}}
 
@@ -88,6 +157,8 @@ def test_a_written_run_reads_back(name):
     fk.write_run(pl.DataFrame({"query": [1, 2, 1], "doc": [5, 6, 7], "score": [0.1, 2, 3]}), name)
     with pytest.raises(ValueError, match="one word"):
         fk.write_run({"1": {"a b": 1.0}}, name)
+    with pytest.raises(ValueError, match="comment"):
+        fk.write_run({"#1": ["a"]}, name)
     with pytest.raises(ValueError, match="twice"):
         fk.write_run({"1": ["a", "a"]}, name)
     assert fk.read_run(name) == {"1": {"7": 3, "5": 0.1}, "2": {"6": 2}}
@@ -133,6 +204,18 @@ def test_fuse_apply_and_show_agree_with_the_library(judged, capsys):
     assert capsys.readouterr().out.strip() == str(fk.load("m").summary()).strip()
     with pytest.raises(ValueError, match="no run 'a_new'"):
         command("apply m a_new=a.run b.txt.gz")
+    with pytest.raises(ValueError, match="also needs run 'b'"):
+        command("apply m a.run")
+
+
+def test_files_that_share_no_document_need_trust(judged):
+    renamed = {q: {f"D{doc}": s for doc, s in its.items()} for q, its in judged[0]["b"].items()}
+    fk.write_run(renamed, "b.run")
+    command("fuse a.run b.txt.gz -o f.run --save m")
+    for line in ("fuse", "apply m", "compare --qrels q.txt -s rrf --no-contributions"):
+        with pytest.raises(ValueError, match=r"b\.run has no document in common"):
+            command(f"{line} a.run b.run")
+        assert not command(f"{line} a.run b.run --trust")
 
 
 def test_a_model_remembers_its_distances(judged, capsys):
@@ -157,7 +240,9 @@ def test_compare(judged, capsys):
         ("a.run --coverage 0.9", "--coverage is not for rankings"),
         ("q.txt --depth 3", "--depth is only for rankings"),
         ("a.run --max-views 1", "--max-views needs judgements"),
-        ("a.run --qrels other.txt", "other.txt, line 1: no run has query 'x'"),
+        ("a.run --qrels other.txt", "a.run has no query in common with other.txt: .* against 'x'"),
+        ("a.run --lower-is-better c", "--lower-is-better: Unknown run 'c'"),
+        ("--qrels q.txt", "No input"),
         ("a.run --qrels q.txt -o q.txt", "also an input"),
     ],
 )
