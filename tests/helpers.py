@@ -1,6 +1,9 @@
 """Seeded inputs for the tests."""
 
+import re
+
 import numpy as np
+import pytest
 from scipy import special
 
 import fusionkit as fk
@@ -42,3 +45,10 @@ def held_out_accuracy(model, X, y):
 
 def for_classes(kind):
     return [name for name in fk.available(kind) if "classification" in fk.create(kind, name).tasks]
+
+
+def refusals(cases):
+    """Parametrise a test of ``(call, error, message)``. A case is a ValueError unless it says."""
+    rows = [(call, *(error or [ValueError]), message) for call, *error, message in cases]
+    ids = [re.sub(r"\W+", "-", message).strip("-") for *_, message in rows]
+    return pytest.mark.parametrize(("call", "error", "message"), rows, ids=ids)

@@ -66,6 +66,8 @@ def test_weights_against_a_context():
         draw(model, rows, "day")
     with pytest.raises(ValueError, match="each of the 90 rows"):
         draw(model, rows, [1, 2])
+    with pytest.raises(ValueError, match="missing in every row"):
+        draw(model, rows, [None] * 90)
     hours = table["hour"].to_numpy()
     (line,) = plots.ContextWeightsDisplay(hours[:, None] / 24, hours, ["a"]).plot().ax_.lines
     np.testing.assert_allclose(line.get_ydata(), line.get_xdata() / 24, atol=0.04)

@@ -47,6 +47,8 @@ def install(tmp_path, monkeypatch):
 def test_an_unknown_name_suggests_the_near_ones():
     with pytest.raises(fk.PluginError, match="Did you mean 'infinite-push'"):
         fk.create("loss", "infinite_psh")
+    with pytest.raises(fk.PluginError, match="Did you mean 'loss'"):
+        fk.create("los", "logistic")
     with pytest.raises(ValueError, match="Did you mean 'anchor'"):
         strategy("sslf", ancor=1)
     with pytest.raises(TypeError, match="Expected a graph"):
@@ -60,6 +62,7 @@ def test_an_unknown_name_suggests_the_near_ones():
         ({"source": "raise SystemExit('no licence')"}, "no licence"),
         ({"hook": "fusionkit_regster"}, "fusionkit_regster"),
         ({"hook": "register"}, "register"),
+        ({"source": "value = 1"}, "no fusionkit_register marked"),
         ({"target": "dict"}, "not a subclass of fusionkit.Loss"),
         ({"target": "'nowhere:Mine'"}, "No module named 'nowhere'"),
         ({"target": "fk.Loss"}, "does not implement value"),
@@ -162,3 +165,8 @@ def test_a_parameter_may_be_named_like_a_kind():
     fk.register("strategy", "nearby", Nearby)
     again = fk.parse_recipe(Nearby(max_distance=2.5).recipe())
     assert (again.max_distance, again.early_loss) == (2.5, "ignore")
+
+
+def test_a_name_must_be_fit_for_a_command_line():
+    with pytest.raises(fk.PluginError, match="letters, digits and hyphens"):
+        fk.register("strategy", "my own", type(strategy("average")))

@@ -40,3 +40,8 @@ def test_a_mistake_is_named(tmp_path, lines, cause):
 def test_a_python_object_has_no_recipe():
     with pytest.raises(ValueError, match="estimator of the strategy Stacking"):
         strategy("stacking", estimator=SVC()).recipe()
+
+
+def test_a_recipe_needs_a_name():
+    with pytest.raises(ValueError, match="needs name = .* which strategy"):
+        fk.parse_recipe("anchor = 3")

@@ -115,3 +115,9 @@ def test_a_full_disk_neither_stops_a_call_nor_revives_older_code(tmp_path, monke
     run_loop(tmp_path)
     monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._save_data", fail)
     assert [run_loop(tmp_path, 30), run_loop(tmp_path, 30)] == [False, False]
+
+
+def test_introspection_does_not_set_up_the_compiler():
+    lazy = fk.compiled(write_tree)
+    assert not hasattr(lazy, "__signature__")
+    assert lazy._dispatcher is None

@@ -341,7 +341,7 @@ class Multilabel(Categorical):
 
     def _encode(self, X: Views, y: Any) -> tuple[np.ndarray, np.ndarray]:
         names, truth = frames.column_names(y), per_row(X, y, "y")
-        if not np.isin(truth, (0, 1)).all():
+        if truth.ndim != 2 or not np.isin(truth, (0, 1)).all():
             raise ValueError("A multi-label y must be an indicator matrix of 0 and 1.")
         if X.scores is not None and X.scores.shape[2:] != truth.shape[1:]:
             raise ValueError(

@@ -237,3 +237,8 @@ def test_a_row_without_any_forecast_is_skipped_in_fit_and_refused_in_predict():
     np.testing.assert_allclose(model.predict(X[1:]), fusion().fit(X[1:], y[1:]).predict(X[1:]))
     with pytest.raises(ValueError, match="Every view is missing"):
         model.predict(X)
+
+
+def test_quantiles_from_points_need_outcomes():
+    with pytest.raises(ValueError, match="from point forecasts requires y"):
+        fusion("average").fit(forecasts(20)[0][:, :, 2])

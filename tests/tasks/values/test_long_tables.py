@@ -301,3 +301,11 @@ def test_outcomes_must_say_which_series_they_are_for():
     truth = write_hub(2)
     with pytest.raises(ValueError, match="no column 'location'"):
         fk.read_dataset("hub/model-output", labels=truth.drop(columns="location"))
+
+
+def test_what_was_not_asked_for_at_fit_is_named(capsys):
+    with pytest.raises(ValueError, match="fitted with coverage="):
+        fk.RegressionFusion("average").fit(backtest()).predict_interval(np.ones((2, 2)))
+    backtest().to_csv("points.csv", index=False)
+    assert main(["fuse", "points.csv", "--task", "quantiles", "--save", "model.fusion"]) != 0
+    assert "hold no quantiles" in capsys.readouterr().err
