@@ -69,7 +69,7 @@ def template(
         if args.fill:
             raise ValueError("--fill is for the columns of a file given with --like.")
         return None
-    if rows.keys is not None:
+    if rows.origin.long:
         raise ValueError("--like is not for long tables, whose output has their own layout.")
     settled = Options(by_position=args.by_position, header=args.header, positive=pos_label)
     found = read_template(args.like, rows, dict(args.fill), has_coverage, settled)

@@ -17,7 +17,6 @@ from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
 from fusionkit.tables.target import Target, n_differing
-from fusionkit.tables.times import holds_numbers
 
 _FOLD = re.compile(r"(cv_?|k_?)?fold", re.IGNORECASE)
 WHICH = "Name the scores with --scores, or the other columns with --ignore."
@@ -33,7 +32,7 @@ def numbers_among(table: Table, columns: list[str]) -> list[str]:
 
 
 def has_numbers(table: Table, column: str) -> bool:
-    return table.is_numeric(column) and table.columns[column].null_count() < len(table)
+    return table.is_numeric(column) and not np.isnan(table.codes(column)).all()
 
 
 def in_arrays(table: Table, classes: Sequence[Any], is_wide: bool) -> dict[str, ScoreColumns]:
@@ -83,9 +82,8 @@ def find_predictions(
     if table.arrays:
         return in_arrays(table, outputs, is_lone and len(outputs) == 1)
     chosen = sheet.found(options.score_columns)
-    columns = chosen or [
-        column for column in numbers_among(table, candidates(sheet)) if holds_numbers(table, column)
-    ]
+    amounts = (column for column in candidates(sheet) if table.kind(column) == "number")
+    columns = chosen or numbers_among(table, list(amounts))
     if not columns:
         raise ValueError(
             f"{sheet.source} has no predictions among {examples(table.columns, 8)}. {WHICH}"

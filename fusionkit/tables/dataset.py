@@ -60,12 +60,16 @@ class Dataset:
     known: np.ndarray | None = None
     """When their outcomes were known, on the same clock."""
     keys: pl.DataFrame | None = None
-    """For a long table, each row's key columns as they came."""
+    """Each row's key, in the columns that it came in."""
 
     @property
     def task(self) -> str:
         """The name of the task that the files pose."""
         return self.origin.task
+
+    def beside_keys(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
+        """A table of each row's key, and then these ``columns``."""
+        return pl.DataFrame([*([self.ids] if self.keys is None else self.keys), *columns])
 
     def for_fit(self) -> dict[str, Any]:
         """The arguments of ``fit``: the labelled rows, or all the rows if none has a label."""

@@ -10,10 +10,10 @@ import polars as pl
 
 from fusionkit.errors import examples
 from fusionkit.tables.delimited import SAMPLE_ROWS, Grid, filled_cells, has_fractions
-from fusionkit.tables.table import MISSING, Table, mostly_numbers, parse
+from fusionkit.tables.table import MISSING, Table, kinds_of, parse
 
 _WHOLE = re.compile(r"[+-]?\d+([.,]0+)?")
-_NUMBER = re.compile(r"[+\-−]?(\d[\d.,\s]*|[.,]\d+)(e[+-]?\d+)?%?|-inf", re.IGNORECASE)
+_NUMBER = re.compile(r"[+\-−]?[$€£¥]?(\d[\d.,\s]*|[.,]\d+)(e[+-]?\d+)?[%€]?|-inf", re.IGNORECASE)
 _ID = re.compile(r"(.*_)?id", re.IGNORECASE)
 _LABELS = re.compile(r"labels?|target|class|y", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
@@ -146,18 +146,26 @@ def _is_header(first: list[str], below: list[pl.Series]) -> bool | None:
     """True for names, False for data, and None if the columns ``below`` allow both."""
     if not first[0] and all(first[1:]) and len(set(first)) == len(first):
         return True  # An index has no name.
-    if any(_NUMBER.fullmatch(cell) and not _WHOLE.fullmatch(cell) for cell in first):
-        return False
+    has_fraction = any(_NUMBER.fullmatch(cell) and not _WHOLE.fullmatch(cell) for cell in first)
     if not below or below[0].is_empty():
-        return not all(map(_NUMBER.fullmatch, first))
-    words: list[tuple[str, list[str]]] = []
-    numbers: list[tuple[str, list[str]]] = []
-    for cell, column, is_numeric in zip(first, below, mostly_numbers(below)):
-        is_word = not _NUMBER.fullmatch(cell) and cell.lower() not in [*MISSING, "inf"]
-        if _ID.fullmatch(cell) or (is_word and is_numeric and column.null_count() < len(column)):
-            return True
+        return not has_fraction and not all(map(_NUMBER.fullmatch, first))
+    if any(map(_ID.fullmatch, first)):
+        return True
+    names, words, numbers = set(), [], []
+    own_kinds = kinds_of([pl.Series([cell]) for cell in first])
+    for cell, own, column, kind in zip(first, own_kinds, below, kinds_of(below)):
         rest = [value.strip() for value in column.drop_nulls()]
-        (numbers if is_numeric and not is_word else words).append((cell, rest))
+        is_number = _NUMBER.fullmatch(cell) or cell.lower() in [*MISSING, "inf"]
+        if rest and kind != "word" and not is_number:
+            if own == kind != "number":  # A date over dates.
+                return False
+            names.add(cell)
+        (numbers if kind == "number" and is_number else words).append((cell, rest))
+    if has_fraction:  # Quantile levels name columns. One word over numbers may be a slip.
+        n_names = sum(name[0].isalpha() for name in names)
+        return None if n_names == 1 else n_names > 1
+    if names:
+        return True
     if any(_is_like(cell, rest) for cell, rest in words):
         return False
     return _are_class_numbers(numbers, bool(words)) if numbers else True
@@ -215,7 +223,7 @@ def _count_lone_titles(grid: Grid) -> int:
         is_set_off = grid.lines[row] > grid.lines[row - 1] + 1
         if not re.search(r"[^\W\d]{2}", above) or not (" " in above or is_set_off):
             break
-        is_name = _LABELS.fullmatch(name) or (name[:1].isalpha() and mostly_numbers(below)[0])
+        is_name = _LABELS.fullmatch(name) or (name[:1].isalpha() and kinds_of(below) != ["word"])
         if is_name and _is_header([name], below):
             count = row
     return count

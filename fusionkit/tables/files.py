@@ -44,7 +44,13 @@ from fusionkit.tables.names import loose
 from fusionkit.tables.options import Options, Source
 from fusionkit.tables.panels import refuse_unknown_columns, widen
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tables.target import Holders, Target, read_amounts, read_label_file
+from fusionkit.tables.target import (
+    Holders,
+    Target,
+    read_amounts,
+    read_label_file,
+    refuse_unnamed_truth,
+)
 
 Given = Mapping[str, Any]
 """The options that a command was given, by their Python names. Files are dicts by view name."""
@@ -118,7 +124,7 @@ class Files:
     def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
         """The table to write. With ``joint``, the model was fitted with these rows unlabelled."""
         answers = model.unlabeled_scores_ if "joint" in given else model.predict(rows.X)
-        return pl.DataFrame([rows.ids, *self.output_columns(model, answers)])
+        return rows.beside_keys(self.output_columns(model, answers))
 
     def write(self, predictions: pl.DataFrame, destination: Source | TextIO) -> None:
         write_table(destination, predictions)
@@ -206,7 +212,7 @@ class Files:
 
     def may_be_misread(self, data: Dataset) -> bool:
         """Whether to call :meth:`check_scores`. A long table's format leaves no doubt."""
-        return data.keys is None
+        return not data.origin.long
 
     def check_scores(self, X: Views, y: Labels, new: Views | None) -> Iterator[str]:
         """Signs that the arranged scores are no honest predictions of ``y``."""
@@ -383,7 +389,7 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
     refuse_unknown_columns(inputs.scores, settled)
     described = [*([] if inputs.labels else targets), group_column, time, known]
     settled = widen(inputs.scores, settled, [name for name in described if name is not None])
-    inputs.join(settled, settled.long[:1], reserved)
+    inputs.join(settled, settled.long[:1], reserved, time, group_column)
     inputs.claim(group_column, "groups")
     inputs.claim(known, "time of the outcome")
     inputs.claim(time, "time")
@@ -406,6 +412,8 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
     group_numbers = None if groups is None else inputs.read_groups(group_column, truth.is_known)
 
     blueprint = attrs.evolve(decide(inputs, files.find_views, truth, reserved, settled), task=task)
+    if not holders and not settled.long:
+        refuse_unnamed_truth(blueprint.scores, settled)
     blueprint = files.remember(blueprint, _read_views(files, blueprint, inputs, settled), truth)
     refuse_unclear_order(blueprint, targets)
     X, _ = _follow(files, blueprint, inputs, settled)
@@ -425,6 +433,7 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
         inputs.has_ids,
         time=times[0],
         known=times[1],
+        keys=inputs.keys,
     )
 
 
@@ -467,7 +476,15 @@ def read_new_rows(
     account = [sheet.account() for sheet in inputs.sheets]
     account += [f"{path}: all rows set aside (not needed)" for path in unread]
     return Dataset(
-        X, inputs.ids, np.empty(0), np.zeros(len(X), bool), None, blueprint, account, inputs.has_ids
+        X,
+        inputs.ids,
+        np.empty(0),
+        np.zeros(len(X), bool),
+        None,
+        blueprint,
+        account,
+        inputs.has_ids,
+        keys=inputs.keys,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import io
 import json
@@ -20,10 +21,11 @@ from fusionkit.errors import examples, unknown
 from fusionkit.runtime.atomic import replacing
 from fusionkit.tables.delimited import Grid, plain_lines, read_bytes, read_delimited, reading
 from fusionkit.tables.extract import find_table
-from fusionkit.tables.table import Table
+from fusionkit.tables.table import Table, as_text, without_midnight
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _UNREAD = (".zip", ".pkl", ".pickle", ".bz2", ".xz", ".json")
+_NOT_JSON = {b"NaN": b"null", b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
 _AXES = {"classes": "classes", "views": "views", "view_names": "views"}
 # A spreadsheet would run these. A sign before plain letters and digits, as in -1, is harmless.
 _FORMULA = r"^([=@\t\r]|[+-].*[^\w.-]|[+-].*\n)"
@@ -82,7 +84,7 @@ def _worksheet(source: str, data: bytes, name: str | None) -> Grid:
     if len(filled) > 1:
         raise ValueError(f"{source} has the sheets {examples(filled)}. Pick one as FILE:SHEET.")
     text, numbers = sheets[filled[0]], load(filled[0], dtypes="float").to_polars()
-    cells = pl.DataFrame(list(map(_unrounded, text, numbers)))
+    cells = pl.DataFrame([without_midnight(one) for one in map(_unrounded, text, numbers)])
     return Grid(source, cells, np.full(len(cells), cells.width), np.arange(len(cells)) + 1)
 
 
@@ -93,6 +95,11 @@ def _unrounded(text: pl.Series, numbers: pl.Series) -> pl.Series:
 
 
 def _json_lines(data: bytes) -> dict[str, pl.Series]:
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if b"NaN" in data or b"Infinity" in data:  # Python writes these, though JSON has neither.
+        data = re.sub(
+            rb'"(?:[^"\\]|\\.)*"|NaN|-?Infinity', lambda one: _NOT_JSON.get(one[0], one[0]), data
+        )
     return pl.read_ndjson(io.BytesIO(data), infer_schema_length=None).to_dict()
 
 
@@ -179,7 +186,7 @@ def _array_table(source: str, arrays: dict[str, np.ndarray]) -> Table:
         if array.dtype.kind == "S":
             array = array.astype(str)
         if name.lower() in _AXES and array.size in array.shape:
-            names = Table(source, {name: pl.Series(array.ravel())}).text(name)
+            names = as_text(pl.Series(array.ravel()))
             table.axis_names[_AXES[name.lower()]] = names.to_list()
         elif array.ndim == 1:
             table.columns[name] = pl.Series(array)
@@ -209,6 +216,7 @@ def write_table(destination: str | os.PathLike[str] | TextIO, frame: pl.DataFram
 
 def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
     """An apostrophe before whatever a spreadsheet would take for a formula."""
+    frame = frame.with_columns(as_text(cells) for cells in frame if cells.dtype == pl.Datetime)
     header = pl.Series(frame.columns).str.replace(_FORMULA, "'$1")
     guarded = frame.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1"))
     return guarded.rename(dict(zip(frame.columns, header)))

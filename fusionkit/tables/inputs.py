@@ -14,12 +14,14 @@ from fusionkit.data.arrays import read_square
 from fusionkit.data.frames import is_free_text, is_table
 from fusionkit.data.square import Square
 from fusionkit.errors import examples, unknown
+from fusionkit.interfaces.task import MANY_VALUES
 from fusionkit.tables.formats import read_table
 from fusionkit.tables.frames import table_of
-from fusionkit.tables.keys import find_keys, join
+from fusionkit.tables.keys import find_keys, ids_of, join, series_and_time
 from fusionkit.tables.names import view_names
 from fusionkit.tables.options import Options, Source
 from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.table import Table
 from fusionkit.tables.times import holds_dates, read_times
 
 Sources = Sequence[Source] | Mapping[str, Source]
@@ -52,6 +54,7 @@ class Inputs:
     labels: list[Sheet] = attrs.Factory(list)
     groups: list[Sheet] = attrs.Factory(list)
     ids: pl.Series = attrs.field(init=False)
+    keys: pl.DataFrame = attrs.field(init=False)
 
     @classmethod
     def open(cls, options: Options, *sources: Sources) -> Inputs:
@@ -84,14 +87,28 @@ class Inputs:
             raise ValueError(unknown(what, name, {c for s in self.sheets for c in s.table.columns}))
         return found
 
-    def join(self, options: Options, key: Sequence[str], data: Sequence[str]) -> None:
-        """Join by the ``key`` of earlier files if it is there, never by a column of ``data``."""
+    def join(
+        self,
+        options: Options,
+        key: Sequence[str],
+        data: Sequence[str],
+        time: str | None = None,
+        groups: str | None = None,
+    ) -> None:
+        """Join by the ``key`` of earlier files if it is there, never by a column of ``data``.
+
+        The columns of ``time`` and ``groups`` may make up a key where there is no other.
+        """
         for sheet in self.sheets:
             sheet.set_aside(sheet.found(options.ignore), "as asked")
         data = [*data, *options.score_columns, *options.confidence]
-        find_keys(self.sheets, options, key, {c for s in self.sheets for c in s.found(data)})
+        columns = {column for sheet in self.sheets for column in sheet.found(data)}
+        # Among features, the name of a series is one of them.
+        panel = [] if self.features else series_and_time(self.sheets, columns - {groups}, time)
+        find_keys(self.sheets, options, key, columns, panel)
         leading = list(next(part for part in self.parts if part).values())
-        self.ids = join(leading, self.views[len(leading) :], self.labels, self.groups, options)
+        self.keys = join(leading, self.views[len(leading) :], self.labels, self.groups, options)
+        self.ids = ids_of(self.keys)
 
     def claim(self, name: str | None, role: str) -> None:
         """Give a column this role in every file that has it. It may be of the key as well."""
@@ -144,7 +161,16 @@ def find_features(sheet: Sheet) -> list[str] | None:
 
 
 def categorical(sheet: Sheet, columns: list[str] | None) -> list[str]:
-    return [column for column in sheet.found(columns or ()) if not sheet.table.is_numeric(column)]
+    return [column for column in sheet.found(columns or ()) if _is_category(sheet.table, column)]
+
+
+def _is_category(table: Table, column: str) -> bool:
+    """Words; or a few whole numbers that repeat, among which is one such as ``3+``."""
+    if not table.is_numeric(column):
+        return True
+    if not table.problem(column) or not table.is_discrete(column):
+        return False
+    return len(table.distinct(column)) <= min(MANY_VALUES, len(table) / 2)
 
 
 def read_features(sheet: Sheet, columns: list[str] | None, words: list[str]) -> Any:

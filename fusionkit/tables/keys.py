@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection, Sequence
 
@@ -11,7 +12,8 @@ import polars as pl
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tables.times import holds_numbers
+from fusionkit.tables.table import as_text
+from fusionkit.tables.times import respelled
 
 _ID = re.compile(r"(?i:(.*[\W_])?ids?)|.*[a-z](Id|ID)")
 _UNNAMED = re.compile(r"|unnamed: 0|\.\.\.1", re.IGNORECASE)
@@ -20,6 +22,8 @@ _FORMULA_GUARD = r"^'([=+@-])"
 _FEWEST_ROW_NUMBERS = 10
 """A shorter run of whole numbers may well be data."""
 _FLAGS = "Name the key with --id, once for each of its columns, or join with --by-position."
+_MOST_SERIES_COLUMNS = 2
+"""Such as a shop and a product. More columns would tell any rows apart."""
 _MOST_BY_CHANCE = 10
 """Two columns with more distinct values than this don't hold the same cells by accident."""
 
@@ -31,7 +35,11 @@ def is_row_numbers(cells: pl.Series) -> bool:
 
 
 def find_keys(
-    sheets: list[Sheet], options: Options, earlier: Sequence[str], data: Collection[str]
+    sheets: list[Sheet],
+    options: Options,
+    earlier: Sequence[str],
+    data: Collection[str],
+    fallback: Sequence[str] = (),
 ) -> None:
     """Give each sheet its key, if it has one. Columns known to be ``data`` are never one."""
     for sheet in sheets:
@@ -40,11 +48,13 @@ def find_keys(
     distinct = {sheet: _distinct_columns(sheet, data) for sheet in unkeyed}
     for sheet, columns in distinct.items():
         # Words or dates that never repeat can be nothing else. Shared ones come first.
-        text = [column for column in columns if not holds_numbers(sheet.table, column)]
+        text = [column for column in columns if not sheet.table.is_numeric(column)]
         sheet.key = sorted(text, key=lambda c: (-sum(c in s.table.columns for s in sheets), c))[:1]
     for sheet, columns in distinct.items():
         shared = (column for column in columns if _is_shared(sheet, column, sheets, distinct))
         sheet.key = sheet.key or sorted(shared)[:1]
+    for sheet in () if any(sheet.key for sheet in sheets) else unkeyed:
+        sheet.key = sheet.found(fallback)
     for sheet in sheets:
         sheet.assign(sheet.key, "key")
         sheet.set_aside(filter(_UNNAMED.fullmatch, sheet.free), "an index")
@@ -54,6 +64,25 @@ def find_keys(
                 sheet.set_aside([first], "row numbers")
         if sheet.key:
             _read_ids(sheet, options.repeats)
+
+
+def series_and_time(sheets: list[Sheet], data: Collection[str], time: str | None) -> list[str]:
+    """A time, and the fewest columns of words that tell rows apart with it, in every file."""
+    first = sheets[0]
+    shared = [column for column in first.free if all(_is_full(s, column) for s in sheets)]
+    kinds = {column: first.table.kind(column) for column in shared if column not in data}
+    times = first.found([time]) or [column for column, kind in kinds.items() if kind == "date"]
+    words = [column for column, kind in kinds.items() if kind == "word" and column not in times]
+    for size in range(1, _MOST_SERIES_COLUMNS + 1) if times and times[0] in shared else ():
+        for series in itertools.combinations(words, size):
+            key = [column for column in shared if column in (*series, times[0])]
+            if all(_key_columns(s, s.found(key)).is_unique().all() for s in sheets):
+                return key
+    return []
+
+
+def _is_full(sheet: Sheet, name: str) -> bool:
+    return any(not sheet.table.columns[column].has_nulls() for column in sheet.found([name]))
 
 
 def _named_key(
@@ -111,11 +140,42 @@ def _is_shared(
     return counts and not others and (is_index or len(cells) >= _FEWEST_ROW_NUMBERS)
 
 
-def _read_ids(sheet: Sheet, may_repeat: bool) -> None:
-    parts = [sheet.table.text(column).str.replace(_FORMULA_GUARD, "$1") for column in sheet.key]
-    if len(parts) > 1:  # Escaped, so that two keys never make one id.
+def _key_columns(sheet: Sheet, key: list[str]) -> pl.DataFrame:
+    """Whole numbers and dates keep their type, if the file gave them one."""
+    columns = {name: sheet.table.columns[name] for name in key}
+    for name, cells in columns.items():
+        if not (cells.dtype.is_integer() or cells.dtype.is_temporal()):
+            columns[name] = as_text(cells).str.replace(_FORMULA_GUARD, "$1")
+    return pl.DataFrame({name or "id": cells for name, cells in columns.items()})
+
+
+def ids_of(keys: pl.DataFrame) -> pl.Series:
+    """One text for each row of a key's columns."""
+    parts = list(map(as_text, keys))
+    if parts[1:]:  # Escaped, so that two keys never make one id.
         parts = [part.str.replace_all(r"([\\|])", r"\$1") for part in parts]
-    ids = pl.select(pl.concat_str(parts, separator="|")).to_series() if parts[1:] else parts[0]
+        parts = pl.select(pl.concat_str(parts, separator="|")).get_columns()
+    return parts[0].rename("|".join(keys.columns))
+
+
+def keys_like(sheet: Sheet, like: pl.DataFrame) -> pl.DataFrame:
+    """A sheet's keys as text, with the names of ``like`` and its spelling of each date."""
+    assert sheet.keys is not None
+    if sheet.keys.width != like.width:
+        return sheet.keys
+    return pl.DataFrame(
+        {
+            other.name: respelled(
+                as_text(own), as_text(other), f"{sheet.source}, column {own.name!r}"
+            )
+            for own, other in zip(sheet.keys, like)
+        }
+    )
+
+
+def _read_ids(sheet: Sheet, may_repeat: bool) -> None:
+    sheet.keys = _key_columns(sheet, sheet.key)
+    ids = ids_of(sheet.keys)
     where = f"{sheet.source}, column {examples(sheet.key)}"
     if ids.has_nulls():
         raise ValueError(f"{where}, data row {ids.is_null().arg_true()[0] + 1}: the id is empty.")
@@ -129,7 +189,7 @@ def _read_ids(sheet: Sheet, may_repeat: bool) -> None:
             "columns tell the rows apart, give --id for each. If rows come once for each repeat "
             "of a cross-validation, --repeats averages them. If there is no key, use --by-position."
         )
-    sheet.ids = ids.unique(maintain_order=True)
+    sheet.ids, sheet.keys = ids.unique(maintain_order=True), sheet.keys[ids.arg_unique()]
     sheet.id_of_row = places_in(ids, sheet.ids)
 
 
@@ -148,13 +208,13 @@ def join(
     labels: list[Sheet],
     groups: list[Sheet],
     options: Options,
-) -> pl.Series:
-    """Set each sheet's ``places``, and return the ids of the rows, which are the leading sheets'.
+) -> pl.DataFrame:
+    """Set each sheet's ``places``, and return the keys of the rows, which are the leading sheets'.
 
     Matrices may have more rows, labels fewer, and groups either.
     """
     sheets = [*leading, *matrices, *labels, *groups]
-    keyed = {sheet: sheet.ids for sheet in sheets if sheet.ids is not None}
+    keyed = [sheet for sheet in sheets if sheet.key]
     first = next((sheet for sheet in leading if sheet in keyed), leading[0])
     unkeyed = [sheet for sheet in sheets if sheet not in keyed]
     named = first if first in keyed else next(iter(keyed), first)
@@ -167,30 +227,31 @@ def join(
         sheet.places = np.arange(len(sheet))
     if unkeyed and not options.by_position:
         _refuse_possible_keys(sheets)
-    if not keyed:
-        return pl.Series("row", np.arange(len(first))).cast(pl.String)
-    ids = keyed[named]
-    if unkeyed and any(len(its) == len(ids) and not its.equals(ids) for its in keyed.values()):
+    if (keys := named.keys) is None:
+        return pl.Series("row", np.arange(len(first))).cast(pl.String).to_frame()
+    for sheet in leading if options.allow_missing and not unkeyed else ():
+        own = keys_like(sheet, keys)
+        if own.width == keys.width and (is_new := places_in(ids_of(own), ids_of(keys)) < 0).any():
+            keys = pl.concat([keys.with_columns(map(as_text, keys)), own.filter(is_new)])
+    ids = ids_of(keys)
+    each = {sheet: ids_of(keys_like(sheet, keys)) for sheet in keyed}
+    if unkeyed and any(len(its) == len(ids) and not its.equals(ids) for its in each.values()):
         raise ValueError(f"{unkeyed[0].source} has no ids, and the other files differ in order.")
-    if options.allow_missing and not unkeyed:
-        ids = pl.concat([keyed[sheet] for sheet in leading]).unique(maintain_order=True)
-    for sheet, its in keyed.items():
+    for sheet, its in each.items():
         sheet.places = places_in(ids, its)
         if options.allow_missing:
             continue
         if sheet in leading + matrices and (sheet.places < 0).any():
-            raise _unmatched(named, sheet)
+            raise _unmatched(named, ids, sheet, its)
         if sheet in leading + labels and np.count_nonzero(sheet.places >= 0) < len(sheet):
-            raise _unmatched(sheet, named)
-    return ids.rename("|".join(named.key) or "id")
+            raise _unmatched(sheet, its, named, ids)
+    return keys
 
 
-def _unmatched(one: Sheet, other: Sheet) -> ValueError:
-    assert one.ids is not None
-    assert other.ids is not None
+def _unmatched(one: Sheet, ids: pl.Series, other: Sheet, theirs: pl.Series) -> ValueError:
     return ValueError(
         f"{one.source} has ids that {other.source} lacks: "
-        f"{examples(one.ids.filter(places_in(one.ids, other.ids) < 0))}. "
+        f"{examples(ids.filter(places_in(ids, theirs) < 0))}. "
         "Name another key with --id, or go on without those rows with --allow-missing."
     )
 
@@ -217,10 +278,11 @@ def _reordered_columns(one: Sheet, other: Sheet) -> list[str]:
     shared = [c for c in one.free if c in other.table.columns and one.table.is_discrete(c)]
     if not shared:
         return []
-    ours, theirs = (pl.DataFrame({c: s.table.columns[c] for c in shared}) for s in (one, other))
-    theirs = theirs.cast(ours.schema, strict=False)
-    alike = ours.select(pl.all().sort()) == theirs.select(pl.all().sort())
-    same = [c for c, is_same in zip(ours.columns, alike.select(pl.all().all()).row(0)) if is_same]
-    if not same or ours[same].equals(theirs[same]):
-        return []
-    return same if ours[same].n_unique() > min(_MOST_BY_CHANCE, len(ours) - 1) else []
+    ours, theirs = (pl.DataFrame({c: s.table.text(c) for c in shared}) for s in (one, other))
+    same = [c for c in shared if ours[c].sort().equals(theirs[c].sort())]
+    for columns in (same, *([column] for column in same)) if same else ():
+        own, its = ours[columns], theirs[columns]
+        is_shuffled = not own.equals(its) and own.sort(columns).equals(its.sort(columns))
+        if is_shuffled and own.n_unique() > min(_MOST_BY_CHANCE, len(own) - 1):
+            return columns
+    return []

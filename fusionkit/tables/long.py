@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples
-from fusionkit.tables.table import Table
+from fusionkit.tables.table import Table, as_text
 
 
 def without_blank_rows(table: Table) -> Table:
@@ -26,8 +26,8 @@ def without_blank_rows(table: Table) -> Table:
 def stacked(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """Frames end to end. A column whose type differs among them becomes text."""
     mixed = {name for part in parts for name in part.columns if _n_types(parts, name) > 1}
-    as_text = [p.cast(dict.fromkeys(mixed.intersection(p.columns), pl.String)) for p in parts]
-    return pl.concat(as_text, how="diagonal")
+    alike = [part.with_columns(as_text(c) for c in part if c.name in mixed) for part in parts]
+    return pl.concat(alike, how="diagonal")
 
 
 def _n_types(parts: Sequence[pl.DataFrame], name: str) -> int:

@@ -15,7 +15,7 @@ from fusionkit.tables.dataset import Dataset
 from fusionkit.tables.files import files_of
 from fusionkit.tables.formats import write_table
 from fusionkit.tables.inputs import open_sheet
-from fusionkit.tables.keys import find_keys, is_row_numbers, places_in
+from fusionkit.tables.keys import find_keys, ids_of, is_row_numbers, keys_like, places_in
 from fusionkit.tables.options import Options, Source
 from fusionkit.tables.sheets import Sheet
 
@@ -91,7 +91,7 @@ def read_template(
 
 def _places(sheet: Sheet, rows: Dataset, by_position: bool) -> np.ndarray:
     if sheet.ids is not None and rows.has_ids:
-        places = places_in(sheet.ids, rows.ids)
+        places = places_in(ids_of(keys_like(sheet, rows.beside_keys([]))), rows.ids)
         if (places < 0).any():
             raise ValueError(
                 f"{sheet.source} has {np.sum(places < 0):,} ids that are not among the rows to "

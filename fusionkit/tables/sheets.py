@@ -20,6 +20,8 @@ class Sheet:
     name: str = ""
     """What the user called the file, or else its stem."""
     key: list[str] = attrs.Factory(list)
+    keys: pl.DataFrame | None = None
+    """The key's columns, with a row for each of the ``ids``."""
     ids: pl.Series | None = None
     """The distinct values of the key, in the order in which they first come."""
     id_of_row: np.ndarray | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 import attrs
 import numpy as np
@@ -12,8 +13,23 @@ from fusionkit.data.columns import is_marked
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"]
 _SPACES = " \u00a0\u2009\u202f'’"  # These set off thousands, and are never a decimal mark.
-_NUMBER_LIKE = r"(?i)^\W*(\d[\d\We]*|inf|infinity)$"
-_SAMPLE_CELLS = 1000  # Enough to tell whether most of a column is numbers.
+Kind = Literal["number", "boolean", "date", "word"]
+_KINDS: tuple[Kind, ...] = ("number", "boolean", "date", "word")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_YEAR = r"(19|20)\d\d"
+_DATES = (
+    r"(\d{4}|\d\d?)[-/. ]\d\d?[-/. ](\d{4}|\d\d?)",
+    rf"{_YEAR}[-/]\d\d?|\d\d?[-/]{_YEAR}|0[1-9]\.{_YEAR}|{_YEAR}\W?q[1-4]|q[1-4]\W?{_YEAR}",
+    rf"(\d+\w*\W+)?{_MONTH}\W+\d+\w*(\W+\d+)?|{_YEAR}\W{_MONTH}",
+)
+_SPELLINGS: dict[Kind, str] = {
+    "word": r"\d[-/:]\d",  # A range, a code or a time of day.
+    "date": rf"^([a-z]{{3,9}},? )?({'|'.join(_DATES)})([t\s,]+\d\d?:\d\d.*)?$",
+    "boolean": "^(true|false)$",
+}
+"""A later one overrules an earlier one, and all overrule ``_NUMBER_LIKE``."""
+_NUMBER_LIKE = r"^\W*(\d[\d\We]*|inf|infinity)$"
+_SAMPLE_CELLS = 1000  # Enough to tell what most of a column is.
 
 
 @attrs.define(eq=False, slots=False)
@@ -37,7 +53,7 @@ class Table:
     may_be_one_row: bool = False
     """Whether each column was a 1 x n MATLAB array, which may as well be one row of n values."""
     _values: dict[str, tuple[np.ndarray, str]] = attrs.field(factory=dict, init=False, repr=False)
-    _is_numeric: dict[str, bool] = attrs.field(factory=dict, init=False, repr=False)
+    _kinds: dict[str, Kind] = attrs.field(factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return next(map(len, self.columns.values() or self.arrays.values()))
@@ -51,15 +67,11 @@ class Table:
 
     def text(self, column: str) -> pl.Series:
         """A column as text, with null for an empty cell. Whole numbers lose their ``.0``."""
-        cells = self.columns[column]
-        if cells.dtype.is_float():
-            cells = cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-        return cells.cast(pl.String).str.strip_chars().replace("", None)
+        return as_text(self.columns[column])
 
     def distinct(self, column: str) -> list[str]:
         """The different texts in a column."""
-        few = Table(self.source, {column: self.columns[column].drop_nulls().unique()})
-        return few.text(column).drop_nulls().to_list()
+        return as_text(self.columns[column].drop_nulls().unique()).drop_nulls().to_list()
 
     def without_words(self, columns: Sequence[str], words: Sequence[str]) -> Table:
         """The table with an empty cell wherever one of these columns holds one of the ``words``."""
@@ -89,6 +101,10 @@ class Table:
             raise ValueError(f"{self.source}, column {column!r}, {problem}")
         return values
 
+    def problem(self, column: str) -> str:
+        """Why ``numbers`` would refuse a column; empty if it wouldn't."""
+        return self._parsed(column)[1]
+
     def matrix(self, columns: Sequence[str]) -> np.ndarray:
         """The ``numbers`` of several columns, as (rows, columns)."""
         by_column = np.array([self.numbers(column) for column in columns])
@@ -99,16 +115,27 @@ class Table:
         """The columns for which ``is_numeric`` holds, in the file's order."""
         return list(filter(self.is_numeric, self.columns))
 
+    def kind(self, column: str) -> Kind:
+        """What most of a column's cells are, whether the file stores them as text or with a type.
+
+        A stray word among numbers is an error when they are read, and doesn't make them words.
+        """
+        dtype = self.columns[column].dtype
+        if isinstance(dtype, pl.Enum):
+            return self._choices(column).kind(column)
+        if dtype != pl.String:
+            if dtype.is_numeric() or dtype == pl.Null:
+                return "number"
+            is_date = dtype in (pl.Date, pl.Datetime)
+            return "date" if is_date else "boolean" if dtype == pl.Boolean else "word"
+        if column not in self._kinds:
+            text = {name: cells for name, cells in self.columns.items() if cells.dtype == pl.String}
+            self._kinds = dict(zip(text, kinds_of(list(text.values()))))
+        return self._kinds[column]
+
     def is_numeric(self, column: str) -> bool:
-        """Whether most of the cells are numbers. A stray word among them is an error, not text."""
-        if isinstance(self.columns[column].dtype, pl.Enum):
-            return self._choices(column).is_numeric(column)
-        if column not in self._is_numeric:
-            types = {name: cells.dtype for name, cells in self.columns.items()}
-            self._is_numeric = {n: t.is_numeric() or t == pl.Boolean for n, t in types.items()}
-            if text := {n: self.columns[n] for n, t in types.items() if t == pl.String}:
-                self._is_numeric.update(zip(text, mostly_numbers(list(text.values())).tolist()))
-        return self._is_numeric[column]
+        """Whether a column holds numbers, or booleans, which are 0 and 1."""
+        return self.kind(column) in ("number", "boolean")
 
     def is_discrete(self, column: str) -> bool:
         """Whether a column holds words or whole numbers, as ids, folds and labels do."""
@@ -149,7 +176,7 @@ class Table:
             text = {n: self.columns[n] for n in (column, *waiting)}
             text = {name: cells for name, cells in text.items() if cells.dtype == pl.String}
             self._values.update(zip(text, parse(list(text.values()), self.may_use_commas)))
-        elif self.is_numeric(column) or cells.dtype == pl.Null:
+        elif self.is_numeric(column):
             self._values[column] = cells.cast(pl.Float64).to_numpy(), ""
         else:
             self._values[column] = np.full(len(cells), np.nan), f"holds {cells.dtype}, not numbers."
@@ -161,18 +188,38 @@ def end_to_end(columns: Sequence[pl.Series]) -> pl.Series:
     return pl.concat(columns, rechunk=False)
 
 
-def mostly_numbers(columns: Sequence[pl.Series]) -> np.ndarray:
-    """For each column, whether at least half of the cells that aren't missing look like numbers."""
+def as_text(cells: pl.Series) -> pl.Series:
+    """Cells as a CSV file would have them. Times that are all midnight are days."""
+    if cells.dtype.is_float():
+        cells = cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    elif isinstance(cells.dtype, pl.Datetime):
+        zone = "%:z" if cells.dtype.time_zone else ""
+        cells = without_midnight(cells.dt.to_string(f"%F %T%.f{zone}"))
+    elif cells.dtype == pl.Duration:
+        cells = cells.dt.to_string("iso")
+    return cells.cast(pl.String).str.strip_chars().replace("", None)
+
+
+def without_midnight(cells: pl.Series) -> pl.Series:
+    days = cells.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
+    return cells if days.str.contains(r"\d:\d\d").any() else days
+
+
+def kinds_of(columns: Sequence[pl.Series]) -> list[Kind]:
+    """For each column of text, the commonest kind of the cells that aren't missing."""
     if len(columns[0]) > _SAMPLE_CELLS:
         columns = [_sample(cells) for cells in columns]
     cells = end_to_end(columns).rechunk()
-    is_number = cells.cast(pl.Float64, strict=False).is_not_nan().fill_null(False).to_numpy()
-    votes = is_number.astype(int)
-    rest = cells.filter(~is_number).str.strip_chars()
-    votes[~is_number] = np.where(
-        _is_missing(rest), 0, np.where(_matches(rest, _NUMBER_LIKE), 1, -1)
-    )
-    return votes.reshape(len(columns), -1).sum(axis=1) >= 0
+    is_plain = cells.cast(pl.Float64, strict=False).is_not_nan().fill_null(False).to_numpy()
+    is_plain = is_plain & ~_matches(cells, r"^0\d\.")  # 01.2015 is a month.
+    rest = cells.filter(~is_plain).str.strip_chars().str.to_lowercase()
+    found = np.where(_matches(rest, _NUMBER_LIKE), 0, _KINDS.index("word"))
+    for kind, spelling in _SPELLINGS.items():
+        found[_matches(rest, spelling)] = _KINDS.index(kind)
+    places = np.zeros(len(cells), int)
+    places[~is_plain] = np.where(_is_missing(rest), -1, found)
+    counts = [(places.reshape(len(columns), -1) == n).sum(axis=1) for n in range(len(_KINDS))]
+    return [_KINDS[place] for place in np.argmax(counts, axis=0)]
 
 
 def parse(columns: Sequence[pl.Series], may_use_commas: bool) -> list[tuple[np.ndarray, str]]:
@@ -207,9 +254,11 @@ def _matches(cells: pl.Series, pattern: str) -> np.ndarray:
 def _parse_formatted(
     columns: Sequence[pl.Series], may_use_commas: bool
 ) -> list[tuple[np.ndarray, str]]:
-    """Numbers with percent signs, thousands or decimal commas. A column has one decimal mark."""
+    """Booleans, and numbers with signs or marks. A column has one decimal mark and currency."""
+    columns = [_without_currency(cells) for cells in columns]
     cells, shape = end_to_end(columns).rechunk(), (len(columns), -1)
     cells = cells.str.strip_chars().str.replace_all("−", "-", literal=True)
+    cells = cells.str.replace("(?i)^true$", "1").str.replace("(?i)^false$", "0")
     scale = np.where(_matches(cells, "%$"), 100.0, 1.0)
     bare, is_present = cells.str.strip_suffix("%").str.strip_chars_end(), ~_is_missing(cells)
     points, commas = (
@@ -219,6 +268,12 @@ def _parse_formatted(
         _choose(*column, may_use_commas)
         for column in zip(columns, is_present.reshape(shape), points, commas)
     ]
+
+
+def _without_currency(cells: pl.Series) -> pl.Series:
+    """Only the first sign goes, so that an amount in another currency is an error."""
+    signs = cells.drop_nulls().head(_SAMPLE_CELLS).str.extract(r"(\p{Sc})").drop_nulls()
+    return cells.str.replace(rf"\s*[{signs[0]}]\s*", "") if len(signs) else cells
 
 
 def _with_mark(cells: pl.Series, mark: str, grouping: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +10,20 @@ import attrs
 import numpy as np
 
 from fusionkit.errors import examples, unknown
+from fusionkit.tables.blueprint import ScoreColumns
 from fusionkit.tables.formats import read_table
-from fusionkit.tables.options import Source
+from fusionkit.tables.options import Options, Source
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
 
 _USUAL_NAMES = ("label", "target")
+_TRUTH = re.compile(
+    r"((y|is)\W?_?)?(actuals?|truth|ground.?truth|gt|gold|obs|observed|outcome|labels)"
+    r"(.(label|class|value))?|true.?(y|label|class|value)|(y|label).?(true|test|val)",
+    re.IGNORECASE,
+)
+_TRUTH_OR_ANSWER = ("label", "target", "y", "class")
+"""A submission file gives its predictions these names too."""
 _SAME = 1e-6
 """Two copies of a number differ by this share if one was kept in single precision."""
 
@@ -118,6 +127,21 @@ def label_column(sheet: Sheet, name: str | None) -> str:
         f"{sheet.source}: which of {examples([*sheet.free, *sheet.table.arrays])} holds the "
         "labels? Name one column with --target."
     )
+
+
+def refuse_unnamed_truth(views: dict[Any, ScoreColumns], options: Options) -> None:
+    """With no target given, a view that is named like one may be the truth."""
+    columns = {name: view.columns[0] for name, view in views.items() if len(view.columns) == 1}
+    chosen = {column.lower() for column in options.score_columns}
+    are_alike = len({view.columns[0].lower() for view in views.values()}) == 1
+    for name, column in columns.items():
+        is_named = any(_TRUTH.fullmatch(str(one)) for one in (name, column))
+        is_odd_one = column.lower() in _TRUTH_OR_ANSWER and not are_alike
+        if (is_named or is_odd_one) and column.lower() not in chosen:
+            raise ValueError(
+                f"{views[name].file or name}, column {column!r} may hold true labels. Give "
+                f"--target {column} or --labels FILE, --ignore it, or name the views with --scores."
+            )
 
 
 def read_amounts(holders: dict[str, Holders], n_rows: int) -> Target:

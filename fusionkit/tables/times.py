@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from fusionkit.tables.table import MISSING, Table
+from fusionkit.tables.table import MISSING, Table, kinds_of
 
 _DAYS = [
     *("%Y-%m-%d", "%Y-%b-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%b-%d-%Y"),
@@ -13,9 +13,11 @@ _DAYS = [
     *("%Y-%m", "%m-%Y", "%b-%Y", "%Y-%b", "%b-%y"),
 ]
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H:%M:%S%.f%#z", "%H:%M%#z"]
-_IN_DATES = r"\d[-/:]\d|\.\d{1,2}\.|\d [0-9]{1,2} "
 _MONTH = r"(?<m>0?[1-9]|1[0-2])"
 _MONTHS_WITH_A_POINT = (rf"^(?<y>\d{{4}})\.{_MONTH}$", rf"^{_MONTH}\.(?<y>(?:19|20)\d\d)$")
+_ZONE = r":\d\d[\d.\s]*(Z|UTC|[+-][\d:]+)$"
+_OFFSET = r":\d\d[\d.\s]*[+-][0:]*[1-9][\d:]*$"
+"""Of a zone other than UTC, which is that of a time with none."""
 _PARTS = r"^(?<day>.*?)(?:[T\s,]+(?<clock>\d{1,2}:\d\d.*))?$"
 _RESPELLINGS = {
     r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W+": "",
@@ -27,20 +29,10 @@ _RESPELLINGS = {
 }
 
 
-def holds_numbers(table: Table, column: str) -> bool:
-    """As ``is_numeric``, but not for dates that are written in digits."""
-    if not table.is_numeric(column) or table.columns[column].dtype != pl.String:
-        return table.is_numeric(column)
-    cells = table.text(column).drop_nulls()
-    cells = cells.filter(~cells.str.to_lowercase().is_in(MISSING))
-    return cells.is_empty() or not cells.str.contains(_IN_DATES).all()
-
-
 def holds_dates(table: Table, column: str) -> bool:
+    """Whether a column of times is to be read as dates. Durations and clocks are numbers."""
     dtype = table.columns[column].dtype
-    return dtype in (pl.Date, pl.Datetime) or not (
-        dtype.is_temporal() or holds_numbers(table, column)
-    )
+    return dtype not in (pl.Duration, pl.Time) and not table.is_numeric(column)
 
 
 def read_times(table: Table, column: str) -> np.ndarray:
@@ -49,7 +41,7 @@ def read_times(table: Table, column: str) -> np.ndarray:
         return table.columns[column].dt.epoch("us").cast(pl.Float64).to_numpy()
     if table.columns[column].dtype.is_temporal():
         return table.columns[column].to_physical().cast(pl.Float64).to_numpy()
-    if holds_numbers(table, column):
+    if table.is_numeric(column):
         _refuse_months_as_decimals(table, column)
         return table.numbers(column)
     cells = table.text(column)
@@ -57,6 +49,28 @@ def read_times(table: Table, column: str) -> np.ndarray:
     distinct = distinct.filter(~distinct.str.to_lowercase().is_in(MISSING))
     moments = _moments(distinct, f"{table.source}, column {column!r}")
     return cells.replace_strict(distinct, moments, default=None).cast(pl.Float64).to_numpy()
+
+
+def respelled(cells: pl.Series, like: pl.Series, where: str) -> pl.Series:
+    """Text in which each date that ``like`` has too is spelled as it is there."""
+    is_shared = cells.is_in(like.implode())
+    if is_shared.all() or kinds_of([cells]) + kinds_of([like]) != ["date", "date"]:
+        return cells
+    ours, theirs = (one.drop_nulls().unique(maintain_order=True) for one in (cells, like))
+    try:
+        own, other = _moments(ours, where), _moments(theirs, f"The dates that {where} must match")
+    except ValueError:
+        if is_shared.any():  # They are spelled alike, so it doesn't matter what they mean.
+            return cells
+        raise
+    pairs = ((ours, theirs), (theirs, ours))
+    if any(a.str.contains(_OFFSET).any() and not b.str.contains(_ZONE).any() for a, b in pairs):
+        raise ValueError(f"{where}: only some files give a time zone. Give it in all, or in none.")
+    if own.is_duplicated().any():  # 2024-1 and 2024-01 in one column are codes.
+        return cells
+    first = other.arg_unique()
+    found = own.replace_strict(other.gather(first), theirs.gather(first), default=ours)
+    return cells.replace(ours, found)
 
 
 def _refuse_months_as_decimals(table: Table, column: str) -> None:

@@ -11,6 +11,7 @@ import polars as pl
 
 from fusionkit.errors import examples
 from fusionkit.tables.blueprint import ScoreColumns
+from fusionkit.tables.checks import is_correlated
 from fusionkit.tables.columns import WHICH, candidates, has_numbers, in_arrays, numbers_among
 from fusionkit.tables.names import (
     NO_VALUE,
@@ -191,8 +192,12 @@ def _plausible(
                 f"{sheet.source}: {column!r} may be the confidence in {likely[0]!r}. If so, give "
                 f"--confidence {likely[0]} {column}. If it is one class's score, --scores {column}."
             )
+    if fractional and not is_lone:
+        _refuse_better_columns(sheet, fractional, votes + whole, target)
     if not is_lone:
         return fractional or votes + whole
+    if fractional or votes or has_views:  # Beside those, a boolean is a flag.
+        whole = [column for column in whole if table.kind(column) == "number"]
     if whole and (fractional or votes or has_views):
         raise ValueError(
             f"{sheet.source}: are the whole numbers in {examples(whole)} scores? {WHICH} "
@@ -200,6 +205,23 @@ def _plausible(
         )
     used = {*fractional, *whole, *([] if has_views else votes)}
     return [column for column in columns if column in used]
+
+
+def _refuse_better_columns(
+    sheet: Sheet, chosen: list[str], others: list[str], target: Target
+) -> None:
+    """Fractions are taken for the scores, unless only the ``others`` predict the labels."""
+
+    def predicts(column: str) -> bool:
+        cells = sheet.take(sheet.table.codes(column))[target.is_known]
+        return is_correlated(cells[:, None, None], target.codes[target.is_known, None])
+
+    if others and target.is_known.any() and not any(map(predicts, chosen)):
+        for column in filter(predicts, others):
+            raise ValueError(
+                f"{sheet.source}: {column!r} predicts the labels, and {examples(chosen)} doesn't. "
+                + WHICH
+            )
 
 
 def _some(table: Table, column: str) -> pl.Series:

@@ -188,7 +188,7 @@ class ClassFiles(Files):
             answers = np.empty((len(rows.X), len(model.classes_)))
             answers[~rows.is_labeled] = others
             answers[rows.is_labeled] = rows.y[:, None] == model.classes_
-        return pl.DataFrame([rows.ids, *self.output_columns(model, answers)])
+        return rows.beside_keys(self.output_columns(model, answers))
 
     def output_names(self, classes: list[Any], has_coverage: bool) -> list[str]:
         return ["predicted", *["set"] * has_coverage, *(f"p_{label}" for label in classes)]

@@ -21,7 +21,6 @@ from fusionkit.tables.table import MISSING
 ENOUGH_LABELS = 200
 """On fewer labelled items, an honest judge may be perfect, or seem no better than chance."""
 _ABSTENTIONS = {"-1", "abstain", *MISSING}
-_TRUTH = {"label", "target", "truth", "gold", "y"}
 
 Words = dict[tuple[Sheet, str], set[str]]
 """What each column holds, in loose spelling."""
@@ -104,7 +103,7 @@ def _refuse_unclear(words: Words, listed: set[str], options: Options) -> None:
     are_numbers = _is_whole(set(counts))
     for (sheet, column), its in words.items():
         where, new = f"{sheet.source}, column {column!r}", sorted(its - listed)
-        strays = [w for w in new if not _is_whole({w}) and sheet.table.is_numeric(column)]
+        strays = [w for w in new if not _is_whole({w}) and sheet.table.kind(column) == "number"]
         for word in (*_ABSTENTIONS.intersection(new), *strays):
             raise ValueError(
                 f"{where}: {word} may be a class, or mean no vote. Give --missing-values {word}, "
@@ -122,12 +121,6 @@ def _refuse_unclear(words: Words, listed: set[str], options: Options) -> None:
                 f"{'not among the --classes' if options.classes else 'in no other column'}. "
                 "Correct it, list it among the --classes, or give it to --missing-values. "
                 "If the column is no judge, --ignore it."
-            )
-        is_named = options.score_columns or sheet.judges or len(candidates(sheet)) == 1
-        if column.casefold() in _TRUTH and not is_named and not listed:
-            raise ValueError(
-                f"{where} may hold true labels or a judge's votes. Give --target {column}, "
-                "--ignore it, or name the judges with --scores."
             )
     if not listed:
         _refuse_two_questions({place: its for place, its in words.items() if len(its) > 1})

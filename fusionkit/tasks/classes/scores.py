@@ -11,7 +11,7 @@ from fusionkit.errors import examples
 from fusionkit.tables.blueprint import Blueprint, ScoreRange
 from fusionkit.tables.names import encode_predicted
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tables.table import Table
+from fusionkit.tables.table import as_text
 
 _PROBABILITIES = [[0.9, 0.1], [0.25, 0.75]]
 
@@ -21,7 +21,7 @@ def read_votes(sheet: Sheet, columns: list[str], classes: Sequence[Any]) -> np.n
     codes = np.full(len(sheet.table), -1, np.min_scalar_type(-len(classes)))
     for column in columns:
         cells = sheet.table.columns[column]
-        given = Table(sheet.source, {column: cells.drop_nulls()}).text(column)
+        given = as_text(cells.drop_nulls())
         codes[cells.is_not_null().to_numpy()], unmatched = encode_predicted(given, classes)
         if unmatched:
             raise ValueError(

@@ -40,6 +40,7 @@ def holds_classes(holders: dict[str, Holders], sheets: list[Sheet], options: Opt
     for (sheet, column), *_ in whole:
         count = sheet.table.text(column).drop_nulls().n_unique()
         if sheet.table.is_numeric(column) and count > max([MANY_VALUES, *(w + 1 for w in widths)]):
+            sheet.table.numbers(column)  # They may only seem whole because they can't be read.
             raise ValueError(
                 f"{sheet.source}, column {column!r} holds {count:,} different whole numbers. Give "
                 "--task regression if they are amounts, or --task classification if classes."

@@ -52,8 +52,8 @@ class QuantileFiles(ValueFiles):
 
     def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
         answers = model.unlabeled_scores_ if "joint" in given else model.predict(rows.X)
-        if rows.keys is None:
-            return pl.DataFrame([rows.ids, *self.output_columns(model, answers)])
+        if rows.keys is None or not rows.origin.long:
+            return rows.beside_keys(self.output_columns(model, answers))
         quantiles = dict(zip(model.levels_.tolist(), answers.T))
         return FORMATS[rows.origin.long["format"]].table(rows.keys, None, quantiles)
 

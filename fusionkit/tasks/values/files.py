@@ -142,13 +142,11 @@ class ValueFiles(Files):
         return {"normalizer": None}
 
     def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
-        if rows.keys is not None:
+        if rows.origin.long:
             return self._long_table(model, rows, given)
         if model.coverage is None:
             return super().predict(model, rows, given)
-        return pl.DataFrame(
-            [rows.ids, *self.output_columns(model, *_intervals(model, rows, given))]
-        )
+        return rows.beside_keys(self.output_columns(model, *_intervals(model, rows, given)))
 
     def _long_table(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
         assert rows.keys is not None

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tables.times import holds_numbers
 from fusionkit.tasks.values.forecasts.base import LEVEL_DIGITS, Format, is_chosen, refuse_gaps
 
 KEY = ("unique_id", "ds", "cutoff")
@@ -45,7 +44,7 @@ class Backtest(Format):
                 continue
             model, level = _meaning(column)
             self.named.add(model)
-            if is_chosen(model, self.options) and holds_numbers(sheet.table, column):
+            if is_chosen(model, self.options) and sheet.table.kind(column) == "number":
                 models.setdefault(model, {})[level] = column
         return models
 

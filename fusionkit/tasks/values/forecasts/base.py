@@ -20,6 +20,7 @@ from fusionkit.tables.dataset import Dataset
 from fusionkit.tables.long import number_rows, pivot, stacked, without_blank_rows
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
+from fusionkit.tables.target import refuse_unnamed_truth
 from fusionkit.tables.times import holds_dates, read_times
 
 LEVEL_DIGITS = 6
@@ -134,6 +135,8 @@ class Format(abc.ABC):
             task=task,
             long=self.settled | {"format": self.name, "levels": list(levels)},
         )
+        if like is None and not is_labeled.any():
+            refuse_unnamed_truth(blueprint.scores, self.options)
         account, groups = self._account(), None
         bare = set(rows["series"].unique()) - set(rows["series"].filter(is_labeled).unique())
         if bare and is_labeled.any():
