@@ -85,7 +85,8 @@ def _holds_a_place(span: Grid, body: Grid, used: np.ndarray) -> np.ndarray:
         return is_written | (span.lines < body.lines[-1])
     first = body.cells[:, int(used[0])]
     may_be_ids = not has_fractions(first) and first.n_unique() == len(first)
-    return is_written & (not may_be_ids)
+    has_dates = "date" in kinds_of(body.cells.head(SAMPLE_ROWS).get_columns())
+    return is_written & (not may_be_ids and not has_dates)
 
 
 def _find_names(grid: Grid, used: np.ndarray, header: bool | None) -> list[str] | None:

@@ -398,8 +398,7 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
     if not holders:  # The scores alone must then show the task and the classes.
         blank_sentinels(sheets, settled, settled.classes)
     task = task or only_task(one.task_of_target(holders, sheets, settled) for one in all_files())
-    if task is None:
-        raise ValueError("The target doesn't show the task. Name it with --task.")
+    assert task is not None  # What is no class is an amount.
     files = files_of(task)
     truth = files.read_target(holders, inputs, settled)
     copies = reserve(inputs, list(holders), files.can_be_target, settled)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import functools
 import io
 import json
@@ -64,8 +63,10 @@ def read_table(source: str | os.PathLike[str], header: bool | None = None) -> Ta
     if suffix in _WORKBOOKS:
         return find_table(_worksheet(source, data, key), header)
     if suffix in (".parquet", ".pq", ".jsonl", ".ndjson"):
+        read = _parquet if suffix in (".parquet", ".pq") else _json_lines
+        data = data if read is _parquet else plain_lines(path, data, "UTF-8")
         with reading(path, suffix):
-            columns = _parquet(data) if suffix in (".parquet", ".pq") else _json_lines(data)
+            columns = read(data)
         return _typed_table(source, columns)
     with reading(path, "a table", pl.exceptions.PolarsError):
         return find_table(read_delimited(source, plain_lines(path, data)), header)
@@ -95,7 +96,6 @@ def _unrounded(text: pl.Series, numbers: pl.Series) -> pl.Series:
 
 
 def _json_lines(data: bytes) -> dict[str, pl.Series]:
-    data = data.removeprefix(codecs.BOM_UTF8)
     if b"NaN" in data or b"Infinity" in data:  # Python writes these, though JSON has neither.
         data = re.sub(
             rb'"(?:[^"\\]|\\.)*"|NaN|-?Infinity', lambda one: _NOT_JSON.get(one[0], one[0]), data

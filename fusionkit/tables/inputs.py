@@ -104,7 +104,7 @@ class Inputs:
         data = [*data, *options.score_columns, *options.confidence]
         columns = {column for sheet in self.sheets for column in sheet.found(data)}
         # Among features, the name of a series is one of them.
-        panel = [] if self.features else series_and_time(self.sheets, columns - {groups}, time)
+        panel = [] if self.features else series_and_time(self.sheets, columns, time, groups)
         find_keys(self.sheets, options, key, columns, panel)
         leading = list(next(part for part in self.parts if part).values())
         self.keys = join(leading, self.views[len(leading) :], self.labels, self.groups, options)
@@ -183,6 +183,7 @@ def read_features(sheet: Sheet, columns: list[str] | None, words: list[str]) -> 
         raise ValueError(f"{table.source} lacks the features {examples(lacking)}.")
     numeric = [column for column in columns if column not in words]
     sheet.assign(sheet.found(numeric), "features")
+    table.take_as_words(sheet.found(words))
     sheet.assign(sheet.found(words), "categorical features")
     cells: dict[str, Any] = {name: sheet.text(own) for name, own in zip(words, sheet.found(words))}
     if numeric:

@@ -66,14 +66,18 @@ def find_keys(
             _read_ids(sheet, options.repeats)
 
 
-def series_and_time(sheets: list[Sheet], data: Collection[str], time: str | None) -> list[str]:
-    """A time, and the fewest columns of words that tell rows apart with it, in every file."""
+def series_and_time(
+    sheets: list[Sheet], data: Collection[str], time: str | None, groups: str | None
+) -> list[str]:
+    """A time, and the fewest groups or words that tell rows apart with it, in every file."""
     first = sheets[0]
     shared = [column for column in first.free if all(_is_full(s, column) for s in sheets)]
     kinds = {column: first.table.kind(column) for column in shared if column not in data}
     times = first.found([time]) or [column for column, kind in kinds.items() if kind == "date"]
-    words = [column for column, kind in kinds.items() if kind == "word" and column not in times]
-    for size in range(1, _MOST_SERIES_COLUMNS + 1) if times and times[0] in shared else ():
+    if not times or times[0] not in shared or not first.table.is_discrete(times[0]):
+        return []
+    words = [c for c in shared if kinds.get(c) == "word" or c in first.found([groups])]
+    for size in range(_MOST_SERIES_COLUMNS + 1):
         for series in itertools.combinations(words, size):
             key = [column for column in shared if column in (*series, times[0])]
             if all(_key_columns(s, s.found(key)).is_unique().all() for s in sheets):

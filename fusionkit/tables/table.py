@@ -130,8 +130,12 @@ class Table:
             return "date" if is_date else "boolean" if dtype == pl.Boolean else "word"
         if column not in self._kinds:
             text = {name: cells for name, cells in self.columns.items() if cells.dtype == pl.String}
-            self._kinds = dict(zip(text, kinds_of(list(text.values()))))
+            self._kinds = dict(zip(text, kinds_of(list(text.values())))) | self._kinds
         return self._kinds[column]
+
+    def take_as_words(self, columns: Sequence[str]) -> None:
+        """Settle the kind of columns that are categories, whatever their cells look like."""
+        self._kinds |= dict.fromkeys(columns, "word")
 
     def is_numeric(self, column: str) -> bool:
         """Whether a column holds numbers, or booleans, which are 0 and 1."""

@@ -106,6 +106,13 @@ def test_each_key_column_reaches_the_output(cli, suffix, flags):
     }
 
 
+def test_numbered_stores_and_weeks_are_a_key_despite_a_blank_row():
+    save("t.csv", store=np.arange(N) // 20, week=np.arange(N) % 20, made=DAYS[0], y=Y, a=A, b=B)
+    Path("t.csv").write_text(Path("t.csv").read_text().replace("\n1,0,", "\n,,,,,\n1,0,"))
+    data = fk.read_dataset("t.csv", target="y", time="week", groups="store")
+    assert (data.keys.columns, len(data.X)) == (["store", "week"], N)
+
+
 def test_typed_keys_keep_their_type(cli):
     save("t.parquet", shop=7, day=DAYS, a=A, b=B)
     cli(f"fuse t.parquet --id shop --id day {AVERAGE} -o out.parquet")

@@ -17,6 +17,7 @@ FILES = {
     "n.csv": "id,amount/a,.5/b,1.5/c,.25/d,.75",
     "m.csv": "id,sea,sun/a,0,1/b,1,0/c,1,1/d,0,0",
     "y.csv": "id,p,label/a,.1,no/b,.8,yes",
+    "z.csv": "id,no,yes,label/a,.1,.9,no/b,.8,.2,yes",
     "bare.csv": "p/.2/.7/.4/.9",
     "cv.csv": "unique_id,ds,cutoff,y,ets/s,2,1,1.5,2.5/s,3,2,2.5,3.5",
     "hub.csv": HUB + "quantile,0.5,3",
@@ -82,8 +83,8 @@ CASES = [
     ("id,u_a,u_b,u_c,v_a,y/1,.2,.3,.5,.1,a/2,.2,.3,.5,.1,b/3,.2,.3,.5,.1,c", "x.csv --target y",
      "'v_a' lack other classes"),
     ({"id": IDS, "p": np.ones((4, 2)), "q": np.ones((4, 3))}, "x.npz --labels l.csv", "3 classes"),
-    ("id,no,yes,odd/a,.2,.3,.5/b,.2,.3,.5/c,.2,.3,.5/d,.2,.3,.5", "x.csv a.csv --labels l.csv",
-     "class"),
+    ("id,no,yes,odd/a,.2,.3,.5/b,.2,.3,.5", "x.csv z.csv --target label", "differ in their class"),
+    ({"id": IDS, "p": CUBE}, "x.npz --labels m.csv --target sun --target sea", "which label each"),
     # Features and matrices
     ("id/a/b/c/d", "--features x.csv --labels l.csv", "has no features"),
     ({"id": IDS, "p": CUBE[:, 0], "q": CUBE[:, 0]}, "--features x.npz --labels l.csv", "Pick one"),
@@ -160,11 +161,11 @@ def test_python_names_the_cause(arguments, message):
     ("new", "message"),
     [
         ({"x.csv": "id,u/e,no", "y.csv": "id,u/e,no"}, "Two files have the votes of 'u'"),
-        ({"x.csv": "id,u_no,u_yes,v_no,v_yes/e,.5,.5,.5,.5"}, "'u'"),
+        ({"x.csv": "id,u,v/e,no,no/e,yes,no"}, "must give one vote for each item"),
     ],
 )
 def test_new_votes_must_be_like_the_old(new, message):
     for name, text in (new | {"votes.csv": "id,u,v/a,no,no/b,yes,no/c,no,yes"}).items():
         save(name, text)
     with pytest.raises(ValueError, match=message):
-        fk.read_new_rows(fk.read_dataset("votes.csv"), list(new))
+        fk.read_new_rows(fk.read_dataset("votes.csv"), list(new), repeats=True)

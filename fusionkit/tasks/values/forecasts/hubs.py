@@ -49,7 +49,7 @@ class Hub(Format):
         return pl.concat(map(_levels, self.sheets)).drop_nulls().unique().sort().to_list()
 
     def prefers_quantiles(self) -> bool:
-        return bool(self.levels())
+        return self.levels() not in ([], [0.5])
 
     def forecasts(self, sheet: Sheet, of_quantiles: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
         table, series = sheet.table, self._series_columns()
