@@ -118,8 +118,7 @@ def read_delimited(source: str, data: bytes) -> Grid:
     cells = pl.read_csv(
         names + data, separator=separator, infer_schema=False, truncate_ragged_lines=True
     )
-    if len(cells) != len(widths):
-        raise ValueError(f"{source} has quotation marks that leave its rows unclear.")
+    assert len(cells) == len(widths)
     # With bare commas, a cell too many in every row may be a decimal comma. R quotes its names.
     may_have_row_names = separator != "," or data.startswith(b'"')
     return Grid(source, cells, widths, lines[:-1], separator == ";", may_have_row_names)

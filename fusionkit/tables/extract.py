@@ -152,7 +152,9 @@ def _is_header(first: list[str], below: list[pl.Series]) -> bool | None:
         return not has_fraction and not all(map(_NUMBER.fullmatch, first))
     if any(map(_ID.fullmatch, first)):
         return True
-    names, words, numbers = set(), [], []
+    names: set[str] = set()
+    words: list[tuple[str, list[str]]] = []
+    numbers: list[tuple[str, list[str]]] = []
     own_kinds = kinds_of([pl.Series([cell]) for cell in first])
     for cell, own, column, kind in zip(first, own_kinds, below, kinds_of(below)):
         rest = [value.strip() for value in column.drop_nulls()]
