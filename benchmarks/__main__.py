@@ -32,6 +32,7 @@ ACCURACY = {
     "requests": ensembles.requests,
     "losses": ensembles.losses,
     "false-alarms": false_alarms.run,
+    "checks": false_alarms.checks,
 }
 
 if __name__ == "__main__":

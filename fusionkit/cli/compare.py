@@ -11,7 +11,7 @@ _FORMATS = {"text": "__repr__", "markdown": "to_markdown", "latex": "to_latex"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input_options(parser)
-    options.add_learning_options(parser)
+    options.add_learning_options(parser, folds=5)
     parser.add_argument(
         "-s",
         "--strategy",
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     reading.check_scores(files, given, data)
     asked = learning.settings(args, files, given, data)
     asked |= {"baseline": args.baseline, "leave_out": not args.no_contributions}
-    result = learning.compare(args, data, chosen, **asked)
+    result = learning.compare(args, data.task, data.for_fit(), chosen, **asked)
     print(getattr(result, _FORMATS[args.format])())
     if args.report:
         result.write_report(args.report, args.command_line)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input_options(parser)
-    options.add_learning_options(parser)
+    options.add_learning_options(parser, folds=2)
     options.add_output_options(parser)
     parser.add_argument(
         "-s",
@@ -83,28 +83,31 @@ def run(args: argparse.Namespace) -> None:
     if judges and not args.no_summary:
         summary.append(judges[0])
     # Held-out figures would be those of a model that saw the labelled rows alone.
-    if has_labels and not (args.no_summary or files.learns_from_unlabeled(data)):
-        summary += _held_out_figures(args, data, chosen, asked)
+    is_tested = has_labels and not (args.no_summary or files.learns_from_unlabeled(data))
+    task, labeled = data.task, data.for_fit() if is_tested else {}
     del data, new  # Writing needs the memory.
     predictions = like.filled(predictions) if like else predictions
     outputs.write(files, predictions, args.output, model, args.save)
     if args.judges and judges:
         files.write(judges[1], args.judges)
     is_stdout_free = (has_labels or judges) and (args.output or not len(predictions))
-    print(*summary, sep="\n", file=sys.stdout if is_stdout_free else sys.stderr)
+    stream = sys.stdout if is_stdout_free else sys.stderr
+    print(*summary, sep="\n", file=stream, flush=True)
+    if is_tested:
+        print(_held_out_figures(args, task, labeled, chosen, asked), file=stream)
 
 
 def _held_out_figures(
-    args: argparse.Namespace, data: fk.Dataset, chosen: dict[str, Any], asked: dict[str, Any]
-) -> list[str]:
+    args: argparse.Namespace, task: str, rows: dict[str, Any], chosen: Any, asked: dict[str, Any]
+) -> str:
+    asked = asked | {"coverage": None, "leave_out": False, "quick": True}
     try:
-        result = learning.compare(args, data, chosen, leave_out=False, **asked)
-    except ValueError as error:
-        if "time" not in data.for_fit():
+        result = learning.compare(args, task, rows, chosen, **asked)
+    except Exception as error:  # Rows that are enough to fit on may be too few to test on.
+        if args.traceback:
             raise
-        # A few windows are enough to fit on, and may be too few to test on.
-        return [f"No held-out figures; the history may be too short. {error}"]
-    return [result.table([result.metric], tested=False).text(), result.verdict]
+        return f"No held-out figures, which take refits on part of the rows: {error}"
+    return f"{result.table([result.metric], tested=False).text()}\n{result.verdict}"
 
 
 def _why_labels(files: Files, given: dict[str, Any], name: str, strategy: Any) -> str | None:

@@ -85,7 +85,8 @@ def estimator(task: str, strategy: Any, has_scores: bool, asked: dict[str, Any])
     return cls(strategy, **asked, **({"task": task} if "task" in parameters else {}))
 
 
-def compare(args: argparse.Namespace, data: fk.Dataset, chosen: Any, **more: Any) -> fk.Comparison:
-    rows = data.for_fit()
-    X, y = rows.pop("X"), rows.pop("y")
-    return fk.compare(X, y, chosen, task=data.task, cv=args.folds, joint=args.joint, **rows, **more)
+def compare(
+    args: argparse.Namespace, task: str, rows: dict[str, Any], chosen: Any, **more: Any
+) -> fk.Comparison:
+    """``rows`` are a dataset's arguments for ``fit``."""
+    return fk.compare(**rows, strategies=chosen, task=task, cv=args.folds, joint=args.joint, **more)

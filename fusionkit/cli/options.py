@@ -59,7 +59,7 @@ def add_files_option(parser: argparse.ArgumentParser, flag: str, description: st
     )
 
 
-def add_learning_options(parser: argparse.ArgumentParser) -> None:
+def add_learning_options(parser: argparse.ArgumentParser, folds: int) -> None:
     add = parser.add_argument
     add("--labels", metavar="FILE", help="a file of ids and labels")
     add("--qrels", metavar="FILE", help="relevance judgements, for run files")
@@ -81,7 +81,7 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
     add("--normalizer", metavar="NAME", help="for raw scores (default: auto)")
     add("--learner", metavar="NAME", help="trains views that lack scores (default: kernel-ridge)")
     add("--joint", action="store_true", help="let the strategy see the rows that it will predict")
-    add("--folds", type=int, default=5, metavar="N", help="for the held-out figures (default: 5)")
+    add("--folds", type=int, default=folds, metavar="N", help=f"to test on (default: {folds})")
     add(
         "--metric", metavar="NAME", help="what to fit for and test; --set metric.KEY=VALUE tunes it"
     )

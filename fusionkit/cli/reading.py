@@ -135,7 +135,8 @@ def check_scores(
         return
     if not files.may_be_misread(data):
         return
-    training = read_training(fk.create("task", data.task), data.X[data.is_labeled], data.y)
+    task = fk.create("task", data.task)
+    training = read_training(task, data.X[data.is_labeled], data.y, time=data.time)
     assert training.y is not None
     rows = None if new is None or new.is_labeled.all() else new.unlabeled().X
     arranged = None if rows is None else training.layout.conform(rows, "The model")

@@ -37,9 +37,10 @@ def named_baseline(study: Study, name: str) -> Baseline:
     n_tests, shared = len(study.methods) - 1, None
     if name not in study.views:
         return Baseline(name, f"combining them with {name}", n_tests, shared)
-    if not (has_it := study.present[:, study.views.index(name)]).all():
+    view = study.views.index(name)
+    if not (has_it := study.present[:, view]).all():
         shared = _on_shared_rows(study, [study.predictions[name]], n_tests, has_it)
-    return Baseline(name, f"using {name} alone", n_tests, shared)
+    return Baseline(name, f"using {name} alone{_changes(study, view)}", n_tests, shared)
 
 
 def best_single_view(study: Study) -> Baseline:
@@ -47,7 +48,7 @@ def best_single_view(study: Study) -> Baseline:
     validation, views, best = study.validation, study.views, study.best
     if validation.of_task.recalibration is None:
         name = study.best_of(views)
-        return Baseline(name, _only(study, name), _n_tests(study, name), None)
+        return Baseline(name, _only(study, views.index(name)), _n_tests(study, name), None)
     recalibrated = {f"{view} recalibrated": number for number, view in enumerate(views)}
     calibrator = validation.of_task.recalibration()
     study.run(
@@ -70,11 +71,21 @@ def best_single_view(study: Study) -> Baseline:
             _best_view_of_each_row(study, list(names)) for names in (views, recalibrated, alone)
         ]
         shared = _on_shared_rows(study, rivals, n_tests)
-    return Baseline(name, _only(study, views[numbers[name]]), n_tests, shared)
+    tuning = "recalibrated" if name in recalibrated else f"tuned by {best}" if name in alone else ""
+    return Baseline(name, _only(study, numbers[name], tuning), n_tests, shared)
 
 
-def _only(study: Study, view: str) -> str:
-    return f"using only the best {study.validation.of_task.view_noun}, {view}"
+def _only(study: Study, view: int, tuning: str = "") -> str:
+    noun = study.validation.of_task.view_noun
+    return f"using only the best {noun}, {study.views[view]}{_changes(study, view, tuning)}"
+
+
+def _changes(study: Study, view: int, tuning: str = "") -> str:
+    """All that sets the quoted figure apart from that of the view as it was given."""
+    changes = [tuning] if tuning else []
+    if missing := 1 - study.present[:, view].mean():
+        changes.append(f"with a constant guess for its missing {100 * missing:.3g}% of rows")
+    return f" ({', '.join(changes)})" if changes else ""
 
 
 def _n_tests(study: Study, winner: str) -> int:

@@ -36,6 +36,9 @@ from fusionkit.optimize.ranking import defined_mean
 from fusionkit.registry.names import registry, resolve
 from fusionkit.runtime.workers import using_jobs
 
+_ENOUGH_UNITS = 2_000
+"""Test rows, groups or periods. With this many, a share is known to about one point."""
+
 
 def compare(
     X: Any,
@@ -57,6 +60,7 @@ def compare(
     alpha: float = 0.05,
     leave_out: bool = True,
     margin: float | None = None,
+    quick: bool = False,
     joint: bool = False,
     views: Mapping[str, Any] | None = None,
     learner: Any = None,
@@ -112,6 +116,9 @@ def compare(
     margin
         How much of the metric a smaller set of views may lose and still be enough. By default
         0.01 for a metric shown in per cent, and otherwise 3% of its value with all the views.
+    quick
+        Whether to measure ``metric`` alone, to refit in place of updating step by step, and to
+        run only the last split if that tests 2,000 independent rows.
     joint
         Whether the test rows are given as ``unlabeled=``. They always are to a strategy that only
         ranks a whole batch.
@@ -170,10 +177,12 @@ def compare(
     X, labels = training.X, with_time_of(cv, training.X, training.y)
     if metric is not None:
         labels = with_metric(labels, metric)
-    metrics, tested = _metrics(labels)
+    metrics, tested = _metrics(labels, quick)
     splits = make_splits(cv, X, labels)
+    if quick and len(np.unique(labels.units[splits[-1][1]])) >= _ENOUGH_UNITS:
+        splits = splits[-1:]
     # A splitter may leave a gap or a window, which a replay would not keep to.
-    replays = labels.time is not None and isinstance(cv, numbers.Integral)
+    replays = labels.time is not None and isinstance(cv, numbers.Integral) and not quick
     validation = CrossValidation(
         X, labels, splits, normalizer, joint, progress, max_views, coverage, replays
     )
@@ -189,11 +198,11 @@ def compare(
     return _result(study, metrics, rival, usefulness)
 
 
-def _metrics(y: Labels) -> tuple[dict[str, Metric], Metric]:
+def _metrics(y: Labels, only_tested: bool) -> tuple[dict[str, Metric], Metric]:
     """The metrics to show, by title, and the one to test."""
     usual = [read_metric(name, y) for name in y.task.metrics(y)]
     tested = usual[0] if y.metric is None else y.metric
-    return {metric.title: metric for metric in [*usual, tested]}, tested
+    return {metric.title: metric for metric in [*([] if only_tested else usual), tested]}, tested
 
 
 def _result(

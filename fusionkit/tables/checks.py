@@ -27,6 +27,8 @@ AT_CHANCE = (
 )
 _FEWEST_VARYING = 10
 """A column that is constant but for fewer rows may follow the target by luck."""
+_NEAR = 0.1
+"""As a share of all the times. Two rows drawn at random are typically 0.29 apart."""
 
 
 def stop_on(doubts: Iterable[str]) -> None:
@@ -61,30 +63,41 @@ def functions_of_the_label(sheet: Sheet, columns: list[str], target: Target) -> 
 
 
 def functions_of_the_target(sheet: Sheet, columns: list[str], target: Target) -> Iterator[str]:
-    """Columns that only rise, or only fall, with an output."""
-    rows = np.flatnonzero(target.is_known)[:MOST_ROWS]
+    """Columns that equal an output, or that only rise or only fall with it."""
+    truth = target.matrix[target.is_known][:MOST_ROWS]
+    times = np.arange(len(truth)) if target.time is None else target.time[:MOST_ROWS]
     found = []
     for column in filter(sheet.table.is_numeric, sheet.found(columns)):
-        cells = sheet.take(sheet.table.numbers(column))[rows]
-        if any(_is_monotone(cells, truth) for truth in target.matrix[rows].T):
+        cells = sheet.take(sheet.table.numbers(column))[target.is_known][:MOST_ROWS]
+        has = np.isfinite(cells)
+        if any(_is_function(cells[has], output[has], times[has]) for output in truth.T):
             found.append(column)
     if found:
         yield (
             f"{sheet.source}: {examples(found)} is a copy or function of the target, which new "
             "rows won't have. Leave it out with --ignore."
         )
-    else:
-        yield from functions_of_the_label(sheet, columns, target)
 
 
-def _is_monotone(cells: np.ndarray, truth: np.ndarray) -> bool:
-    cells, truth = cells[np.isfinite(cells)], truth[np.isfinite(cells)]
+def _is_function(cells: np.ndarray, truth: np.ndarray, times: np.ndarray) -> bool:
     if len(cells) < FEWEST_ROWS:
         return False
-    commonest = max(np.unique(one, return_counts=True)[1].max() for one in (cells, truth))
-    return len(cells) - commonest >= _FEWEST_VARYING and any(
+    if np.array_equal(cells, truth):
+        return bool(len(truth) - np.unique(truth, return_counts=True)[1].max() >= _FEWEST_VARYING)
+    # A few levels, such as weekday and weekend, may part the target by themselves.
+    if min(len(np.unique(cells)), len(np.unique(truth))) < FEWEST_ROWS:
+        return False
+    is_monotone = any(
         (np.diff(signed[np.lexsort((signed, truth))]) >= 0).all() for signed in (cells, -cells)
     )
+    return is_monotone and not _follows_time(truth, times)
+
+
+def _follows_time(truth: np.ndarray, times: np.ndarray) -> bool:
+    """Whether neighbours in value are near in time. Any lag or trend is then monotone in it."""
+    ranks = np.unique(times, return_inverse=True)[1]
+    steps = np.abs(np.diff(ranks[np.unique(truth, return_index=True)[1]]))
+    return bool(0 < np.median(steps) <= max(1, _NEAR * ranks.max()))
 
 
 def misjoined(

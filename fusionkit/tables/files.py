@@ -408,6 +408,7 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
     ]
     reserved += [name for name in (time, known) if name is not None]
     times = [None if n is None else inputs.read_time(n, truth.is_known) for n in (time, known)]
+    truth = attrs.evolve(truth, time=times[0])
     group_numbers = None if groups is None else inputs.read_groups(group_column, truth.is_known)
 
     blueprint = attrs.evolve(decide(inputs, files.find_views, truth, reserved, settled), task=task)

@@ -69,6 +69,8 @@ class Target:
     y: np.ndarray
     """The target of the rows that have one, as an estimator takes it."""
     columns: dict[str, TargetColumn]
+    time: np.ndarray | None = None
+    """The times of the rows that have a target."""
 
     @classmethod
     def absent(cls, classes: list[Any], n_rows: int) -> Target:

@@ -1,3 +1,5 @@
+import contextlib
+import os
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ import polars as pl
 import pytest
 
 import fusionkit as fk
+from fusionkit.cli import main
 from helpers import make_views
 
 X, Y = make_views(120)
@@ -112,6 +115,16 @@ def test_formulas_stay_text(cli):
         ("fuse a.csv b.csv -s stacking", 1, "No labels"),
         ("fuse a.csv b.csv --target nope", 1, "Unknown target column 'nope'"),
         ("apply a.csv b.csv", 1, "not a fusionkit model"),
+        (f"{FUSE} --judges j.csv", 1, "--judges is for votes"),
+        (f"{FUSE} --set graph.k", 1, "--set takes KEY=VALUE"),
+        (f"{FUSE} --fill label keep", 1, "given with --like"),
+        (f"{FUSE} --depth 0", 2, "a whole number from 1 up"),
+        ("fuse a=a.csv a=b.csv --labels labels.csv", 1, "the same view name"),
+        (
+            "fuse a.csv --features a=a_features.csv --labels labels.csv --test a=a_new.csv",
+            1,
+            "need ids of their own",
+        ),
         ("fuse --nope", 2, "unrecognized"),
     ],
 )
@@ -129,6 +142,33 @@ def test_an_interrupt_leaves_the_earlier_output(cli, monkeypatch):
     monkeypatch.setattr(pl.DataFrame, "write_csv", interrupted)
     assert "interrupted" in cli(f"{FUSE} -s average -o fused.csv", status=130)
     assert (Path("fused.csv").read_text(), set(Path().iterdir())) == ("earlier", before)
+
+
+def test_a_model_of_the_wrong_kind_is_refused(cli):
+    fk.save(fk.create("strategy", "average"), "strategy")
+    assert "holds no fitted estimator" in cli("apply strategy a.csv", status=1)
+    cli(f"{FUSE} -s average --no-summary --save model")
+    fk.write_run({"q": {"d": 1.0}}, "a.run")
+    assert "the model is for classification" in cli("apply model a.run", status=1)
+
+
+@pytest.mark.parametrize(("error", "status"), [(MemoryError, 0), (KeyboardInterrupt, 130)])
+def test_the_results_outlive_the_summary(cli, monkeypatch, error, status):
+    def fail(*arguments, **options):
+        raise error
+
+    monkeypatch.setattr(fk, "compare", fail)
+    said = cli(f"{FUSE} -o fused.csv --save model", status=status)
+    assert status or "No held-out figures" in said
+    assert cli("apply model a_new.csv b_new.csv c_new.csv") == Path("fused.csv").read_text()
+
+
+def test_a_closed_pipe_keeps_the_model(cli):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, contextlib.redirect_stdout(pipe):
+        assert main(f"{FUSE} -s average --save model".split()) == 141
+    assert fk.load("model").view_names_ == ["a", "b", "c"]
 
 
 def test_the_demo(cli):

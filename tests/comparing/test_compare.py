@@ -329,3 +329,29 @@ def test_progress(capsys):
 def test_bad_options(options, cause):
     with pytest.raises(ValueError, match=cause):
         fk.compare(*make_scores(60), **options)
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_the_verdict_says_what_was_done_to_the_view_that_it_quotes(task):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=400)
+    scores = special.expit(random.normal(2 * y - 1, [[0.8], [3]]).T + np.array([2, 0]))
+    options = {"task": task, "leave_out": False, "cv": 2}
+    options["metric"] = "rmse" if task == "regression" else "log-loss"
+    assert "view 0 (recalibrated):" in fk.compare(scores, y, ["average"], **options).verdict
+    scores[:40, 0] = np.nan
+    named = fk.compare(scores, y, ["average"], baseline="view 0", **options)
+    assert "view 0 alone (with a constant guess for its missing 10% of rows):" in named.verdict
+
+
+@pytest.mark.parametrize(("n_rows", "n_splits"), [(200, 2), (4200, 1)])
+def test_a_quick_comparison_gives_the_same_scores_for_less_work(n_rows, n_splits):
+    random = np.random.default_rng(0)
+    y = random.normal(size=n_rows)
+    X, options = random.normal(y, 1, (2, n_rows)).T, {"cv": 2, "leave_out": False}
+    full, quick = (fk.compare(X, y, ["weighted"], quick=q, **options) for q in (False, True))
+    assert (quick.n_splits, list(quick.definitions)) == (n_splits, ["RMSE"])
+    np.testing.assert_array_equal(
+        quick.scores["weighted"], full.scores["weighted"][-quick.n_rows :]
+    )
+    assert not fk.compare(X, y, time=np.arange(n_rows), quick=True, **options).replayed

@@ -34,7 +34,8 @@ def unnamed_labels(
         own, labels = own[rows] == 1, joined[rows, None] == np.arange(len(classes))
         if (own == labels).all() or _is_prediction(scores[rows], own):
             continue
-        is_reordered = (own.sum(axis=0) == labels.sum(axis=0)).all()
+        # Among many views, the column may be one more, which votes for each class often enough.
+        is_reordered = scores.shape[1] == 1 and (own.sum(axis=0) == labels.sum(axis=0)).all()
         is_misjoined = is_reordered or not _beats_chance(scores[rows], labels)
         if is_misjoined and _beats_chance(scores[rows], own):
             yield contradiction(sheet, column, (own != labels).any(axis=1).sum())

@@ -62,7 +62,7 @@ class ClassComparison(TaskComparison):
     def read(self, X: Any, y: Any, *, is_inferred: bool, cv: Any, **options: Any) -> Training:
         X = read_views(X, options.pop("views", None), options.pop("learner", None))
         if is_inferred and X.scores is not None and X.scores.ndim == 2:
-            _refuse_amounts(np.asarray(y), len(X.names))
+            _refuse_amounts(np.asarray(y), X.scores)
         return read_training(self.task, X, y, **options)
 
     def fallback(self, y: Labels) -> dict[str, np.ndarray]:
@@ -90,9 +90,12 @@ class ClassComparison(TaskComparison):
         return phrases
 
 
-def _refuse_amounts(target: np.ndarray, n_views: int) -> None:
+def _refuse_amounts(target: np.ndarray, scores: np.ndarray) -> None:
     n_distinct = len(np.unique(target)) if target.dtype.kind in "iuf" else 0
-    if n_distinct > max(MANY_VALUES, n_views):
+    # A fraction is no vote, and as a score it can part only two classes.
+    if n_distinct > max(MANY_VALUES, scores.shape[1]) or (
+        n_distinct > 2 and (scores % 1 > 0).any()
+    ):
         raise ValueError(
             f"y holds {n_distinct:,} different whole numbers, and each view gives one number "
             "a row. If they are amounts, pass task='regression'. If they are classes, pass "

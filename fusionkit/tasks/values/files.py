@@ -46,6 +46,8 @@ _OUTLIER_GAPS = 4.0
 """In typical gaps: how far from the other views an outlier lies."""
 _LEAST_GAP = 0.01
 """As a share of the usual range, for views that all but coincide."""
+_BIAS = 1.0
+"""As a share of the smaller value. Honest views differ this much, by a bias or along a trend."""
 _FEWEST_OUTLIERS = 5
 """Fewer outliers are accidents of their rows, however short the file."""
 
@@ -209,10 +211,12 @@ def _all_at_chance(scores: np.ndarray, truth: np.ndarray) -> Iterator[str]:
 
 
 def _usual_values(X: Views, target: Target) -> Usual:
-    """Where each view lies in the rows that are learned from."""
+    """Where each view lies in the rows that are learned from, unless it has few of them."""
     scores, usual = _learned(X, target)[0], {}
     for view, name in enumerate(X.names):
         own = scores[:, view]
+        if np.isfinite(own[:, 0]).sum() < min(FEWEST_ROWS, len(own) / 2):
+            continue
         others = median_of_views(np.delete(scores, view, 1))[:, 0] if len(X.names) > 1 else own
         usual[name] = np.vstack([_quantiles(own, _ENDS), _typical(own - others)]).tolist()
     return usual
@@ -236,7 +240,8 @@ def _rescaled_at_fit(X: Views, target: Target, usual: Usual) -> Iterator[str]:
 def _rescaled_views(X: Views, usual: Usual) -> Iterator[str]:
     """Views with most values both outside their usual range and far from the other views."""
     if X.scores is not None and usual:
-        low, high, gap = np.array([usual[name] for name in X.names]).swapaxes(0, 1)
+        unknown = np.full_like(next(iter(usual.values())), np.nan)
+        low, high, gap = np.array([usual.get(name, unknown) for name in X.names]).swapaxes(0, 1)
         yield from _mostly_outliers(X.names, np.atleast_3d(X.scores), low, high, gap)
 
 
@@ -250,7 +255,8 @@ def _mostly_outliers(
     middle = np.where(np.isnan(middle), median_of_views(scores), middle)
     moved = np.abs(middle - np.clip(middle, low, high))
     radius = _OUTLIER_GAPS * np.fmax(gap, _LEAST_GAP * (high - low)) + moved
-    n_outliers = np.sum(is_outside & (np.abs(scores - middle) > radius), axis=0)
+    is_far = np.abs(scores - middle) > np.fmax(radius, _BIAS * np.fmin(abs(scores), abs(middle)))
+    n_outliers = np.sum(is_outside & is_far, axis=0)
     is_rescaled = (2 * n_outliers > np.sum(~np.isnan(scores), axis=0)) & (
         n_outliers >= _FEWEST_OUTLIERS
     )

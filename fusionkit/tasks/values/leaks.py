@@ -12,7 +12,7 @@ from fusionkit.optimize.ranking import defined_mean, ratio
 from fusionkit.optimize.robust import median_of_views
 
 _NEARLY_EXACT = 0.002
-"""The largest error of a suspect, as a share of the error of guessing the median."""
+"""The largest error of a suspect, as a share of the error of guessing the median or last value."""
 _AHEAD = 0.6
 """A forest's error on its own rows is about 0.4 of that on new ones, so of its rivals' too."""
 _CLOSER = 1.2
@@ -28,7 +28,11 @@ def in_sample_views(X: Views, y: Labels, new: Views | None = None) -> dict[str, 
         return {}
     counts = y.weight > 0
     truth = y.truth[counts]
-    by_guessing = np.abs(truth - np.median(truth, axis=0)).mean(axis=0)
+    in_order = truth if y.time is None else truth[np.argsort(y.time[counts], kind="stable")]
+    by_guessing = np.fmin(
+        np.abs(truth - np.median(truth, axis=0)).mean(axis=0),
+        defined_mean(np.abs(np.diff(in_order, axis=0)), axis=0),
+    )
     sizes = [defined_mean(np.abs(view[counts] - truth), axis=0) for view in X.scores.swapaxes(0, 1)]
     errors = np.array([defined_mean(ratio(size, by_guessing), axis=0) for size in sizes])
     found = {}
