@@ -53,7 +53,7 @@ class _LazyDispatcher:
 
         with _LOCK:
             if self._dispatcher is None:
-                dispatcher = numba.njit(self._function, **self._options)
+                dispatcher: Any = numba.njit(self._function, **self._options)
                 with contextlib.suppress(RuntimeError):  # How numba says that it found no folder.
                     dispatcher._cache = OptionalCache(self._function)  # As cache=True does.
                 self._dispatcher = dispatcher

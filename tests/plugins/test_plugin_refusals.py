@@ -17,7 +17,6 @@ from helpers import make_views, refusals, strategy
 X, Y = make_views(60)
 S, F, MANY = X.scores, X.features["a"], np.eye(3, dtype=int)[Y]
 D, ONES, FOUR = cdist(F, F), np.ones((3, 3)), np.arange(60) % 4
-ONE_STEP = fk.create("solver", "admm", max_iter=1)
 GAPPED = np.where(np.eye(60)[::-1], np.nan, D)
 MIXED = pd.DataFrame({"size": F[:, 0], "kind": np.array(list("xyz"))[Y]})
 
@@ -52,6 +51,11 @@ class DropsAClass(LogisticRegression):
         return super().predict_proba(X)[:, 1:]
 
 
+class StallsOnAllRows(fk.Solver):
+    def solve(self, problem):
+        return fk.Solution(problem.prior, len(problem.labeled) < len(Y), 1)
+
+
 class Unwrapped(type(fk.create("graph", "knn-gaussian"))):
     def connect_new(self, points):
         return np.ones((len(points), 60))
@@ -75,7 +79,7 @@ class Unwrapped(type(fk.create("graph", "knn-gaussian"))):
         ),
         (lambda: learned(DropsAClass().fit(F, Y)), "2 scores for 3 classes"),
         (
-            lambda: fk.ScoreFusion(strategy("sslf", solver=ONE_STEP)).fit(S, Y, groups=0 * Y),
+            lambda: fused("sslf", solver=StallsOnAllRows()),
             "had not converged",
         ),
         (lambda: learned(SVC(class_weight={7: 2})), "names .7."),
@@ -105,7 +109,7 @@ class Unwrapped(type(fk.create("graph", "knn-gaussian"))):
         (
             lambda: fused(
                 "sslf",
-                solver=ONE_STEP,
+                solver=fk.create("solver", "admm", max_iter=1),
                 anchor=3.0,
                 loss_weight=100.0,
             ),
