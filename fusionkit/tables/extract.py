@@ -151,7 +151,7 @@ def _is_header(first: list[str], below: list[pl.Series]) -> bool | None:
     if not below or below[0].is_empty():
         return not has_fraction and not all(map(_NUMBER.fullmatch, first))
     if any(map(_ID.fullmatch, first)):
-        return True
+        return None if has_fraction and "ID" in first else True  # ID is Idaho's code too.
     names: set[str] = set()
     words: list[tuple[str, list[str]]] = []
     numbers: list[tuple[str, list[str]]] = []

@@ -32,6 +32,7 @@ CASES = [
     ('id,p/"a,.5/b,.5', "x.csv", "line 2: a quotation mark is never closed"),
     ("id,,p/a,1,.5/b,2,.5", "x.csv", "no name for column 2"),
     ("id,p/a,.5/b,.5/Total,7", "x.csv", "may be a total or data"),
+    ("ID,.5/TX,.25/NY,.75", "x.csv", "line 1, may be a header or data"),
     ("oops,.5/.25,.5/.75,.5", "x.csv", "may be a header or data"),
     ("", "a.csv --header a.csv --no-header a.csv", "both --header and --no-header"),
     (pd.DataFrame({"p": [0.5]}), "x.xlsx:other", "Unknown sheet 'other'"),
