@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
+from fusionkit.comparing.cross_validation import Method
 from fusionkit.comparing.scoring import Difference, Predictions
 from fusionkit.comparing.study import Study
 
@@ -19,6 +20,17 @@ class SharedRows:
     n_rows: int
     difference: Difference | None
     """None if these rows are too few to measure it."""
+    in_words: str
+    """How many they are, such as "40 rows" or "40 queries"."""
+
+
+@attrs.frozen
+class UsualRule:
+    """The best of the other strategies against the rule that users of the field already run."""
+
+    name: str
+    rival: str
+    difference: Difference
 
 
 @attrs.frozen
@@ -38,7 +50,7 @@ def named_baseline(study: Study, name: str) -> Baseline:
     if name not in study.views:
         return Baseline(name, f"combining them with {name}", n_tests, shared)
     view = study.views.index(name)
-    if not (has_it := study.present[:, view]).all():
+    if not (has_it := study.answered[:, view]).all():
         shared = _on_shared_rows(study, [study.predictions[name]], n_tests, has_it)
     return Baseline(name, f"using {name} alone{_changes(study, view)}", n_tests, shared)
 
@@ -48,7 +60,10 @@ def best_single_view(study: Study) -> Baseline:
     validation, views, best = study.validation, study.views, study.best
     if validation.of_task.recalibration is None:
         name = study.best_of(views)
-        return Baseline(name, _only(study, views.index(name)), _n_tests(study, name), None)
+        n_tests, shared = _n_tests(study, name), None
+        if not study.answered.all():
+            shared = _on_shared_rows(study, [_best_view_of_each_row(study, views)], n_tests)
+        return Baseline(name, _only(study, views.index(name)), n_tests, shared)
     recalibrated = {f"{view} recalibrated": number for number, view in enumerate(views)}
     calibrator = validation.of_task.recalibration()
     study.run(
@@ -75,6 +90,19 @@ def best_single_view(study: Study) -> Baseline:
     return Baseline(name, _only(study, numbers[name], tuning), n_tests, shared)
 
 
+def against_usual_rule(study: Study) -> UsualRule | None:
+    """A test of its own, which changes neither the baseline nor the other tests."""
+    rule = study.validation.of_task.usual_rule
+    if rule is None or not (rivals := [name for name in study.strategies if name != rule]):
+        return None
+    name = f"{rule} (rule)" if rule in study.views else rule
+    if name not in study.strategies:
+        study.run({name: Method(rule)}, "Comparing")
+    rival = study.best_of(rivals)
+    ours, theirs = study.replicates[rival], study.replicates[name]
+    return UsualRule(name, rival, study.scorer.difference(ours, theirs, len(rivals), study.alpha))
+
+
 def _only(study: Study, view: int, tuning: str = "") -> str:
     noun = study.validation.of_task.view_noun
     return f"using only the best {noun}, {study.views[view]}{_changes(study, view, tuning)}"
@@ -96,7 +124,7 @@ def _n_tests(study: Study, winner: str) -> int:
 
 def _best_view_of_each_row(study: Study, names: list[str]) -> Predictions:
     """Each row's outputs from the best view that it has. A view is judged on the rows it has."""
-    scorer, by_view, present = study.scorer, [study.predictions[n] for n in names], study.present
+    scorer, by_view, present = study.scorer, [study.predictions[n] for n in names], study.answered
     merits = [scorer.merit(scorer.within(r).replicates(one)) for one, r in zip(by_view, present.T)]
     worst, *others = np.argsort(merits)
     outputs = {name: values.copy() for name, values in by_view[worst].outputs.items()}
@@ -111,8 +139,10 @@ def _on_shared_rows(
     study: Study, rivals: Sequence[Predictions], n_tests: int, among: np.ndarray | bool = True
 ) -> SharedRows:
     """Test the best strategy against the best of its rivals, on the rows with several views."""
-    rows = (study.present.sum(axis=1) > 1) & among
+    rows = (study.answered.sum(axis=1) > 1) & among
     scorer = study.scorer.within(rows)
     fused = scorer.replicates(study.predictions[study.best])
     change = scorer.difference(fused, scorer.best(rivals), n_tests, study.alpha)
-    return SharedRows(len(np.unique(scorer.rows[rows])), None if np.isnan(change.low) else change)
+    n_rows = len(np.unique(scorer.rows[rows]))
+    in_words = study.validation.of_task.count_rows(n_rows, scorer.labels[rows])
+    return SharedRows(n_rows, None if np.isnan(change.low) else change, in_words)

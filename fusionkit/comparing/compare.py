@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit.comparing.baseline import Baseline, best_single_view, named_baseline
+from fusionkit.comparing.baseline import (
+    Baseline,
+    UsualRule,
+    against_usual_rule,
+    best_single_view,
+    named_baseline,
+)
 from fusionkit.comparing.breakdown import categorical_columns
 from fusionkit.comparing.comparison import Comparison
 from fusionkit.comparing.cross_validation import (
@@ -194,8 +200,9 @@ def compare(
             validation.train_views(learner)
         study.run(study.methods, "Comparing")
         rival = best_single_view(study) if baseline is None else named_baseline(study, baseline)
+        usual = against_usual_rule(study)
         usefulness = measure_views(study, margin) if leave_out else Usefulness()
-    return _result(study, metrics, rival, usefulness)
+    return _result(study, metrics, rival, usual, usefulness)
 
 
 def _metrics(y: Labels, only_tested: bool) -> tuple[dict[str, Metric], Metric]:
@@ -206,10 +213,15 @@ def _metrics(y: Labels, only_tested: bool) -> tuple[dict[str, Metric], Metric]:
 
 
 def _result(
-    study: Study, metrics: dict[str, Metric], baseline: Baseline, usefulness: Usefulness
+    study: Study,
+    metrics: dict[str, Metric],
+    baseline: Baseline,
+    usual: UsualRule | None,
+    usefulness: Usefulness,
 ) -> Comparison:
     validation, scorer, alpha = study.validation, study.scorer, study.alpha
-    shown = {name: study.predictions[name] for name in [*study.methods, baseline.name]}
+    names = [*study.strategies, *([usual.name] if usual else []), *study.methods, baseline.name]
+    shown = {name: study.predictions[name] for name in names}
     intervals = {name: _intervals(study, name, metrics) for name in shown}
     y, theirs = validation.y, study.replicates[baseline.name]
     region_kind = next((kind for kind in REGIONS if kind in shown[study.best].outputs), "")
@@ -231,6 +243,7 @@ def _result(
         shortlist=usefulness.shortlist,
         coverage=dict(zip(study.views, study.present.mean(axis=0).tolist())),
         shared=baseline.shared,
+        usual_rule=usual,
         wanted_coverage=validation.coverage,
         regions={
             name: shown[name].outputs[region_kind] for name in study.strategies if region_kind

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.comparing.baseline import SharedRows
+from fusionkit.comparing.baseline import SharedRows, UsualRule
 from fusionkit.comparing.breakdown import Breakdown, by_category
 from fusionkit.comparing.scoring import Difference, Interval, covered, least_gain, p_value_text
 from fusionkit.comparing.task_comparison import TaskComparison, comparison_of
@@ -43,6 +43,8 @@ class Comparison:
     """For each view, the share of the test rows that have it."""
     shared: SharedRows | None
     """If gaps could flatter fusion, its test on the rows with several views."""
+    usual_rule: UsualRule | None
+    """For runs, the ``difference`` of the best other strategy, ``rival``, from RRF."""
     wanted_coverage: float | None
     """The ``coverage`` that was asked for."""
     regions: dict[str, np.ndarray]
@@ -124,7 +126,7 @@ class Comparison:
         if self.is_gain:
             finding = "is significantly better than"
         elif self.is_coverage_gain:
-            finding = "covers gaps in the views, and so scores above"
+            finding = f"covers gaps in the {self._noun}s, and so scores above"
         elif change.is_significant:
             finding = "is significantly worse than"
         else:
@@ -135,7 +137,7 @@ class Comparison:
         return printable(
             f"Combining the {self._noun}s with {self.best} {finding} {self.baseline_in_words}: "
             f"{self._measure} {ours} against {theirs} ({self._in_words(change)})."
-            f"{self._on_shared_rows()}"
+            f"{self._on_shared_rows()}{self._against_usual_rule()}"
         )
 
     @property
@@ -204,6 +206,9 @@ class Comparison:
             cells = {view: f"{100 * share:.2f}" for view, share in self.coverage.items()}
             for row, cell in zip(rows, ["present", *(cells.get(n, "") for n in self.metrics)]):
                 row.insert(1, cell)
+        if tested and (usual := self.usual_rule) and usual.name != self.baseline:
+            title, cells = f"{usual.rival} against {usual.name}", self._cells(usual.difference)
+            rows.append([title, *[""] * (len(rows[0]) - 4), *cells])
         return TextTable(rows if tested else [row[:-3] for row in rows])
 
     def contribution_table(self) -> TextTable:
@@ -283,8 +288,20 @@ class Comparison:
             return " The views share too few rows to tell whether combining them helps."
         finding = "it also beats" if self.is_gain else "it shows no significant gain over"
         return (
-            f" On the {self.shared.n_rows:,} rows with several views, {finding} a single view "
-            f"({self._in_words(self.shared.difference)})."
+            f" On the {self.shared.in_words} with several {self._noun}s, {finding} a single "
+            f"{self._noun} ({self._in_words(self.shared.difference)})."
+        )
+
+    def _against_usual_rule(self) -> str:
+        if (usual := self.usual_rule) is None or usual.name == self.baseline:
+            return ""
+        finding = "shows no significant gain"
+        if usual.difference.is_significant:
+            finding = (
+                f"is significantly {'better' if self._is_better(usual.difference) else 'worse'}"
+            )
+        return (
+            f" Against {usual.name}, {usual.rival} {finding} ({self._in_words(usual.difference)})."
         )
 
     def _in_words(self, change: Difference) -> str:

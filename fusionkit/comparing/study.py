@@ -26,6 +26,7 @@ class Study:
         )
         self.scorer = Scorer(y, tests, metric, unit)
         self.present = validation.of_task.presence(validation.X)[self.scorer.rows]
+        self.answered = validation.of_task.answered(validation.X)[self.scorer.rows]
         noun = validation.of_task.view_noun
         self.views = [
             f"{v} ({noun})" if str(v) in strategies else str(v) for v in validation.X.names

@@ -28,6 +28,8 @@ class TaskComparison:
     """Those that are compared by default."""
     references: ClassVar[tuple[str, ...]] = ()
     """Plain rules that every table shows, though the verdict is about the strategies."""
+    usual_rule: ClassVar[str | None] = None
+    """What users of the field already run. The best strategy is tested against that too."""
     proxy: ClassVar[str | None] = None
     """A quick strategy that learns, to refit when there are many views to leave out."""
     recalibration: ClassVar[type[Strategy] | None] = None
@@ -51,6 +53,10 @@ class TaskComparison:
         if X.scores is None:
             return np.column_stack([X.present(name) for name in X.names])
         return ~np.isnan(X.scores).reshape(*X.shape, -1).all(axis=2)
+
+    def answered(self, X: Views) -> np.ndarray:
+        """The same, without the gaps that are scored as answers."""
+        return self.presence(X)
 
     def fallback(self, y: Labels) -> dict[str, np.ndarray]:
         """Each output that a metric may read, for one row that has no view."""
@@ -81,6 +87,10 @@ class TaskComparison:
 
     def describe_rows(self, n_rows: int, y: Labels) -> str:
         return f"{n_rows:,} held-out rows"
+
+    def count_rows(self, n_rows: int, y: Labels) -> str:
+        """Some of the test rows, counted in the units that the user knows."""
+        return f"{n_rows:,} rows"
 
     def format(self, value: float, typical: float, sign: str = "") -> str:
         """A metric that is no share as text, given a typical value and the format of its sign."""

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from fusionkit.comparing.task_comparison import TaskComparison
+from fusionkit.data.groups import query_starts
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.model.training import Training
 from fusionkit.tasks.search.estimator import read_runs
+from fusionkit.tasks.search.runs import is_no_match
 
 _FEWEST_QUERIES = 10
 """With fewer, a few like gains can pass the t-test by luck."""
@@ -19,6 +21,7 @@ _FEWEST_QUERIES = 10
 
 class RunComparison(TaskComparison):
     strategies = ("auto", "rrf", "combsum")
+    usual_rule = "rrf"
     proxy = "auto"
     view_normalizer = "identity"  # Rescaling would change which scores tie.
     view_noun = "run"
@@ -42,12 +45,22 @@ class RunComparison(TaskComparison):
         """To leave a document out is a run's answer, and is scored like any other."""
         return np.ones((len(X), len(X.names)), bool)
 
+    def answered(self, X: Views) -> np.ndarray:
+        """Whether the run found anything for the row's query."""
+        starts, scores = query_starts(X.queries), X.scores[:, :, 0]
+        is_hit = ~(np.isnan(scores) | is_no_match(scores))
+        return np.logical_or.reduceat(is_hit, starts[:-1]).repeat(np.diff(starts), axis=0)
+
     def fallback(self, y: Labels) -> dict[str, np.ndarray]:
         return {"scores": np.full((1, 1), -np.inf)}
 
     def describe_rows(self, n_rows: int, y: Labels) -> str:
         return f"{_count_queries(y):,} held-out queries"
 
+    def count_rows(self, n_rows: int, y: Labels) -> str:
+        return f"{_count_queries(y):,} queries"
+
 
 def _count_queries(y: Labels) -> int:
-    return int(y.units.max()) + 1
+    assert y.groups is not None
+    return len(np.unique(y.groups))

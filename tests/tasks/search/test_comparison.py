@@ -89,6 +89,46 @@ def test_only_runs_take_lower_is_better():
         fk.compare(np.eye(4), [0, 1, 0, 1], lower_is_better="a")
 
 
+@pytest.mark.parametrize("gap", [None, {}, {"d0": 0.0}])
+@pytest.mark.parametrize("baseline", [None, "a"])
+def test_copies_of_a_run_with_gaps_give_no_gain(gap, baseline):
+    runs, qrels = search(60)
+    run = runs["bm25"]
+    copies = {"a": dict(list(run.items())[:40]), "b": dict(list(run.items())[20:])}
+    if gap is not None:
+        copies = {name: dict.fromkeys(run, gap) | copy for name, copy in copies.items()}
+    found = fk.compare(copies, qrels, "rrf", cv=2, baseline=baseline, leave_out=False)
+    assert (found.is_gain, found.is_coverage_gain) == (False, True)
+    assert "On the 20 queries with several runs, it shows no significant gain" in found.verdict
+
+
+@pytest.mark.parametrize("strategies", [["combsum"], ["rrf", "combsum"]])
+def test_the_gain_over_rrf_is_shown(strategies):
+    found = fk.compare(*search(), strategies, cv=2, leave_out=False)
+    direct = fk.compare(*search(), ["combsum", "rrf"], baseline="rrf", cv=2, leave_out=False)
+    gain = direct.differences["combsum"].estimate
+    assert found.usual_rule.difference.estimate == pytest.approx(gain)
+    assert found.baseline in search()[0]
+    assert "Against rrf, combsum " in found.verdict
+    assert f"{100 * gain:+.2f}" in found.table().text().partition("combsum against rrf")[2]
+    assert "gainst rrf" not in repr(direct)
+
+
+def test_qrels_as_a_table_ask_for_the_task():
+    runs, qrels = search(12)
+    rows = [(q, d, grade) for q, grades in qrels.items() for d, grade in grades.items()]
+    table = pl.DataFrame(rows, ["query_id", "doc_id", "relevance"], orient="row")
+    with pytest.raises(ValueError, match=r"ranking\. Name the task with task="):
+        fk.compare(runs, table)
+
+
+def test_the_gains_by_query_need_runs():
+    scores = np.random.default_rng(0).normal(size=(40, 2))
+    found = fk.compare(scores, scores.sum(axis=1), "average", cv=2, leave_out=False)
+    with pytest.raises(ValueError, match="needs a comparison of runs"):
+        QueryGainDisplay.from_comparison(found)
+
+
 def test_too_few_queries():
     with pytest.raises(ValueError, match="at least 10 judged queries"):
         fk.compare(*search(4))
