@@ -207,8 +207,8 @@ class Comparison:
             for row, cell in zip(rows, ["present", *(cells.get(n, "") for n in self.metrics)]):
                 row.insert(1, cell)
         if tested and (usual := self.usual_rule) and usual.name != self.baseline:
-            title, cells = f"{usual.rival} against {usual.name}", self._cells(usual.difference)
-            rows.append([title, *[""] * (len(rows[0]) - 4), *cells])
+            title, test = f"{usual.rival} against {usual.name}", self._cells(usual.difference)
+            rows.append([title, *[""] * (len(rows[0]) - 4), *test])
         return TextTable(rows if tested else [row[:-3] for row in rows])
 
     def contribution_table(self) -> TextTable:

@@ -23,8 +23,11 @@ _TREC_RUN = ("query", "Q0", "doc", "rank", "score", "tag")
 _COLBERT_RUN = ("query", "doc", "rank", "score")
 _MARCO_RUN = ("query", "doc", "rank")
 _TREC_QRELS = ("query", "iteration", "doc", "grade")
-_TREC_LINE = re.compile(rb"^[ \t]*\S+[ \t]+[Qq]0[ \t]+\S+[ \t]+\d+([ \t]+\S+){2}", re.MULTILINE)
+_TREC_LINE = re.compile(
+    rb"^[ \t]*\S+[ \t]+\x22?[Qq]0\x22?[ \t]+\S+[ \t]+\d+([ \t]+\S+){2}", re.MULTILINE
+)
 _ZERO_FOR_Q0 = re.compile(rb"\S+\s+0\s+\S+\s+\d+\s+\S+\s+([A-Za-z].*)")
+_QUOTED_FIELD = re.compile(rb'(?<!\S)"(\S+)"(?!\S)')
 _COMMENT = re.compile(rb"^[ \t]*#.*", re.MULTILINE)
 
 _GLANCE = 4096
@@ -83,7 +86,8 @@ def read_qrels(path: Source) -> dict[Any, dict[Any, Any]]:
 
 def read_run_file(path: str, lower_is_better: bool = False) -> Run:
     given = _contents(path, "score")
-    return _without_repeats(as_run(given, path, lower_is_better), given)
+    with reading(path, "a run", TypeError):
+        return _without_repeats(as_run(given, path, lower_is_better), given)
 
 
 def read_qrels_file(path: str) -> Run:
@@ -91,7 +95,8 @@ def read_qrels_file(path: str) -> Run:
     given = _contents(path, "grade")
     if isinstance(given, pl.DataFrame):
         given = given.unique(["query", "doc", "grade"], keep="first", maintain_order=True)
-    qrels = _without_repeats(as_qrels(given, path), given)
+    with reading(path, "qrels", TypeError):
+        qrels = _without_repeats(as_qrels(given, path), given)
     for query, doc, grade in qrels.to_polars().filter(pl.col("score") % 1 != 0)[:1].rows():
         where = _where(path, given, query, doc)
         raise ValueError(f"{where}: the grade {grade} of {doc!r} is not a whole number.")
@@ -105,11 +110,12 @@ def _contents(path: str, role: str) -> pl.DataFrame | dict[str, Any]:
     given: pl.DataFrame | dict[str, Any]
     if re.match(r'\{\s*("|\}|$)', first):
         with reading(path, "JSON", ValueError):
-            given = json.loads(data, object_pairs_hook=_distinct_keys)
-    elif names_hits(re.findall(r"[\w-]+", first)) and not first.startswith("#"):
+            given = json.loads(data, object_pairs_hook=_distinct_keys, parse_int=str)
+    elif names_hits(re.split(r'[\s,;|"]+', first)) and not first.startswith("#"):
         given = fields_by_header(path, data, role)
     else:
         data = _COMMENT.sub(b"", data) if b"#" in data else data  # The lines keep their numbers.
+        data = _unquoted(data) if b'"' in data else data
         given = _run(path, data) if role == "score" else fields_by_place(path, data, _TREC_QRELS)
     if not len(given):
         raise ValueError(f"{path} is empty.")
@@ -121,6 +127,13 @@ def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         ((key, _),) = collections.Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"{key!r} is listed twice.")
     return found
+
+
+def _unquoted(data: bytes) -> bytes:
+    """R and spreadsheets can quote some field of every line. Other quotation marks are text."""
+    if all(_QUOTED_FIELD.search(line) for line in data.splitlines() if line.strip()):
+        return _QUOTED_FIELD.sub(lambda field: field[1].replace(b'""', b'"'), data)
+    return data
 
 
 def _run(path: str, data: bytes) -> pl.DataFrame:

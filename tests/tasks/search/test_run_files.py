@@ -62,6 +62,8 @@ def test_a_fault_names_its_line(line, fault, gap):
         "1 Q0 a#1 1 2.5 t and more\n1 0 b 2 1 t\n",
         "1 Q0 a#1 1 2.5 t\n1 Q0 b 2 1 t\n1 Q0 -1 3 -3.4028235e38 t\n1 Q0 -1 4 -3.4028235e38 t\n",
         '{\n "1": {"a#1": 2.5, "b": 1}\n}',
+        '1 "Q0" "a#1" 1 2.5 "t"\n1 "Q0" "b" 2 1 "t"\n',
+        '"1"\t"a#1"\t"1"\t"2.5"\n"1"\t"b"\t"2"\t"1"\n',
         '{"1": [["a#1", 2.5], ["b", 1]]}',
         ",qid,docid,docno,rank,score\n0,1,70,a#1,0,2.5\n1,1,71,b,1,1\n",
         '"score";"doc_id";"query_id"\n2.5;"a#1";"1"\n1;"b";"1"\n;;\n',
@@ -98,6 +100,7 @@ def test_qrels_of_other_tools(text):
         (fk.read_run, "1 Q0 a 1 2 t\n1 Q0 b 2 1 t2 Q0 a 1 2 t\n", "line 2: expected 6"),
         (fk.read_run, '{"1": {"a": 1, "a": 2}}', "'a' is listed twice"),
         (fk.read_run, '{"1": ["a", "a"]}', "a.run: document 'a' is listed twice"),
+        (fk.read_run, '{"1": {"a": "n/a"}}', "a score that is no number"),
         (fk.read_run, '{"1": {"a": 1', "can't be read as JSON"),
         (fk.read_run, "qid,docno,sim\n1,a,1\n", "one column for the score"),
         (fk.read_run, "qid,docno,score\n1,a,0,5\n", "line 2: there are more fields"),
@@ -111,6 +114,11 @@ def test_qrels_of_other_tools(text):
 def test_a_file_that_cannot_be_read_says_why(read, text, fault):
     with pytest.raises(ValueError, match=fault):
         read(written(text))
+
+
+def test_ids_stay_text_and_make_no_header():
+    assert fk.read_run(written('{"1": [7, 8]}')) == {"1": {"7": 2, "8": 1}}
+    assert fk.read_run(written("query:1 Q0 doc:1 1 2 t\n")) == {"query:1": {"doc:1": 2}}
 
 
 def test_utf_16_is_named():
