@@ -43,7 +43,7 @@ from fusionkit.registry.names import registry, resolve
 from fusionkit.runtime.workers import using_jobs
 
 _ENOUGH_UNITS = 2_000
-"""Test rows, groups or periods. With this many, a share is known to about one point."""
+"""Test rows, groups or times. With this many, a share is known to about one point."""
 
 
 def compare(
@@ -124,7 +124,7 @@ def compare(
         0.01 for a metric shown in per cent, and otherwise 3% of its value with all the views.
     quick
         Whether to measure ``metric`` alone, to refit in place of updating step by step, and to
-        run only the last split if that tests 2,000 independent rows.
+        run only the last split if that tests 2,000 rows, groups or times.
     joint
         Whether the test rows are given as ``unlabeled=``. They always are to a strategy that only
         ranks a whole batch.
@@ -185,7 +185,8 @@ def compare(
         labels = with_metric(labels, metric)
     metrics, tested = _metrics(labels, quick)
     splits = make_splits(cv, X, labels)
-    if quick and len(np.unique(labels.units[splits[-1][1]])) >= _ENOUGH_UNITS:
+    units = labels.units if labels.time is None else labels.time
+    if quick and len(np.unique(units[splits[-1][1]])) >= _ENOUGH_UNITS:
         splits = splits[-1:]
     # A splitter may leave a gap or a window, which a replay would not keep to.
     replays = labels.time is not None and isinstance(cv, numbers.Integral) and not quick
