@@ -91,11 +91,12 @@ def accusations(
         given["classes"] = list(map(str, np.unique(y)))
     if labeled.any():
         given |= {"labels": pl.DataFrame({"id": np.flatnonzero(labeled), "y": y[labeled]})}
-    rows = {"scores": table.filter(labeled | new)}
+    rows: Any = {"scores": table.filter(labeled | new)}
+    later: Any = {"scores": table.filter(new)}
     read = fk.read_dataset(rows, trust=True, **given)
     steps: list[Callable[[], object]] = [
         lambda: fk.read_dataset(rows, **given),
-        lambda: fk.read_new_rows(read, {"scores": table.filter(new)}),
+        lambda: fk.read_new_rows(read, later),
     ]
     if labeled.any():  # Without new rows, as in compare, there is other evidence.
         steps += [lambda n=n: check_scores(files_of(task), {}, read, n) for n in (read, None)]
@@ -119,7 +120,7 @@ def _trials(folder: Path) -> Iterator[Trial]:
             y = file["y"]
             if "votes" in file:
                 votes = np.where(file["votes"] < 0, np.nan, file["votes"])
-                for gold in ([], *file["gold"], range(len(y) // 2)):
+                for gold in (np.arange(0), *file["gold"], np.arange(len(y) // 2)):
                     labeled = np.isin(np.arange(len(y)), gold)
                     yield path.stem, votes, y, labeled, ~labeled
             elif "roles" in file:

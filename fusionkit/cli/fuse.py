@@ -104,8 +104,6 @@ def _held_out_figures(
     try:
         result = learning.compare(args, task, rows, chosen, **asked)
     except Exception as error:  # Rows that are enough to fit on may be too few to test on.
-        if args.traceback:
-            raise
         return f"No held-out figures, which take refits on part of the rows: {error}"
     return f"{result.table([result.metric], tested=False).text()}\n{result.verdict}"
 

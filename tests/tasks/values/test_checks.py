@@ -67,8 +67,11 @@ def test_intervals_that_only_the_whole_history_allows(cli):
     assert pd.read_csv("out.csv")["lower"].count() == 15
 
 
-def test_a_long_table_takes_no_template(cli):
+def test_a_long_table_takes_no_template_and_its_model_no_plain_table(cli):
     y = np.random.default_rng(0).normal(50, 10, 40)
     keys = {"unique_id": "shop", "ds": np.arange(1, 41), "cutoff": np.arange(40)}
     pd.DataFrame({**keys, "y": y, "a": y + 1, "b": y - 1}).to_csv("t.csv", index=False)
     assert "not for long tables" in cli("fuse t.csv --like t.csv", status=1)
+    cli("fuse t.csv -s average --no-summary --save model")
+    write(y, a=y + 1, b=y - 1)
+    assert "takes only those" in cli("apply model t.csv", status=1)
