@@ -26,6 +26,7 @@ from fusionkit.interfaces.task import Task, task_of
 from fusionkit.model.conformal import check_coverage
 from fusionkit.model.fitting import Fitting
 from fusionkit.model.long_tables import is_long, read_labeled, takes_long
+from fusionkit.model.monitoring import ViewProfile
 from fusionkit.model.stages import (
     Fuse,
     Normalize,
@@ -95,6 +96,8 @@ class Estimator(Composite, abc.ABC):
     view_names_: list[Any]
     stages_: list[Stage]
     summary_: Summary
+    profile_: ViewProfile | None = None
+    """How the views behaved at fit. Models that 0.1 or 0.2 saved have none."""
     unlabeled_scores_: Any = None
     unlabeled_proba_: Any = None
     last_known_: float | None = None
@@ -223,6 +226,7 @@ class Estimator(Composite, abc.ABC):
         names = ("strategy", "normalizer", "max_views", "coverage", "cv")
         fitting = self.fitting(task=self.task_, **{name: getattr(self, name) for name in names})
         self.stages_, self.summary_, jointly = fitting.fit(X, y, unlabeled)
+        self.profile_ = ViewProfile.of(max([X, unlabeled or X], key=len))
         if jointly is not None:
             outputs = run(self.stages_, {"scores": jointly})
             self.unlabeled_scores_ = outputs["scores"]
@@ -270,6 +274,25 @@ class Estimator(Composite, abc.ABC):
         self._check_fitted()
         size = {"Size": size_in_words(footprint(fitted_state(self))[0])}
         return attrs.evolve(self.summary_, notes=self.summary_.notes | self._notes() | size)
+
+    def suspect_views(self, X: Any) -> dict[Any, str]:
+        """The views that look broken in the batch ``X``, each with the reason. It needs no labels.
+
+        A view is named if it is stuck, has changed its scale, or has stopped agreeing with the
+        others as it did at fit. Of a thousand healthy batches, at most about one raises an alarm.
+        """
+        self._check_fitted()
+        if self.profile_ is None:
+            raise ValueError("This model has no record of how its views behaved. Fit it again.")
+        if not len(X := self._scored(X)):
+            return {}
+        found = self.profile_.suspects(ViewProfile.of(X))
+        names, used = self.view_names_, set(self.used_views_)
+        return {names[view]: why for view, why in found.items() if names[view] in used}
+
+    def _scored(self, X: Any) -> Views:
+        """The views' own scores, before they are normalised."""
+        return self.layout_.conform(self._views(X), type(self).__name__)
 
     def ranking_scores(self, X: Any) -> np.ndarray:
         """The strategy's own (samples, classes) scores, which may leave [0, 1]."""

@@ -88,6 +88,13 @@ class FromFeatures:
         scoring = self.scoring_
         return self._map(scoring.scores, X, (len(scoring.names), scoring.n_columns))
 
+    def _scored(self, X: Any) -> Views:
+        return Views(self.view_scores(X))
+
+    @property
+    def profile_(self) -> Any:  # type: ignore[override]
+        return self.fusion_.profile_
+
     @property
     def learners_(self) -> dict[Any, Learner]:
         return self.scoring_.learners

@@ -15,6 +15,7 @@ from fusionkit.geometry.encoding import Categories, Measurements
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace
 from fusionkit.interfaces.task import all_tasks
 from fusionkit.model.estimator import Fusion
+from fusionkit.model.monitoring import ViewProfile
 from fusionkit.model.stages import FillGaps, Fuse, Normalize, Select
 from fusionkit.model.summary import Summary, ViewSummary
 from fusionkit.model.view_learners import ScoreViews
@@ -24,7 +25,7 @@ from fusionkit.optimize.problem import Solution
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns, ScoreRange
 
 _CORE: list[Any] = [
-    *(Fusion, ScoreViews, Select, Normalize, FillGaps, Fuse),
+    *(Fusion, ScoreViews, Select, Normalize, FillGaps, Fuse, ViewProfile),
     *(Views, Square, Labels, Layout, Columns, Decision, Summary, ViewSummary, Link, Solution),
     *(Blueprint, ScoreColumns, ScoreRange),
     *(Factor, Strata, DiscountedSums, RecentSize, History),

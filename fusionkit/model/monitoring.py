@@ -1,0 +1,183 @@
+"""Notice, without labels, that a view has broken since the fit.
+
+New rows may differ from the old ones in any way that all views follow, such as a trend. So each
+view is held against what the other views did in the same batch.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+import attrs
+import numpy as np
+from scipy import special
+
+from fusionkit.data.sampling import spread
+from fusionkit.data.views import Views
+from fusionkit.optimize.ranking import ratio
+from fusionkit.optimize.robust import median_of_rows
+from fusionkit.runtime.state import Record
+
+_FALSE_ALARMS = 1e-3
+"""The chance of any alarm on a batch like the fitted rows, shared among the views (Bonferroni)."""
+_FACTOR = 3.0
+"""A change of units is at least this large. Healthy views drift by less."""
+_KEPT = 0.5
+"""A view that keeps this share of its correlation with the others still follows them."""
+_MOVED = 0.25
+"""The Kolmogorov-Smirnov distance between normal values and their triples."""
+_LEVELS = np.linspace(0, 1, 41)
+_WINSORISED = 0.95
+_CELLS, _LEAST_ROWS = 50_000, 500
+"""A profile is taken from a sample of this many scores, but of no fewer rows."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class ViewProfile(Record):
+    """How each view behaves on some rows. NaN stands for what they can't show."""
+
+    saved_as = "view-profile"
+
+    counts: Annotated[np.ndarray, "views"]
+    n_effective: Annotated[np.ndarray, "views"]
+    """The count, less what neighbouring rows repeat of each other (Bartlett's formula)."""
+    centre: Annotated[np.ndarray, "views", "columns"]
+    deviation: Annotated[np.ndarray, "views"]
+    quantiles: Annotated[np.ndarray, "views", "levels"]
+    """Of its scores, in all columns together."""
+    repeats: Annotated[np.ndarray, "views"]
+    """The share of its rows that have its commonest answer."""
+    correlation: Annotated[np.ndarray, "views"]
+    """With the mean of the other views, each standardised."""
+    variance: Annotated[np.ndarray, "views"]
+    """Of one row's part in that correlation."""
+
+    @classmethod
+    def of(cls, X: Views) -> ViewProfile:
+        n_rows = max(_LEAST_ROWS, _CELLS // math.prod(X.score_shape))
+        X = X if len(X) <= n_rows else X[spread(np.arange(len(X)), n_rows)]
+        has, scores = X.has_score.T, np.ascontiguousarray(X.scores.transpose(1, 2, 0))
+        counts, mask = has.sum(axis=1), has[:, None, :]
+
+        def mean(values: np.ndarray) -> np.ndarray:
+            return ratio(values.sum(axis=-1).T, counts, 0.0).T
+
+        def standardised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            centre = mean(values)
+            values = (values - centre[:, :, None]) * mask
+            deviation = np.sqrt(mean(np.einsum("vci,vci->vi", values, values)))
+            return (
+                values * ratio(np.ones(len(has)), deviation, 0.0)[:, None, None],
+                centre,
+                deviation,
+            )
+
+        ordered = np.sort(scores.reshape(len(has), -1), axis=1)  # NaN goes last.
+        places = np.outer(counts * scores.shape[1] - 1, _LEVELS).astype(int)
+        quantiles = np.take_along_axis(ordered, places, axis=1)
+        repeats = ratio(_commonest_count(scores), counts, 1.0)
+        scores = _winsorised(scores, has)
+        own, centre, deviation = standardised(scores)
+        own[repeats == 1], deviation[repeats == 1] = 0, 0  # Or rounding would pass for a signal.
+        others = standardised((own.sum(axis=0) - own) * mask)[0]
+        parts = np.einsum("vci,vci->vi", own, others)
+        correlation = mean(parts)
+        lags = [mean(np.einsum("vci,vci->vi", z[..., 1:], z[..., :-1])) for z in (own, others)]
+        lasting = np.clip(lags[0] * lags[1], 0, 1)
+        return cls(
+            counts=counts,
+            n_effective=counts * (1 - lasting) / (1 + lasting),
+            centre=centre,
+            deviation=deviation,
+            quantiles=quantiles,
+            repeats=repeats,
+            correlation=correlation,
+            variance=mean(parts**2) - correlation**2,
+        )
+
+    @np.errstate(all="ignore")  # What a batch is too small to show comes out as NaN or infinite.
+    def suspects(self, batch: ViewProfile) -> dict[int, str]:
+        """By view number, why a view of the ``batch`` is not as it was on these rows."""
+        is_seen = (batch.counts > 1) & (self.counts > 1) & (self.deviation > 0)
+        chance = _FALSE_ALARMS / max(1, is_seen.sum())
+        sure = -special.stdtrit(batch.counts - 1, chance)
+        growth = batch.deviation / self.deviation
+        usual_growth = _median_of_others(growth, is_seen, 1.0)
+        before, now = np.abs(self.correlation), batch.correlation * np.sign(self.correlation)
+        # In rows that are much alike, such as one series, a sound view may be flat or contrary.
+        is_varied = usual_growth > np.fmin(_KEPT, np.sqrt(1 - before**2) / _KEPT)
+
+        is_stuck = is_varied & (batch.repeats == 1) & (self.repeats ** (batch.counts - 1) < chance)
+
+        variance = np.maximum(self.variance, batch.variance)
+        noise = sure * np.sqrt(variance * (1 / batch.n_effective + 1 / self.counts))
+        has_left = is_varied & (now < np.minimum(_KEPT * before, before - noise))
+
+        margin = sure * np.sqrt(1 / batch.counts + 1 / self.counts)
+        factor = _FACTOR * np.exp(margin)
+        shift = (batch.centre - self.centre) / self.deviation[:, None]
+        usual_shift = _median_of_others(shift, is_seen, 0.0)
+        room = np.maximum(np.linalg.norm(usual_shift, axis=1), np.maximum(usual_growth, 1))
+        is_far = np.maximum(growth, np.linalg.norm(shift - usual_shift, axis=1)) > factor * room
+        is_far |= (usual_growth > _KEPT) & (factor * growth < np.minimum(usual_growth, 1))
+        # Other units move most values, and keep their order. A tail or a lone trend does not.
+        has_moved = _distance(self.quantiles, batch.quantiles) > _MOVED + margin / 2
+        has_moved |= np.ptp(batch.quantiles, axis=1) > factor * np.ptp(self.quantiles, axis=1)
+        is_rescaled = is_far & has_moved & (now > _KEPT * before)
+
+        def reason(view: int) -> str:
+            if is_stuck[view]:
+                return f"it is stuck: all {batch.counts[view]} rows have the same answer"
+            if is_rescaled[view]:
+                return f"its scale has changed from {self._scale(view)} to {batch._scale(view)}"
+            return (
+                "it has stopped agreeing with the other views: their correlation is "
+                f"{batch.correlation[view]:.2f}, and was {self.correlation[view]:.2f}"
+            )
+
+        found = np.flatnonzero(is_seen & (is_stuck | has_left | is_rescaled))
+        return {view: reason(view) for view in found.tolist()}
+
+    def _scale(self, view: int) -> str:
+        """The range of its middle 90%."""
+        low, high = np.interp([0.05, 0.95], _LEVELS, self.quantiles[view])
+        return f"[{low:.3g}, {high:.3g}]"
+
+
+def _winsorised(scores: np.ndarray, has: np.ndarray) -> np.ndarray:
+    """(views, columns, rows) ``scores`` with the farthest rows drawn in, and 0 for gaps."""
+    middle = median_of_rows(scores.transpose(2, 0, 1))[:, :, None]
+    offsets = np.nan_to_num(scores - middle)
+    distances = np.sqrt(np.einsum("vci,vci->vi", offsets, offsets))
+    # Among the rows that differ from the median at all, or a rare answer would vanish.
+    n_differing = np.count_nonzero(distances, axis=1, keepdims=True)
+    place = has.shape[1] - 1 - (n_differing * (1 - _WINSORISED)).astype(int)
+    limit = np.take_along_axis(np.sort(distances, axis=1), place, axis=1)
+    offsets *= ratio(np.minimum(distances, limit), distances, 0.0)[:, None, :]
+    return (middle + offsets) * has[:, None, :]
+
+
+def _commonest_count(scores: np.ndarray) -> np.ndarray:
+    """For each view of (views, columns, rows) ``scores``, how many rows share one answer."""
+    mixed = np.sum(scores * np.sqrt(2 + np.arange(scores.shape[1]))[:, None], axis=1)
+    ordered, places = np.sort(mixed, axis=1), np.arange(scores.shape[2])
+    starts = np.where(np.diff(ordered, axis=1, prepend=np.nan) == 0, 0, places)
+    return 1 + np.max(places - np.maximum.accumulate(starts, axis=1), axis=1)
+
+
+def _median_of_others(values: np.ndarray, is_seen: np.ndarray, alone: float) -> np.ndarray:
+    """For each view, what is usual: the median of all, which one can't move; or the other's."""
+    usual = np.full(values.shape, alone)
+    if is_seen.sum() == 2:
+        usual[is_seen] = values[is_seen][::-1]
+    elif is_seen.sum() > 2:
+        usual[:] = np.median(np.nan_to_num(values[is_seen], nan=alone), axis=0)
+    return usual
+
+
+def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Kolmogorov and Smirnov's, between each view's two sets of quantiles."""
+    points = np.hstack([first, second])[:, :, None]
+    below = [np.mean(one[:, None, :] <= points, axis=2) for one in (first, second)]
+    return np.abs(below[0] - below[1]).max(axis=1)

@@ -1,0 +1,88 @@
+"""suspect_views names a broken view, and leaves healthy ones alone."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import fusionkit as fk
+
+
+def amounts(n, n_views=4, seed=0):
+    random = np.random.default_rng(seed)
+    y = random.normal(50, 10, n)
+    return y[:, None] + random.normal(size=(n, n_views)) * np.linspace(3, 7, n_views), y
+
+
+def probabilities(n, n_views=4, seed=0):
+    random = np.random.default_rng(seed)
+    y = random.integers(3, size=n)
+    logits = 2 * np.eye(3)[y][:, None] + random.normal(size=(n, n_views, 3))
+    return special.softmax(logits, axis=2), y
+
+
+def votes(n, n_views=4, seed=0):
+    scores, y = probabilities(n, n_views, seed)
+    return 1.0 * scores.argmax(axis=2), y
+
+
+KINDS = [(amounts, fk.RegressionFusion), (probabilities, fk.ScoreFusion), (votes, fk.ScoreFusion)]
+
+
+@pytest.mark.parametrize(("make", "estimator"), KINDS)
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [(lambda rows: rows[0], "stuck"), (lambda rows: np.roll(rows, 1, axis=0), "stopped agreeing")],
+)
+def test_only_the_broken_view_is_named(make, estimator, fault, reason, tmp_path):
+    fk.save(estimator("average").fit(*make(500)), tmp_path / "model")
+    batch, _ = make(300, seed=1)
+    batch[:, 1] = fault(batch[:, 1])
+    batch[::3, 2] = np.nan
+    ((name, why),) = fk.load(tmp_path / "model").suspect_views(batch).items()
+    assert name == "view 1"
+    assert reason in why
+
+
+@pytest.mark.parametrize("n_views", [2, 5])
+@pytest.mark.parametrize("change", [lambda v: 100 * v, lambda v: v / 1000, lambda v: v + 273])
+def test_other_units(change, n_views):
+    model = fk.RegressionFusion("average").fit(*amounts(500, n_views))
+    batch, _ = amounts(100, n_views, seed=1)
+    batch[:, 0] = change(batch[:, 0])
+    found = model.suspect_views(batch)
+    assert list(found) == ["view 0"]
+    assert "scale has changed" in found["view 0"]
+
+
+@pytest.mark.parametrize(("make", "estimator"), KINDS)
+@pytest.mark.parametrize("n_views", [1, 2, 30])
+def test_healthy_batches_of_any_size_pass(make, estimator, n_views):
+    model = estimator("average").fit(*make(300, n_views))
+    sizes = [0, 1, 2, 3, 5, 10, 30, 300] * 10
+    alarms = [model.suspect_views(make(n, n_views, 1 + seed)[0]) for seed, n in enumerate(sizes)]
+    assert not any(alarms)
+
+
+@pytest.mark.parametrize("ceiling", [np.inf, 400], ids=["all follow", "two level off"])
+def test_a_trend_passes(ceiling):
+    y = np.arange(900.0)
+    X = np.column_stack([y, *[np.minimum(y, ceiling)] * 2])
+    X += np.random.default_rng(0).normal(0, 5, X.shape)
+    model = fk.RegressionFusion("average").fit(X[:400], y[:400])
+    assert not model.suspect_views(X[400:])
+    assert not model.suspect_views(X[800:])
+
+
+def test_one_wild_value_is_no_broken_view():
+    model = fk.RegressionFusion("average").fit(*amounts(500))
+    batch, _ = amounts(100, seed=1)
+    batch[7, 0] = 1e30
+    assert not model.suspect_views(batch)
+
+
+def test_a_view_of_features_that_is_stuck():
+    X, y = amounts(600, 3)
+    views = {name: X[:, [view]] for view, name in enumerate("abc")}
+    model = fk.FusionClassifier().fit(fk.Views(features=views)[:300], y[:300] > 50)
+    views["b"] = np.full((600, 1), 50.0)
+    assert list(model.suspect_views(fk.Views(features=views)[300:])) == ["b"]
