@@ -14,6 +14,7 @@ from fusionkit.data.sampling import row_keys
 from fusionkit.data.square import Square
 from fusionkit.errors import examples, unknown
 from fusionkit.registry.names import resolve
+from fusionkit.runtime.arrays import namespace
 from fusionkit.runtime.sharing import shared
 from fusionkit.runtime.state import Record
 
@@ -299,7 +300,8 @@ class Views(Record):
     def with_views(self, views: Sequence[int]) -> Views:
         """Some score views, with the context and their own features."""
         names = [self.names[view] for view in views]
-        scores = self.scores[:, list(views)]
+        xp = namespace(self.scores)
+        scores = xp.take(self.scores, xp.asarray(list(views), dtype=xp.int64), axis=1)
         return self.only([*names, *self.context]).replace(scores=scores, view_names=names)
 
     def with_judges(self, judges: Sequence[Any]) -> Views:

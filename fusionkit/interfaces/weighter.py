@@ -8,6 +8,7 @@ from fusionkit.data.blocks import map_rows
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.interfaces.trainable import Trainable, predict_in_folds
+from fusionkit.runtime.arrays import Array, namespace
 
 
 class Weighter(Trainable):
@@ -32,11 +33,12 @@ class Weighter(Trainable):
         The shape is (views,), (samples, views) or (samples, views, classes).
         """
 
-    def prior(self, X: Views) -> np.ndarray:
+    def prior(self, X: Views) -> Array:
         """The (samples, classes) fused scores. By default, the weighted sum."""
         X = self.arranged(X)
-        scores = np.nan_to_num(X.scores) if self.handles_missing else X.scores
-        return np.einsum("ivc,ivc->ic", self.full_weights(X), scores)
+        xp = namespace(X.scores)
+        scores = xp.where(xp.isnan(X.scores), 0.0, X.scores) if self.handles_missing else X.scores
+        return xp.vecdot(self.full_weights(X), scores, axis=-2)
 
     def fit_held_out(self, X: Views, y: Labels) -> np.ndarray:
         """Fit, and return priors for these rows that their own unit's labels had no part in.
@@ -54,8 +56,10 @@ class Weighter(Trainable):
         """For the model's summary: what it found, by topic."""
         return {}
 
-    def full_weights(self, X: Views) -> np.ndarray:
+    def full_weights(self, X: Views) -> Array:
         """:meth:`weights`, broadcast to the shape of the scores."""
         X = self.arranged(X)
-        weights = np.asarray(self.weights(X), float)
-        return np.broadcast_to(weights if weights.ndim == 3 else weights[..., None], X.scores.shape)
+        xp = namespace(X.scores)
+        weights = xp.asarray(self.weights(X), dtype=xp.float64)
+        weights = weights if weights.ndim == 3 else weights[..., None]
+        return xp.broadcast_arrays(weights, X.scores)[0]

@@ -37,7 +37,9 @@ class DropWild(Stage):
         if not size or not may_hold(distances > self.factor * size):
             return X
         nearest = xp.min(xp.where(xp.isnan(distances), np.inf, distances), axis=1, keepdims=True)
-        return X.replace(scores=xp.where(distances / self.factor > nearest, np.nan, X.scores))
+        scores = xp.where(distances / self.factor > nearest, np.nan, X.scores)
+        # A traced minimum has no known shape, and later stages need it.
+        return X.replace(scores=xp.reshape(scores, (-1, *X.score_shape)))
 
     def updated(self, values: Mapping[str, Any], y: Labels) -> DropWild:
         least, greatest = y.truth.min(initial=self.least), y.truth.max(initial=self.greatest)

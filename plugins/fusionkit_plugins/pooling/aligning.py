@@ -103,7 +103,7 @@ class Alignment(fk.Record):
         xp, values = fk.namespace(scores), self.glitches(as_cells(task.to_additive(scores)))
         slopes, values = xp.asarray(self.slopes), values - xp.asarray(self.intercepts)
         held = xp.minimum(xp.maximum(values / slopes, self.low), self.high)
-        return task.from_additive(as_rows(values + (1 - slopes) * held, scores.shape[2]))
+        return task.from_additive(as_rows(values + (1 - slopes) * held, scores))
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -145,7 +145,7 @@ class MedianClipping(fk.Record):
             total = xp.sum(weights, axis=1, keepdims=True)
             mean = xp.sum(xp.where(gaps, 0.0, weights * clipped), axis=1, keepdims=True)
             clipped = xp.where(gaps, mean / xp.where(total > 0, total, 1.0), clipped)
-        return as_rows(clipped, values.shape[2])
+        return as_rows(clipped, values)
 
 
 def weighted_median(values: fk.Array, weights: fk.Array) -> fk.Array:
@@ -182,10 +182,10 @@ def as_cells(values: fk.Array) -> fk.Array:
     return xp.reshape(xp.permute_dims(values, (0, 2, 1)), (-1, values.shape[1]))
 
 
-def as_rows(values: fk.Array, n_columns: int) -> fk.Array:
-    """The inverse of :func:`as_cells`."""
+def as_rows(values: fk.Array, like: fk.Array) -> fk.Array:
+    """The inverse of :func:`as_cells`, for the array ``like``."""
     xp = fk.namespace(values)
-    return xp.permute_dims(xp.reshape(values, (-1, n_columns, values.shape[1])), (0, 2, 1))
+    return xp.permute_dims(xp.reshape(values, (-1, like.shape[2], like.shape[1])), (0, 2, 1))
 
 
 def cells(values: np.ndarray, y: fk.Labels, n_rows: int | None = None) -> list[np.ndarray]:

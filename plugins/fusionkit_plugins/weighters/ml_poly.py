@@ -60,8 +60,12 @@ class MlPoly(fk.Weighter):
             self.squares_ = self.squares_ + np.square(regrets).sum(axis=0)
             self.largest_square_ = max(self.largest_square_, float(np.square(regrets).max()))
 
-    def weights(self, X: fk.Views) -> np.ndarray:
-        present = ~np.isnan(self.arranged(X).scores)
+    def weights(self, X: fk.Views) -> fk.Array:
+        scores = self.arranged(X).scores
+        xp = fk.namespace(scores)
+        present = xp.astype(~xp.isnan(scores), xp.float64)
         merits = np.maximum(self.regret_, 0) / (self.largest_square_ + self.squares_)
-        merits = present * merits[:, None]
-        return fk.shares(np.where(merits.any(axis=1, keepdims=True), merits, present), axis=1)
+        merits = present * xp.asarray(merits[:, None])
+        merits = xp.where(xp.any(merits > 0, axis=1, keepdims=True), merits, present)
+        total = xp.sum(merits, axis=1, keepdims=True)
+        return merits / xp.where(total > 0, total, 1.0)

@@ -32,9 +32,13 @@ class Regrets(fk.Record):
     rates: Annotated[np.ndarray, "layers"]
     shared: float = _SHARED_VARIANCE
 
+    @property
+    def n_members(self) -> int:
+        return self.layers[0].table.shape[1] // 2
+
     def __call__(self, groups: list[fk.Array], odds: fk.Array) -> fk.Array:
         """(rows, members) weights, from prior ``odds`` that are 0 for an absent member."""
-        xp, n_members, logits = fk.namespace(odds), odds.shape[1], 0.0
+        xp, n_members, logits = fk.namespace(odds), self.n_members, 0.0
         for layer, rate, its_groups in zip(self.layers, self.rates.tolist(), groups):
             sums = layer(its_groups)
             regret, squares = sums[:, :n_members], sums[:, n_members:]
@@ -131,7 +135,7 @@ class Aggregation(fk.Record):
         own = mixture + xp.concat([xp.zeros_like(size), fitted, *steady], axis=1)
 
         lacks = xp.any(xp.isnan(base), axis=1, keepdims=True)
-        odds = own.shape[1] * (1 + self.head_start / max(self.n_rows, 1e-9))
+        odds = (self.of_candidates.n_members - 1) * (1 + self.head_start / max(self.n_rows, 1e-9))
         odds = xp.concat([xp.ones_like(own[:, :, 0]), odds * xp.astype(~lacks, own.dtype)], axis=1)
         shares = self.of_candidates(groups, odds)
         base, lacks = base[:, None, :], lacks[:, None, :]
