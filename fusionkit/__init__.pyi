@@ -8,6 +8,7 @@ from .comparing.scoring import Difference as Difference
 from .data.arrays import has_gaps as has_gaps
 from .data.blocks import map_rows as map_rows
 from .data.frames import as_text as as_text
+from .data.frames import find_levels as find_levels
 from .data.frames import has_categories as has_categories
 from .data.frames import to_columns as to_columns
 from .data.labels import Labels as Labels
@@ -41,6 +42,7 @@ from .interfaces.solver import Solver as Solver
 from .interfaces.strategy import Strategy as Strategy
 from .interfaces.task import Task as Task
 from .interfaces.weighter import Weighter as Weighter
+from .model.export import export as export
 from .model.saving import load as load
 from .model.saving import save as save
 from .optimize.calibration import Link as Link
@@ -76,6 +78,7 @@ from .registry.recipes import parse_recipe as parse_recipe
 from .registry.recipes import read_recipe as read_recipe
 from .runtime.arrays import Array as Array
 from .runtime.arrays import is_found as is_found
+from .runtime.arrays import is_traced as is_traced
 from .runtime.arrays import may_hold as may_hold
 from .runtime.arrays import namespace as namespace
 from .runtime.compiling import compiled as compiled

@@ -16,9 +16,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import fusionkit
-from fusionkit.cli import apply, check, compare, demo, fuse, new_plugin, plugins, show
+from fusionkit.cli import apply, check, compare, demo, export, fuse, new_plugin, plugins, show
 
-_COMMANDS = (fuse, apply, show, compare, demo, plugins, new_plugin, check)
+_COMMANDS = (fuse, apply, show, export, compare, demo, plugins, new_plugin, check)
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _STOP_SIGNALS = ("SIGTERM", "SIGHUP")  # By name, since Windows lacks the second.
 

@@ -5,13 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import narwhals.stable.v2 as nw
 import numpy as np
+
+from fusionkit.runtime.arrays import Array, is_traced, namespace
 
 _LEAST_TEXTS = 20
 """With fewer values, categories can't be told from free text."""
 _MOST_DISTINCT = 0.9
 """A column in which a larger share of the values differ has no categories to learn from."""
+
+
+@attrs.frozen(eq=False)
+class TracedTable:
+    """A view of features while a model is traced: a (rows,) array of floats or text a column."""
+
+    columns: list[Array]
+
+    @property
+    def shape(self) -> tuple[None, int]:
+        return None, len(self.columns)
+
+    def __getitem__(self, key: tuple[slice, Sequence[int]]) -> TracedTable:
+        return TracedTable([self.columns[place] for place in key[1]])
 
 
 def is_pandas(data: Any) -> bool:
@@ -94,6 +111,8 @@ def to_numbers(table: Any) -> np.ndarray:
 
 def to_columns(data: Any) -> list[np.ndarray]:
     """Each column of ``data`` as floats, times among them, or as text with ``""`` for a gap."""
+    if isinstance(data, TracedTable):
+        return data.columns
     if not is_table(data):
         return [_from_objects(column) for column in data.reshape(len(data), -1).T]
     return [_from_series(series) for series in _frame(data).iter_columns()]
@@ -102,6 +121,16 @@ def to_columns(data: Any) -> list[np.ndarray]:
 def is_missing(column: np.ndarray) -> np.ndarray:
     """For one of :func:`to_columns`."""
     return np.isnan(column) if column.dtype.kind == "f" else column == ""
+
+
+def find_levels(column: Array, levels: Sequence[str]) -> Array:
+    """For each value of a column of categories, its place among the ``levels``, or -1."""
+    places = {level: place for place, level in enumerate(levels)}
+    if is_traced(column):
+        return namespace(column).extensions.static_map(column, places, -1)
+    values = column.tolist()
+    by_value = {value: places.get(as_text(value), -1) for value in set(values)}
+    return np.array([by_value[value] for value in values], np.int64)
 
 
 def is_free_text(values: Any) -> bool:

@@ -37,6 +37,8 @@ class Layout(Record):
     """If the views vote in words: those words, whose places ``score_columns`` takes as votes."""
     missing_words: list[str] = attrs.Factory(list)
     """The words that mean no score or no vote."""
+    text_columns: dict[str, list[int]] = attrs.Factory(dict)
+    """For each view of features, the places of the columns that hold categories."""
 
     @classmethod
     def of(
@@ -52,6 +54,7 @@ class Layout(Record):
             {name: frames.column_names(data) for name, data in X.features.items()},
             columns or Columns(scored=X.scored),
             words=X.words,
+            text_columns={name: _text_columns(data) for name, data in X.features.items()},
         )
 
     def needing(self, names: list[Any], used: list[int] | None) -> Layout:
@@ -160,3 +163,8 @@ class Layout(Record):
         if (width := math.prod(frames.shape_of(data)[1:])) != self.widths[name]:
             raise ValueError(f"View {name!r} has {width} columns; fitted were {self.widths[name]}.")
         return data
+
+
+def _text_columns(data: Any) -> list[int]:
+    columns = frames.to_columns(data) if frames.has_categories(data) else []
+    return [place for place, column in enumerate(columns) if column.dtype.kind != "f"]

@@ -39,7 +39,7 @@ class Task(Record, abc.ABC):
     """By role, the registered component that does that job here, as in ``{"loss": "huber"}``."""
     extensions: ClassVar[Mapping[str, Any]] = {}
     """By role, what replaces the core's own ``estimator``, ``files``, ``comparison``,
-    ``displays`` or ``fixtures``. A string ``"module:name"`` is imported on first use."""
+    ``displays``, ``export`` or ``fixtures``. A string ``"module:name"`` is imported when used."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

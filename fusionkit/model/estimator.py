@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import attrs
@@ -40,6 +40,7 @@ from fusionkit.model.stages import (
 from fusionkit.model.summary import Summary, size_in_words
 from fusionkit.model.training import Training, read_training
 from fusionkit.registry.local import pack_local, unpack_local
+from fusionkit.runtime.arrays import Array
 from fusionkit.runtime.footprint import footprint
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.state import Record, fitted_state
@@ -314,6 +315,10 @@ class Estimator(Composite, abc.ABC):
         """The outputs that follow from this model's :meth:`ranking_scores` alone."""
         later = [stage for stage in self.stages_ if stage.output != "scores"]
         return run(later, {"scores": scores})
+
+    def exported(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """An exported file's outputs, from the stages' ``values``. Each is named after a method."""
+        return {"predict": self.task_.to_target(values["scores"])}
 
     @abc.abstractmethod
     def _task_for(self, y: Any) -> Task: ...

@@ -127,7 +127,8 @@ class Normalize(Stage):
             return X
         scores = shared(self.normalizer.transform, X.scores)
         xp = namespace(scores)
-        if is_found(gaps := xp.isnan(scores)) and is_found(empty := gaps.all(axis=1).any(axis=1)):
+        gaps = xp.isnan(scores)
+        if may_hold(gaps) and is_found(empty := xp.any(xp.all(gaps, axis=1), axis=1)):
             rows = examples(X.row_labels(empty))
             raise ValueError(f"Every view is missing (NaN) in row {rows}: nothing to fuse.")
         return X.replace(scores=scores)

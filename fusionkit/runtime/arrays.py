@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 Array = Any
 """A NumPy array, or while a model is traced, an array of another library that has no values."""
+
+_faults: contextvars.ContextVar[list[Array]] = contextvars.ContextVar("faults")
+
+
+def is_traced(array: Array) -> bool:
+    """Whether ``array`` has no values, so that neither its rows nor a result can be looked at."""
+    return not isinstance(array, np.ndarray | np.generic) and hasattr(array, "__array_namespace__")
 
 
 def namespace(array: Array) -> Any:
@@ -21,5 +31,21 @@ def may_hold(condition: Array) -> bool:
 
 
 def is_found(fault: Array) -> bool:
-    """True if ``fault`` is known to be true somewhere. A traced model can't refuse its input."""
-    return isinstance(fault, np.ndarray) and bool(np.count_nonzero(fault))
+    """True if ``fault`` is known to be true somewhere, so that the input must be refused.
+
+    A traced model can't raise an error. It gives NaN for the rows, along the first axis, at fault.
+    """
+    if isinstance(fault, np.ndarray):
+        return bool(np.count_nonzero(fault))
+    _faults.get([]).append(fault)
+    return False
+
+
+@contextlib.contextmanager
+def collecting_faults() -> Iterator[list[Array]]:
+    """Yield a list that gains each traced array that :func:`is_found` is asked about."""
+    token = _faults.set([])
+    try:
+        yield _faults.get()
+    finally:
+        _faults.reset(token)

@@ -15,6 +15,7 @@ from fusionkit.errors import examples
 from fusionkit.interfaces.task import Task
 from fusionkit.model.estimator import Estimator, if_updatable
 from fusionkit.model.view_learners import FromFeatures
+from fusionkit.runtime.arrays import Array
 from fusionkit.tasks.classes.fitting import (
     Calibrate,
     ClassFitting,
@@ -107,6 +108,11 @@ class Classifier(ClassifierMixin, Estimator):
         X = self._views(X)
         weights = None if sample_weight is None else per_row(X, sample_weight, "sample_weight")
         return super().score(X, per_row(X, y, "y"), weights)
+
+    def exported(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        predicted = self.task_.predictions(values["decisions"], self.classes_)
+        outputs = {"predict_proba": values["probabilities"], "predict": predicted}
+        return outputs | ({"predict_set": values["sets"]} if "sets" in values else {})
 
     def _predictions(self, probabilities: np.ndarray) -> np.ndarray:
         return self.task_.predictions(self.decisions(probabilities), self.classes_)

@@ -22,7 +22,7 @@ from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.interfaces.task import Task
 from fusionkit.optimize.log_loss import sigmoid, softmax
-from fusionkit.runtime.arrays import Array, may_hold, namespace
+from fusionkit.runtime.arrays import Array, is_traced, may_hold, namespace
 from fusionkit.tasks.classes.class_order import (
     name_columns,
     name_columns_without_labels,
@@ -247,7 +247,10 @@ class Classification(Categorical):
         return is_best / xp.maximum(xp.sum(is_best, axis=-1, keepdims=True), 1.0)
 
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        return classes[decided.argmax(axis=1)]
+        xp = namespace(decided)
+        if is_traced(decided) and classes.dtype.kind == "O":
+            classes = np.array(classes.tolist())
+        return xp.take(xp.asarray(classes), xp.argmax(xp.astype(decided, xp.int32), axis=1))
 
     def margins(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
@@ -331,7 +334,7 @@ class Multilabel(Categorical):
         return scores > 0.5
 
     def predictions(self, decided: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        return decided.astype(int)
+        return namespace(decided).astype(decided, namespace(decided).int64)
 
     def estimator_classes(self, names: np.ndarray) -> list[np.ndarray]:
         return [np.arange(2)] * len(names)

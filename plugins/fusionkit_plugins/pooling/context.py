@@ -30,9 +30,7 @@ class Offsets(fk.Record):
 
     def read(self, column: np.ndarray) -> np.ndarray:
         """Each value's place among the levels, or -1."""
-        values, places = column.tolist(), {text: k for k, text in enumerate(self.levels.tolist())}
-        by_value = {value: places.get(fk.as_text(value), -1) for value in set(values)}
-        return np.array([by_value[value] for value in values], np.int64)
+        return fk.find_levels(column, self.levels.tolist())
 
     def __call__(self, places: fk.Array) -> fk.Array:
         xp = fk.namespace(places)
@@ -52,6 +50,8 @@ class Curve(fk.Record):
     """The rise along each piece."""
 
     def read(self, column: np.ndarray) -> np.ndarray:
+        if fk.is_traced(column):
+            return column
         try:
             return np.where(column == "", np.nan, column).astype(float)
         except ValueError as error:

@@ -1,0 +1,113 @@
+"""Run a model's stages on arrays that have no values, and keep the operations as an ONNX graph."""
+
+from __future__ import annotations
+
+import collections
+import json
+import traceback
+import warnings
+from typing import Any
+
+import ndonnx as ndx
+import numpy as np
+import onnx
+
+from fusionkit.data.frames import TracedTable, find_levels
+from fusionkit.data.layout import Layout
+from fusionkit.data.views import Views
+from fusionkit.interfaces.component import Component
+from fusionkit.model.stages import Stage, run
+from fusionkit.runtime.arrays import Array, collecting_faults
+from fusionkit.version import __version__
+
+_IR_VERSION = 10
+"""That of ndonnx's opset, 21. onnxruntime refuses a version newer than itself."""
+_BLANKS = {ndx.utf8: "", ndx.bool: False}
+
+
+def trace(model: Any) -> onnx.ModelProto:
+    layout, names = model.layout_, column_inputs(model.layout_)
+    dtype = ndx.float64 if layout.words is None else ndx.utf8
+    inputs = {"scores": ndx.argument(shape=("rows", *layout.score_shape), dtype=dtype)}
+    for view, columns in names.items():
+        for place, name in enumerate(columns):
+            dtype = ndx.utf8 if place in layout.text_columns[view] else ndx.float64
+            inputs[name] = ndx.argument(shape=("rows",), dtype=dtype)
+    tables = {view: TracedTable([inputs[name] for name in names[view]]) for view in names}
+    with collecting_faults() as faults, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # ndonnx warns of each cast, which the check judges.
+        try:
+            X = _arranged(layout, inputs["scores"], tables)
+            outputs = model.exported(run(model.stages_, {"views": X}))
+        except Exception as error:
+            raise ValueError(_refusal(error)) from error
+        faults += [ndx.isinf(one) for one in list(inputs.values())[1:] if one.dtype != ndx.utf8]
+        by_row = [ndx.any(one, axis=tuple(range(1, one.ndim))) for one in faults]
+        is_refused = ndx.any(ndx.stack(by_row), axis=0)
+        outputs = {name: _blanked(output, is_refused) for name, output in outputs.items()}
+    if shared := inputs.keys() & outputs.keys():
+        raise ValueError(f"A column of context is named {shared.pop()!r}, as an output is.")
+    graph = ndx.build(inputs, outputs)
+    graph.ir_version = _IR_VERSION
+    graph.producer_name, graph.producer_version = "fusionkit", __version__
+    facts = {"views": model.view_names_, "classes": model.classes_.tolist()}
+    facts["score_classes"] = layout.classes or facts["classes"]
+    onnx.helper.set_model_props(graph, {k: json.dumps(v, default=str) for k, v in facts.items()})
+    return graph
+
+
+def column_inputs(layout: Layout) -> dict[str, list[str]]:
+    """For each view of features, the name of each column's input."""
+    if layout.score_shape is None or set(layout.matrices.values()) - {"features"}:
+        raise ValueError(
+            "Only a model of scores or votes, with or without context, can be exported. This one "
+            "has learners on features, or reads distances or kernels. Fit one on the scores."
+        )
+    if layout.matrices.keys() - layout.text_columns.keys():
+        raise ValueError(
+            "This model was saved before 0.3, and has no record of which columns of its context "
+            "are categories. Fit it again to export it."
+        )
+    given = {view: layout.columns[view] or [None] * width for view, width in layout.widths.items()}
+    counts = collections.Counter(["scores", *(name for one in given.values() for name in one)])
+    return {
+        view: [
+            name if isinstance(name, str) and name and counts[name] == 1 else f"{view}_{place}"
+            for place, name in enumerate(columns)
+        ]
+        for view, columns in given.items()
+    }
+
+
+def _arranged(layout: Layout, scores: Array, tables: dict[str, TracedTable]) -> Views:
+    """What ``Layout.conform`` gives. The inputs' names and shapes have settled the order."""
+    if layout.words is not None:
+        # An unknown word has the place -1, which is refused like any unknown vote.
+        places = find_levels(scores, [*layout.words, *dict.fromkeys(["", *layout.missing_words])])
+        scores = ndx.where(places >= len(layout.words), np.nan, ndx.astype(places, ndx.float64))
+    blank = Views(np.zeros((1, *scores.shape[1:])), view_names=layout.view_names)
+    if layout.needed is not None:
+        is_needed = np.zeros(blank.score_shape, bool)
+        is_needed[list(layout.needed.values())] = True
+        scores = ndx.where(ndx.asarray(is_needed), scores, np.nan)
+    return layout.score_columns.arrange(blank.replace(scores=scores, features=tables))
+
+
+def _blanked(output: Array, is_refused: Array) -> Array:
+    """With no answer in the refused rows. Whole numbers become floats, which have NaN."""
+    output = output if output.dtype in _BLANKS else ndx.astype(output, ndx.float64)
+    is_refused = ndx.reshape(is_refused, (-1, *[1] * (output.ndim - 1)))
+    return ndx.where(is_refused, _BLANKS.get(output.dtype, np.nan), output)
+
+
+def _refusal(error: Exception) -> str:
+    """Names the parts that were running, and the setting that the innermost one gives."""
+    owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    parts = [p for p in owners if isinstance(p, Stage | Component) or hasattr(p, "avoided_by")]
+    path = " > ".join(dict.fromkeys(type(part).__name__ for part in parts)) or "for the outputs"
+    settings = [part.avoided_by for part in parts if hasattr(part, "avoided_by")]
+    roles = [part.kind for part in parts if isinstance(part, Component)]
+    setting = settings[-1] if settings else f"another {roles[-1] if roles else 'strategy'}="
+    return (
+        f"The stage {path} can't be exported: it needs more than the array API. Fit with {setting}."
+    )
