@@ -13,7 +13,7 @@ from scipy import signal
 
 import fusionkit as fk
 from benchmarks import tables
-from fusionkit.cli.reading import check_scores
+from fusionkit.cli.reading import check_scores, check_views
 from fusionkit.tables.files import files_of
 
 _N_RUNS = 200
@@ -26,7 +26,7 @@ _CHECKS = {
     "repeated rows": "leak across folds",
     "at chance": "than chance",
     "in-sample": "own training rows",
-    "changed scale": "changed scale",
+    "broken view": "looks broken",
     "other scale": "another scale",
 }
 """Each check, and the words by which its message is known."""
@@ -80,7 +80,7 @@ def accusations(
 ) -> str:
     """All that the checks say, with the new rows in the same table and then in their own."""
     columns = {
-        "_".join(["v{}".format(*index), *map(str, index[1:])]): scores[:, *index]
+        "_".join(["v{}x".format(*index), *map(str, index[1:])]): scores[:, *index]
         for index in np.ndindex(scores.shape[1:])
     }
     table = pl.DataFrame({"id": np.arange(len(y)), **columns}, nan_to_null=True)
@@ -94,9 +94,10 @@ def accusations(
     rows: Any = {"scores": table.filter(labeled | new)}
     later: Any = {"scores": table.filter(new)}
     read = fk.read_dataset(rows, trust=True, **given)
+    model = fk.create("task", task).extension("estimator")("average").fit(**read.for_fit())
     steps: list[Callable[[], object]] = [
         lambda: fk.read_dataset(rows, **given),
-        lambda: fk.read_new_rows(read, later),
+        lambda: check_views(model, {}, fk.read_new_rows(read, later)),
     ]
     if labeled.any():  # Without new rows, as in compare, there is other evidence.
         steps += [lambda n=n: check_scores(files_of(task), {}, read, n) for n in (read, None)]

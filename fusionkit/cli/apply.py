@@ -21,6 +21,7 @@ def run(args: argparse.Namespace) -> None:
     parameters = model.set_params(n_jobs=args.jobs).get_params(deep=False)
     has_coverage = parameters.get("coverage") is not None
     like = outputs.template(args, rows, parameters.get("pos_label"), has_coverage)
+    reading.check_views(model, given, rows)
     with progress.step("Fusing"):
         predictions = files.predict(model, rows, given)
     del rows  # Writing needs the memory.

@@ -71,6 +71,7 @@ def run(args: argparse.Namespace) -> None:
         model.fit(rows.pop("X"), rows.pop("y"), **rows)
     model.origin_ = data.origin
     del rows
+    reading.check_views(model, given, new)
     with progress.step("Fusing"):
         predictions = files.predict(model, new, given)
 

@@ -141,3 +141,12 @@ def check_scores(
     rows = None if new is None or new.is_labeled.all() else new.unlabeled().X
     arranged = None if rows is None else training.layout.conform(rows, "The model")
     stop_on(files.check_scores(training.X, training.y, arranged))
+
+
+def check_views(model: Any, given: dict[str, Any], new: fk.Dataset) -> None:
+    """Stop if a view of the rows to predict has broken since those that the model learned from."""
+    from fusionkit.tables.checks import stop_on
+
+    if "trust" not in given and model.profile_ is not None:
+        found = model.suspect_views(new.X).items()
+        stop_on(f"View {name!r} looks broken in the new rows: {why}." for name, why in found)

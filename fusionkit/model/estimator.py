@@ -25,7 +25,7 @@ from fusionkit.interfaces.read_metric import with_metric
 from fusionkit.interfaces.task import Task, task_of
 from fusionkit.model.conformal import check_coverage
 from fusionkit.model.fitting import Fitting
-from fusionkit.model.long_tables import is_long, read_labeled, takes_long
+from fusionkit.model.long_tables import is_long, read_labeled, read_new, takes_long
 from fusionkit.model.monitoring import ViewProfile
 from fusionkit.model.stages import (
     Fuse,
@@ -80,6 +80,8 @@ class Estimator(Composite, abc.ABC):
     records: ClassVar[tuple[type[Record], ...]] = ()
     """The stages of its own, and any other records that they hold."""
 
+    may_trend: ClassVar[bool] = True
+    """Whether sound views may leave their fitted range together, as forecasts do."""
     takes_scores: ClassVar[bool] = True
     """Whether the columns of a frame are views, and not features."""
 
@@ -227,7 +229,8 @@ class Estimator(Composite, abc.ABC):
         names = ("strategy", "normalizer", "max_views", "coverage", "cv")
         fitting = self.fitting(task=self.task_, **{name: getattr(self, name) for name in names})
         self.stages_, self.summary_, jointly = fitting.fit(X, y, unlabeled)
-        self.profile_ = ViewProfile.of(max([X, unlabeled or X], key=len))
+        if X.queries is None:  # Each query has a scale of its own.
+            self.profile_ = ViewProfile.of(max([X, unlabeled or X], key=len))
         if jointly is not None:
             outputs = run(self.stages_, {"scores": jointly})
             self.unlabeled_scores_ = outputs["scores"]
@@ -284,15 +287,18 @@ class Estimator(Composite, abc.ABC):
         """
         self._check_fitted()
         if self.profile_ is None:
-            raise ValueError("This model has no record of how its views behaved. Fit it again.")
-        if not len(X := self._scored(X)):
-            return {}
-        found = self.profile_.suspects(ViewProfile.of(X))
+            raise ValueError(
+                "This model has no record of how its views behaved: it fuses a search, or an "
+                "earlier release saved it and it must be fitted again."
+            )
+        X = self._scored(X)
+        found = self.profile_.suspects(ViewProfile.of(X), self.may_trend) if len(X) else {}
         names, used = self.view_names_, set(self.used_views_)
         return {names[view]: why for view, why in found.items() if names[view] in used}
 
     def _scored(self, X: Any) -> Views:
         """The views' own scores, before they are normalised."""
+        X = read_new(self, X) if takes_long(self, X) else X
         return self.layout_.conform(self._views(X), type(self).__name__)
 
     def ranking_scores(self, X: Any) -> np.ndarray:

@@ -60,6 +60,13 @@ def read_labeled(X: Any, y: Any, given: dict[str, Any], like: Any = None) -> Dat
     return data
 
 
+def read_new(model: Any, X: Any) -> Views:
+    """The forecasts of a long table."""
+    from fusionkit.tables.files import read_new_rows
+
+    return read_new_rows(model, X).X
+
+
 def predict_table(model: Any, X: Any) -> Any:
     """The fused table in the layout of ``X``: a frame of its library, or for a path of polars."""
     from fusionkit.tables.files import files_of, read_new_rows

@@ -57,7 +57,8 @@ class ViewProfile(Record):
     def of(cls, X: Views) -> ViewProfile:
         n_rows = max(_LEAST_ROWS, _CELLS // math.prod(X.score_shape))
         X = X if len(X) <= n_rows else X[spread(np.arange(len(X)), n_rows)]
-        has, scores = X.has_score.T, np.ascontiguousarray(X.scores.transpose(1, 2, 0))
+        given = X.scores if X.scored is None else X.scores[:, :, [X.scored]]
+        has, scores = X.has_score.T, np.ascontiguousarray(given.transpose(1, 2, 0))
         counts, mask = has.sum(axis=1), has[:, None, :]
 
         def mean(values: np.ndarray) -> np.ndarray:
@@ -97,11 +98,14 @@ class ViewProfile(Record):
         )
 
     @np.errstate(all="ignore")  # What a batch is too small to show comes out as NaN or infinite.
-    def suspects(self, batch: ViewProfile) -> dict[int, str]:
-        """By view number, why a view of the ``batch`` is not as it was on these rows."""
+    def suspects(self, batch: ViewProfile, may_trend: bool) -> dict[int, str]:
+        """By view number, why a view of the ``batch`` is not as it was on these rows.
+
+        Unless the target ``may_trend``, not even all views together may change their scale.
+        """
         is_seen = (batch.counts > 1) & (self.counts > 1) & (self.deviation > 0)
         chance = _FALSE_ALARMS / max(1, is_seen.sum())
-        sure = -special.stdtrit(batch.counts - 1, chance)
+        sure = -special.stdtrit(np.minimum(batch.counts, self.counts) - 2, chance)
         growth = batch.deviation / self.deviation
         usual_growth = _median_of_others(growth, is_seen, 1.0)
         before, now = np.abs(self.correlation), batch.correlation * np.sign(self.correlation)
@@ -117,14 +121,20 @@ class ViewProfile(Record):
         margin = sure * np.sqrt(1 / batch.counts + 1 / self.counts)
         factor = _FACTOR * np.exp(margin)
         shift = (batch.centre - self.centre) / self.deviation[:, None]
-        usual_shift = _median_of_others(shift, is_seen, 0.0)
-        room = np.maximum(np.linalg.norm(usual_shift, axis=1), np.maximum(usual_growth, 1))
-        is_far = np.maximum(growth, np.linalg.norm(shift - usual_shift, axis=1)) > factor * room
+        usual_shift = may_trend * _median_of_others(shift, is_seen, 0.0)
+        room = np.maximum(
+            np.linalg.norm(usual_shift, axis=1), np.maximum(may_trend * usual_growth, 1)
+        )
+        offset = np.linalg.norm(shift - usual_shift, axis=1)
+        is_far = (growth > factor * room) | (offset > (_FACTOR + margin) * room)
         is_far |= (usual_growth > _KEPT) & (factor * growth < np.minimum(usual_growth, 1))
         # Other units move most values, and keep their order. A tail or a lone trend does not.
         has_moved = _distance(self.quantiles, batch.quantiles) > _MOVED + margin / 2
         has_moved |= np.ptp(batch.quantiles, axis=1) > factor * np.ptp(self.quantiles, axis=1)
         is_rescaled = is_far & has_moved & (now > _KEPT * before)
+        if not may_trend:  # Raw scores that have become probabilities.
+            was, are = (np.mean(abs(one.quantiles - 0.5) <= 0.5, axis=1) for one in (self, batch))
+            is_rescaled |= (are == 1) & (was < _KEPT) & (batch.counts >= len(_LEVELS))
 
         def reason(view: int) -> str:
             if is_stuck[view]:

@@ -89,7 +89,8 @@ class FromFeatures:
         return self._map(scoring.scores, X, (len(scoring.names), scoring.n_columns))
 
     def _scored(self, X: Any) -> Views:
-        return Views(self.view_scores(X))
+        scores = self.view_scores(X)
+        return Views(scores).replace(scores=scores)  # With its axis of columns, even for one.
 
     @property
     def profile_(self) -> Any:  # type: ignore[override]

@@ -67,8 +67,6 @@ class Blueprint(Record):
     options: dict[str, Any] = attrs.Factory(dict)
     """What the user settled that also holds for new files."""
     task: str = "classification"
-    usual: dict[Any, list[list[float]]] = attrs.Factory(dict)
-    """For views that predict numbers, where they lay and how far from each other."""
     long: dict[str, Any] = attrs.Factory(dict)
     """For a long table: its format, and what that settled."""
     is_panel: bool = False

@@ -218,12 +218,6 @@ class Files:
         """Signs that the arranged scores are no honest predictions of ``y``."""
         yield from ()
 
-    def check_new(
-        self, blueprint: Blueprint, values: dict[Any, np.ndarray], X: Views
-    ) -> Iterator[str]:
-        """Signs that the views of new rows are not those of the blueprint."""
-        yield from ()
-
     def output_names(self, classes: list[Any], has_coverage: bool) -> list[str]:
         parts = ["predicted", *["lower", "upper"] * has_coverage]
         return [f"{part}_{o}" for part in parts for o in classes] if classes[1:] else parts
@@ -416,7 +410,7 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
         refuse_unnamed_truth(blueprint.scores, settled)
     blueprint = files.remember(blueprint, _read_views(files, blueprint, inputs, settled), truth)
     refuse_unclear_order(blueprint, targets)
-    X, _ = _follow(files, blueprint, inputs, settled)
+    X = _follow(files, blueprint, inputs, settled)
     if not settled.trust:
         stop_on(
             [*misjoined(inputs, copies, truth), *files.check_columns(inputs, blueprint, X, truth)]
@@ -470,9 +464,7 @@ def read_new_rows(
     reserve(inputs, reserved, files.can_be_target, settled)
     blank_sentinels(inputs.scores.values(), settled, blueprint.classes)
     blueprint = locate(blueprint, inputs, files.find_views, settled, spare)
-    X, values = _follow(files, blueprint, inputs, settled, model)
-    if not settled.trust:
-        stop_on(files.check_new(blueprint, values, X))
+    X = _follow(files, blueprint, inputs, settled, model)
     account = [sheet.account() for sheet in inputs.sheets]
     account += [f"{path}: all rows set aside (not needed)" for path in unread]
     return Dataset(
@@ -501,10 +493,10 @@ def _read_views(
 
 def _follow(
     files: Files, blueprint: Blueprint, inputs: Inputs, options: Options, model: Any = None
-) -> tuple[Views, dict[Any, np.ndarray]]:
-    """The estimator's input, and each view's values as its file has them."""
+) -> Views:
+    """The estimator's input."""
     values = _read_views(files, blueprint, inputs, options)
     scores = files.stack(blueprint, values, model) if values else None
     if values and options.missing_numbers and not blueprint.is_panel:
         scores = avoid_sentinels(scores, options.missing_numbers)
-    return with_matrices(blueprint, inputs, scores, files.column_names(blueprint, scores)), values
+    return with_matrices(blueprint, inputs, scores, files.column_names(blueprint, scores))

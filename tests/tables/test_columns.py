@@ -207,7 +207,7 @@ def test_apply_refuses_another_scale(cli, values):
     save_views(lambda v: {"id": IDS, "s": MARGINS[:, v]})
     cli("fuse a.csv b.csv --labels labels.csv -s average --save m.fusion")
     save_views(lambda v: {"id": IDS, "s": values[:, v]})
-    assert "changed scale" in cli("apply m.fusion a.csv b.csv", status=1)
+    assert "scale has changed" in cli("apply m.fusion a.csv b.csv", status=1)
 
 
 def test_a_rule_runs_without_labels(cli):

@@ -172,6 +172,7 @@ def upgrade_record(
     """The state and its version. An estimator's attributes become stages."""
     if cls is Blueprint:
         state.pop("is_exclusive", None)  # It stood for the task.
+        state.pop("usual", None)  # It served a check that suspect_views has replaced.
     if file_format > 2 or not issubclass(cls, Estimator):
         return state, version
     if "layout_" in state:

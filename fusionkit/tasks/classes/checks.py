@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fusionkit.tables.blueprint import ScoreRange
 from fusionkit.tables.checks import AT_CHANCE, FEWEST_ROWS, MOST_ROWS, contradiction, is_correlated
 from fusionkit.tables.names import encode_predicted
 from fusionkit.tables.sheets import Sheet
@@ -66,18 +65,3 @@ def _beats_chance(scores: np.ndarray, truth: np.ndarray) -> bool:
     members = map(np.flatnonzero, truth.T)
     rows = np.concatenate([its[:: 1 + len(its) // per_class] for its in members])
     return is_correlated(scores[rows], truth[rows])
-
-
-def changed_scale(name: Any, values: np.ndarray, fitted: ScoreRange) -> Iterator[str]:
-    """Most values outside the fitted range, or all within [0, 1] where most used not to be."""
-    finite = values[np.isfinite(values)]
-    if len(values) < FEWEST_ROWS or not finite.size:
-        return
-    low, high = (0, 1) if fitted.is_probability else (fitted.low, fitted.high)
-    has_left = np.mean((finite < low) | (finite > high)) > 0.5
-    has_shrunk = fitted.share_in_unit < 0.5 and 0 <= finite.min() < finite.max() <= 1
-    if has_left or has_shrunk:
-        yield (
-            f"View {name!r} has changed scale: it ran from {fitted.low:.3g} to {fitted.high:.3g}, "
-            f"and now runs from {finite.min():.3g} to {finite.max():.3g}."
-        )

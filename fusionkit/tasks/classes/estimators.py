@@ -33,6 +33,7 @@ _BLOCK_SCORES = 10_000_000
 
 class Classifier(ClassifierMixin, Estimator):
     fitting = ClassFitting
+    may_trend = False
     records = (Squash, Calibrate, Margin, Decide, ConformalSets)
 
     class_weight: Any

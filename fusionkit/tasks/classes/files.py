@@ -23,7 +23,7 @@ from fusionkit.tables.names import class_called, class_groups, class_named_by, e
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target
-from fusionkit.tasks.classes.checks import all_at_chance, changed_scale, unnamed_labels
+from fusionkit.tasks.classes.checks import all_at_chance, unnamed_labels
 from fusionkit.tasks.classes.columns import classes_without_labels, find_views
 from fusionkit.tasks.classes.judges import JudgeTable
 from fusionkit.tasks.classes.leaks import in_sample_views
@@ -132,13 +132,6 @@ class ClassFiles(Files):
         yield from list(all_at_chance(X.scores, y.truth)) or scored_in_sample(
             in_sample_views(X, y, new)
         )
-
-    def check_new(
-        self, blueprint: Blueprint, values: dict[Any, np.ndarray], X: Views
-    ) -> Iterator[str]:
-        for name, view in blueprint.scores.items():
-            if view.scale and view.form != "votes":
-                yield from changed_scale(name, values[name], view.scale)
 
     def settings(self, data: Dataset, given: Given) -> dict[str, Any]:
         # A panel's marks are gone, and what is left of them are votes.

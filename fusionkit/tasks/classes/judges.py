@@ -26,7 +26,7 @@ _TINY = 1e-6
 class JudgeTable:
     """The result of ``model.judge_table(X, y)``. Print it, or let a notebook show it.
 
-    Attributes
+    Parameters
     ----------
     judges, classes
         The names along the axes of the arrays.

@@ -1,4 +1,4 @@
-"""Files of predicted numbers: their intervals, and signs that a view is on another scale."""
+"""Files of predicted numbers: their intervals, and signs that a view is in other units."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-import attrs
 import numpy as np
 import polars as pl
-from scipy.stats import rankdata
+from scipy.stats import rankdata, spearmanr
 
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
@@ -38,18 +37,10 @@ FORMATS: dict[str, type[Format]] = {one.name: one for one in (Backtest, Hub)}
 _OF_PLAIN_TABLES = ("id_column", "by_position", "repeats", "time", "known", "groups")
 """Whoever gives one of these describes the table, and it is read as they say."""
 
-Usual = dict[Any, list[list[float]]]
-"""For each view and output: its low and high ends, and its typical gap to the other views."""
 _ENDS = [0.05, 0.95]
 """The quantiles that bound the usual values. The extremes would follow one outlier."""
-_OUTLIER_GAPS = 4.0
-"""In typical gaps: how far from the other views an outlier lies."""
-_LEAST_GAP = 0.01
-"""As a share of the usual range, for views that all but coincide."""
-_BIAS = 1.0
-"""As a share of the smaller value. Honest views differ this much, by a bias or along a trend."""
-_FEWEST_OUTLIERS = 5
-"""Fewer outliers are accidents of their rows, however short the file."""
+_APART, _WIDER = 1.5, 10.0
+"""A bias moves a view by a smaller factor, and noise widens it by one."""
 
 
 class ValueFiles(Files):
@@ -112,29 +103,16 @@ class ValueFiles(Files):
         )
         return "regression" if has_fractions and not options.implies_classes else None
 
-    def remember(
-        self, blueprint: Blueprint, values: dict[Any, np.ndarray], target: Target
-    ) -> Blueprint:
-        if not values:
-            return blueprint
-        X = Views(self.stack(blueprint, values, None), view_names=list(values))
-        return attrs.evolve(blueprint, usual=_usual_values(X, target))
-
     def check_columns(
         self, inputs: Inputs, blueprint: Blueprint, X: Views, target: Target
     ) -> Iterator[str]:
-        yield from _rescaled_at_fit(X, target, blueprint.usual)
+        yield from _in_other_units(X, target)
         yield from super().check_columns(inputs, blueprint, X, target)
 
     def check_scores(self, X: Views, y: Labels, new: Views | None) -> Iterator[str]:
         yield from list(_all_at_chance(X.scores, y.truth)) or scored_in_sample(
             in_sample_views(X, y, new)
         )
-
-    def check_new(
-        self, blueprint: Blueprint, values: dict[Any, np.ndarray], X: Views
-    ) -> Iterator[str]:
-        return _rescaled_views(X, blueprint.usual)
 
     def settings(self, data: Dataset, given: Given) -> dict[str, Any]:
         if given.get("normalizer", "identity") != "identity":
@@ -210,80 +188,30 @@ def _all_at_chance(scores: np.ndarray, truth: np.ndarray) -> Iterator[str]:
         yield AT_CHANCE
 
 
-def _usual_values(X: Views, target: Target) -> Usual:
-    """Where each view lies in the rows that are learned from, unless it has few of them."""
-    scores, usual = _learned(X, target)[0], {}
-    for view, name in enumerate(X.names):
-        own = scores[:, view]
-        if np.isfinite(own[:, 0]).sum() < min(FEWEST_ROWS, len(own) / 2):
-            continue
-        others = median_of_views(np.delete(scores, view, 1))[:, 0] if len(X.names) > 1 else own
-        usual[name] = np.vstack([_quantiles(own, _ENDS), _typical(own - others)]).tolist()
-    return usual
-
-
-def _rescaled_at_fit(X: Views, target: Target, usual: Usual) -> Iterator[str]:
-    """Views that are far from the target, or whose rows to predict are unlike their others."""
+def _in_other_units(X: Views, target: Target) -> Iterator[str]:
+    """Views whose usual values lie apart from the target's; without labels, from all views'."""
     if X.scores is None:
         return
-    scores, truth = _learned(X, target)
-    gaps = _typical(scores - truth[:, None])
-    if not target.is_known.any():  # The middle of two views is as far from each, however far.
-        widths = np.ptp(_quantiles(scores, _ENDS), axis=0)
-        gaps = np.fmin(gaps, np.where(widths > 0, widths, np.nan))
-    low, high = _quantiles(truth, _ENDS)
-    yield from _mostly_outliers(X.names, scores, low, high, np.fmin.reduce(gaps))
-    if target.is_known.any() and not target.is_known.all():
-        yield from _rescaled_views(X[~target.is_known], usual)
-
-
-def _rescaled_views(X: Views, usual: Usual) -> Iterator[str]:
-    """Views with most values both outside their usual range and far from the other views."""
-    if X.scores is not None and usual:
-        unknown = np.full_like(next(iter(usual.values())), np.nan)
-        low, high, gap = np.array([usual.get(name, unknown) for name in X.names]).swapaxes(0, 1)
-        yield from _mostly_outliers(X.names, np.atleast_3d(X.scores), low, high, gap)
-
-
-def _mostly_outliers(
-    names: list[Any], scores: np.ndarray, low: np.ndarray, high: np.ndarray, gap: np.ndarray
-) -> Iterator[str]:
-    scores = scores[:: 1 + len(scores) // MOST_ROWS]
-    is_outside = (scores < low) | (scores > high)
-    middle: np.ndarray = median_of_views(np.where(is_outside, np.nan, scores))
-    # Where a trend has carried all the views out, they may differ by as much as it moved them.
-    middle = np.where(np.isnan(middle), median_of_views(scores), middle)
-    moved = np.abs(middle - np.clip(middle, low, high))
-    radius = _OUTLIER_GAPS * np.fmax(gap, _LEAST_GAP * (high - low)) + moved
-    is_far = np.abs(scores - middle) > np.fmax(radius, _BIAS * np.fmin(abs(scores), abs(middle)))
-    n_outliers = np.sum(is_outside & is_far, axis=0)
-    is_rescaled = (2 * n_outliers > np.sum(~np.isnan(scores), axis=0)) & (
-        n_outliers >= _FEWEST_OUTLIERS
-    )
-    for view in np.flatnonzero(is_rescaled.any(axis=1)):
-        own, theirs = (
-            np.nanmedian(a[..., is_rescaled[view].argmax()]) for a in (scores[:, view], middle)
-        )
-        yield (
-            f"View {names[view]!r} seems to be on another scale, such as logs or other units: most "
-            f"of its values are wild, around {own:.3g} where {theirs:.3g} is expected."
-        )
-
-
-def _learned(X: Views, target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """Some labelled rows' predictions and truth. With no labels, the views' middle stands in."""
     rows = np.flatnonzero(target.is_known | ~target.is_known.any())
     rows = rows[:: 1 + len(rows) // MOST_ROWS]
     scores = np.atleast_3d(X.scores[rows])
-    return scores, target.matrix[rows] if target.is_known.any() else median_of_views(scores)[:, 0]
+    truth = target.matrix[rows] if target.is_known.any() else median_of_views(scores)[:, 0]
+    for view, output in np.ndindex(scores.shape[1:]):
+        pairs = np.column_stack([scores[:, view, output], truth[:, output]])
+        if len(pairs := pairs[np.isfinite(pairs).all(axis=1)]) < FEWEST_ROWS:
+            continue
+        low, high = np.quantile(pairs, _ENDS, axis=0)
+        sizes = np.abs(low + high)
+        is_apart = low.max() > high.min() and sizes.max() > _APART * sizes.min()
+        is_wider = high[0] - low[0] > _WIDER * (high[1] - low[1]) > 0
+        if (is_apart or is_wider) and _follows(*pairs.T):
+            yield (
+                f"View {X.names[view]!r} seems to be on another scale, such as logs or other "
+                f"units: it runs from {low[0]:.3g} to {high[0]:.3g}, where {low[1]:.3g} to "
+                f"{high[1]:.3g} is expected."
+            )
 
 
-def _quantiles(values: np.ndarray, levels: Any) -> np.ndarray:
-    """Over the rows, of the finite values; 0 where there are none."""
-    is_finite = np.isfinite(values)
-    empty = np.where(is_finite.any(axis=0), np.nan, 0)
-    return np.nanquantile(np.where(is_finite, values, empty), levels, axis=0)
-
-
-def _typical(differences: np.ndarray) -> np.ndarray:
-    return _quantiles(np.abs(differences), 0.5)
+def _follows(view: np.ndarray, truth: np.ndarray) -> bool:
+    """Other units keep the order of the rows. A view that does not is merely poor."""
+    return bool(np.ptp(view) and np.ptp(truth) and spearmanr(view, truth).statistic > 0.5)

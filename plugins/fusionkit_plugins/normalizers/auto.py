@@ -56,11 +56,6 @@ class Automatic(fk.PerViewNormalizer):
             view_map = ViewMap(least_positive=float(scores[scores > 0].min()))
         else:
             view_map = ViewMap()
-        if y is None:
-            scores = scores[fk.sample_rows(scores, _FITTING_ROWS)]
-        else:
-            rows, y = y.sample(_FITTING_ROWS)
-            scores = scores[rows]
         return _calibrated(view_map, scores, y)
 
     def for_task(self, task: fk.Task) -> fk.Normalizer:
@@ -87,7 +82,8 @@ class Automatic(fk.PerViewNormalizer):
 def _calibrated(view_map: ViewMap, scores: np.ndarray, y: fk.Labels | None) -> ViewMap:
     is_relative = scores.shape[1] > 1 and (y is None or not y.multilabel)
     view_map = attrs.evolve(view_map, is_relative=is_relative)
-    values = view_map.linearised(scores)
+    rows, y = (fk.sample_rows(scores, _FITTING_ROWS), y) if y is None else y.sample(_FITTING_ROWS)
+    values = view_map.linearised(scores[rows])
     clip = SoftClip.fit(values)
     is_measured = is_relative and not view_map.is_probability and (scores != np.rint(scores)).any()
     return attrs.evolve(
