@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.interfaces.task import Task
 from fusionkit.model.estimator import Estimator
 from fusionkit.model.long_tables import predict_table, takes_long
+from fusionkit.runtime.arrays import Array
 from fusionkit.tasks.quantiles.fitting import QuantileFitting
 from fusionkit.tasks.quantiles.stages import STAGES
 from fusionkit.tasks.quantiles.task import Quantiles, are_points, as_values, read_levels
@@ -95,6 +97,9 @@ class QuantileFusion(Estimator):
         """What each view counted for: (samples, views, levels), views as in ``view_names_``."""
         weights = super().fusion_weights(X)
         return weights * np.ones(len(self.levels_))
+
+    def exported(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        return {"predict": values["scores"]}
 
     def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
         self.task_ = Quantiles(levels=self.classes_) if y is None else y.task

@@ -20,6 +20,7 @@ from fusionkit.model.estimator import Estimator
 from fusionkit.model.long_tables import predict_table, takes_long
 from fusionkit.model.view_learners import FromFeatures
 from fusionkit.optimize.error_size import ErrorSize
+from fusionkit.runtime.arrays import Array
 from fusionkit.tasks.values.error_quantiles import ErrorQuantiles, Shift
 from fusionkit.tasks.values.fitting import FuseEachOutput, ValueFitting
 from fusionkit.tasks.values.intervals import Intervals, NonNegative
@@ -76,6 +77,10 @@ class Regressor(RegressorMixin, Estimator):
         if len(names) > 1 and set(names) == set(outputs):
             return target[:, arrays.positions(names, outputs, "The columns of y and the outputs")]
         return target
+
+    def exported(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        names = {"predict": "scores", "predict_interval": "intervals"}
+        return {method: self._shaped(values[one]) for method, one in names.items() if one in values}
 
     def _read_outcomes(self, X: Views, y: Any, **options: Any) -> Labels:
         options = {k: v if v is None else per_row(X, v, k) for k, v in options.items()}
