@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -123,14 +124,22 @@ def is_missing(column: np.ndarray) -> np.ndarray:
     return np.isnan(column) if column.dtype.kind == "f" else column == ""
 
 
-def find_levels(column: Array, levels: Sequence[str]) -> Array:
-    """For each value of a column of categories, its place among the ``levels``, or -1."""
-    places = {level: place for place, level in enumerate(levels)}
-    if is_traced(column):
-        return namespace(column).extensions.static_map(column, places, -1)
-    values = column.tolist()
-    by_value = {value: places.get(as_text(value), -1) for value in set(values)}
-    return np.array([by_value[value] for value in values], np.int64)
+def find_levels(column: Array, places: Mapping[str, int]) -> Array:
+    """For each value of a column of categories, the place of its :func:`as_text`, or -1."""
+    if not is_traced(column):
+        values = column.tolist()
+        by_value = {value: places.get(as_text(value), -1) for value in set(values)}
+        return np.array([by_value[value] for value in values], np.int64)
+    xp = namespace(column)
+    if not xp.isdtype(column.dtype, "real floating"):
+        return xp.extensions.static_map(column, places, -1)
+    by_number = {}
+    for text, place in places.items():
+        with contextlib.suppress(ValueError):  # Text that is no number matches none.
+            if as_text(number := float(text)) == text:
+                by_number[number] = place
+    found = xp.extensions.static_map(column, by_number, -1)
+    return xp.where(xp.isnan(column), places.get("", -1), found)
 
 
 def is_free_text(values: Any) -> bool:

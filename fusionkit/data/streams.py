@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from fusionkit.data.frames import as_text, has_categories, to_columns
+from fusionkit.data.frames import as_text, find_levels, has_categories, to_columns
 from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.runtime.arrays import Array, namespace
@@ -42,24 +42,18 @@ class Factor(Record):
     column: int
     levels: Annotated[np.ndarray, "levels"]
 
-    def read(self, X: Views) -> np.ndarray:
+    def read(self, X: Views) -> Array:
         """Each row's number, or 0 for a new category."""
-        values = self._values(X)
-        numbers = {value: self._numbers.get(as_text(value), 0) for value in set(values)}
-        return np.array([numbers[value] for value in values], np.int64)
+        return find_levels(X.column(self.view, self.column), self._places) + 1
 
     def including(self, X: Views) -> Self:
-        new = sorted({as_text(value) for value in set(self._values(X))} - self._numbers.keys())
+        values = set(X.column(self.view, self.column).tolist())
+        new = sorted({as_text(value) for value in values} - self._places.keys())
         return attrs.evolve(self, levels=np.append(self.levels, new)) if new else self
 
-    def _values(self, X: Views) -> list[Any]:
-        if len(getattr(X.features[self.view], "shape", ())) > 1:
-            X = X.select(self.view, [self.column])
-        return to_columns(X.features[self.view])[0].tolist()
-
     @functools.cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {text: number for number, text in enumerate(self.levels.tolist(), 1)}
+    def _places(self) -> dict[str, int]:
+        return {level: place for place, level in enumerate(self.levels.tolist())}
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -14,7 +14,7 @@ from fusionkit.data.sampling import row_keys
 from fusionkit.data.square import Square
 from fusionkit.errors import examples, unknown
 from fusionkit.registry.names import resolve
-from fusionkit.runtime.arrays import namespace
+from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.runtime.sharing import shared
 from fusionkit.runtime.state import Record
 
@@ -318,6 +318,11 @@ class Views(Record):
         data = self.features[name]
         some = frames.take_columns(data, columns) if frames.is_table(data) else data[:, columns]
         return self.only([name]).replace(features={name: some})
+
+    def column(self, name: str, place: int) -> Array:
+        """One column of a view of features: floats, or text with ``""`` for a gap."""
+        X = self.select(name, [place]) if len(frames.shape_of(self.features[name])) > 1 else self
+        return frames.to_columns(X.features[name])[0]
 
     def join(self, other: Views) -> Views:
         """These rows followed by those of ``other``, which has the same views."""

@@ -83,7 +83,8 @@ def _arranged(layout: Layout, scores: Array, tables: dict[str, TracedTable]) -> 
     """What ``Layout.conform`` gives. The inputs' names and shapes have settled the order."""
     if layout.words is not None:
         # An unknown word has the place -1, which is refused like any unknown vote.
-        places = find_levels(scores, [*layout.words, *dict.fromkeys(["", *layout.missing_words])])
+        words = [*layout.words, "", *layout.missing_words]
+        places = find_levels(scores, {word: place for place, word in enumerate(words)})
         scores = ndx.where(places >= len(layout.words), np.nan, ndx.astype(places, ndx.float64))
     blank = Views(np.zeros((1, *scores.shape[1:])), view_names=layout.view_names)
     if layout.needed is not None:

@@ -20,7 +20,7 @@ from fusionkit.model.estimator import Estimator
 from fusionkit.model.long_tables import predict_table, takes_long
 from fusionkit.model.view_learners import FromFeatures
 from fusionkit.optimize.error_size import ErrorSize
-from fusionkit.runtime.arrays import Array
+from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.tasks.values.error_quantiles import ErrorQuantiles, Shift
 from fusionkit.tasks.values.fitting import FuseEachOutput, ValueFitting
 from fusionkit.tasks.values.intervals import Intervals, NonNegative
@@ -79,8 +79,11 @@ class Regressor(RegressorMixin, Estimator):
         return target
 
     def exported(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        names = {"predict": "scores", "predict_interval": "intervals"}
-        return {method: self._shaped(values[one]) for method, one in names.items() if one in values}
+        xp, shape = namespace(values["scores"]), (-1, len(self.classes_))
+        outputs = {"predict": xp.reshape(values["scores"], shape)}
+        if "intervals" in values:
+            outputs["predict_interval"] = xp.reshape(values["intervals"], (*shape, 2))
+        return {method: self._shaped(output) for method, output in outputs.items()}
 
     def _read_outcomes(self, X: Views, y: Any, **options: Any) -> Labels:
         options = {k: v if v is None else per_row(X, v, k) for k, v in options.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -30,7 +31,11 @@ class Offsets(fk.Record):
 
     def read(self, column: np.ndarray) -> np.ndarray:
         """Each value's place among the levels, or -1."""
-        return fk.find_levels(column, self.levels.tolist())
+        return fk.find_levels(column, self._places)
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {level: place for place, level in enumerate(self.levels.tolist())}
 
     def __call__(self, places: fk.Array) -> fk.Array:
         xp = fk.namespace(places)
@@ -76,9 +81,7 @@ class Term(fk.Record):
     function: Offsets | Curve
 
     def read(self, X: fk.Views) -> np.ndarray:
-        if len(getattr(X.features[self.view], "shape", ())) > 1:
-            X = X.select(self.view, [self.column])
-        return self.function.read(fk.to_columns(X.features[self.view])[0])
+        return self.function.read(X.column(self.view, self.column))
 
     def with_coefficients(self, table: np.ndarray, default: np.ndarray) -> Term:
         """From a row of effects for each column of the design that :func:`terms` gave."""

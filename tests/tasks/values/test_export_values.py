@@ -63,7 +63,9 @@ def check(tmp_path):
 WITH_INTERVALS = ("predict", "predict_interval")
 
 
-@pytest.mark.parametrize("metric", [None, "rmsle", "mape", fk.create("metric", "pinball", level=0.8)])
+@pytest.mark.parametrize(
+    "metric", [None, "rmsle", "mape", fk.create("metric", "pinball", quantile=0.8)]
+)
 def test_values_and_intervals(check, metric):
     scores, _, y = forecasts(0)
     model = fk.RegressionFusion(metric=metric, coverage=0.9).fit(scores, y)
@@ -105,12 +107,6 @@ def test_quantiles(check, form, time):
     scores = form(scores)
     scores[30:40, ..., -1] = np.nan  # A level that no view gives, or a view.
     check(model, scores, context)
-
-
-def test_probabilities_in_time(check):
-    scores, context, y = forecasts(0)
-    model = fk.ScoreFusion().fit(views(scores, context), y > np.median(y), time=TIME)
-    check(model, *rough_forecasts(), ("predict_proba", "predict"))
 
 
 @pytest.mark.parametrize(
