@@ -18,6 +18,9 @@ from benchmarks import tables
 METHODS = {
     "`auto`": (fk.RankFusion(), True),
     "`auto`, unjudged": (fk.RankFusion(), False),
+    "`weighted-sum`": (fk.RankFusion("weighted-sum"), True),
+    "`weighted-rrf`": (fk.RankFusion("weighted-rrf"), True),
+    "`weighted-rrf`, k = 0": (fk.RankFusion(fk.create("strategy", "weighted-rrf", k=0)), True),
     "`rrf`": (fk.RankFusion("rrf"), False),
     "`combsum`": (fk.RankFusion("combsum"), False),
     "best run": (fk.RankFusion(max_views=1), True),

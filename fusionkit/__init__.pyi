@@ -118,5 +118,6 @@ from .optimize.log_loss import sigmoid as sigmoid
 from .optimize.offsets import search_offsets as search_offsets
 from .tasks.classes.task import Categorical as Categorical
 from .tasks.search.estimator import RankFusion as RankFusion
+from .tasks.search.formula import SearchFormula as SearchFormula
 from .tasks.search.metric import QueryMetric as QueryMetric
 from .tasks.values.task import Regression as Regression

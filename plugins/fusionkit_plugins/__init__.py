@@ -154,6 +154,14 @@ COMPONENTS = {
         "stacking": ("stacking:Stacking", "A second classifier or regressor on the scores"),
         "vote": ("fixed_rules:Vote", "Plurality voting"),
         "weighted": ("weighted:Weighted", "The views combined by any weighter"),
+        "weighted-rrf": (
+            "rank_fusion:WeightedReciprocalRank",
+            "Reciprocal rank fusion with learned weights, for a search engine",
+        ),
+        "weighted-sum": (
+            "rank_fusion:WeightedSum",
+            "A sum of scores with learned weights, for a search engine",
+        ),
     },
     ("weighter", "weighters"): {
         "agreement": ("agreement:Agreement", "Without labels: by how the views agree"),

@@ -24,7 +24,9 @@ def export(model: Any, path: str | os.PathLike[str], **options: Any) -> None:
     path
         The file to write.
     options
-        For a task that has formats of its own. ONNX takes none.
+        For a task that has formats of its own. ONNX takes none. A :class:`RankFusion` is written
+        as JSON, ``to`` one of ``"opensearch"``, ``"elasticsearch"``, ``"qdrant"`` and
+        ``"langchain"``.
     """
     if not hasattr(model, "exported"):
         raise TypeError(f"export takes one of fusionkit's estimators; got {type(model).__name__}.")

@@ -9,6 +9,8 @@ import joblib
 import numpy as np
 
 from fusionkit.data import frames
+from fusionkit.data.groups import query_starts
+from fusionkit.data.labels import Labels
 from fusionkit.data.layout import Layout
 from fusionkit.data.views import Views
 from fusionkit.errors import examples, unknown
@@ -17,6 +19,7 @@ from fusionkit.model.estimator import Estimator, Step
 from fusionkit.model.training import Training
 from fusionkit.tasks.search.candidates import Hits, all_queries
 from fusionkit.tasks.search.fitting import FuseRetrieved, NormalizeRuns, RunFitting
+from fusionkit.tasks.search.formula import formula_of
 from fusionkit.tasks.search.matching import check_shared_ids
 from fusionkit.tasks.search.runs import UNNAMED, Run, as_qrels, as_runs, is_no_match, run_names
 from fusionkit.tasks.search.task import Grades, Retrieval
@@ -55,6 +58,10 @@ class RankFusion(Estimator):
         The names of all the runs, and of those that fusing needs.
     strategy_
         The fitted strategy.
+    weights_
+        Each run's weight, by its name.
+    depths_
+        The length of each run's longest list at fit, in the order of ``view_names_``.
     """
 
     saved_as = "rank-fusion"
@@ -63,6 +70,7 @@ class RankFusion(Estimator):
     records = (NormalizeRuns, FuseRetrieved, Grades)
 
     task_: Retrieval
+    depths_: list[int] | None = None
 
     def __init__(
         self,
@@ -124,6 +132,25 @@ class RankFusion(Estimator):
         y = self.task_.labels(found)
         metric = read_metric(metric or self.metric or self.task_.metrics(y)[0], y)
         return metric.value(y, self.ranking_scores(found.X))
+
+    @property
+    def weights_(self) -> dict[Any, float]:
+        """Each run's weight, by its name. They sum to 1, and a run that is not used has 0."""
+        self._check_fitted()
+        if (formula := formula_of(self.strategy_)) is not None:
+            found = dict(zip(self.used_views_, formula.weights.tolist()))
+        elif hasattr(self.strategy_, "weights"):
+            found = {
+                n: view.weight or 0.0 for n, view in zip(self.view_names_, self.summary_.views)
+            }
+        else:
+            raise AttributeError(f"There are no weights in {self.strategy_}.")
+        return dict.fromkeys(self.view_names_, 0.0) | found
+
+    def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
+        super()._learn(X, y, unlabeled)
+        lengths = np.add.reduceat(X.has_score, query_starts(X.queries)[:-1], dtype=int)
+        self.depths_ = lengths.max(axis=0).tolist()
 
     def _read(self, runs: Any) -> dict[Any, Run]:
         self._check_fitted()

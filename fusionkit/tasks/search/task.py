@@ -88,6 +88,7 @@ class Retrieval(Task):
         "estimator": "fusionkit.tasks.search.estimator:RankFusion",
         "files": "fusionkit.tasks.search.files:RunFiles",
         "comparison": "fusionkit.tasks.search.comparison:RunComparison",
+        "export": "fusionkit.tasks.search.engines:write_weights",
         "displays": "fusionkit.tasks.search.plots:DISPLAYS",
         "fixtures": "fusionkit.tasks.search.fixtures:RunFixtures",
         "metric_adapter": None,  # A function of two arrays would not know the queries.

@@ -1,4 +1,4 @@
-"""The fixed rules of rank fusion: reciprocal ranks, Borda counts, and the Comb family."""
+"""Rank fusion: reciprocal ranks, Borda counts, the Comb family, and the formulas of engines."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from scipy import stats
 
 import fusionkit as fk
 from fusionkit_plugins.strategies.fixed_rules import Max
+from fusionkit_plugins.weighters.listwise import Listwise
 from fusionkit_plugins.weighters.selection import read_weights
 
 
@@ -44,6 +45,9 @@ class ReciprocalRank(fk.Strategy):
     def fuse(self, X: fk.Views) -> np.ndarray:
         ranks = fk.ranks_within(X.scores, np.array([0, len(X)])) if X.ranks is None else X.ranks
         return np.fmax(self.weights_ / (self.k + ranks), 0).sum(axis=1)
+
+    def formula(self) -> fk.SearchFormula:
+        return fk.SearchFormula(np.ravel(self.weights_), k=self.k)
 
 
 class Borda(fk.Strategy):
@@ -100,6 +104,12 @@ class CombSum(fk.Strategy):
     def fuse(self, X: fk.Views) -> np.ndarray:
         return np.einsum("v,ivc->ic", self.weights_, X.scores)
 
+    def weights(self, X: fk.Views) -> np.ndarray:
+        return np.broadcast_to(fk.shares(self.weights_)[:, None], X.scores.shape)
+
+    def formula(self) -> fk.SearchFormula | None:
+        return fk.SearchFormula(self.weights_)
+
 
 class CombMnz(CombSum):
     """That sum, times the number of runs that retrieved the document.
@@ -113,6 +123,71 @@ class CombMnz(CombSum):
         raised = X.replace(scores=X.scores - floors.repeat(np.diff(starts), axis=0))
         return super().fuse(raised) * np.isfinite(X.ranks).sum(axis=1)
 
+    def formula(self) -> None:
+        return None
+
 
 class CombMax(Max):
     """The max rule, under its name in search."""
+
+
+class _FittedFormula(fk.Strategy):
+    """A formula that search engines have, with the weights that ``listwise`` finds for it."""
+
+    tasks = ("ranking",)
+
+    weights_: np.ndarray
+
+    def weights(self, X: fk.Views) -> np.ndarray:
+        return np.broadcast_to(self.weights_[:, None], X.scores.shape)
+
+
+@fk.component
+class WeightedSum(_FittedFormula):
+    """The sum over the runs of weight × normalised score, with weights learned from judgements.
+
+    Parameters
+    ----------
+    lowest
+        What a hit gets in place of a normalised score of 0. OpenSearch gives it 0.001.
+    """
+
+    lowest: float = attrs.field(default=0.0, validator=attrs.validators.ge(0))
+
+    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        weighter = Listwise(rank_share=0.0)
+        weighter.learn(X.replace(scores=self._scores(X)), y)
+        self.weights_ = weighter.weights_
+
+    def fuse(self, X: fk.Views) -> np.ndarray:
+        return np.einsum("v,ivc->ic", self.weights_, self._scores(X))
+
+    def formula(self) -> fk.SearchFormula:
+        return fk.SearchFormula(self.weights_, lowest=self.lowest)
+
+    def _scores(self, X: fk.Views) -> np.ndarray:
+        return np.where((X.scores == 0) & np.isfinite(X.ranks), self.lowest, X.scores)
+
+
+@fk.component
+class WeightedReciprocalRank(_FittedFormula):
+    """The sum over the runs of weight / (k + rank), with weights learned from judgements.
+
+    Parameters
+    ----------
+    k
+        The larger it is, the less the very top ranks stand out. Qdrant needs 0.
+    """
+
+    k: float = attrs.field(default=10.0, validator=attrs.validators.ge(0))
+
+    def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
+        weighter = Listwise(rank_share=1.0, rank_offset=self.k)
+        weighter.learn(X, y)
+        self.weights_ = weighter.weights_
+
+    def fuse(self, X: fk.Views) -> np.ndarray:
+        return np.fmax(self.weights(X) / (self.k + X.ranks), 0).sum(axis=1)
+
+    def formula(self) -> fk.SearchFormula:
+        return fk.SearchFormula(self.weights_, k=self.k)
