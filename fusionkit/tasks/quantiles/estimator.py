@@ -13,7 +13,7 @@ from fusionkit.interfaces.read_metric import read_metric
 from fusionkit.interfaces.task import Task
 from fusionkit.model.estimator import Estimator
 from fusionkit.model.long_tables import predict_table, takes_long
-from fusionkit.runtime.arrays import Array
+from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.tasks.quantiles.fitting import QuantileFitting
 from fusionkit.tasks.quantiles.stages import STAGES
 from fusionkit.tasks.quantiles.task import Quantiles, are_points, as_values, read_levels
@@ -99,7 +99,8 @@ class QuantileFusion(Estimator):
         return weights * np.ones(len(self.levels_))
 
     def exported(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        return {"predict": values["scores"]}
+        xp = namespace(values["scores"])
+        return {"predict": xp.reshape(values["scores"], (-1, len(self.levels_)))}
 
     def _learn(self, X: Views, y: Labels | None, unlabeled: Views | None) -> None:
         self.task_ = Quantiles(levels=self.classes_) if y is None else y.task

@@ -79,7 +79,7 @@ class Regression(Task):
         return read_labels(task, X, *read_numbers(X, y), **options)
 
     def to_target(self, truth: np.ndarray) -> np.ndarray:
-        return truth[:, 0] if self.is_flat and truth.shape[1] == 1 else truth
+        return truth[:, 0, ...] if self.is_flat and truth.shape[1] == 1 else truth
 
     def metrics(self, y: Labels) -> list[str]:
         return ["rmse", "mae", "r2"]
