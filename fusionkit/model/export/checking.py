@@ -106,7 +106,9 @@ def _places(levels: np.ndarray, choices: Any) -> np.ndarray:
 def _context(graph: onnx.ModelProto, random: np.random.Generator) -> dict[str, np.ndarray]:
     """The categories that the graph looks up, and numbers of every size; new ones, and gaps."""
     tables = (one for node in graph.graph.node for one in node.attribute)
-    known = [key.decode() for one in tables if one.name == "keys_strings" for key in one.strings]
+    keys = [onnx.numpy_helper.to_array(one.t) for one in tables if one.name == "keys_tensor"]
+    known = [key for one in keys if one.dtype == object for key in one]
+    numbers = [key for one in keys if one.dtype == float for key in one]
     found, n_rows = {}, sum(_BATCHES)
     for column in graph.graph.input[1:]:
         values: np.ndarray
@@ -115,6 +117,7 @@ def _context(graph: onnx.ModelProto, random: np.random.Generator) -> dict[str, n
             values[random.random(n_rows) < _GAP_SHARE / 2] = "no such category"
         else:
             values = random.normal(1, 1, n_rows) * 10.0 ** random.integers(-2, 4, n_rows)
+            values[::2] = random.choice(numbers or values, n_rows)[::2]
         values[random.random(n_rows) < _GAP_SHARE / 2] = "" if is_text else np.nan
         found[column.name] = values
     return found
