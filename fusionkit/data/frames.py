@@ -142,6 +142,14 @@ def find_levels(column: Array, places: Mapping[str, int]) -> Array:
     return xp.where(xp.isnan(column), places.get("", -1), found)
 
 
+def as_floats(column: Array) -> Array:
+    """One of :func:`to_columns` that held numbers at fit. A batch may spell them as text."""
+    try:
+        return column if is_traced(column) else np.where(column == "", np.nan, column).astype(float)
+    except ValueError as error:
+        raise ValueError(f"a column that held numbers now holds text: {error}") from None
+
+
 def is_free_text(values: Any) -> bool:
     """Whether a column of text has nearly no repeats, as with documents and ids."""
     (column,) = to_columns(values if is_table(values) else np.asarray(values))

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from fusionkit.data import frames
+from fusionkit.runtime.arrays import namespace
 from fusionkit.runtime.state import Record
 
 _MOST_WIDTH = 32
@@ -35,15 +36,17 @@ class Categories(Record):
         return cls(levels.tolist(), codes - counts @ codes / max(1, counts.sum()))
 
     def encode(self, column: np.ndarray) -> np.ndarray:
-        place = {level: number for number, level in enumerate(self.levels)}
-        texts = [frames.as_text(value) for value in column.tolist()]
-        places = np.array([place.get(text, -1 if text else -2) for text in texts], int)
+        xp, places = namespace(column), self._places(column)
         missing, new = np.full(self.codes.shape[1], np.nan), np.zeros(self.codes.shape[1])
-        return np.vstack([self.codes, missing, new])[places]
+        return xp.take(xp.asarray(np.vstack([self.codes, missing, new])), places, axis=0)
 
     def unknown(self, column: np.ndarray) -> np.ndarray:
-        levels = set(self.levels)
-        return np.array([frames.as_text(value) not in levels for value in column.tolist()], bool)
+        return self._places(column) < 0
+
+    def _places(self, column: np.ndarray) -> np.ndarray:
+        """Among the levels; -2 for a gap, and -1 for a new category."""
+        places = {level: place for place, level in enumerate(self.levels)}
+        return frames.find_levels(column, {"": -2} | places)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -61,11 +64,7 @@ class Measurements(Record):
         return cls(float(known.mean()), float(known.std()) or 1.0) if len(known) else cls(0.0, 1.0)
 
     def encode(self, column: np.ndarray) -> np.ndarray:
-        try:
-            numbers = np.where(frames.is_missing(column), np.nan, column).astype(float)
-        except ValueError as error:
-            raise ValueError(f"a column that held numbers now holds text: {error}") from None
-        return (numbers[:, None] - self.mean) / self.deviation
+        return (frames.as_floats(column)[:, None] - self.mean) / self.deviation
 
     def unknown(self, column: np.ndarray) -> np.ndarray:
         return frames.is_missing(column)
@@ -84,4 +83,5 @@ def fit_encoding(data: Any, is_merged: bool) -> Encoding:
 
 def encode(encoding: Encoding, data: Any) -> np.ndarray:
     columns = zip(encoding, frames.to_columns(data), strict=True)
-    return np.hstack([encoder.encode(column) for encoder, column in columns])
+    parts = [encoder.encode(column) for encoder, column in columns]
+    return namespace(parts[0]).concat(parts, axis=1)

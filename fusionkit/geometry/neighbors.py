@@ -12,6 +12,7 @@ from scipy import sparse
 from fusionkit.geometry.index import Finder, Index, Recall, index_of
 from fusionkit.geometry.protocols import PointSet
 from fusionkit.geometry.selection import by_partition, nearest, smallest
+from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.state import Record
 from fusionkit.runtime.threads import map_blocks
@@ -114,6 +115,19 @@ def find_neighbors(
         if finder := index.finder(k, skip_duplicates, quantized, search.trial):
             return search.completed(search.through(index, finder))
     return search.exactly()
+
+
+def neighbors_by_sorting(distances: Array, k: int, skip_duplicates: bool) -> Neighbors:
+    """From all the (points, reference) distances, by the array API alone."""
+    xp, n_reference = namespace(distances), distances.shape[1]
+    k = min(k, n_reference)
+    distances = (
+        xp.where(distances <= _DUPLICATE, np.inf, distances) if skip_duplicates else distances
+    )
+    # Single precision evens out the rounding of equal distances, so ties go to the earlier row.
+    order = xp.argsort(xp.astype(distances, xp.float32), axis=1, stable=True)[:, :k]
+    found = xp.take_along_axis(distances, order, axis=1)
+    return Neighbors(xp.reshape(order, (-1, k)), xp.reshape(found, (-1, k)), n_reference)
 
 
 @attrs.define(eq=False)

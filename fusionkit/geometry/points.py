@@ -9,10 +9,10 @@ import attrs
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.geometry.neighbors import Neighbors, find_neighbors
+from fusionkit.geometry.neighbors import Neighbors, find_neighbors, neighbors_by_sorting
 from fusionkit.geometry.spaces import FeatureSpace, TableSpace, absent_rows
 from fusionkit.registry.names import resolve
-from fusionkit.runtime.arrays import Array, namespace
+from fusionkit.runtime.arrays import Array, is_traced, namespace
 from fusionkit.runtime.memory import require_memory
 from fusionkit.runtime.sharing import current_cache, shared
 from fusionkit.runtime.state import Record
@@ -129,18 +129,23 @@ class Points(Record):
         Among the other points, those with the same entry in ``groups`` are passed over.
         ``skip_duplicates`` also passes over any at distance zero.
         """
+        if self._is_traced:
+            return neighbors_by_sorting(self.distances(reference), k, skip_duplicates)
         return shared(find_neighbors, self, k, reference, groups, skip_duplicates)
+
+    @property
+    def _is_traced(self) -> bool:
+        return is_traced(getattr(next(iter(self.spaces.values())), "rows", None))
 
     def _pairs(self, other: Points) -> list[tuple[Any, Any]]:
         return [(space, other.spaces[name]) for name, space in self.spaces.items()]
 
     def _matrix(self, other: Points, as_kernel: bool) -> np.ndarray:
         pairs = self._pairs(other)
-        shape = len(pairs[0][0]), len(pairs[0][1])
-        cells = shape[0] * shape[1]
-        if cells <= _BLOCK_CELLS:
+        if self._is_traced or len(self) * len(other) <= _BLOCK_CELLS:
             views = [shared(_between, *pair) for pair in pairs]
             return _mean(views, pairs, _ALL, _ALL, as_kernel)
+        shape, cells = (len(self), len(other)), len(self) * len(other)
         job = f"A {shape[0]:,} × {shape[1]:,} matrix of distances"
         advice = "Use fewer rows, or a method that needs no full matrix, such as auto or sslf."
         require_memory(_PEAK_MATRICES * _CELL_BYTES * cells, job, advice)
@@ -181,7 +186,10 @@ def _mean(
         term = xp.astype(view, xp.float64, copy=False) * float(sign / (mine.scale * len(pairs)))
         if mine.absent is not None or theirs.absent is not None:
             lacking = absent_rows(mine)[rows, None] | absent_rows(theirs)[columns]
-            term, n_lacking = xp.where(lacking, 0.0, term), n_lacking + lacking
+            term, n_lacking = (
+                xp.where(lacking, 0.0, term),
+                n_lacking + xp.astype(lacking, xp.float64),
+            )
         total = term if total is None else total + term
     if not isinstance(n_lacking, int):
         present = 1 - n_lacking / len(pairs)

@@ -13,6 +13,7 @@ from fusionkit.data.sampling import sample_rows, spread
 from fusionkit.data.square import Square
 from fusionkit.geometry.encoding import Encoding, encode, fit_encoding
 from fusionkit.geometry.protocols import RowDistance
+from fusionkit.runtime.arrays import is_traced, may_hold, namespace
 from fusionkit.runtime.state import Record
 
 _SCALE_ROWS = 400
@@ -135,7 +136,9 @@ def _matrix(name: str, data: Any, encoding: Encoding | None) -> Any:
             return encode(encoding, data)
         except ValueError as error:
             raise _named(name, error) from None
-    if sparse.issparse(data):
+    if isinstance(data, frames.TracedTable):
+        return namespace(data.columns[0]).stack(data.columns, axis=1)
+    if sparse.issparse(data) or is_traced(data):
         return data
     matrix = arrays.numbers(data, f"The features of view {name!r}")
     return matrix[:, None] if matrix.ndim == 1 else matrix
@@ -147,11 +150,12 @@ def _named(view: str, error: ValueError) -> ValueError:
 
 def _filled(data: Any, fill: np.ndarray) -> tuple[Any, np.ndarray | None]:
     """The data with each gap set to its column's mean, and the rows that were all gaps."""
-    if sparse.issparse(data) or not arrays.has_gaps(data):
+    if sparse.issparse(data) or not (is_traced(data) or arrays.has_gaps(data)):
         return data, None
-    gaps = np.isnan(data)
-    absent = gaps.all(axis=1)
-    return np.where(gaps, fill.astype(data.dtype), data), absent if absent.any() else None
+    xp = namespace(data)
+    absent = xp.all(gaps := xp.isnan(data), axis=1)
+    filled = xp.where(gaps, xp.asarray(fill, dtype=data.dtype), data)
+    return filled, absent if may_hold(absent) else None
 
 
 @attrs.frozen(eq=False, slots=False)

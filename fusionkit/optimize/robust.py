@@ -20,7 +20,9 @@ def median_of_views(values: Array) -> Array:
     counts = xp.sum(xp.astype(~gaps, xp.int64), axis=1, keepdims=True)
     lower = xp.take_along_axis(ordered, xp.maximum(counts - 1, 0) // 2, axis=1)
     upper = xp.take_along_axis(ordered, counts // 2, axis=1)
-    return xp.where(counts > 0, (lower + upper) / 2, np.nan)
+    # ndonnx forgets the widths of what it sorts, which a reshape restores.
+    middle = xp.reshape((lower + upper) / 2, (-1, 1, values.shape[2]))
+    return xp.where(counts > 0, middle, np.nan)
 
 
 def median_of_rows(values: np.ndarray) -> np.ndarray:

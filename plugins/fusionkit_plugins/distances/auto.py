@@ -83,11 +83,13 @@ class Automatic(Prepared):
         if self.rule_ != "measurements":
             return self.distance_.prepare(A)
         assert self.gain_ is not None
-        gain = self.gain_.astype(A.dtype)
+        xp = np if sparse.issparse(A) else fk.namespace(A)
+        gain = xp.asarray(self.gain_, dtype=A.dtype)
         if self.mean_ is None:
             return (A * gain).tocsr() if sparse.issparse(A) else A * gain
-        centred = A - self.mean_.astype(A.dtype)
-        return np.multiply(centred, gain, out=centred)
+        centred = A - xp.asarray(self.mean_, dtype=A.dtype)
+        centred *= gain
+        return centred
 
     @property
     def euclidean_power(self) -> int | None:
@@ -121,4 +123,5 @@ def _has_no_dominant_column(amounts: np.ndarray) -> bool:
 
 
 def _signed_root(A: np.ndarray) -> np.ndarray:
-    return np.copysign(np.sqrt(np.abs(A)), A)
+    xp = fk.namespace(A)
+    return xp.sign(A) * xp.sqrt(xp.abs(A))

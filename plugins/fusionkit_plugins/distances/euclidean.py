@@ -41,6 +41,10 @@ class Euclidean(Prepared):
 
     def between(self, A: Any, B: Any) -> np.ndarray:
         check_widths(A, B)
+        if fk.is_traced(A):
+            xp = fk.namespace(A)
+            squares = xp.reshape(squared_distances(A, B.astype(float)), (-1, len(B)))
+            return self._rooted(xp.maximum(squares, 0.0))
         if sparse.issparse(A) or sparse.issparse(B):
             return self._rooted(_sparse_squares(sparse.csr_array(A), sparse.csr_array(B)))
         A, B = np.asarray(A, float), np.asarray(B, float)
@@ -64,7 +68,7 @@ class Euclidean(Prepared):
         return A
 
     def _rooted(self, squares: np.ndarray) -> np.ndarray:
-        return squares if self.squared else np.sqrt(squares, out=squares)
+        return squares if self.squared else fk.namespace(squares).sqrt(squares)
 
 
 def squared_distances(A: fk.Array, B: np.ndarray) -> fk.Array:
@@ -95,8 +99,9 @@ def _sparse_squares(A: sparse.csr_array, B: sparse.csr_array) -> np.ndarray:
 
 def unit_rows(A: Any) -> Any:
     """Each row scaled to length 1. A row of zeros stays as it is."""
-    lengths = np.sqrt((A * A).sum(axis=1))
-    scaled = A * (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    xp = np if sparse.issparse(A) else fk.namespace(A)
+    lengths = xp.sqrt(xp.sum(A * A, axis=1))
+    scaled = A * (1 / xp.where(lengths > 0, lengths, 1))[:, None]
     return scaled.tocsr() if sparse.issparse(scaled) else scaled
 
 

@@ -148,15 +148,19 @@ class Forest(fk.Learner):
         """Over all trees, or those that (trees, rows, 1) ``is_counted`` marks."""
 
         def for_block(rows: slice) -> np.ndarray:
-            where = True if is_counted is None else is_counted[:, rows]
-            return self.trees_.leaves(values[rows]).mean(axis=0, where=where)
+            where = {} if is_counted is None else {"where": is_counted[:, rows]}
+            return fk.namespace(values).mean(self.trees_.leaves(values[rows, :]), axis=0, **where)
 
-        means = np.concatenate(fk.map_blocks(for_block, len(values), _WALK_ROWS))
+        if fk.is_traced(values):
+            means = for_block(slice(None))
+        else:
+            means = np.concatenate(fk.map_blocks(for_block, len(values), _WALK_ROWS))
         return smoothed(means, self.pseudocount_, self.n_outcomes_)
 
     def _columns(self, X: fk.Views) -> np.ndarray:
         if self.landmarks_ is None:
-            return np.hstack(X.matrices(), dtype=float)
+            xp = fk.namespace((matrices := X.matrices())[0])
+            return xp.astype(xp.concat(matrices, axis=1), xp.float64, copy=False)
         return self.landmarks_.locate(X).distances(self.landmarks_)
 
 

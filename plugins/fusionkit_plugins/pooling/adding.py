@@ -51,8 +51,9 @@ class MixtureFill(fk.Record):
         weights = xp.asarray(self.weights)
         totals = weights @ xp.astype(~gaps, scores.dtype)
         mixed = (weights @ xp.where(gaps, 0.0, scores)) / xp.where(totals > 0, totals, 1.0)
-        neutral = task.from_additive(xp.zeros_like(mixed))
-        return xp.where(gaps, xp.where(totals > 0, mixed, neutral)[:, None, :], scores)
+        neutral = xp.asarray(task.from_additive(np.zeros((1, scores.shape[2]))))
+        mixed = xp.reshape(xp.where(totals > 0, mixed, neutral), (-1, 1, scores.shape[2]))
+        return xp.where(gaps, mixed, scores)
 
 
 def fit_fill(scores: np.ndarray, y: fk.Labels) -> MixtureFill:
@@ -91,7 +92,8 @@ def members(task: fk.Task, mixture: fk.Array, scores: fk.Array, values: fk.Array
     """The views, and then the log of their mixture, by weights for all rows or for each."""
     xp = fk.namespace(values)
     shares = (mixture / xp.sum(mixture, axis=-1, keepdims=True))[..., None, :]
-    return xp.concat([values, task.to_additive(shares @ scores)], axis=1)
+    mixed = xp.reshape(shares @ scores, (-1, 1, scores.shape[2]))
+    return xp.concat([values, task.to_additive(mixed)], axis=1)
 
 
 def skill(scores: np.ndarray, y: fk.Labels) -> np.ndarray:

@@ -81,6 +81,7 @@ class SkillCues(fk.Record):
     """How well each view did on the labelled rows near a sample."""
 
     saved_as = "skill-cues"
+    avoided_by = 'strategy=fk.create("strategy", "auto", weighter__graph=None)'
 
     spaces: list[Space]
     places: list[Place]

@@ -49,6 +49,11 @@ class Expert(fk.Record):
             return X.only(self.features)
         return in_scores(X, "scores", fk.shared(_filled, task, X.scores, self.first_column))
 
+    @property
+    def avoided_by(self) -> str:
+        parts = "feature_learner" if self.features else "score_learner=None, binary_learner"
+        return f'strategy=fk.create("strategy", "auto", {parts}=None, vote_learner=None)'
+
     def __str__(self) -> str:
         reads = "all the features" if self.features else "all the scores"
         reads = f"the features of {self.features[0]}" if len(self.features) == 1 else reads

@@ -1,0 +1,179 @@
+"""An exported file gives the model's results in onnxruntime, or the export is refused."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+
+import fusionkit as fk
+from fusionkit.cli import main
+
+N_ROWS = 400
+WORDS = np.array(["bird", "cat", "dog"], object)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def classes(seed=0):
+    random = np.random.default_rng(seed)
+    y = random.integers(3, size=N_ROWS)
+    scores = fk.softmax(random.normal(size=(N_ROWS, 4, 3)) + 1.5 * np.eye(3)[y][:, None])
+    scores[::7, 1] = np.nan
+    return scores, y
+
+
+def results(path, **feed):
+    session = onnxruntime.InferenceSession(path)
+    return dict(zip([output.name for output in session.get_outputs()], session.run(None, feed)))
+
+
+def assert_exports(model, path, X, **feed):
+    fk.export(model, path)
+    for rows in (slice(1), slice(None)):
+        found = results(path, **{name: values[rows] for name, values in feed.items()})
+        np.testing.assert_allclose(found["predict_proba"], model.predict_proba(X[rows]), atol=1e-6)
+    is_clear = np.diff(np.sort(found["predict_proba"]))[:, -1] > 1e-6
+    np.testing.assert_array_equal(found["predict"][is_clear], model.predict(X)[is_clear])
+    return found
+
+
+def experts(model):
+    return {type(expert.learner).__name__ for expert in model.strategy_.blend_.experts}
+
+
+def test_probabilities_classes_sets_and_names(path):
+    (scores, y), new = classes(), classes(1)[0]
+    X = fk.Views(scores, view_names=list("abcd"), classes=["z", "x", "y"])
+    model = fk.ScoreFusion(coverage=0.9).fit(X, np.array(X.classes)[y])
+    found = assert_exports(model, path, new, scores=new)
+    np.testing.assert_array_equal(found["predict_set"], model.predict_set(new))
+    facts = onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map
+    facts = {name: "".join(json.loads(text)) for name, text in facts.items()}
+    assert facts == {"views": "abcd", "classes": "xyz", "score_classes": "zxy"}
+
+
+def test_many_labels_with_some_of_the_views(path):
+    scores, y = classes()
+    model = fk.ScoreFusion(max_views=2).fit(scores, np.eye(3, dtype=int)[y])
+    assert_exports(model, path, scores, scores=scores)
+
+
+@pytest.mark.parametrize("are_tied", [False, True])
+def test_the_experts_of_two_classes(path, are_tied):
+    scores = 2 * np.random.default_rng(0).normal(size=(2 * N_ROWS, 3))
+    scores = scores.round() + 0.5 if are_tied else scores
+    y = scores[:, 0] * scores[:, 1] > 0
+    scores[::9, 2] = np.nan
+    model = fk.ScoreFusion(metric="f1").fit(scores[:N_ROWS], y[:N_ROWS])
+    assert experts(model) == {"KernelRidge", "Forest"}
+    assert_exports(model, path, scores, scores=scores)
+
+
+def test_neighbours_among_tied_votes(path):
+    votes = np.random.default_rng(0).integers(3, size=(2 * N_ROWS, 5)).astype(float)
+    y = votes[:, :2].sum(axis=1).astype(int) % 3
+    votes[::4, 3] = np.nan
+    model = fk.ScoreFusion().fit(fk.Views(votes[:N_ROWS], classes=[0, 1, 2]), y[:N_ROWS])
+    assert "Neighbors" in experts(model)
+    assert_exports(model, path, votes, scores=votes)
+
+
+@pytest.mark.parametrize("n_labels", [0, 30])
+def test_votes_in_words(path, n_labels):
+    scores, y = classes()
+    votes = np.where(np.isnan(scores[:, :, 0]), "skip", WORDS[scores.argmax(axis=2)])
+    votes[::5, 0], votes[-1] = "", ""
+    given = {"y": WORDS[y[:n_labels]], "unlabeled": votes[n_labels:]} if n_labels else {}
+    model = fk.ScoreFusion(missing_values="skip").fit(votes[: n_labels or None], **given)
+    assert_exports(model, path, votes, scores=votes)
+    found = results(path, scores=np.array([["cat", "cow", "cat", "cat"]], object))
+    assert np.isnan(found["predict_proba"]).all()
+    assert found["predict"].tolist() == [""]
+
+
+def test_context_with_gaps_and_new_categories(path):
+    (scores, y), random = classes(), np.random.default_rng(1)
+    site, age = random.choice(["north", "south", ""], N_ROWS), random.uniform(20, 80, N_ROWS)
+    y = np.where((site == "north") & (age > 50), 0, y)
+    scores[site == "south", 0] = scores[site == "south", 0, ::-1]
+    age[::11] = np.nan
+    table = pd.DataFrame({"site": site, "age": age, "unused": "same"})
+    model = fk.ScoreFusion().fit(fk.Views(scores, {"context": table}), y)
+    assert any(expert.features for expert in model.strategy_.blend_.experts)
+    assert "context" in model.strategy_.weighter_.stage_.varies_with()
+    table.loc[::6, "site"] = "west"
+    feed = dict(zip(table, fk.to_columns(table)))
+    assert_exports(model, path, fk.Views(scores, {"context": table}), scores=scores, **feed)
+
+
+def test_only_the_rows_that_the_model_refuses_get_no_answer(path):
+    scores, y = classes()
+    fk.export(model := fk.ScoreFusion(coverage=0.9).fit(scores, y), path)
+    new = scores[1:5].copy()
+    new[0], new[1, 0, 0], new[2, 2, 1] = np.nan, 37, np.inf
+    found = results(path, scores=new)
+    assert np.isnan(found["predict_proba"][:3]).all()
+    assert np.isnan(found["predict"][:3]).all()
+    assert not found["predict_set"][:3].any()
+    np.testing.assert_allclose(found["predict_proba"][3:], model.predict_proba(new[3:]), atol=1e-6)
+
+
+def test_a_graph_is_refused_with_a_setting_that_works(path):
+    (scores, y), place = classes(), np.random.default_rng(1).normal(size=(N_ROWS, 2))
+    is_outer = np.hypot(*place.T) > 1.2
+    scores[:, 0] = np.eye(3)[np.where(is_outer, y, np.roll(y, 1))] * 0.85 + 0.05
+    X = fk.Views(scores, {"context": place})
+    with pytest.raises(ValueError, match="SkillCues") as refusal:
+        fk.export(fk.ScoreFusion().fit(X, y), path)
+    assert "weighter__graph=None" in str(refusal.value)
+    assert not path.exists()
+    feed = {"scores": scores, "context_0": place[:, 0], "context_1": place[:, 1]}
+    strategy = fk.create("strategy", "auto", weighter__graph=None)
+    assert_exports(fk.ScoreFusion(strategy).fit(X, y), path, X, **feed)
+
+
+def test_a_scikit_learn_expert_is_refused(path):
+    scores, y = classes()
+    learner = fk.create("learner", "scikit-learn", estimator=LogisticRegression())
+    strategy = fk.create("strategy", "auto", weighter="uniform", score_learner=learner)
+    with pytest.raises(ValueError, match="can't be exported.*score_learner=None"):
+        fk.export(fk.ScoreFusion(strategy).fit(scores, y), path)
+
+
+class ByBatchSize(fk.Strategy):
+    def fuse(self, X):
+        return X.scores[:, min(len(X), 2), :]
+
+
+def test_a_file_that_would_differ_is_not_written(path):
+    path.write_text("earlier")
+    with pytest.raises(ValueError, match="predict_proba would differ"):
+        fk.export(fk.ScoreFusion(ByBatchSize()).fit(*classes()), path)
+    assert path.read_text() == "earlier"
+
+
+def test_what_is_no_model_of_scores_is_refused(path):
+    scores, y = classes()
+    with pytest.raises(NotFittedError):
+        fk.export(fk.ScoreFusion(), path)
+    with pytest.raises(TypeError, match="got LogisticRegression"):
+        fk.export(LogisticRegression(), path)
+    with pytest.raises(ValueError, match="learners on features"):
+        fk.export(fk.FusionClassifier().fit(fk.Views(features={"a": scores[:, 0]}), y), path)
+
+
+def test_the_command(path, tmp_path, capsys):
+    scores, y = classes()
+    fk.save(model := fk.ScoreFusion("average").fit(scores, y), saved := str(tmp_path / "model.fk"))
+    assert main(["export", saved, "-o", saved]) == 1
+    assert "the model itself" in capsys.readouterr().err
+    assert main(["export", saved, "-o", str(path)]) == 0
+    found = results(path, scores=scores)["predict_proba"]
+    np.testing.assert_allclose(found, model.predict_proba(scores))
