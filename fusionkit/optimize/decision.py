@@ -30,7 +30,7 @@ class Decision(Record):
         xp = namespace(probabilities)
         by_question = xp.permute_dims(task.to_outcomes(probabilities), (1, 0, 2))
         expected = xp.permute_dims(by_question @ xp.asarray(self.gains), (1, 0, 2))
-        return task.from_outcomes(_is_largest(expected))
+        return task.from_outcomes(_is_largest(xp.reshape(expected, (-1, *self.gains.shape[:2]))))
 
 
 def decide(probabilities: np.ndarray, task: Any, decision: Decision | None = None) -> np.ndarray:

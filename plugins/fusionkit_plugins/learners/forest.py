@@ -74,6 +74,9 @@ class Trees(fk.Record):
         sizes = [len(tree[0]) for tree in trees]
         roots = (np.cumsum(sizes) - sizes).astype(np.uint32)
         columns, thresholds, children, means = map(np.concatenate, zip(*trees))
+        # A threshold may be one of the values, which must stay below it however they are rounded.
+        low, high = np.quantile(values[samples[0]], [0.01, 0.99], axis=0)
+        thresholds += _ROUNDING * (high - low)[columns]
         return cls(roots, columns, thresholds, children + roots.repeat(sizes), means, _MOST_DEPTH)
 
     def leaves(self, values: fk.Array) -> fk.Array:
