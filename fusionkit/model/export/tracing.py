@@ -48,6 +48,7 @@ def trace(model: Any) -> onnx.ModelProto:
     if shared := inputs.keys() & outputs.keys():
         raise ValueError(f"A column of context is named {shared.pop()!r}, as an output is.")
     graph = ndx.build(inputs, outputs)
+    _drop_guards(graph.graph)
     graph.ir_version = _IR_VERSION
     graph.producer_name, graph.producer_version = "fusionkit", __version__
     facts = {"views": model.view_names_, "classes": model.classes_.tolist()}
@@ -99,6 +100,31 @@ def _blanked(output: Array, is_refused: Array) -> Array:
     output = output if output.dtype in _BLANKS else ndx.astype(output, ndx.float64)
     is_refused = ndx.reshape(is_refused, (-1, *[1] * (output.ndim - 1)))
     return ndx.where(is_refused, _BLANKS.get(output.dtype, np.nan), output)
+
+
+def _drop_guards(graph: onnx.GraphProto) -> None:
+    """Replace each ``If`` by its usual branch, and remove the nodes that no output then needs.
+
+    ndonnx guards each product and reduction against an empty array. The guards are slow, and
+    onnxruntime 1.20 can't load them.
+    """
+    nodes = []
+    for node in graph.node:
+        if node.op_type != "If":
+            nodes.append(node)
+            continue
+        branch = onnx.helper.get_node_attr_value(node, "else_branch")
+        nodes += [
+            *branch.node,
+            onnx.helper.make_node("Identity", [branch.output[0].name], node.output),
+        ]
+    needed, kept = {output.name for output in graph.output}, []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            kept.append(node)
+    del graph.node[:]
+    graph.node.extend(reversed(kept))
 
 
 def _refusal(error: Exception) -> str:
