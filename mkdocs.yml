@@ -23,6 +23,7 @@ nav:
       - files.md
       - formats.md
       - saving.md
+      - deployment.md
       - scale.md
   - Methods:
       - auto.md

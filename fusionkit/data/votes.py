@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusionkit.data.views import Views
-from fusionkit.runtime.arrays import Array, namespace
+from fusionkit.runtime.arrays import Array, is_traced, namespace
 from fusionkit.runtime.memory import require_memory
 
 
@@ -51,7 +51,8 @@ class Votes(Views):
     @property
     def votes(self) -> Array:
         xp, numbered = namespace(self.given), enumerate(self.choices.tolist(), 1)
-        return sum(xp.astype(self.given == one, xp.int16) * k for k, one in numbered) - 1
+        dtype = xp.int64 if is_traced(self.given) else xp.int16  # onnxruntime 1.20 lacks int16.
+        return sum(xp.astype(self.given == one, dtype) * k for k, one in numbered) - 1
 
     @property
     def has_score(self) -> np.ndarray:

@@ -29,6 +29,8 @@ class Decision(Record):
         """(rows, classes), True for what is predicted."""
         xp = namespace(probabilities)
         by_question = xp.permute_dims(task.to_outcomes(probabilities), (1, 0, 2))
+        # onnxruntime 1.20 would merge a transpose and a product into a step that it lacks.
+        by_question = xp.reshape(by_question, (len(self.gains), -1, self.gains.shape[1]))
         expected = xp.permute_dims(by_question @ xp.asarray(self.gains), (1, 0, 2))
         return task.from_outcomes(_is_largest(xp.reshape(expected, (-1, *self.gains.shape[:2]))))
 
