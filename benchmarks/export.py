@@ -34,7 +34,7 @@ _TIMED = ("cifar10_4nets", "mmlu_prompts", "variants_predictsnp")
 _ROUNDS = 3
 
 _FIT = """
-import sys, numpy as np, fusionkit as fk
+import numpy as np, fusionkit as fk
 fk.save(fk.ScoreFusion().fit(np.load("train.npy"), np.load("y.npy")), "model.fk")
 """
 _PREDICT = """
@@ -139,7 +139,7 @@ def speed(data: Path, folder: Path, python: Path) -> None:
         scores = case.X.scores.astype(float)
         for file, array in {"train": scores, "y": case.y, "row": scores[:1]}.items():
             np.save(folder / file, array)
-        subprocess.run([sys.executable, "-c", _FIT], cwd=folder, env={**os.environ, **source})
+        processor_seconds(sys.executable, _FIT, folder, **source)
         one_row = []
         for strategy in (_NO_EXPERT, "auto"):
             fk.export(fk.ScoreFusion(strategy).fit(scores, case.y), folder / "model.onnx")

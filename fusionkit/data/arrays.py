@@ -14,6 +14,7 @@ from fusionkit.data.frames import column_names, is_pandas
 from fusionkit.data.sampling import spread
 from fusionkit.data.square import Square
 from fusionkit.errors import examples
+from fusionkit.runtime.arrays import is_traced
 
 FLOATS = frozenset(map(np.dtype, "fd"))
 """What compiled loops take: single and double precision, in this machine's byte order."""
@@ -194,6 +195,8 @@ def look_up(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def has_gaps(array: np.ndarray) -> bool:
     """Whether any number in ``array`` is NaN. It is quicker than ``np.isnan(array).any()``."""
+    if is_traced(array):  # It may have, in some batch.
+        return True
     return bool(array.size) and math.isnan(array.item(array.argmax()))
 
 

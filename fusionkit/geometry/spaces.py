@@ -150,7 +150,7 @@ def _named(view: str, error: ValueError) -> ValueError:
 
 def _filled(data: Any, fill: np.ndarray) -> tuple[Any, np.ndarray | None]:
     """The data with each gap set to its column's mean, and the rows that were all gaps."""
-    if sparse.issparse(data) or not (is_traced(data) or arrays.has_gaps(data)):
+    if sparse.issparse(data) or not arrays.has_gaps(data):
         return data, None
     xp = namespace(data)
     absent = xp.all(gaps := xp.isnan(data), axis=1)

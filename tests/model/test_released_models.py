@@ -43,6 +43,15 @@ def unpacked(tmp_path_factory):
     return folder
 
 
+def test_a_model_of_0_2_is_exported_or_told_to_be_fitted_again(unpacked, tmp_path):
+    path = tmp_path / "model.onnx"
+    for name, reason in [("auto on gaps", "an earlier one"), ("average on both", "before 0.3")]:
+        with pytest.raises(ValueError, match=reason):
+            fk.export(fk.load(unpacked / "0.2" / f"{name}.fusion"), path)
+    fk.export(fk.load(unpacked / "0.2" / "weighted on gaps.fusion"), path)
+    assert path.exists()
+
+
 @pytest.mark.parametrize(("release", "name", "case"), list(cases("models")))
 def test_a_saved_model_gives_the_same_answers(release, name, case, unpacked, tmp_path, request):
     if case["scikit-learn"] not in (None, sklearn.__version__):

@@ -121,6 +121,7 @@ class Predictor(fk.Record):
     """A whole old ``auto``, which stands in the place of its weighter."""
 
     saved_as = "predictor"
+    avoided_by = "this release: the model was saved by an earlier one"
 
     inputs: Inputs
     weighter: fk.Weighter | None
