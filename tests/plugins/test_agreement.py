@@ -75,12 +75,13 @@ def test_judges_stuck_on_one_class_say_nothing():
     assert accuracy(fused(with_stuck), y) > accuracy(fused(votes), y) - 0.02
 
 
-def test_rules_that_each_name_one_class_keep_their_say():
+@pytest.mark.parametrize("named", [[0, 0, 0, 0, 0, 1, 1, 2, 2], [0, 1, 1, 1, 2, 2, 2]])
+def test_rules_that_each_name_one_class_keep_their_say(named):
     random = np.random.default_rng(0)
-    y, named = random.integers(3, size=2000), np.array([0, 0, 0, 0, 0, 1, 1, 2, 2])
-    fires = random.random((2000, 9)) < np.where(y[:, None] == named, 0.5, 0.05)
-    votes = np.where(fires, named, np.nan)
-    assert accuracy(fused(votes), y) > accuracy(fused(votes, "vote"), y) - 0.02
+    y = random.integers(3, size=2000)
+    fires = random.random((2000, len(named))) < np.where(y[:, None] == named, 0.5, 0.05)
+    found, is_alone = fused(np.where(fires, named, np.nan)), fires.sum(axis=1) == 1
+    assert accuracy(found[is_alone], np.take(named, fires.argmax(axis=1))[is_alone]) == 1
 
 
 @pytest.mark.parametrize("strategy", ["auto", "vote", "average"])

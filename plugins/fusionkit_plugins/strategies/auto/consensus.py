@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize
 
 import fusionkit as fk
+from fusionkit_plugins.strategies.auto.experts import shrunk_step
 
 _PENALTY = 1.5
 """On the square of each coefficient's distance from its prior, as for the experts."""
@@ -45,6 +46,7 @@ class Consensus(fk.Record):
             return loss + pull @ (terms - centre), np.tensordot(members, slopes, 2) + 2 * pull
 
         terms = optimize.minimize(cost, centre, jac=True, bounds=[(0, None)] * 2).x
+        terms = shrunk_step(centre, terms, lambda terms: np.tensordot(terms, members, 1), y)
         found = y.task.from_additive(np.tensordot(terms, members, 1).T)
         return cls(weighter.fit_jointly(X, y, unlabeled), *terms.tolist()), found
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Annotated
 
 import attrs
@@ -151,8 +152,7 @@ def blend_coefficients(
     """Coefficients ≥ 0 for (members, rows, columns) predictions, and a matrix for ``inputs``.
 
     The first member is the weighter. The step from the best fit of it alone to the best of all is
-    shrunk by the James-Stein factor ``(1 - Σg² / (2Σg)²)₊``, where g is each unit's gain by it.
-    A step of t standard errors gains t²/2, with variance t², so the factor is 1 - 1/t².
+    shrunk.
     """
     objective, n_members = fk.objective_of(None, y), len(members)
     members = np.ascontiguousarray(members.swapaxes(1, 2))
@@ -181,11 +181,21 @@ def blend_coefficients(
         settings = {"method": "L-BFGS-B", "bounds": optimize.Bounds(low, high), "tol": _TOLERANCE}
         return optimize.minimize(cost, centre, jac=True, **settings).x
 
-    alone, best = fit(0), fit(_PRIOR_SHARE)
-    slopes = objective(fused((alone + best) / 2))[1]  # The midpoint rule gives each row's gain.
-    gains = np.bincount(y.units, np.sum(slopes * fused(alone - best), axis=0))
+    return split(shrunk_step(fit(0), fit(_PRIOR_SHARE), fused, y))
+
+
+def shrunk_step(
+    start: np.ndarray, end: np.ndarray, fused: Callable[[np.ndarray], np.ndarray], y: fk.Labels
+) -> np.ndarray:
+    """From ``start`` towards ``end``, by the James-Stein factor ``(1 - Σg² / (2Σg)²)₊``.
+
+    ``fused`` is linear, and g is each unit's gain by the step. One of t standard errors gains t²/2,
+    with variance t², so the factor is 1 - 1/t².
+    """
+    slopes = fk.objective_of(None, y)(fused((start + end) / 2))[1]  # By the midpoint rule.
+    gains = np.bincount(y.units, np.sum(slopes * fused(start - end), axis=0))
     signal, noise = max(gains.sum(), 0) ** 2, gains @ gains / 4
-    return split(alone + (1 - noise / signal) * (best - alone) if signal > noise else alone)
+    return start + (1 - noise / signal) * (end - start) if signal > noise else start
 
 
 def _mixing_inputs(prior: fk.Array, columns: np.ndarray) -> fk.Array:

@@ -87,7 +87,8 @@ class Agreement(_NaiveBayes):
     ----------
     anchor
         The share of the plain vote in the soft labels that the confusions are counted on. It
-        falls to a third of this for independent views that name all the classes.
+        falls to a third of this for independent views that name all the classes, and rises to 1
+        for rules that each name one.
     confusion_rows
         The pull on a confusion matrix, in rows for each of its cells.
     accuracy_rows
@@ -108,12 +109,14 @@ class Agreement(_NaiveBayes):
         self.independence_ = float(np.average(own.ravel(), weights=panel.n_votes + _TINY))
         trust = self.independence_**2  # It takes two independent views to agree.
         # A view that names one class on every row says nothing, not even in the plain vote.
-        say = 1 - (1 - panel.variety) * panel.n_votes / len(panel.weight)
+        say = 1 - (1 - panel.variety) * panel.n_votes / len(panel)
         posterior = vote = panel.vote(own * say[:, None, None])
-        holds = trust * np.average(panel.variety, weights=panel.n_votes * say + _TINY)
-        anchor = self.anchor * (1 - _SLACK * holds)
+        variety = np.average(panel.variety, weights=panel.n_votes * say + _TINY)
+        anchor = self.anchor * (1 - _SLACK * trust * variety)
+        anchor += (1 - anchor) * (1 - variety) ** 2  # Two rules for one class can only agree.
+        weight = panel.informative()[:, None]
         for _ in range(_ROUNDS):
-            counts, totals = panel.counts((1 - anchor) * posterior + anchor * vote)
+            counts, totals = panel.counts(weight * ((1 - anchor) * posterior + anchor * vote))
             prior = (totals + 1) / np.sum(totals + 1)
             likelihoods, common = self._likelihoods(counts, prior, panel.variety)
             evidence = own * np.log(likelihoods)
@@ -165,7 +168,6 @@ class DawidSkene(_NaiveBayes):
     tol: float = 1e-5
 
     def estimate(self, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
-        panel = attrs.evolve(panel, weight=np.where(panel.weight > 0, panel.weight, 1.0))
         posterior = panel.vote(np.ones((len(panel.n_votes), 1, 1)))
         for _ in range(self.max_iter):
             counts, totals = (one + _TINY for one in panel.counts(posterior))

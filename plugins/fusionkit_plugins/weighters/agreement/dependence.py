@@ -27,13 +27,14 @@ def independent_shares(panel: Panel) -> np.ndarray:
     n_views = len(panel.n_votes)
     first, second, correlation, n_shared, overlap = _correlations(panel)
     error = 1 / np.sqrt(n_shared * (panel.n_classes - 1))
+    is_open = correlation < _MOST_LOADING**2  # The other pairs are copies under any loadings.
 
     def total(values: np.ndarray) -> np.ndarray:
         return np.bincount(first, values, n_views)
 
     def cost(loading: np.ndarray) -> tuple[float, np.ndarray]:
         """Squared error below the envelope, and Cauchy's loss above it."""
-        gap = (correlation - loading[first] * loading[second]) / error
+        gap = is_open * (correlation - loading[first] * loading[second]) / error
         above = np.maximum(gap, 0) ** 2
         slopes = gap / (1 + above) / error * loading[second]
         return float(np.sum(gap**2 - above + np.log1p(above))), -4 * total(slopes)

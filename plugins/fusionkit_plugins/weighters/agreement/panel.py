@@ -22,8 +22,8 @@ class Panel:
     """(rows, views · classes): 1 for each view's vote."""
     truth: np.ndarray
     """(labelled rows, classes)."""
-    weight: np.ndarray
-    """Of each row. Without a label, a lone vote has none, since it can only agree with itself."""
+    label_weight: np.ndarray
+    """(labelled rows,)."""
 
     @classmethod
     def of(cls, X: fk.Views, y: fk.Labels | None, *unlabeled: fk.Views) -> Panel:
@@ -34,10 +34,12 @@ class Panel:
             "Use the strategy average.",
         )
         ballots = sparse.vstack([_ballots(part) for part in (X, *unlabeled)], format="csr")
-        weight = 1.0 * (np.diff(ballots.indptr) > 1)
         if y is None:
-            return cls(ballots, np.empty((0, n_classes)), weight)
-        return cls(ballots, y.truth, np.append(y.weight, weight[len(y) :]))
+            return cls(ballots, np.empty((0, n_classes)), np.empty(0))
+        return cls(ballots, y.truth, y.weight)
+
+    def __len__(self) -> int:
+        return int(self.ballots.shape[0])
 
     @property
     def n_classes(self) -> int:
@@ -59,6 +61,13 @@ class Panel:
         overall = 1 - np.sum(fk.shares(self.by_class.sum(axis=0)) ** 2)
         return np.minimum(fk.ratio(own, overall, 0.0), 1.0)
 
+    def informative(self) -> np.ndarray:
+        """Each row's weight. A lone vote only agrees with itself, so it has none, unless it comes
+        from a rule: that no other rule fired against it is then evidence.
+        """
+        by_lone_vote = self.ballots @ np.repeat(1 - self.variety, self.n_classes)
+        return np.where(np.diff(self.ballots.indptr) > 1, 1.0, by_lone_vote)
+
     def add_up(self, table: np.ndarray) -> np.ndarray:
         """(rows, classes): the sum of ``table[view, its vote]`` over each row's views."""
         return self.ballots @ table.reshape(-1, self.n_classes)
@@ -68,8 +77,12 @@ class Panel:
         return fk.shares(self.add_up(weights * np.eye(self.n_classes)), axis=1)
 
     def counts(self, soft_labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The expected count of each (view, vote, class), and of each class."""
-        weighted = np.vstack([self.truth, soft_labels[len(self.truth) :]]) * self.weight[:, None]
+        """The expected count of each (view, vote, class), and of each class.
+
+        The true labels take the place of their rows' ``soft_labels``.
+        """
+        known = self.truth * self.label_weight[:, None]
+        weighted = np.vstack([known, soft_labels[len(known) :]])
         counts = (self.ballots.T @ weighted).reshape(-1, self.n_classes, self.n_classes)
         return counts, weighted.sum(axis=0)
 
