@@ -29,8 +29,9 @@ _MOVED = 0.25
 """The Kolmogorov-Smirnov distance between normal values and their triples."""
 _LEVELS = np.linspace(0, 1, 41)
 _WINSORISED = 0.95
-_CELLS, _LEAST_ROWS = 50_000, 500
-"""A profile is taken from a sample of this many scores, but of no fewer rows."""
+_CELLS, _LEAST_ROWS, _RUN = 50_000, 500, 20
+"""A profile is taken from a sample of this many scores, but of no fewer rows, in runs of
+neighbouring rows."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -41,13 +42,14 @@ class ViewProfile(Record):
 
     counts: Annotated[np.ndarray, "views"]
     n_effective: Annotated[np.ndarray, "views"]
-    """The count, less what neighbouring rows repeat of each other (Bartlett's formula)."""
+    """The rows that it shares with another view, less what neighbouring rows repeat of each
+    other (Bartlett's formula)."""
     centre: Annotated[np.ndarray, "views", "columns"]
     deviation: Annotated[np.ndarray, "views"]
     quantiles: Annotated[np.ndarray, "views", "levels"]
     """Of its scores, in all columns together."""
     repeats: Annotated[np.ndarray, "views"]
-    """The share of its rows that have its commonest answer."""
+    """The share of its rows that have its commonest answer, or else that of the row before."""
     correlation: Annotated[np.ndarray, "views"]
     """With the mean of the other views, each standardised."""
     variance: Annotated[np.ndarray, "views"]
@@ -56,45 +58,41 @@ class ViewProfile(Record):
     @classmethod
     def of(cls, X: Views) -> ViewProfile:
         n_rows = max(_LEAST_ROWS, _CELLS // math.prod(X.score_shape))
-        X = X if len(X) <= n_rows else X[spread(np.arange(len(X)), n_rows)]
+        if len(X) > n_rows:
+            runs = spread(np.arange(len(X) // _RUN), n_rows // _RUN)
+            X = X[(_RUN * runs[:, None] + np.arange(_RUN)).ravel()]
         given = X.scores if X.scored is None else X.scores[:, :, [X.scored]]
         has, scores = X.has_score.T, np.ascontiguousarray(given.transpose(1, 2, 0))
-        counts, mask = has.sum(axis=1), has[:, None, :]
-
-        def mean(values: np.ndarray) -> np.ndarray:
-            return ratio(values.sum(axis=-1).T, counts, 0.0).T
-
-        def standardised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            centre = mean(values)
-            values = (values - centre[:, :, None]) * mask
-            deviation = np.sqrt(mean(np.einsum("vci,vci->vi", values, values)))
-            return (
-                values * ratio(np.ones(len(has)), deviation, 0.0)[:, None, None],
-                centre,
-                deviation,
-            )
+        counts = has.sum(axis=1)
 
         ordered = np.sort(scores.reshape(len(has), -1), axis=1)  # NaN goes last.
         places = np.outer(counts * scores.shape[1] - 1, _LEVELS).astype(int)
         quantiles = np.take_along_axis(ordered, places, axis=1)
-        repeats = ratio(_commonest_count(scores), counts, 1.0)
+        as_before = np.all(scores[..., 1:] == scores[..., :-1], axis=1).sum(axis=1)
+        repeats = ratio(np.maximum(_commonest_count(scores), as_before), counts, 1.0)
         scores = _winsorised(scores, has)
-        own, centre, deviation = standardised(scores)
-        own[repeats == 1], deviation[repeats == 1] = 0, 0  # Or rounding would pass for a signal.
-        others = standardised((own.sum(axis=0) - own) * mask)[0]
+        centre, deviation = _moments(scores, has)
+        deviation[repeats == 1] = 0  # Or rounding would pass for a signal.
+        is_shared = has & (deviation > 0)[:, None]
+        is_shared &= is_shared.sum(axis=0) > 1
+        own = _standardised(scores, is_shared)
+        others = _standardised(own.sum(axis=0) - own, is_shared)
         parts = np.einsum("vci,vci->vi", own, others)
-        correlation = mean(parts)
+
+        def mean(by_row: np.ndarray) -> np.ndarray:
+            return ratio(by_row.sum(axis=1), is_shared.sum(axis=1), 0.0)
+
         lags = [mean(np.einsum("vci,vci->vi", z[..., 1:], z[..., :-1])) for z in (own, others)]
         lasting = np.clip(lags[0] * lags[1], 0, 1)
         return cls(
             counts=counts,
-            n_effective=counts * (1 - lasting) / (1 + lasting),
+            n_effective=is_shared.sum(axis=1) * (1 - lasting) / (1 + lasting),
             centre=centre,
             deviation=deviation,
             quantiles=quantiles,
             repeats=repeats,
-            correlation=correlation,
-            variance=mean(parts**2) - correlation**2,
+            correlation=mean(parts),
+            variance=mean(parts**2) - mean(parts) ** 2,
         )
 
     @np.errstate(all="ignore")  # What a batch is too small to show comes out as NaN or infinite.
@@ -107,7 +105,8 @@ class ViewProfile(Record):
         chance = _FALSE_ALARMS / max(1, is_seen.sum())
         sure = -special.stdtrit(np.minimum(batch.counts, self.counts) - 2, chance)
         growth = batch.deviation / self.deviation
-        usual_growth = _median_of_others(growth, is_seen, 1.0)
+        is_live = is_seen & (batch.repeats < 1)
+        usual_growth = _median_of_others(growth, is_live, float(not may_trend))
         before, now = np.abs(self.correlation), batch.correlation * np.sign(self.correlation)
         # In rows that are much alike, such as one series, a sound view may be flat or contrary.
         is_varied = usual_growth > np.fmin(_KEPT, np.sqrt(1 - before**2) / _KEPT)
@@ -116,17 +115,21 @@ class ViewProfile(Record):
 
         variance = np.maximum(self.variance, batch.variance)
         noise = sure * np.sqrt(variance * (1 / batch.n_effective + 1 / self.counts))
-        has_left = is_varied & (now < np.minimum(_KEPT * before, before - noise))
+        # The same noise on less signal, as in rows that are mostly of one class, correlates less.
+        signal = np.minimum(np.maximum(growth, _KEPT) * usual_growth, 1)
+        expected = np.sqrt(np.maximum(1 - (1 - before**2) / signal, 0))
+        has_left = is_varied & (now < np.minimum(_KEPT * expected, expected - noise))
 
         margin = sure * np.sqrt(1 / batch.counts + 1 / self.counts)
         factor = _FACTOR * np.exp(margin)
         shift = (batch.centre - self.centre) / self.deviation[:, None]
-        usual_shift = may_trend * _median_of_others(shift, is_seen, 0.0)
+        usual_shift = may_trend * _median_of_others(shift, is_live, 0.0)
         room = np.maximum(
             np.linalg.norm(usual_shift, axis=1), np.maximum(may_trend * usual_growth, 1)
         )
         offset = np.linalg.norm(shift - usual_shift, axis=1)
-        is_far = (growth > factor * room) | (offset > (_FACTOR + margin) * room)
+        least = max(1, may_trend * growth.min(where=is_live, initial=np.inf))
+        is_far = (growth > factor * least) | (offset > (_FACTOR + margin) * room)
         is_far |= (usual_growth > _KEPT) & (factor * growth < np.minimum(usual_growth, 1))
         # Other units move most values, and keep their order. A tail or a lone trend does not.
         has_moved = _distance(self.quantiles, batch.quantiles) > _MOVED + margin / 2
@@ -155,6 +158,18 @@ class ViewProfile(Record):
         return f"[{low:.3g}, {high:.3g}]"
 
 
+def _moments(scores: np.ndarray, has: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and deviation of (views, columns, rows) ``scores``, where each view ``has`` one."""
+    weights = has / np.maximum(has.sum(axis=1, keepdims=True), 1)
+    centre = np.einsum("vci,vi->vc", scores, weights)
+    return centre, np.sqrt(np.einsum("vci,vi->v", (scores - centre[:, :, None]) ** 2, weights))
+
+
+def _standardised(scores: np.ndarray, has: np.ndarray) -> np.ndarray:
+    centre, deviation = _moments(scores, has)
+    return (scores - centre[:, :, None]) * ratio(1.0 * has, deviation[:, None], 0.0)[:, None, :]
+
+
 def _winsorised(scores: np.ndarray, has: np.ndarray) -> np.ndarray:
     """(views, columns, rows) ``scores`` with the farthest rows drawn in, and 0 for gaps."""
     middle = median_of_rows(scores.transpose(2, 0, 1))[:, :, None]
@@ -176,13 +191,13 @@ def _commonest_count(scores: np.ndarray) -> np.ndarray:
     return 1 + np.max(places - np.maximum.accumulate(starts, axis=1), axis=1)
 
 
-def _median_of_others(values: np.ndarray, is_seen: np.ndarray, alone: float) -> np.ndarray:
-    """For each view, what is usual: the median of all, which one can't move; or the other's."""
+def _median_of_others(values: np.ndarray, counts: np.ndarray, alone: float) -> np.ndarray:
+    """For each view, the median of those that ``counts``. One of two is held against the other."""
     usual = np.full(values.shape, alone)
-    if is_seen.sum() == 2:
-        usual[is_seen] = values[is_seen][::-1]
-    elif is_seen.sum() > 2:
-        usual[:] = np.median(np.nan_to_num(values[is_seen], nan=alone), axis=0)
+    if counts.any():
+        usual[:] = np.median(values[counts], axis=0)
+    if counts.sum() <= 2:
+        usual[counts] = values[counts][::-1] if counts.sum() == 2 else alone
     return usual
 
 

@@ -86,3 +86,26 @@ def test_a_view_of_features_that_is_stuck():
     model = fk.FusionClassifier().fit(fk.Views(features=views)[:300], y[:300] > 50)
     views["b"] = np.full((600, 1), 50.0)
     assert list(model.suspect_views(fk.Views(features=views)[300:])) == ["b"]
+
+
+@pytest.mark.parametrize("n_stuck", [2, 3, 4])
+def test_many_views_stuck_at_once(n_stuck):
+    model = fk.ScoreFusion("average").fit(*probabilities(500))
+    batch, _ = probabilities(300, seed=1)
+    batch[:, :n_stuck] = batch[0, 0]
+    assert list(model.suspect_views(batch)) == model.view_names_[:n_stuck]
+
+
+@pytest.mark.parametrize("make", [probabilities, votes])
+def test_a_batch_of_one_class_or_one_view_passes(make):
+    model = fk.ScoreFusion("average").fit(*make(1000))
+    batch, y = make(1000, seed=1)
+    assert not model.suspect_views(batch[y == 0])
+    batch[:, 1:] = np.nan
+    assert not model.suspect_views(batch)
+
+
+def test_a_forecast_that_was_flat_in_every_window_is_not_stuck():
+    X, y = amounts(280)
+    X[:, 0] = np.repeat(y[::14], 14)
+    assert not fk.RegressionFusion("average").fit(X[:-14], y[:-14]).suspect_views(X[-14:])
