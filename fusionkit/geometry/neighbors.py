@@ -124,8 +124,8 @@ def neighbors_by_sorting(distances: Array, k: int, skip_duplicates: bool) -> Nei
     distances = (
         xp.where(distances <= _DUPLICATE, np.inf, distances) if skip_duplicates else distances
     )
-    # Single precision evens out the rounding of equal distances, so ties go to the earlier row.
-    order = xp.argsort(xp.astype(distances, xp.float32), axis=1, stable=True)[:, :k]
+    # Distances that differ only by rounding are tied, and ties go to the earlier row.
+    order = xp.argsort(xp.round(distances / _DUPLICATE), axis=1, stable=True)[:, :k]
     found = xp.take_along_axis(distances, order, axis=1)
     return Neighbors(xp.reshape(order, (-1, k)), xp.reshape(found, (-1, k)), n_reference)
 

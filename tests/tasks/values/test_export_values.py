@@ -109,6 +109,23 @@ def test_quantiles(check, form, time):
     check(model, scores, context)
 
 
+def test_experts_on_context_far_from_the_labelled_rows(check):
+    scores, context, y = forecasts(0)
+    price = np.random.default_rng(0).uniform(0, 6, N_ROWS)
+    y = y + 15 * np.sin(price) * (context.horizon.to_numpy() - 1.5)
+    model = fk.RegressionFusion().fit(views(scores, context.assign(price=price)), y)
+    assert model.strategy_.blend_ is not None
+    scores, context = rough_forecasts()
+    context.loc[::3, "horizon"] = 1_000
+    check(model, scores, context.assign(price=price))
+
+
+def test_probabilities_in_time(check):
+    scores, context, y = forecasts(0)
+    model = fk.ScoreFusion().fit(views(scores, context), y > np.median(y), time=TIME)
+    check(model, *rough_forecasts(), ("predict_proba", "predict"))
+
+
 @pytest.mark.parametrize(
     "strategy",
     ["average", "median"]
