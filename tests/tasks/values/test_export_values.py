@@ -50,7 +50,7 @@ def check(tmp_path):
         if context is not None:
             X = views(scores, context)
             for name, column in context.items():
-                given[name] = column.to_numpy(object if name == "series" else float)
+                given[name] = column.to_numpy(float if column.dtype.kind in "if" else object)
         for rows in (slice(None), slice(1), slice(0)):
             inputs = {one.name: given[one.name][rows] for one in session.get_inputs()}
             for method, found in zip(methods, session.run(None, inputs)):
@@ -118,6 +118,16 @@ def test_experts_on_context_far_from_the_labelled_rows(check):
     scores, context = rough_forecasts()
     context.loc[::3, "horizon"] = 1_000
     check(model, scores, context.assign(price=price))
+
+
+def test_a_model_of_a_long_table_takes_its_series_and_horizons_as_text(check):
+    scores, context, y = forecasts(0)
+    table = pd.DataFrame(scores, columns=list("pqrs")).assign(
+        unique_id=context.series, cutoff=TIME, ds=TIME + context.horizon, y=y
+    )
+    table["y"] = table.groupby(["unique_id", "ds"]).y.transform("first")
+    scores, context = rough_forecasts()
+    check(fk.RegressionFusion().fit(table), scores, context.astype(str))
 
 
 def test_probabilities_in_time(check):

@@ -169,7 +169,8 @@ class Online(fk.Weighter):
 
     def _result(self, forecast: Forecast, scores: fk.Array, is_nonnegative: bool) -> fk.Array:
         """Never negative, unless an outcome has been or one of the row's views is."""
-        xp, fused = fk.namespace(scores), self.task_.from_additive(forecast.fused[:, 0, :])
+        xp = fk.namespace(scores)
+        fused = self.task_.from_additive(xp.reshape(forecast.fused, (-1, scores.shape[2])))
         if not is_nonnegative:
             return fused
         return xp.where(xp.any(scores < 0, axis=1), fused, xp.maximum(fused, 0.0))
