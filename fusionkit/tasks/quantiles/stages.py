@@ -81,11 +81,11 @@ class Complete(Stage):
             )
             return x0, y0, (y1 - y0) / xp.where(end > start, x1 - x0, np.nan)
 
-        overall = line(xp.zeros_like(last), last)[2]
+        overall = xp.reshape(line(xp.zeros_like(last), last)[2], (-1, X.score_shape[0], 1))
         knot, value, slope = line(xp.maximum(counts - 1, 0), xp.minimum(counts, last))
         for otherwise in (overall, median_of_views(overall), 0.0):
             slope = xp.where(xp.isnan(slope), otherwise, slope)
-        filled = value + slope * (probits - knot)
+        filled = xp.reshape(value + slope * (probits - knot), (-1, *X.score_shape))
         is_signed = values[:, :, :1] < 0
         return X.replace(scores=xp.where(is_signed, filled, xp.maximum(filled, 0.0)))
 

@@ -146,6 +146,7 @@ class Aggregation(fk.Record):
     def _clipped(self, values: fk.Array, size: fk.Array) -> fk.Array:
         xp, magnitudes = fk.namespace(values), abs(values)
         least = xp.min(xp.where(xp.isnan(values), np.inf, magnitudes), axis=1, keepdims=True)
+        least = xp.reshape(least, (-1, 1, values.shape[2]))  # Tracing loses a minimum's shape.
         values = xp.where(magnitudes > self.wild * (least + self.largest), np.nan, values)
         median = fk.median_of_views(values)
         width = xp.max(median, axis=2, keepdims=True) - xp.min(median, axis=2, keepdims=True)
