@@ -90,7 +90,7 @@ def differences(model: Any, path: Path, X: fk.Views) -> tuple[float, int]:
         if expected.dtype.kind == "f":
             largest = np.maximum(largest, np.abs(found - expected).max())
         else:
-            n_others += np.count_nonzero(found != expected)
+            n_others += int(np.sum(found != expected))
     return largest, n_others
 
 
@@ -140,14 +140,17 @@ def speed(data: Path, folder: Path, python: Path) -> None:
         for file, array in {"train": scores, "y": case.y, "row": scores[:1]}.items():
             np.save(folder / file, array)
         processor_seconds(sys.executable, _FIT, folder, **source)
-        one_row = []
+        one_row: list[float] = []
         for strategy in (_NO_EXPERT, "auto"):
             fk.export(fk.ScoreFusion(strategy).fit(scores, case.y), folder / "model.onnx")
             printed = subprocess.check_output([python, "-c", _RUN + _REPEAT], cwd=folder)
             one_row.insert(0, json.loads(printed))
         seconds = [
-            min(processor_seconds(*side, folder, **variables) for _ in range(_ROUNDS))
-            for *side, variables in [(python, _RUN, {}), (sys.executable, _PREDICT, source)]
+            min(processor_seconds(python, _RUN, folder) for _ in range(_ROUNDS)),
+            min(
+                processor_seconds(sys.executable, _PREDICT, folder, **source)
+                for _ in range(_ROUNDS)
+            ),
         ]
         micros = [round(1e6 * one) for one in (*one_row, deskit_seconds(scores, case.y))]
         tables.row(name, *(f"{one:.2f}" for one in seconds), *micros)

@@ -22,7 +22,7 @@ from fusionkit.version import __version__
 
 _IR_VERSION = 10
 """That of ndonnx's opset, 21. onnxruntime refuses a version newer than itself."""
-_BLANKS = {ndx.utf8: "", ndx.bool: False}
+_BLANKS: dict[Any, Any] = {ndx.utf8: "", ndx.bool: False}
 
 
 def trace(model: Any) -> onnx.ModelProto:
@@ -130,7 +130,9 @@ def _drop_guards(graph: onnx.GraphProto) -> None:
 def _refusal(error: Exception) -> str:
     """Names the parts that were running, and the setting that the innermost one gives."""
     owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    parts = [p for p in owners if isinstance(p, Stage | Component) or hasattr(p, "avoided_by")]
+    parts: list[Any] = [
+        p for p in owners if isinstance(p, Stage | Component) or hasattr(p, "avoided_by")
+    ]
     path = " > ".join(dict.fromkeys(type(part).__name__ for part in parts)) or "for the outputs"
     settings = [part.avoided_by for part in parts if hasattr(part, "avoided_by")]
     roles = [part.kind for part in parts if isinstance(part, Component)]
