@@ -58,7 +58,8 @@ def _checked_splits(cv: Any, X: Views, labels: Labels) -> list[Split]:
         if labels.time is not None and not labels.units.any():
             raise ValueError(
                 "Rows with times are tested on models of earlier rows, but these form one period: "
-                "nearly all have the same time, or their groups overlap in time. Leave out time."
+                "nearly all have the same time, or their groups overlap in time. One period can't "
+                "show what will hold in the next. Give more windows."
             )
         return labels.splits(check_cv(cv).get_n_splits())
     rows, pairs = np.arange(len(X)), check_cv(cv).split(X, np.asarray(labels), labels.groups)

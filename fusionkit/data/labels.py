@@ -85,6 +85,13 @@ class Labels(Record):
         time = np.unique(issued, return_inverse=True)[1]
         return attrs.evolve(self, time=time, issued=issued, known=known)
 
+    @property
+    def is_one_window(self) -> bool:
+        """Whether the rows have times, and all were issued before any outcome was known."""
+        if self.issued is None or self.known is None:
+            return False
+        return bool(self.known.min() > self.issued.max())
+
     def known_before(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
         """The rows of ``train`` whose outcomes had arrived by the first time in ``test``."""
         if self.issued is None or self.known is None or not len(test):

@@ -219,8 +219,11 @@ class Fitting:
 def _dated(X: Views, y: Labels) -> Labels:
     """``y`` in the order of the context's dates, if it has no times: new rows will come later.
 
-    A model of the dates around a row errs less than one of those before it.
+    A model of the dates around a row errs less than one of those before it. A single window
+    has no rows before, so its own are held out from each other.
     """
+    if y.is_one_window:
+        return attrs.evolve(y, time=None, issued=None, known=None)
     found = (first_dates(X.features[name]) for name in X.context if name in X.features)
     dates = next((one for one in found if one is not None), None)
     if dates is None or y.time is not None:

@@ -131,7 +131,7 @@ class ValueFitting(Fitting):
         if level is not None and is_shifted:
             stages.insert(0, Shift.fit(X, predictions, y, level))
         predictions = run(stages, {"views": X, "scores": predictions})["scores"]
-        if self.coverage is not None and issued is not None:
+        if self.coverage is not None and issued is not None and not y.is_one_window:
             return [*stages, OnlineIntervals.fit(X, predictions, y, self.coverage)]
         if self.coverage is not None:
             stages.append(Intervals.fit(X.scores, predictions, y, self.coverage, floor))

@@ -133,16 +133,27 @@ def test_updates_from_a_frame_are_those_from_its_arrays():
     np.testing.assert_allclose(model.predict(table).fused, by_hand.predict(data.X))
 
 
-def test_a_single_window_is_validated_across_series_and_can_be_updated():
-    table = backtest()
-    window = table.assign(unique_id=table.unique_id + table.cutoff.astype(str))
-    window = window.assign(ds=table.ds - table.cutoff + table.cutoff[0], cutoff=table.cutoff[0])
-    data = fk.read_dataset(window)
-    assert data.time is None
-    assert (data.groups.reshape(-1, 3) == data.groups[::3, None]).all()
-    online = fk.create("strategy", "weighted").set_params(weighter="ml-poly")
-    fused = fk.RegressionFusion(online).fit(window).partial_fit(table[30:60]).predict(table)
-    np.testing.assert_allclose(fused.fused, table.arima, atol=4)
+def one_window(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"unique_id": np.arange(600) // 3, "ds": 1 + np.arange(600) % 3})
+    y = rng.normal(50, 10, 600)
+    return table.assign(cutoff=0, y=y, arima=rng.normal(y, 2), ets=rng.normal(y, 3))
+
+
+def test_a_single_window_keeps_its_times_and_can_show_no_gain():
+    np.testing.assert_array_equal(fk.read_dataset(window := one_window(0)).known, window.ds)
+    with pytest.raises(ValueError, match="more windows"):
+        fk.compare(window)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "average", "stacking"])
+def test_intervals_from_a_single_window_hold_in_one_like_it(strategy):
+    covered = []
+    for seed in range(8):
+        model = fk.RegressionFusion(strategy, coverage=0.8).fit(one_window(seed))
+        fused = model.predict(new := one_window(8 + seed))
+        covered.append(new.y.between(fused["fused-lo-80"], fused["fused-hi-80"]).mean())
+    assert 0.78 < np.mean(covered) < 0.9
 
 
 def test_a_backtest_and_its_future_may_be_given_together():

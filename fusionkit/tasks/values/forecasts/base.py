@@ -137,17 +137,12 @@ class Format(abc.ABC):
         )
         if like is None and not is_labeled.any():
             refuse_unnamed_truth(blueprint.scores, self.options)
-        account, groups = self._account(), None
+        account = self._account()
         bare = set(rows["series"].unique()) - set(rows["series"].filter(is_labeled).unique())
         if bare and is_labeled.any():
             account.append(f"{len(bare):,} series have no outcome: {examples(sorted(bare))}.")
-        if like is None and time is not None and known is not None and known.min() > time.max():
-            unit = "series" if rows["series"].filter(is_labeled).n_unique() > 1 else "due"
-            groups, time, known = rows[unit].filter(is_labeled).rank("dense").to_numpy(), None, None
-            held_out = "series" if unit == "series" else "outcomes"
-            account.append(f"No outcome came before the last forecast, so {held_out} are held out.")
         return Dataset(
-            X, ids, y[is_labeled], is_labeled, groups, blueprint, account, True, time, known, keys
+            X, ids, y[is_labeled], is_labeled, None, blueprint, account, True, time, known, keys
         )
 
     def set_aside(self, sheet: Sheet, n_rows: int, reason: str) -> None:
