@@ -103,7 +103,9 @@ class Layout(Record):
             fields["view_names"] = self.view_names
         if self.classes and X.classes is not None and list(X.classes) != self.classes:
             order = arrays.positions(X.classes, self.classes, "The classes and the fitted ones")
-            if scores.ndim == 2 and len(order) == 2:
+            votes = self.score_columns.votes
+            name_their_class = votes is not None and set(votes.tolist()) == set(self.classes)
+            if scores.ndim == 2 and len(order) == 2 and not name_their_class:
                 raise ValueError(
                     f"These scores are for class {examples(X.classes[1:])}, "
                     f"and the fitted ones were for {examples(self.classes[1:])}."

@@ -48,12 +48,19 @@ def read_training(
 ) -> Training:
     """Decide what every column means, and check that reading against the labels."""
     missing, missing_words = _read_missing_values(missing_values)
+    listed = X.classes or ()
     if X.scores is not None:
         X = _without(X, missing, missing_words)
         _refuse_no_scores(X)
         X = task.read_views(
             X, y, _without(unlabeled, missing, missing_words) if unlabeled else None
         )
+    for label in X.classes if X.are_votes and X.classes else ():
+        if spelling(label) in missing_words and label not in listed:
+            raise ValueError(
+                f"y holds {label!r}, which missing_values= says is no vote. Pass the rows that "
+                "have no label as unlabeled=. If it is a class, list it in Views(..., classes=)."
+            )
     if X.scores is not None and not X.are_votes:
         require_memory(
             _BYTES_A_SCORE * X.scores.size,

@@ -20,6 +20,7 @@ from fusionkit.tables.target import Target, n_differing
 
 _FOLD = re.compile(r"(cv_?|k_?)?fold", re.IGNORECASE)
 WHICH = "Name the scores with --scores, or the other columns with --ignore."
+LONG = "For a row per vote, give --long ITEM JUDGE VOTE."
 
 
 def candidates(sheet: Sheet) -> list[str]:

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import zipfile
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -25,6 +26,7 @@ from fusionkit.tables.table import Table, as_text, without_midnight
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _UNREAD = (".zip", ".pkl", ".pickle", ".bz2", ".xz", ".json")
 _NOT_JSON = {b"NaN": b"null", b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
+_ERROR_CELL = re.compile(rb'(<(?:\w+:)?c [^>]*\bt=)"e"')
 _AXES = {"classes": "classes", "views": "views", "view_names": "views"}
 # A spreadsheet would run these. A sign before plain letters and digits, as in -1, is harmless.
 _FORMULA = r"^([=@\t\r]|[+-].*[^\w.-]|[+-].*\n)"
@@ -74,7 +76,7 @@ def read_table(source: str | os.PathLike[str], header: bool | None = None) -> Ta
 
 def _worksheet(source: str, data: bytes, name: str | None) -> Grid:
     with reading(source, "a workbook"):
-        book = fastexcel.read_excel(data)
+        book = fastexcel.read_excel(_errors_as_text(data))
         load = functools.partial(book.load_sheet, header_row=None, skip_rows=0)
         sheets = {one: load(one, dtypes="string").to_polars() for one in book.sheet_names}
     if name is not None and name not in sheets:
@@ -87,6 +89,20 @@ def _worksheet(source: str, data: bytes, name: str | None) -> Grid:
     text, numbers = sheets[filled[0]], load(filled[0], dtypes="float").to_polars()
     cells = pl.DataFrame([without_midnight(one) for one in map(_unrounded, text, numbers)])
     return Grid(source, cells, np.full(len(cells), cells.width), np.arange(len(cells)) + 1)
+
+
+def _errors_as_text(data: bytes) -> bytes:
+    """fastexcel empties a cell such as ``#DIV/0!``. In an .xlsx file, it can be marked as text."""
+    if not data.startswith(b"PK"):
+        return data
+    with zipfile.ZipFile(io.BytesIO(data)) as book:
+        parts = {name: book.read(name) for name in book.namelist()}
+    if not any(b't="e"' in part for part in parts.values()):
+        return data
+    with zipfile.ZipFile(marked := io.BytesIO(), "w") as book:
+        for name, part in parts.items():
+            book.writestr(name, _ERROR_CELL.sub(rb'\1"str"', part))
+    return marked.getvalue()
 
 
 def _unrounded(text: pl.Series, numbers: pl.Series) -> pl.Series:

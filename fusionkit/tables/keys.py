@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples, unknown
+from fusionkit.tables.columns import LONG
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import as_text
@@ -163,18 +164,31 @@ def ids_of(keys: pl.DataFrame) -> pl.Series:
 
 
 def keys_like(sheet: Sheet, like: pl.DataFrame) -> pl.DataFrame:
-    """A sheet's keys as text, with the names of ``like`` and its spelling of each date."""
+    """A sheet's keys as text, with the names of ``like`` and its spelling of dates and numbers."""
     assert sheet.keys is not None
     if sheet.keys.width != like.width:
         return sheet.keys
     return pl.DataFrame(
         {
             other.name: respelled(
-                as_text(own), as_text(other), f"{sheet.source}, column {own.name!r}"
+                _numbers_like(as_text(own), as_text(other)),
+                as_text(other),
+                f"{sheet.source}, column {own.name!r}",
             )
             for own, other in zip(sheet.keys, like)
         }
     )
+
+
+def _numbers_like(cells: pl.Series, like: pl.Series) -> pl.Series:
+    """A float is ``7.0`` in a CSV file and ``7`` from a typed one. A column with both has codes."""
+    if not any(one.str.ends_with(".0").any() for one in (cells, like)):
+        return cells
+    ours, theirs = (one.drop_nulls().unique() for one in (cells, like))
+    own, other = (one.str.replace(r"^(-?\d+)\.0$", "$1") for one in (ours, theirs))
+    if own.is_duplicated().any() or other.is_duplicated().any():
+        return cells
+    return cells.replace(ours, own.replace_strict(other, theirs, default=ours))
 
 
 def _read_ids(sheet: Sheet, may_repeat: bool) -> None:
@@ -192,6 +206,7 @@ def _read_ids(sheet: Sheet, may_repeat: bool) -> None:
             f"{examples(ids.filter(ids.is_duplicated()).unique(maintain_order=True))}. If other "
             "columns tell the rows apart, give --id for each. If rows come once for each repeat "
             "of a cross-validation, --repeats averages them. If there is no key, use --by-position."
+            f" {LONG}"
         )
     sheet.ids, sheet.keys = ids.unique(maintain_order=True), sheet.keys[ids.arg_unique()]
     sheet.id_of_row = places_in(ids, sheet.ids)
@@ -243,6 +258,8 @@ def join(
         raise ValueError(f"{unkeyed[0].source} has no ids, and the other files differ in order.")
     for sheet, its in each.items():
         sheet.places = places_in(ids, its)
+        if sheet in labels:
+            _refuse_lost_labels(sheet, its, named, ids)
         if options.allow_missing:
             continue
         if sheet in leading + matrices and (sheet.places < 0).any():
@@ -250,6 +267,27 @@ def join(
         if sheet in leading + labels and np.count_nonzero(sheet.places >= 0) < len(sheet):
             raise _unmatched(sheet, its, named, ids)
     return keys
+
+
+def _refuse_lost_labels(labels: Sheet, own: pl.Series, rows: Sheet, ids: pl.Series) -> None:
+    """A label may be for an absent row, but not for one whose id is only written another way."""
+    if np.count_nonzero(labels.places >= 0) == len(own):
+        return
+    lost, free = own.filter(places_in(own, ids) < 0), ids.filter(labels.places < 0)
+    ours, theirs = (
+        one.str.to_lowercase().str.replace_all(r"(^|\D)0+(\d)", "${1}${2}") for one in (lost, free)
+    )
+    for place in ours.is_in(theirs.implode()).arg_true()[:1]:
+        raise ValueError(
+            f"{labels.source} has ids that {rows.source} lacks, such as {lost[place]!r}, which may "
+            f"be its {free.filter(theirs == ours[place])[0]!r}. Write the ids alike in both."
+        )
+    if len(lost) == len(own):
+        raise ValueError(
+            f"{labels.source} has ids that {rows.source} lacks, and none that it has: "
+            f"{examples(own, 3)} against {examples(ids, 3)}. Write the ids alike in both, or name "
+            "another key with --id."
+        )
 
 
 def _unmatched(one: Sheet, ids: pl.Series, other: Sheet, theirs: pl.Series) -> ValueError:

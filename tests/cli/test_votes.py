@@ -157,3 +157,72 @@ def test_scores_need_no_labels(cli, flags):
         noisy = truth + rng.uniform(-0.1, 0.1, 100)
         pd.DataFrame({"score": noisy}).rename_axis("id").to_csv(f"{name}.csv")
     assert np.corrcoef(fused(cli, f"fuse a.csv b.csv c.csv {flags}").iloc[:, -1], truth)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("labels", ["", "--labels gold.csv"])
+@pytest.mark.parametrize(
+    ("classes", "mark"),
+    [(WORDS, "-"), (WORDS, "#VALUE!"), (WORDS, "ERROR"), (WORDS, "good."), (["AS", "EU"], "NA")],
+)
+def test_a_mark_that_every_judge_uses_is_no_class(cli, labels, classes, mark):
+    votes, y = panel(classes)
+    y[:30].to_csv("gold.csv")
+    votes.to_csv("clean.csv")
+    votes.to_csv("marked.csv", na_rep=mark)
+    assert mark in cli(f"fuse marked.csv {labels}", status=1)
+    expected = cli(f"fuse clean.csv {labels}")
+    assert cli(f"fuse marked.csv {labels} --missing-values {mark}") == expected
+    listed = " ".join([*classes, mark])
+    assert f"p_{mark}" in fused(cli, f"fuse marked.csv {labels} --classes {listed}")
+
+
+@pytest.mark.parametrize("classes", [WORDS, [0, 1], range(100)])
+def test_without_labels_a_fraction_displaces_no_other_column(cli, classes):
+    votes, _ = panel(classes)
+    cost = np.random.default_rng(0).random(len(votes))
+    votes.assign(cost=cost).to_csv("wide.csv")
+    for judge in votes:
+        pd.DataFrame({"verdict": votes[judge], "cost": cost}).to_csv(f"{judge}.csv")
+    for files in ("wide.csv", "judge_0.csv judge_1.csv"):
+        assert "fractions in 'cost' beside" in cli(f"fuse {files}", status=1)
+
+
+def test_a_score_may_come_with_its_decision(cli):
+    for name, p in zip("ab", np.random.default_rng(0).random((2, 50))):
+        table = pd.DataFrame({"p": p, "decided": (p > 0.5) * 1, "split": "test"})
+        table.rename_axis("id").to_csv(f"{name}.csv")
+    assert list(fused(cli, "fuse a.csv b.csv")) == ["predicted", "p_0", "p_1"]
+
+
+def test_a_long_table_loses_no_label_to_the_spelling_of_an_id(cli):
+    votes, y = panel()
+    long(votes.set_axis([f"{row:03}" for row in range(300)])).to_csv("long.csv", index=False)
+    line = "fuse long.csv --labels gold.csv"
+    y.set_axis(pd.RangeIndex(300, name="id"))[5::5].to_csv("gold.csv")
+    assert "'5', which may be its '005'" in cli(line, status=1)
+    y.to_csv("gold.csv")
+    assert "none that it has" in cli(line, status=1)
+    y[100:130].set_axis(pd.Index([*range(100, 129), 999], name="id")).to_csv("gold.csv")
+    assert len(fused(cli, line)) == 300  # Nobody voted on 999.
+
+
+@pytest.mark.parametrize("is_typed", ["votes", "gold"])
+def test_a_float_id_is_the_same_in_every_format(cli, is_typed):
+    index = pd.Index(np.arange(300) * 1.5 + 7, name="id")
+    votes, y = (one.set_axis(index) for one in panel())
+    for name, table in {"votes": votes, "gold": y[:40].to_frame()}.items():
+        table.to_csv(f"{name}.csv")
+        table.to_parquet(f"{name}.parquet")
+    line = "fuse votes.csv --labels gold.csv"
+    mixed = line.replace(f"{is_typed}.csv", f"{is_typed}.parquet")
+    pd.testing.assert_frame_equal(fused(cli, mixed), fused(cli, line))
+
+
+@pytest.mark.parametrize("has_row_ids", [False, True])
+@pytest.mark.parametrize(
+    "names", [("question_id", "model", "verdict"), ("HITId", "WorkerId", "Answer.label")]
+)
+def test_a_long_table_with_other_headings_is_told_of_the_flag(cli, names, has_row_ids):
+    long(panel()[0], names).rename_axis("id").to_csv("export.csv", index=has_row_ids)
+    assert "--long ITEM JUDGE VOTE" in cli("fuse export.csv", status=1)
+    assert len(fused(cli, f"fuse export.csv --long {' '.join(names)}")) == 300

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from scipy import io
@@ -184,3 +185,14 @@ def test_blank_rows_and_titles_shift_nothing(text, cells, note):
     table = read(text)
     assert table.text(next(iter(table.columns))).to_list() == cells
     assert note in "; ".join(table.set_aside)
+
+
+def test_a_formula_error_in_a_workbook_is_no_gap(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("a", "b"), (0.1, 0.2), ("#DIV/0!", "#N/A"), (0.3, 0.4)]:
+        book.active.append(row)
+    book.save(tmp_path / "scores.xlsx")
+    table = fk.read_table(tmp_path / "scores.xlsx")
+    np.testing.assert_array_equal(table.numbers("b"), [0.2, np.nan, 0.4])
+    with pytest.raises(ValueError, match="'#DIV/0!' is not a number"):
+        table.numbers("a")

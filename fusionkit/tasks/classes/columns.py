@@ -12,7 +12,7 @@ import polars as pl
 from fusionkit.errors import examples
 from fusionkit.tables.blueprint import ScoreColumns
 from fusionkit.tables.checks import is_correlated
-from fusionkit.tables.columns import WHICH, candidates, has_numbers, in_arrays, numbers_among
+from fusionkit.tables.columns import LONG, WHICH, candidates, has_numbers, in_arrays, numbers_among
 from fusionkit.tables.names import (
     NO_VALUE,
     class_groups,
@@ -26,7 +26,11 @@ from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
 from fusionkit.tables.target import Target
-from fusionkit.tasks.classes.panel_columns import ENOUGH_LABELS, find_judges
+from fusionkit.tasks.classes.panel_columns import (
+    ENOUGH_LABELS,
+    find_judges,
+    refuse_votes_beside_a_score,
+)
 
 _ROWS_TO_JUDGE = 2_000
 _ROUNDING = 0.02
@@ -105,7 +109,10 @@ def _refuse_two_judges(sheet: Sheet, judges: list[str], may_be_many: bool) -> No
 def classes_without_labels(sheets: list[Sheet], options: Options) -> list[Any]:
     """The classes that score files show by themselves."""
     sheet, table = sheets[0], sheets[0].table
-    if voted := find_judges(sheets, sorted(typed(options.classes)), options):
+    voted = find_judges(sheets, sorted(typed(options.classes)), options)
+    for one in sheets if sheets[1:] or not voted else ():  # A lone file's columns are all views.
+        refuse_votes_beside_a_score(one, options)
+    if voted:
         return voted
     if "classes" in table.axis_names:
         return sorted(typed(table.axis_names["classes"]))
@@ -124,7 +131,7 @@ def classes_without_labels(sheets: list[Sheet], options: Options) -> list[Any]:
     raise ValueError(
         f"No labels, and {sheet.source} doesn't show what the classes are. "
         "Give --labels or --target, or list the classes with --classes. "
-        "For predicted amounts, give --task regression."
+        f"For predicted amounts, give --task regression. {LONG}"
     )
 
 

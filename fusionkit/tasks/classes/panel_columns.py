@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from fusionkit.data.frames import is_free_text
 from fusionkit.errors import examples
 from fusionkit.interfaces.task import MANY_VALUES
-from fusionkit.tables.columns import candidates
+from fusionkit.tables.columns import LONG, candidates
 from fusionkit.tables.names import NO_VALUE, class_named_by, loose, plain, typed
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tables.table import MISSING
+from fusionkit.tasks.classes.vote_words import (
+    Remedies,
+    is_whole,
+    may_be_no_vote,
+    refuse_gaps,
+    refuse_slips,
+    unclear_gap,
+)
 
 ENOUGH_LABELS = 200
 """On fewer labelled items, an honest judge may be perfect, or seem no better than chance."""
-_ABSTENTIONS = {"-1", "abstain", *MISSING}
-
-Words = dict[tuple[Sheet, str], set[str]]
-"""What each column holds, in loose spelling."""
+_FLAGS = Remedies(
+    "give --missing-values {}",
+    "list all the --classes",
+    f"Name the judges with --scores, or the other columns with --ignore. {LONG}",
+)
+_NO_AND_YES = {"TRUE", "FALSE", "YES", "NO"}
 
 
 def find_judges(sheets: list[Sheet], known: Sequence[Any], options: Options) -> list[Any]:
@@ -43,10 +50,13 @@ def find_judges(sheets: list[Sheet], known: Sequence[Any], options: Options) -> 
     words = {place: its for place, its in words.items() if _is_judge(*place, its, listed, options)}
     if not (voted := set[str]().union(*words.values())) or {s for s, _ in words} != set(sheets):
         return list(known)
-    _refuse_unclear(words, listed, options)
+    spellings = {loose(cell): plain(cell) for cell in sorted(set().union(*cells.values()))}
+    judges = {_where(*place): {spellings[word] for word in its} for place, its in words.items()}
+    _refuse_unclear(judges, {spellings.get(word, word) for word in listed}, options)
+    if not options.classes and "na" not in listed | gaps:
+        _refuse_na_among_codes({column: cells[column] for column in words})
     for sheet in sheets:
         sheet.judges = [column for own, column in words if own is sheet]
-    spellings = {loose(cell): plain(cell) for cell in sorted(set().union(*cells.values()))}
     return sorted(typed([*known, *(spellings[word] for word in voted - listed)]))
 
 
@@ -76,65 +86,72 @@ def _may_be_votes(sheet: Sheet, columns: list[str], classes: Sequence[Any]) -> b
     return not (np.ptp(cells.sum(axis=0)) == 0 and np.ptp(cells, axis=1).any())
 
 
-def _is_whole(words: set[str]) -> bool:
-    return bool(words) and all(word.removeprefix("-").isdecimal() for word in words)
-
-
 def _are_scores(words: set[str], listed: set[str], options: Options) -> bool:
     """Whole numbers are scores only if they are many, or if the user says what they score."""
-    if not _is_whole(words) or words <= listed:
+    if not is_whole(words) or words <= listed:
         return False
-    is_said = options.positive is not None and not words - listed <= _ABSTENTIONS
+    is_said = options.positive is not None and not all(map(may_be_no_vote, words - listed))
     return is_said or (len(words) > MANY_VALUES and len(words & listed) <= len(words) / 2)
 
 
 def _is_judge(
     sheet: Sheet, column: str, words: set[str], listed: set[str], options: Options
 ) -> bool:
-    if not listed or words & listed or _is_whole(words) or not words:
+    if not listed or words & listed or is_whole(words) or not words:
         return True
     is_rule = len(words) == 1 and sheet.table.text(column).has_nulls()  # It names one class.
     return is_rule or column in (*sheet.judges, *sheet.found(options.score_columns))
 
 
-def _refuse_unclear(words: Words, listed: set[str], options: Options) -> None:
+def _where(sheet: Sheet, column: str) -> str:
+    return f"{sheet.source}, column {column!r}"
+
+
+def _refuse_unclear(judges: dict[str, set[str]], listed: set[str], options: Options) -> None:
     """A vote that no label names is a class only if nothing else explains it."""
-    counts = Counter(word for its in words.values() for word in its - listed)
-    are_numbers = _is_whole(set(counts))
-    for (sheet, column), its in words.items():
-        where, new = f"{sheet.source}, column {column!r}", sorted(its - listed)
-        strays = [w for w in new if not _is_whole({w}) and sheet.table.kind(column) == "number"]
-        for word in (*_ABSTENTIONS.intersection(new), *strays):
-            raise ValueError(
-                f"{where}: {word} may be a class, or mean no vote. Give --missing-values {word}, "
-                "or list it among the --classes."
-            )
-        if new and are_numbers and listed and (len(listed) == 2 or not _is_whole(listed)):
+    refuse_gaps(judges, listed, _FLAGS)
+    unlisted = {where: sorted(its - listed) for where, its in judges.items() if its - listed}
+    are_numbers = all(map(is_whole, unlisted.values()))
+    for where, new in unlisted.items():
+        if are_numbers and listed and (len(listed) == 2 or not is_whole(listed)):
             raise ValueError(
                 f"{where}: {examples(new)} is no class. If these are votes, list all the "
                 "--classes, or give --missing-values. If they are scores, name their class with "
-                "--positive. If the column is the key, give --id; or else --ignore it."
+                f"--positive. If the column is the key, give --id; or else --ignore it. {LONG}"
             )
-        if lone := [word for word in new if options.classes or counts[word] == 1]:
+        if options.classes:
             raise ValueError(
-                f"{where}: {examples(lone)} is "
-                f"{'not among the --classes' if options.classes else 'in no other column'}. "
-                "Correct it, list it among the --classes, or give it to --missing-values. "
-                "If the column is no judge, --ignore it."
+                f"{where}: {examples(new)} is not among the --classes. Correct it, list it, or "
+                f"give it to --missing-values. {_FLAGS.columns}"
             )
-    if not listed:
-        _refuse_two_questions({place: its for place, its in words.items() if len(its) > 1})
+    refuse_slips(judges, listed, _FLAGS)
 
 
-def _refuse_two_questions(words: Words) -> None:
-    """Judges share their words, at least through each other."""
-    every = sorted(set[str]().union(*words.values()))
-    uses = np.array([[word in its for word in every] for its in words.values()], float, ndmin=2)
-    n_groups, groups = connected_components(uses.T @ uses)
-    if n_groups > 1:
-        (sheet, _), *_ = words
-        one, other = (np.array(every)[groups == group] for group in (0, 1))
+def _refuse_na_among_codes(cells: dict[tuple[Sheet, str], list[str]]) -> None:
+    """``NA`` is how R writes a gap, but beside ``EU`` and ``APAC`` it may be one more code."""
+    others = set[str]().union(*cells.values()) - NO_VALUE
+    if all(word.isupper() and word[1:] for word in others) and not others <= _NO_AND_YES:
+        for place in (place for place, its in cells.items() if "NA" in its):
+            raise unclear_gap(_where(*place), "NA", _FLAGS)
+
+
+def refuse_votes_beside_a_score(sheet: Sheet, options: Options) -> None:
+    """Without labels, nothing shows whether the one column of fractions is the view."""
+    table, columns = sheet.table, _columns(sheet, options)
+    fractional = [column for column in columns if not table.is_discrete(column)]
+    if len(fractional) != 1 or options.score_columns or options.confidence:
+        return
+    order = np.argsort(table.numbers(fractional[0]))
+
+    def says_more(column: str) -> bool:
+        """A constant doesn't, and neither does a 0 or 1 that only cuts the score in two."""
+        codes = table.codes(column)[order]
+        return np.count_nonzero(np.diff(codes[~np.isnan(codes)])) > table.is_numeric(column)
+
+    if others := [c for c in columns if c not in fractional and says_more(c)]:
         raise ValueError(
-            f"{sheet.source}: some columns hold {examples(one)}, and others {examples(other)}. "
-            "Name the judges with --scores, or list the --classes."
+            f"No labels, and {sheet.source} has fractions in {fractional[0]!r} beside "
+            f"{examples(others)}, which may be votes or scores. Name the views with --scores, or "
+            "the other columns with --ignore. For a vote and how sure it is, give --confidence "
+            f"VOTE {fractional[0]} and the --classes. {LONG}"
         )

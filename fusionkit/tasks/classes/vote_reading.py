@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,10 @@ from fusionkit.data import arrays
 from fusionkit.data.views import Views
 from fusionkit.data.words import as_numbers, in_words
 from fusionkit.errors import examples
+from fusionkit.tasks.classes.vote_words import Remedies, refuse_gaps, refuse_slips
 
 _BLOCK_CELLS = 1_000_000
+_FEW_ITEMS = 20
 _SURE = 3.0
 """In standard errors: how clearly values that equal a class must side with it, to be votes."""
 _FEW_VALUES, _VOTERS_AGREE = 20, 0.1
@@ -20,6 +21,11 @@ _FEW_VALUES, _VOTERS_AGREE = 20, 0.1
 _ITEMS, _JUDGES = {"item", "task"}, {"judge", "worker", "annotator", "rater"}
 _LONG = "For a row per vote, use Views.from_votes(table, item=, judge=, label=)."
 _AS_SCORES = "If they are scores, give one for each class, as (samples, views, 2)."
+_ARGUMENTS = Remedies(
+    "pass missing_values={!r}",
+    "list every class in Views(..., classes=)",
+    f"Drop the columns that are no judges. {_LONG}",
+)
 
 
 def read_votes(X: Views, labels: np.ndarray | None, unlabeled: Views | None) -> Views:
@@ -46,9 +52,8 @@ def read_votes(X: Views, labels: np.ndarray | None, unlabeled: Views | None) -> 
             return X
         if values <= {0, 1} and not values <= set(two):  # 1 is a vote for the second class.
             return X.replace(are_votes=True, classes=two or [0, 1])
-    for part in parts:
-        if X.classes is None and part.words is not None:
-            _refuse_other_columns(part, known)
+    if X.classes is None and any(part.words for part in parts):
+        _refuse_unclear_words(parts, known)
     if len(classes := _classes(X, known, values, is_declared)) < 2:
         raise ValueError(
             f"The votes name only one class, {examples(classes)}. List them all in "
@@ -159,20 +164,23 @@ def _classes(X: Views, known: list[Any], values: set[Any], is_declared: bool) ->
     return sorted([*listed, *others])
 
 
-def _refuse_other_columns(X: Views, labels: list[Any]) -> None:
-    """Ids, scores and comments would each become a class. Judges share their words."""
-    words: Sequence[str] = X.words or []
-    columns = [np.unique(column[~np.isnan(column)]).astype(int) for column in X.scores.T]
-    n_users = np.bincount(np.concatenate(columns), minlength=len(words))
-    for name, used in zip(X.names, columns):
-        texts = [words[place] for place in used]
-        has_fractions = any(arrays.is_numeral(text) and "." in text for text in texts)
-        is_apart = len(columns) > 1 and len(used) > 1 and (n_users[used] == 1).all()
-        if has_fractions or (is_apart and set(labels).isdisjoint(texts)):
-            strays = [word for word in words if not arrays.is_numeral(word)]
+def _refuse_unclear_words(parts: list[Views], labels: list[Any]) -> None:
+    """Ids, scores, comments and slips would each become a class."""
+    judges: dict[str, set[str]] = {}
+    for part in parts:
+        for name, column in zip(part.names, part.scores.T):
+            used = np.unique(column[~np.isnan(column)]).astype(int).tolist()
+            texts = (part.words[value] if part.words else str(value) for value in used)
+            judges.setdefault(f"Column {name!r}", set()).update(texts)
+    for where, words in judges.items():
+        if fractions := sorted(word for word in words if arrays.is_numeral(word) and "." in word):
+            strays = [w for part in parts for w in part.words or () if not arrays.is_numeral(w)]
             raise ValueError(
-                f"The table holds text, such as {examples(strays[:1])}, so it is read as votes, "
-                f"but column {name!r} holds {examples(texts, 3)}. Drop the columns that are no "
-                "views, name text that means no score in missing_values=, or list the classes in "
-                f"Views(..., classes=). {_LONG}"
+                f"{where} holds {examples(fractions, 3)}, but text such as {examples(strays[:1])} "
+                "makes this a table of votes. Drop the columns that are no views, name text that "
+                f"means no score in missing_values=, or {_ARGUMENTS.classes}. {_LONG}"
             )
+    listed = set(map(arrays.spelling, labels))
+    refuse_gaps(judges, listed, _ARGUMENTS)
+    if len(judges) > 1:
+        refuse_slips(judges, listed, _ARGUMENTS, are_few=sum(map(len, parts)) < _FEW_ITEMS)

@@ -64,6 +64,8 @@ def fields_by_header(path: str, data: bytes, role: str) -> pl.DataFrame:
         columns[name] = rows.cells[:, header.index(found[0])].fill_null("").str.strip_chars()
         for line in columns["line"].filter(columns[name] == ""):
             raise ValueError(f"{path}, line {line}: the {name} is missing.")
+    for run in columns_for("run", header):
+        columns["run"] = rows.cells[:, header.index(run)]
     return _with_numbers(path, pl.DataFrame(columns))
 
 

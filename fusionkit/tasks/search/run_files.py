@@ -151,7 +151,7 @@ def _run(path: str, data: bytes) -> pl.DataFrame:
                 "within each query, or it could be a score. Write TREC's six: "
                 f"{' '.join(_TREC_RUN)}."
             )
-    return table
+    return table.rename({"tag": "run"}, strict=False)
 
 
 def _without_repeats(run: Run, given: Any) -> Run:

@@ -215,6 +215,8 @@ def _from_table(table: Any, title: str, role: str, sign: float) -> Run:
     queries = ids.read_id_column(_column(table, "query", title), title)
     docs = ids.read_id_column(_column(table, "doc", title), title)
     starts = query_starts(queries.rle_id().to_numpy())
+    for column in columns_for("run", table.columns) if role == "score" else ():
+        _refuse_two_runs(table[column], table, title)
     ranks = None
     if role == "score" and columns_for("rank", table.columns):
         ranks = _numbers(_column(table, "rank", title), title, "rank")
@@ -225,6 +227,17 @@ def _from_table(table: Any, title: str, role: str, sign: float) -> Run:
         if ranks is not None and not _varies(values, queries) and _varies(ranks, queries):
             values = np.where(np.abs(values) > NO_SCORE, values, -ranks)  # Padding stays padding.
     return Run(title, queries[starts[:-1]].to_list(), starts, docs, values, ranks)
+
+
+def _refuse_two_runs(names: nw.Series[Any], table: Any, title: str) -> None:
+    """Parts of one run may have names of their own, as long as they share no query."""
+    if names.n_unique() > 1:
+        queries = _column(table, "query", title)
+        if len(table.unique([queries.name, names.name])) > queries.n_unique():
+            raise ValueError(
+                f"{title} holds several runs, {examples(names.unique(maintain_order=True))}, whose "
+                "scores can't be ranked together. Give each run apart."
+            )
 
 
 def _varies(values: np.ndarray, queries: pl.Series) -> bool:
@@ -259,7 +272,7 @@ def _column(table: Any, role: str, title: str) -> nw.Series[Any]:
 def _without_padding(run: Run, role: str) -> Run:
     """Without the rows that have no value, which were not retrieved or not judged."""
     is_real = np.abs(run.values) <= NO_SCORE
-    if len(run.docs):
+    if len(run.docs) and role == "score":
         padding = str(NO_DOCUMENT) if isinstance(run.docs[0], str) else NO_DOCUMENT
         is_real &= np.asarray(run.docs != padding)
     if is_real.all():

@@ -191,3 +191,31 @@ def test_gold_labels_of_one_class_are_enough_beside_unlabelled_rows(form, n_gold
     ]:
         with pytest.raises(ValueError, match="only one class"):
             model.fit(*gold, unlabeled=unlabeled)
+
+
+@pytest.mark.parametrize("word", ["Good", "good\n", "good.", "N/A", "-", "#REF!"])
+def test_another_spelling_or_a_mark_for_a_gap_is_no_class(word):
+    cells = in_words(VOTES, word)
+    for given in ([cells], [cells, WORDS[Y]]):
+        with pytest.raises(ValueError, match=r"may be one class|or mean no vote"):
+            fk.ScoreFusion().fit(*given)
+    assert word in fk.ScoreFusion().fit(fk.Views(cells, classes=[*WORDS, word])).classes_
+
+
+def test_a_constant_column_is_no_judge():
+    with pytest.raises(ValueError, match="'split': 'test' is in no other column"):
+        fk.ScoreFusion().fit(pd.DataFrame(columns(in_words(VOTES))).assign(split="test"))
+
+
+def test_the_mark_for_no_vote_is_no_label():
+    y = np.where(np.arange(len(Y)) < 40, Y, -1)
+    with pytest.raises(ValueError, match="unlabeled="):
+        fk.ScoreFusion(missing_values=-1).fit(np.nan_to_num(VOTES, nan=-1), y)
+
+
+@pytest.mark.parametrize("classes", [[1, 0], [2, 1]])
+def test_votes_that_name_their_class_allow_any_order_of_the_classes(classes):
+    votes, y = (one + min(classes) for one in panel(2))
+    X = fk.Views(votes, classes=classes)
+    assert fk.ScoreFusion().fit(X).score(X, y) > 0.85
+    assert fk.ScoreFusion().fit(X, y).score(X, y) > 0.85

@@ -273,3 +273,19 @@ def test_scattered_lines_of_many_queries_line_up():
     for (query,), fused in model.fuse(runs).group_by("query"):
         hits = {n: {d: s[n] for d, s in given[query].items() if n in s} for n in "ab"}
         assert dict(fused["doc", "score"].rows()) == pytest.approx(model.fuse_query(hits))
+
+
+@pytest.mark.parametrize(
+    "text", ["1 Q0 a 1 30 x\n{} Q0 b 1 0.5 y\n", "run,qid,docno,score\nx,1,a,30\ny,{},b,0.5\n"]
+)
+def test_two_runs_in_one_file_are_not_merged(tmp_path, text):
+    (path := tmp_path / "run").write_text(text.format(1))
+    with pytest.raises(ValueError, match="several runs, 'x', 'y'"):
+        fk.read_run(path)
+    path.write_text(text.format(2))
+    assert fk.read_run(path) == {"1": {"a": 30}, "2": {"b": 0.5}}
+
+
+def test_judgements_have_no_padding(tmp_path):
+    (path := tmp_path / "qrels").write_text("1 0 a 1\n1 0 -1 2\n")
+    assert fk.read_qrels(path) == {"1": {"a": 1, "-1": 2}}
