@@ -146,7 +146,7 @@ def refuse_votes_beside_a_score(sheet: Sheet, options: Options) -> None:
     def says_more(column: str) -> bool:
         """A constant doesn't, and neither does a 0 or 1 that only cuts the score in two."""
         codes = table.codes(column)[order]
-        return np.count_nonzero(np.diff(codes[~np.isnan(codes)])) > table.is_numeric(column)
+        return int(np.count_nonzero(np.diff(codes[~np.isnan(codes)]))) > table.is_numeric(column)
 
     if others := [c for c in columns if c not in fractional and says_more(c)]:
         raise ValueError(
