@@ -27,9 +27,8 @@ def models(data: Path) -> Iterator[tuple[str, fk.Estimator, np.ndarray, int]]:
             case = next(ensembles.cases(path))
             estimator = fk.RegressionFusion if folder == "values" else fk.ScoreFusion
             model = estimator("average").fit(case.X, case.y)
-            errors = [
-                view.alone if view.coverage > 0.5 else np.inf for view in model.summary().views
-            ]
+            views: list[Any] = model.summary().views
+            errors = [view.alone if view.coverage > 0.5 else np.inf for view in views]
             yield path.stem, model, case.test.scores, int(np.argmin(errors))
 
 

@@ -93,7 +93,7 @@ class FromFeatures:
         return Views(scores).replace(scores=scores)  # With its axis of columns, even for one.
 
     @property
-    def profile_(self) -> Any:  # type: ignore[override]
+    def profile_(self) -> Any:
         return self.fusion_.profile_
 
     @property
