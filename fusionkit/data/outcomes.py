@@ -29,6 +29,7 @@ def with_recurring_outcomes(y: Labels) -> Labels:
     """The labels, with each outcome that recurs by design kept from the rows that test it.
 
     In time order it is known only after its last row. Otherwise its rows count as copies.
+    Rows that share their time too don't say how far ahead each was forecast, and are refused.
     """
     if y.truth.dtype == bool or np.diff(np.sort(y.truth[:, 0])).all():
         return y
@@ -41,6 +42,13 @@ def with_recurring_outcomes(y: Labels) -> Labels:
     if y.issued is None:
         return attrs.evolve(y, copies=np.where(is_outcome[sets], first[sets], originals))
     rows = np.flatnonzero(is_outcome[sets])
+    appearances = np.unique(np.column_stack([sets[rows], y.issued[rows]]), axis=0)
+    if np.median(np.unique(appearances[:, 0], return_counts=True)[1]) == 1:
+        raise ValueError(
+            "Each outcome has several rows with one time, as when time= is the date forecast for. "
+            "Give time= when each forecast was made, and known= when its outcome arrived. If "
+            "these times are both, give them as known= too."
+        )
     last = y.issued.copy()
     last[rows] = _last_appearances(sets[rows], y.issued[rows])
     return y.at_times(y.issued, np.nextafter(last, np.inf))

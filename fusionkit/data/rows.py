@@ -16,6 +16,7 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.outcomes import with_recurring_outcomes
 from fusionkit.data.sampling import row_keys
 from fusionkit.data.views import Views
+from fusionkit.errors import examples
 
 
 def per_row(X: Views, values: Any, what: str) -> np.ndarray:
@@ -129,6 +130,11 @@ def _with_times(y: Labels, X: Views, time: Any, known: Any) -> Labels:
     arrived, is_date_too = read_time(X, known, "known")
     if is_date != is_date_too:
         raise ValueError("time and known must be both dates, or both numbers.")
+    if (is_early := arrived < issued).any():
+        raise ValueError(
+            f"known is before time in row {examples(X.row_labels(is_early))}. time is when a "
+            "forecast was made, and known is when its outcome arrived, not the delay."
+        )
     return y.at_times(issued, arrived)
 
 

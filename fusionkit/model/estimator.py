@@ -37,7 +37,7 @@ from fusionkit.model.stages import (
     update,
     weights_of,
 )
-from fusionkit.model.summary import Summary, size_in_words
+from fusionkit.model.summary import Summary, size_in_words, weighed_rows
 from fusionkit.model.training import Training, read_training
 from fusionkit.registry.local import pack_local, unpack_local
 from fusionkit.runtime.arrays import Array
@@ -105,6 +105,8 @@ class Estimator(Composite, abc.ABC):
     unlabeled_proba_: Any = None
     last_known_: float | None = None
     """When the latest outcome arrived, if the rows had times. Dates count in seconds."""
+    has_dates_: bool | None = None
+    """Whether the rows' times were dates, if they had times."""
     table_columns_: list[str] | None = None
     """If it was fitted on one table whose columns are named by text: those names."""
     origin_: Any = None
@@ -163,6 +165,7 @@ class Estimator(Composite, abc.ABC):
             y = with_metric(y, self.metric)
         with using_jobs(self.n_jobs):
             self._learn(training.X, y, unlabeled)
+        self._settle_clock(training.y)
         self._advance_clock(y)
         self.layout_ = training.layout.needing(self.view_names_, self.used_)
         return self
@@ -194,6 +197,7 @@ class Estimator(Composite, abc.ABC):
             return self
         X = self.layout_.conform(X, type(self).__name__)
         labels = self._read_outcomes(X, y, sample_weight=sample_weight, time=time, known=known)
+        self._settle_clock(labels)
         return self.update_training(X, labels)
 
     def update_training(self, X: Views, y: Labels) -> Self:
@@ -218,7 +222,21 @@ class Estimator(Composite, abc.ABC):
     def _update(self, X: Views, y: Labels) -> None:
         counts = self.can_answer(X) & (y.weight > 0)
         if counts.any():
-            self.stages_ = update(self.stages_, X[counts], y[counts])
+            X, y = X[counts], y[counts]
+            self.stages_ = update(self.stages_, X, y)
+            latest = output_of(self.stages_, "normalized", X[weighed_rows(np.arange(len(X)))])
+            self.summary_ = self.summary_.counting(X).weighing(
+                self._stage(Select), self._stage(Fuse), latest
+            )
+
+    def _settle_clock(self, y: Labels | None) -> None:
+        """The first times decide between dates and numbers, which don't compare."""
+        if y is None or y.known is None:
+            return
+        if self.has_dates_ not in (None, y.has_dates):
+            kind = "dates" if self.has_dates_ else "numbers"
+            raise ValueError(f"The model's times so far were {kind}, so time must be {kind} too.")
+        self.has_dates_ = y.has_dates
 
     def _advance_clock(self, y: Labels | None) -> None:
         if y is not None and y.known is not None:
@@ -269,9 +287,9 @@ class Estimator(Composite, abc.ABC):
         names, used = self.view_names_, self.used_
         return list(names) if used is None else [names[view] for view in used]
 
-    def can_answer(self, X: Views) -> np.ndarray:
-        """Which of some arranged rows have any of the views that the model uses."""
-        return self._stage(Select).can_answer(X)
+    def can_answer(self, X: Any) -> np.ndarray:
+        """Which of some arranged rows, or of a long table's, have any of the views in use."""
+        return self._stage(Select).can_answer(self._scored(X) if takes_long(self, X) else X)
 
     def summary(self) -> Summary:
         """What was learned about each view, with the experts, the decision rule and the size."""
@@ -298,8 +316,7 @@ class Estimator(Composite, abc.ABC):
 
     def _scored(self, X: Any) -> Views:
         """The views' own scores, before they are normalised."""
-        X = read_new(self, X) if takes_long(self, X) else X
-        return self.layout_.conform(self._views(X), type(self).__name__)
+        return self.layout_.conform(self._views(read_new(self, X)), type(self).__name__)
 
     def ranking_scores(self, X: Any) -> np.ndarray:
         """The strategy's own (samples, classes) scores, which may leave [0, 1]."""
@@ -313,6 +330,7 @@ class Estimator(Composite, abc.ABC):
 
     def outputs(self, X: Any) -> dict[str, np.ndarray]:
         """All that the model says of ``X``, by name: the scores, and whatever follows them."""
+        X = read_new(self, X)
         found = self.outputs_from(self.ranking_scores(X))
         later = [stage.output for stage in self.stages_ if "scores" in stage.inputs]
         return found | {name: self._output(name, X) for name in later if name not in found}
@@ -380,6 +398,7 @@ class Estimator(Composite, abc.ABC):
             return _map_dask(
                 functools.partial(self._map, step, row_shape=row_shape, finish=finish), X
             )
+        X = read_new(self, X)
         X = read_one_row(X, self.layout_, self.view_names_) or self._views(X)
         n_views, n_classes = len(self.view_names_), len(self.classes_)
         if not len(X):

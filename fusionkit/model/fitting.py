@@ -12,7 +12,6 @@ from fusionkit.data.blocks import map_rows
 from fusionkit.data.folds import read_splits, with_weight
 from fusionkit.data.frames import first_dates
 from fusionkit.data.labels import Labels
-from fusionkit.data.sampling import spread
 from fusionkit.data.views import Views
 from fusionkit.interfaces.component import fit_shared
 from fusionkit.interfaces.normalizer import Normalizer
@@ -21,7 +20,7 @@ from fusionkit.interfaces.strategy import Strategy
 from fusionkit.interfaces.task import Task
 from fusionkit.model.selection import ForwardSelection
 from fusionkit.model.stages import FillGaps, Fuse, Normalize, Select, Stage, output_of, run
-from fusionkit.model.summary import Summary, ViewSummary
+from fusionkit.model.summary import Summary, ViewSummary, weighed_rows
 from fusionkit.optimize.decision import measure
 from fusionkit.registry.names import resolve
 from fusionkit.runtime.sharing import sharing
@@ -34,8 +33,6 @@ _HELD_OUT_ROWS = 20_000
 _COVERAGE_FOLDS = 2
 """Two fits on half the rows cost about as much as one on all. They err a little more than that
 one, which is the safe side for a promise of coverage."""
-_WEIGHED_ROWS = 100
-"""The summary's mean weights come from a sample, so that they cost a small part of the fit."""
 
 
 @attrs.frozen(eq=False)
@@ -177,30 +174,16 @@ class Fitting:
         return has, fit.predict(new[has]) if has.any() else np.empty((0, y.n_classes))
 
     def _summary(self, fit: Fit) -> Summary:
-        X, y, strategy = fit.normalized, fit.y, fit.fuse.strategy
-        used = list(range(len(X.names)) if fit.select.used is None else fit.select.used)
-        is_gap = ~fit.X.has_score
-        shares = (1 - np.count_nonzero(is_gap, axis=0) / len(X)).tolist()
-        weights: list[float | None] = [None] * len(used)
-        if hasattr(strategy, "weights") and not strategy.batch_only:
-            some = spread(np.arange(len(X)) if y is None else y.order, _WEIGHED_ROWS)
-            weights = np.mean(fit.fuse.weights(X[some]), axis=(0, 2)).tolist()
-        title, alone = self._views_alone(X, y, is_gap[:, used])
-        reasons, notes = fit.fuse.findings(X.names)
-        views = [
-            ViewSummary(name=str(name), coverage=share, left_out=f"not among the best {len(used)}")
-            for name, share in zip(fit.select.names, shares)
-        ]
+        X, y, used = fit.X, fit.y, fit.select.numbers
+        title, alone = self._views_alone(fit.normalized, y, ~X.has_score[:, used])
+        unused = f"not among the best {len(used)}"
+        views = [ViewSummary(name=str(name), left_out=unused) for name in fit.select.names]
         normalizer = fit.normalize[0].normalizer  # type: ignore[attr-defined]
         for place, view in enumerate(used):
-            views[view] = attrs.evolve(
-                views[view],
-                scale=normalizer.describe(place),
-                alone=alone[place],
-                weight=weights[place],
-                left_out=reasons.get(place, ""),
-            )
-        return Summary(views, title, notes)
+            scale = normalizer.describe(place)
+            views[view] = attrs.evolve(views[view], scale=scale, alone=alone[place])
+        some = fit.normalized[weighed_rows(np.arange(len(X)) if y is None else y.order)]
+        return Summary(views, title).counting(X).weighing(fit.select, fit.fuse, some)
 
     def _views_alone(
         self, X: Views, y: Labels | None, is_gap: np.ndarray

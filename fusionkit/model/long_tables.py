@@ -60,8 +60,10 @@ def read_labeled(X: Any, y: Any, given: dict[str, Any], like: Any = None) -> Dat
     return data
 
 
-def read_new(model: Any, X: Any) -> Views:
-    """The forecasts of a long table."""
+def read_new(model: Any, X: Any) -> Any:
+    """The forecasts of a long table, in the order of its fused rows. Any other ``X`` as it is."""
+    if not takes_long(model, X):
+        return X
     from fusionkit.tables.files import read_new_rows
 
     return read_new_rows(model, X).X

@@ -98,6 +98,11 @@ class Select(Stage):
     used: list[int] | None = None
     """The numbers of the views that ``max_views`` chose."""
 
+    @property
+    def numbers(self) -> list[int]:
+        """Those of the views in use."""
+        return list(range(len(self.names))) if self.used is None else self.used
+
     def __call__(self, X: Views) -> Views:
         X = X.replace(view_names=self.names)
         return X if self.used is None else X.with_views(self.used)

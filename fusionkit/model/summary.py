@@ -5,9 +5,15 @@ from __future__ import annotations
 import html
 
 import attrs
+import numpy as np
 
+from fusionkit.data.sampling import spread
+from fusionkit.data.views import Views
+from fusionkit.model.stages import Fuse, Select
 from fusionkit.runtime.state import Record
 from fusionkit.runtime.text_table import TextTable, printable
+
+_WEIGHED_ROWS = 100
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -19,11 +25,11 @@ class ViewSummary(Record):
     name: str
     scale: str = ""
     coverage: float | None = None
-    """The share of the training rows that have the view."""
+    """The share of all the rows learned from that have the view."""
     alone: float | None = None
-    """Its score by itself, on those rows."""
+    """Its score by itself, on those of them that ``fit`` was given."""
     weight: float | None = None
-    """Its mean fusion weight."""
+    """Its mean fusion weight now, on the rows of the latest fit or update."""
     left_out: str = ""
     """Why it does not count, if it does not."""
 
@@ -38,6 +44,29 @@ class Summary(Record):
     measure: str = "score"
     """What each view's ``alone`` is measured in."""
     notes: dict[str, str] = attrs.Factory(dict)
+    n_rows: int = 0
+    """How many rows the model has learned from."""
+
+    def counting(self, X: Views) -> Summary:
+        """With these rows added to each view's presence."""
+        n_rows = self.n_rows + len(X)
+        views = [
+            attrs.evolve(view, coverage=((view.coverage or 0) * self.n_rows + count) / n_rows)
+            for view, count in zip(self.views, np.count_nonzero(X.has_score, axis=0).tolist())
+        ]
+        return attrs.evolve(self, views=views, n_rows=n_rows)
+
+    def weighing(self, select: Select, fuse: Fuse, X: Views) -> Summary:
+        """With the strategy's findings, and its mean weights on some normalised rows."""
+        weights = [None] * len(select.numbers)
+        if hasattr(fuse.strategy, "weights") and not fuse.strategy.batch_only:
+            weights = np.mean(fuse.weights(X), axis=(0, 2)).tolist()
+        reasons, notes = fuse.findings(X.names)
+        views = list(self.views)
+        for place, view in enumerate(select.numbers):
+            reason = reasons.get(place, "")
+            views[view] = attrs.evolve(views[view], weight=weights[place], left_out=reason)
+        return attrs.evolve(self, views=views, notes=notes)
 
     def table(self) -> TextTable:
         rows = [["view", "scale", "present", f"{self.measure} alone", "weight", "left out"]]
@@ -55,6 +84,11 @@ class Summary(Record):
     def _repr_html_(self) -> str:
         notes = (html.escape(f"{topic}: {text}") for topic, text in self.notes.items())
         return f"{self.table().html()}<p>{'<br>'.join(notes)}</p>"
+
+
+def weighed_rows(order: np.ndarray) -> np.ndarray:
+    """The mean weights come from a sample, so that they cost a small part of the fit."""
+    return spread(order, _WEIGHED_ROWS)
 
 
 def size_in_words(n_bytes: int) -> str:

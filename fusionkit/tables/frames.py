@@ -31,7 +31,7 @@ def like_frame(result: pl.DataFrame, frame: Any) -> Any:
     columns = {}
     for cells in result:
         own = table.columns.get(table.find(cells.name) or "")
-        if own is not None and own.dtype == cells.dtype and not own.dtype.is_float():
+        if own is not None and _came_from(cells, own):
             first = own.arg_unique()
             places = cells.replace_strict(own.gather(first), first).to_numpy()
             columns[cells.name] = theirs[own.name][places]
@@ -40,6 +40,12 @@ def like_frame(result: pl.DataFrame, frame: Any) -> Any:
             columns[cells.name] = nw.new_series(cells.name, cells.to_numpy(), backend=backend)
     parts = [nw.maybe_reset_index(cells.alias(name).to_frame()) for name, cells in columns.items()]
     return nw.concat(parts, how="horizontal").to_native()
+
+
+def _came_from(cells: pl.Series, own: pl.Series) -> bool:
+    """A result may reuse a column's name for values of its own."""
+    is_alike = own.dtype == cells.dtype and not own.dtype.is_float()
+    return is_alike and cells.is_in(own.implode(), nulls_equal=True).all()
 
 
 def _flat(frame: Any) -> Any:

@@ -47,3 +47,16 @@ def test_values_that_repeat_by_chance_or_persist_are_left_alone(draw):
         values = draw(np.random.default_rng(seed), 1000)
         assert read(values).copies is None
         np.testing.assert_allclose(read(values, time=np.arange(1, 1001)).known, np.arange(1, 1001))
+
+
+def test_the_date_forecast_for_is_not_taken_for_the_time_of_issue():
+    outcomes, due = WALKS[SERIES, CUTOFF + STEP], CUTOFF + STEP
+    with pytest.raises(ValueError, match="known="):
+        read(outcomes, time=due)
+    np.testing.assert_allclose(read(outcomes, time=due, known=due).known, due)
+
+
+@pytest.mark.parametrize(("time", "known"), [(CUTOFF + STEP, CUTOFF), (CUTOFF, STEP)])
+def test_no_outcome_is_known_before_its_forecast(time, known):
+    with pytest.raises(ValueError, match="known is before time"):
+        read(WALKS[SERIES, CUTOFF + STEP], time=time, known=known)

@@ -320,3 +320,61 @@ def test_what_was_not_asked_for_at_fit_is_named(capsys):
     backtest().to_csv("points.csv", index=False)
     assert main(["fuse", "points.csv", "--task", "quantiles", "--save", "model.fusion"]) != 0
     assert "hold no quantiles" in capsys.readouterr().err
+
+
+def test_updates_keep_to_dates_or_to_numbers():
+    data = fk.read_dataset(backtest())
+    fk.save(fk.RegressionFusion().fit(**data.for_fit()), "model.fusion")
+    model = fk.load("model.fusion").partial_fit(data.X[:3], data.y[:3])
+    with pytest.raises(ValueError, match="must be dates"):
+        model.partial_fit(data.X[:3], data.y[:3], time=[1, 2, 3])
+
+
+def test_the_summary_follows_updates():
+    table = backtest()
+    old, new = table[table.ds < "2020-01-16"].assign(arima=np.nan), table[table.ds >= "2020-01-16"]
+    model = fk.RegressionFusion().fit(old).partial_fit(new[:100])
+    late = model.summary().views[0]
+    assert late.coverage == pytest.approx(100 / (100 + len(old)))
+    assert late.weight == pytest.approx(model.fusion_weights(new[:100])[:, 0].mean())
+    assert late.weight > 0.5
+    assert not late.left_out
+
+
+@pytest.mark.parametrize("n_rows", [1, 4])
+@pytest.mark.parametrize("method", ["fusion_weights", "predict_interval"])
+def test_every_method_takes_the_table_that_predict_takes(method, n_rows):
+    model = fk.RegressionFusion(coverage=0.8).fit(table := backtest())
+    answer, new = getattr(model, method), table[-n_rows:]
+    np.testing.assert_array_equal(answer(new), answer(fk.read_new_rows(model, new).X))
+
+
+def test_a_long_table_shows_which_rows_can_be_answered():
+    model = fk.RegressionFusion(max_views=1).fit(table := backtest())
+    assert model.can_answer(table[:2].assign(arima=[np.nan, 50])).tolist() == [False, True]
+
+
+def test_points_are_fused_from_a_frame_of_quantiles():
+    write_hub()
+    new = pd.read_csv("hub/model-output/a-x/2024-02-24-a-x.csv", dtype={"location": str})[:-1]
+    fused = fk.RegressionFusion("average").fit("hub").predict(new.assign(model_id="a-x"))
+    assert set(fused.output_type) == {"mean"}
+    np.testing.assert_allclose(fused.value, new.value[1::3])
+
+
+def test_columns_that_are_no_forecasts_are_set_aside_and_poor_models_kept():
+    table, rng = backtest(), np.random.default_rng(1)
+    poor = {"zero": 0, "flat": 45, "noise": rng.normal(50, 30, 180), "cents": 100 * table.ets}
+    table = table.assign(**poor, price=rng.uniform(1, 3, 180))
+    table = table.assign(fold=table.cutoff.dt.day - 1, h=(table.ds - table.cutoff).dt.days)
+    with pytest.warns(UserWarning, match="'price', 'fold', 'h' set aside"):
+        fk.save(fk.RegressionFusion("average").fit(table), "model.fusion")
+    model = fk.load("model.fusion")
+    assert model.view_names_ == ["arima", "ets", *poor]
+    assert model.predict(table).equals(model.predict(table.drop(columns=["price", "fold", "h"])))
+    assert "price" in fk.read_dataset(table, trust=True).X.names
+
+
+def test_a_stray_column_does_not_turn_quantiles_into_points():
+    with pytest.warns(UserWarning, match="no forecast of y"):
+        assert fk.read_dataset(backtest(intervals=True).assign(price=2)).task == "quantiles"

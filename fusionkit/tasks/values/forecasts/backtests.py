@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from fusionkit.errors import examples
+from fusionkit.tables.dataset import Dataset
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tasks.values.forecasts.base import LEVEL_DIGITS, Format, is_chosen, refuse_gaps
+from fusionkit.tasks.values.forecasts.strays import REASON, find_strays
 
 KEY = ("unique_id", "ds", "cutoff")
 QUANTILE = re.compile(r"(?P<model>.+)-(?:(?P<end>lo|hi)-(?P<percent>\d+(?:\.\d+)?)|median)", re.I)
@@ -35,7 +40,28 @@ class Backtest(Format):
     def _all_models(self) -> list[dict[float | None, str]]:
         return [model for sheet in self.sheets for model in self._models(sheet).values()]
 
+    def read(self, task: str, levels: Sequence[float], like: Any = None) -> Dataset:
+        if like is None and (strays := self._strays()):
+            warnings.warn(f"{examples(strays)} set aside ({REASON}).", stacklevel=2)
+        return super().read(task, levels, like)
+
+    def _strays(self) -> list[str]:
+        """The columns that are no forecasts, as the tables at fit showed. Some must be left."""
+        if "strays" not in self.settled:
+            self.settled["strays"] = []
+            for sheet in () if self.options.trust or self.options.score_columns else self.sheets:
+                models = self._candidates(sheet)
+                points = [model for model, its in models.items() if its.keys() == {None}]
+                if len(found := find_strays(sheet.table, points)) < len(models):
+                    self.settled["strays"] += found
+        return list(self.settled["strays"])
+
     def _models(self, sheet: Sheet) -> dict[str, dict[float | None, str]]:
+        strays = self._strays()
+        sheet.set_aside(sheet.found(strays), REASON)
+        return {model: its for model, its in self._candidates(sheet).items() if model not in strays}
+
+    def _candidates(self, sheet: Sheet) -> dict[str, dict[float | None, str]]:
         """Each model's columns by level, with None for its point forecast."""
         models: dict[str, dict[float | None, str]] = {}
         reserved = sheet.found([*KEY, "y", *self.options.ignore])
