@@ -17,9 +17,9 @@ def median_of_views(values: Array) -> Array:
         ordered = xp.sort(values, axis=1)
         return (ordered[:, (n_views - 1) // 2, None, :] + ordered[:, n_views // 2, None, :]) / 2
     ordered = xp.sort(xp.where(gaps, np.inf, values), axis=1)
-    counts = xp.sum(xp.astype(~gaps, xp.int64), axis=1, keepdims=True)
-    lower = xp.take_along_axis(ordered, xp.maximum(counts - 1, 0) // 2, axis=1)
-    upper = xp.take_along_axis(ordered, counts // 2, axis=1)
+    counts = xp.sum(xp.astype(~gaps, xp.float64), axis=1, keepdims=True)
+    lower = xp.take_along_axis(ordered, xp.astype((counts - 1) / 2, xp.int64), axis=1)
+    upper = xp.take_along_axis(ordered, xp.astype(counts / 2, xp.int64), axis=1)
     # ndonnx forgets the widths of what it sorts, which a reshape restores.
     middle = xp.reshape((lower + upper) / 2, (-1, 1, values.shape[2]))
     return xp.where(counts > 0, middle, np.nan)

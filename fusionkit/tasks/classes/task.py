@@ -209,7 +209,7 @@ class Classification(Categorical):
 
     def to_additive(self, scores: Array) -> Array:
         logs = self.floored_log(scores)
-        return logs - namespace(logs).mean(logs, axis=-1, keepdims=True)
+        return logs - namespace(logs).sum(logs, axis=-1, keepdims=True) / scores.shape[-1]
 
     def as_predictions(self, scores: Array) -> Array:
         scores = scores + _TINY  # A row of zeros becomes uniform.
