@@ -76,7 +76,7 @@ class Automatic(fk.PerViewNormalizer):
         if self.keeps_probabilities and scores.ndim == 3:  # Then all views go at once.
             if not fk.may_hold((scores < 0) | (scores > 1)):
                 return scores
-            if not fk.is_found(abs(scores - 0.5) > 0.5 + min(one.slack for one in self.maps_)):
+            if not fk.is_found(abs(scores - 0.5) > 0.5 + ROUNDING):
                 return fk.namespace(scores).clip(scores, 0.0, 1.0)
         return super().transform(scores)
 
