@@ -25,6 +25,8 @@ CASES = {
     "losses": "parts:gradient_losses",
     "distances": "parts:distances",
     "dominant-sets": "parts:dominant_sets",
+    "growth": "defaults:growth",
+    "coverage": "defaults:coverage",
     "auto-growth": "scale:auto_growth",
     "sslf-growth": "scale:sslf_growth",
     "gate-growth": "scale:gate_growth",

@@ -49,7 +49,7 @@ def _regression(n_rows: int) -> Callable[[], Any]:
     return lambda: fk.RegressionFusion().fit(X[:half], y[:half]).predict(X[half:])
 
 
-def _search(n_rows: int) -> Callable[[], Any]:
+def search_job(n_rows: int) -> Callable[[], Any]:
     """A row is one of a query's 100 documents. Each of three runs lists its best 70."""
     random, docs = np.random.default_rng(0), np.array([f"d{number}" for number in range(100)])
     is_relevant = random.random((n_rows // len(docs), len(docs))) < 0.1
@@ -68,7 +68,7 @@ auto_growth = partial(_growth, "`auto`", partial(_classes, "auto", (6, 10, 0)))
 sslf_growth = partial(_growth, "`sslf`", partial(_classes, "sslf", (3, 10, 16)))
 gate_growth = partial(_growth, "The gate with context", _gate)
 regression_growth = partial(_growth, "`RegressionFusion`", _regression)
-search_growth = partial(_growth, "`RankFusion`", _search)
+search_growth = partial(_growth, "`RankFusion`", search_job)
 
 
 def graph(data: Path) -> None:
