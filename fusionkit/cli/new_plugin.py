@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import importlib.metadata
 import importlib.resources
+import json
 import re
 import string
 from pathlib import Path
@@ -29,7 +31,10 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"fusionkit itself uses the name {name}. Choose another.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise ValueError(f"{folder} already exists. Choose another name, or remove it.")
+    source = _installed_from()
     values = {
+        # Without a source, tox must fail rather than ask an index for the name.
+        "source": source or "./set-FUSIONKIT_SOURCE",
         "name": name,
         "kind": args.kind,
         "package": package,
@@ -40,6 +45,7 @@ def run(args: argparse.Namespace) -> None:
     for path, template in {
         "pyproject.toml": "pyproject",
         "README.md": "readme",
+        "tox.ini": "tox",
         f"{package}/__init__.py": "hook",
         f"{package}/{args.kind}.py": args.kind,
         f"tests/test_{package}.py": "tests",
@@ -51,3 +57,14 @@ def run(args: argparse.Namespace) -> None:
     print(
         f'  cd {folder}\n  pip install -e ".[test]"\n  pytest\n  fusionkit check {args.kind} {name}'
     )
+    if not source:
+        print("\nFor tox, set FUSIONKIT_SOURCE to a checkout, a wheel or a git+ URL of fusionkit.")
+
+
+def _installed_from() -> str | None:
+    """The URL of fusionkit's checkout, wheel or commit, if its installer recorded one (PEP 610)."""
+    record = importlib.metadata.distribution("fusionkit-ml").read_text("direct_url.json")
+    origin = json.loads(record or "{}")
+    if vcs := origin.get("vcs_info"):
+        return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    return origin.get("url")
