@@ -19,6 +19,7 @@ from fusionkit.comparing.compare import compare
 from fusionkit.comparing.cross_validation import with_progress
 from fusionkit.comparing.scoring import p_value_text, significant_digits
 from fusionkit.comparing.task_comparison import comparison_of
+from fusionkit.errors import unknown
 from fusionkit.interfaces.task import task_of
 from fusionkit.optimize.ranking import ratio
 from fusionkit.runtime.text_table import TextTable, printable
@@ -37,6 +38,10 @@ class ManyComparison:
     """The metric's title."""
     greater_is_better: bool = True
     """False for a loss or an error."""
+    is_share: bool = False
+    """Whether the scores are shares, which the table shows in per cent."""
+    baseline: str | None = None
+    """The strategy that each of the others is tested against. By default all pairs are tested."""
     alpha: float = 0.05
     """The significance level."""
     in_sample: Sequence[str] = ()
@@ -45,6 +50,8 @@ class ManyComparison:
     def __attrs_post_init__(self) -> None:
         if not self.scores or len(self.strategies) < 2:
             raise ValueError("Ranks need at least one data set and two strategies.")
+        if self.baseline not in (None, *self.strategies):
+            raise ValueError(unknown("baseline", self.baseline, self.strategies))
         for data_set, scores in self.scores.items():
             for name in self.strategies:
                 if not np.isfinite(scores.get(name, np.nan)):
@@ -66,10 +73,10 @@ class ManyComparison:
 
     @property
     def wilcoxon(self) -> dict[tuple[str, str], float]:
-        """For each pair, with the better first, the p-value after Holm's correction."""
+        """For each tested pair, with the better first, the p-value after Holm's correction."""
         size = np.abs(self._merits).max() or 1.0
         merits, found = dict(zip(self.strategies, self._merits.T / size)), {}
-        for one, other in itertools.combinations(merits, 2):
+        for one, other in self._pairs:
             lead, p_value = signed_rank((merits[one] - merits[other]).round(_DECIMALS))
             found[(one, other) if lead >= 0 else (other, one)] = p_value
         return dict(zip(found, holm(list(found.values()))))
@@ -98,26 +105,30 @@ class ManyComparison:
 
     def table(self) -> TextTable:
         """A row of scores for each data set, and then the mean ranks."""
-        rows = []
+        rows = [[self.metric + " (%)" * self.is_share, *self.strategies]]
         for data_set, scores in self.scores.items():
             largest = max(map(abs, scores.values()))
-            rows.append(
-                [data_set, *(significant_digits(scores[name], largest) for name in self.strategies)]
+            cells = (
+                f"{100 * score:.2f}" if self.is_share else significant_digits(score, largest)
+                for score in map(scores.__getitem__, self.strategies)
             )
+            rows.append([data_set, *cells])
         ranks = [f"{rank:.2f}" for rank in self.mean_ranks.values()]
-        return TextTable([[self.metric, *self.strategies], *rows, ["mean rank", *ranks]])
+        return TextTable([*rows, ["mean rank", *ranks]])
 
     def test_table(self) -> TextTable:
-        """Friedman's test, and then Wilcoxon's for each pair."""
+        """Friedman's test, and then Wilcoxon's for each tested pair."""
         tests = {"any difference (Friedman)": self.friedman[1]}
         tests |= {f"{a} over {b} (Wilcoxon-Holm)": p for (a, b), p in self.wilcoxon.items()}
         rows = [[test, p_value_text(p)] for test, p in tests.items()]
         return TextTable([["test", "p"], *rows])
 
     def to_markdown(self) -> str:
+        """Both tables, as Markdown."""
         return f"{self.table().markdown()}\n\n{self.test_table().markdown()}"
 
     def to_latex(self) -> str:
+        """Both tables, as LaTeX."""
         return f"{self.table().latex()}\n\n{self.test_table().latex()}"
 
     def __repr__(self) -> str:
@@ -125,6 +136,11 @@ class ManyComparison:
 
     def _repr_html_(self) -> str:
         return f"{self.table().html()}{self.test_table().html()}<p>{html.escape(self.verdict)}</p>"
+
+    @property
+    def _pairs(self) -> list[tuple[str, str]]:
+        pairs = itertools.combinations(self.strategies, 2)
+        return [pair for pair in pairs if self.baseline in (None, *pair)]
 
     @property
     def _merits(self) -> np.ndarray:
@@ -139,7 +155,7 @@ class ManyComparison:
         return stats.rankdata(-ratio(self._merits, sizes, 0.0).round(_DECIMALS), axis=1)
 
     def _findings(self) -> list[str]:
-        needed = fewest_samples(math.comb(len(self.strategies), 2), self.alpha)
+        needed = fewest_samples(len(self._pairs), self.alpha)
         if len(self.scores) < needed:
             return [
                 "There are too few data sets to show that one strategy beats another, even if it "
@@ -148,14 +164,19 @@ class ManyComparison:
         beaten: dict[str, list[str]] = {}
         for better, worse in self.significant_pairs:
             beaten.setdefault(better, []).append(worse)
+        rival = "another" if self.baseline is None else f"{self.baseline}, or worse"
         return [
             f"{better} is significantly better than {' and '.join(worse)}."
             for better, worse in beaten.items()
-        ] or ["No strategy is significantly better than another."]
+        ] or [f"No strategy is significantly better than {rival}."]
 
 
 def compare_many(
-    data_sets: Mapping[str, Sequence[Any]], strategies: Any = None, **options: Any
+    data_sets: Mapping[str, Sequence[Any]],
+    strategies: Any = None,
+    *,
+    baseline: str | None = None,
+    **options: Any,
 ) -> ManyComparison:
     """Run :func:`compare` on each data set, rank the strategies, and test the ranks.
 
@@ -166,6 +187,9 @@ def compare_many(
         ``groups`` or ``pos_label``.
     strategies
         Two or more, as in :func:`compare`.
+    baseline
+        A strategy, or a view that every set has, to test each of the others against. Holm's
+        correction then counts only those tests. By default all pairs of strategies are tested.
     **options
         Those of :func:`compare`. One ``metric`` serves all the sets: by default R² for regression,
         which has no units; nDCG@10 for runs; AP if each has two classes; and otherwise mAP.
@@ -184,17 +208,20 @@ def compare_many(
     in_turn = with_progress(sets.items(), len(sets), "Data sets", options.get("progress"))
     for name, (X, y, own) in in_turn:
         try:
-            result = compare(X, y, strategies, **(options | own))
+            result = compare(X, y, strategies, baseline=baseline, **(options | own))
         except Exception as error:
             error.add_note(f"This arose on the data set {name!r}.")
             raise
-        scores[name] = {one: result.metrics[one][result.metric] for one in result.strategies}
+        ranked = [*result.strategies, *([] if baseline is None else [result.baseline])]
+        scores[name] = {one: result.metrics[one][result.metric] for one in ranked}
         if result.in_sample:
             in_sample.append(name)
     return ManyComparison(
         scores=scores,
         metric=result.metric,
         greater_is_better=result.definitions[result.metric].greater_is_better,
+        is_share=result.definitions[result.metric].is_share,
+        baseline=baseline,
         alpha=result.alpha,
         in_sample=in_sample,
     )
@@ -221,7 +248,7 @@ def _unpack(data_sets: Any) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
         if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
             raise ValueError(f"The data set {name!r} must be (X, y) or (X, y, options).")
         own: dict[str, Any] = dict(*parts[2:])
-        if shared := own.keys() & {"metric", "alpha"}:
+        if shared := own.keys() & {"metric", "alpha", "baseline"}:
             raise ValueError(f"All data sets share one {min(shared)}; {name!r} sets its own.")
         found[str(name)] = parts[0], parts[1], own
     return found

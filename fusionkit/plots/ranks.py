@@ -17,21 +17,27 @@ class CriticalDifferenceDisplay(Display):
     """The strategies on an axis of mean rank. A bar joins those that no test tells apart.
 
     ``mean_ranks`` ranks them by ``metric``, and ``significant_pairs`` lists those that differ.
+    With a ``baseline``, only it was tested, so each bar joins it to one other strategy.
     """
 
     mean_ranks: dict[str, float]
     significant_pairs: Sequence[tuple[str, str]]
     metric: str
+    baseline: str | None = None
 
     @classmethod
     def from_comparison(cls, result: ManyComparison, ax: Any = None) -> Self:
         """From the result of :func:`fusionkit.compare_many`."""
-        return cls(dict(result.mean_ranks), result.significant_pairs, result.metric).plot(ax)
+        pairs = result.significant_pairs
+        return cls(result.mean_ranks, pairs, result.metric, result.baseline).plot(ax)
 
     @property
     def groups(self) -> list[list[str]]:
-        """The longest runs of neighbours in rank among which no pair differs significantly."""
+        """What each bar joins. Without a baseline, the longest runs with no significant pair."""
         names, apart = self._best_first, set(map(frozenset, self.significant_pairs))
+        if self.baseline is not None:
+            pairs = (pair for pair in itertools.combinations(names, 2) if self.baseline in pair)
+            return [list(pair) for pair in pairs if frozenset(pair) not in apart]
         groups: list[list[str]] = []
         for start in range(len(names)):
             run = names[start:]

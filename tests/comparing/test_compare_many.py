@@ -65,6 +65,31 @@ def test_one_metric_for_sets_of_two_and_three_classes(metric, best):
     assert result.greater_is_better == (best is max)
 
 
+def test_a_baseline_is_corrected_only_for_its_own_tests():
+    values = [[4, 3, 2 + (-1) ** n / 2, 2, 1] for n in range(8)]  # Eight wins give p = 2 / 256.
+    assert not ranked(values).significant_pairs
+    result = ranked(values, baseline="d")
+    won = dict.fromkeys([("a", "d"), ("b", "d"), ("d", "e")], 4 * 2 / 256)
+    assert result.wilcoxon == won | {("c", "d"): 1}
+    assert "b is significantly better than d" in result.verdict
+    assert "at least 8" in ranked(values[1:], baseline="d").verdict
+    display = fk.plots.CriticalDifferenceDisplay.from_comparison(result, Figure().subplots())
+    assert display.groups == [["c", "d"]]
+    with pytest.raises(ValueError, match="baseline"):
+        ranked(values, baseline="z")
+
+
+@pytest.mark.parametrize(("metric", "baseline"), [("mAP", "median"), ("log loss", "a")])
+def test_the_table_has_the_figures_of_compare(metric, baseline):
+    X, y = make_views(90)
+    names, options = ["average", "median"], {"cv": 2, "metric": metric, "baseline": baseline}
+    result = fk.compare_many({"one": (X, y)}, names, **options)
+    assert len(result.wilcoxon) == len({*names, baseline}) - 1
+    alone = fk.compare(X, y, names, leave_out=False, **options)
+    cell = result.table().rows[1][1]
+    assert float(cell) == pytest.approx(float(alone.table([alone.metric]).rows[1][1]), abs=1e-3)
+
+
 def test_bad_input():
     X, y = make_views(30)
     for sets, names, message in [
