@@ -7,7 +7,7 @@ the report.
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, Self
 
 import attrs
@@ -79,13 +79,16 @@ class Display(abc.ABC):
         """Whether the report of this comparison includes it."""
         return hasattr(cls, "from_comparison")
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw on ``ax``, or on a new figure."""
+    def plot(self, ax: Any = None, methods: Iterable[str] = ()) -> Self:
+        """Draw on ``ax``, or on a new figure.
+
+        If it shows only some ``methods`` of a comparison, name them, and a report will say so.
+        """
         if ax is None:
             from matplotlib import pyplot
 
             ax = pyplot.subplots(layout="constrained")[1]
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_, self.figure_, self.methods_ = ax, ax.figure, list(methods)
         ax.spines[["top", "right"]].set_visible(False)
         self._draw(ax)
         return self
@@ -101,8 +104,9 @@ def literal(name: Any) -> str:
 
 
 def chosen_methods(result: ComparisonLike, methods: Sequence[str] | None) -> list[str]:
-    """By default the best strategy, up to three others, and the baseline."""
-    default = [result.best, *list(result.strategies)[:3], result.baseline]
+    """By default the strategies, best first and as many as have a colour, and the baseline."""
+    others = [name for name in result.strategies if name not in (result.best, result.baseline)]
+    default = [result.best, *others[: _MOST_LINES - 2], result.baseline]
     for name in methods or ():
         if name not in result.metrics:
             raise ValueError(unknown("method", name, result.metrics))
@@ -164,7 +168,7 @@ class ViewCountDisplay(Display):
             score = [scale * value for value in attrs.astuple(size.score)]
             rows.setdefault(size.strategy, []).append([size.n_views, *score])
         scores = {name: np.array(values) for name, values in rows.items()}
-        return cls(scores, len(result.shortlist.views), result.metric + unit).plot(ax)
+        return cls(scores, len(result.shortlist.views), result.metric + unit).plot(ax, scores)
 
     def _draw(self, ax: Any) -> None:
         for name, rows in self.scores.items():
@@ -215,14 +219,15 @@ class WeightsOverTimeDisplay(Display):
         times, *means = (np.bincount(bins, column) / np.bincount(bins) for column in columns)
         if result.labels.has_dates:
             times = times.astype("datetime64[s]")
-        return cls(times, dict(zip(result.coverage, means)), name).plot(ax)
+        return cls(times, dict(zip(result.coverage, means)), name).plot(ax, [name])
 
     def _draw(self, ax: Any) -> None:
         views = sorted(self.weights, key=lambda view: -np.abs(self.weights[view]).mean())
         for view in views[:_MOST_LINES]:
             ax.plot(self.times, self.weights[view], label=literal(view))
-        for view in views[_MOST_LINES:]:
-            ax.plot(self.times, self.weights[view], color="lightgrey", linewidth=0.6, zorder=0)
+        if rest := [self.weights[view] for view in views[_MOST_LINES:]]:
+            lines = ax.plot(self.times, np.transpose(rest), "lightgrey", linewidth=0.6, zorder=0)
+            lines[0].set_label(f"{len(rest)} more")
         if self.times.dtype.kind == "M":
             ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
         ax.set(xlabel="Time", ylabel=f"Mean weight in {literal(self.strategy)}")

@@ -102,10 +102,14 @@ def _images(displays: list[Any], result: Reportable, width: float) -> str:
 
 def _image(display: Any, result: Reportable, description: str, width: float = _HALF_PAGE) -> str:
     figure = Figure((width, max(3.6, 0.2 * len(result.metrics))), layout="constrained")
-    display.from_comparison(result, ax=figure.subplots())
+    shown = display.from_comparison(result, ax=figure.subplots()).methods_
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
     data = base64.b64encode(buffer.getvalue()).decode()
-    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{data}">'
+    image = f'<img alt="{html.escape(description)}" src="data:image/png;base64,{data}">'
+    if shown and (left_out := [name for name in result.metrics if name not in shown]):
+        note = f"Shown: {', '.join(dict.fromkeys(shown))}. Left out: {', '.join(left_out)}."
+        image += f'<figcaption class="note">{html.escape(note)}</figcaption>'
+    return f"<figure>{image}</figure>"
 
 
 def _recipe(name: str, result: Reportable) -> str:

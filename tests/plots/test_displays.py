@@ -28,6 +28,14 @@ def test_plots_of_a_comparison():
     assert [tick.get_text() for tick in ticks] == ["average", "b", "c"]
 
 
+def test_a_report_draws_every_strategy_and_names_what_it_leaves_out(tmp_path):
+    names = ["average", "median", "max", "min", "product", "vote"]
+    result = fk.compare(X, Y, names, baseline="a", cv=2, leave_out=False)
+    assert set(plots.RocCurveDisplay.from_comparison(result).true_positive_rate) == {*names, "a"}
+    result.write_report(tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text("utf-8").count("a. Left out: b, c.") == 4
+
+
 def test_roc_calibration_and_number_of_views():
     result = fk.compare(*make_scores(n_classes=2, signal=0.7), "average")
     found = result.metrics["average"]

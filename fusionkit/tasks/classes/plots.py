@@ -45,7 +45,7 @@ class PrecisionRecallDisplay(Display):
             return ranking.precision()[0, places]
 
         precision, title = _mean_curves(result, methods, label, curve)
-        return cls(recall, precision, title).plot(ax)
+        return cls(recall, precision, title).plot(ax, precision)
 
     def _draw(self, ax: Any) -> None:
         for name, precision in self.precision.items():
@@ -84,7 +84,7 @@ class RocCurveDisplay(Display):
             return found / ranking.n_positive
 
         curves, title = _mean_curves(result, methods, label, curve)
-        return cls(rates, curves, title).plot(ax)
+        return cls(rates, curves, title).plot(ax, curves)
 
     def _draw(self, ax: Any) -> None:
         for name, rates in self.true_positive_rate.items():
@@ -130,7 +130,7 @@ class CalibrationDisplay(Display):
                 np.bincount(bins, weight * values)[totals > 0] / totals[totals > 0]
                 for values in (given, truth)
             )
-        return cls(predicted, observed, title).plot(ax)
+        return cls(predicted, observed, title).plot(ax, predicted)
 
     def _draw(self, ax: Any) -> None:
         for name, predicted in self.predicted.items():
@@ -157,7 +157,7 @@ class ClassAPDisplay(Display):
         cls, result: ComparisonLike, methods: Sequence[str] | None = None, ax: Any = None
     ) -> Self:
         chosen = {name: result.per_class_ap[name] for name in chosen_methods(result, methods)}
-        return cls(result.labels.classes, chosen).plot(ax)
+        return cls(result.labels.classes, chosen).plot(ax, chosen)
 
     def _draw(self, ax: Any) -> None:
         shown = np.sort(np.argsort(next(iter(self.average_precision.values())))[:_MOST_BARS])

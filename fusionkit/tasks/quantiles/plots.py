@@ -60,7 +60,9 @@ class FanChartDisplay(Display):
         places = np.linspace(0, 1, min(len(y), _MOST_ROWS))
         rows = np.argsort(np.median(quantiles, axis=1))[(places * (len(y) - 1)).round().astype(int)]
         label = "Rows, from the lowest forecast to the highest (%)"
-        return cls(100 * places, quantiles[rows], y.classes, y.truth[rows, 0], label).plot(ax)
+        return cls(100 * places, quantiles[rows], y.classes, y.truth[rows, 0], label).plot(
+            ax, [name]
+        )
 
     def _draw(self, ax: Any) -> None:
         from matplotlib import colormaps, dates

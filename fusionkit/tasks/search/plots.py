@@ -35,10 +35,11 @@ class QueryGainDisplay(Display):
             raise ValueError("This plot needs a comparison of runs.")
         (name,) = chosen_methods(result, [method or result.best])
         of_queries = metric.by_query(result.labels)
-        ours, theirs = (of_queries(result.scores[one][:, 0]) for one in (name, result.baseline))
+        shown = name, result.baseline
+        ours, theirs = (of_queries(result.scores[one][:, 0]) for one in shown)
         scale, unit = (100, " (points)") if metric.is_share else (1, "")
         gains = scale * metric.sign * (ours - theirs)
-        return cls(gains, result.metric + unit, name, result.baseline).plot(ax)
+        return cls(gains, result.metric + unit, name, result.baseline).plot(ax, shown)
 
     def _draw(self, ax: Any) -> None:
         gains = np.sort(self.gains)[::-1]

@@ -37,7 +37,7 @@ class ResidualDisplay(Display):
         """For the output with this number. By default, the baseline and the best strategy."""
         names = chosen_methods(result, methods or [result.baseline, result.best])
         predicted = {name: result.predictions[name][:, output] for name in names}
-        return cls(result.labels.truth[:, output], predicted).plot(ax)
+        return cls(result.labels.truth[:, output], predicted).plot(ax, names)
 
     @classmethod
     def from_estimator(cls, model: Any, X: Any, y: Any, output: int = 0, ax: Any = None) -> Self:
@@ -87,7 +87,7 @@ class IntervalDisplay(Display):
             raise ValueError(unknown("strategy", name, result.regions))
         y, predicted, ends = result.labels, result.predictions[name], result.regions[name]
         truth, predicted, ends = (values[:, output] for values in (y.truth, predicted, ends))
-        return cls(truth, predicted, ends, result.wanted_coverage, y.weight).plot(ax)
+        return cls(truth, predicted, ends, result.wanted_coverage, y.weight).plot(ax, [name])
 
     @classmethod
     def from_estimator(cls, model: Any, X: Any, y: Any, output: int = 0, ax: Any = None) -> Self:
