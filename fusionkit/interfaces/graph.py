@@ -17,7 +17,7 @@ from fusionkit.runtime.sharing import sharing
 
 @component
 class Graph(Trainable):
-    """Which samples should get similar fused scores. Only :meth:`connect` is required.
+    """Which samples should get similar fused scores. Implement :meth:`connect`.
 
     After ``fit(X)``, ``affinity_`` holds the graph over the rows of ``X``.
 
@@ -57,7 +57,7 @@ class Graph(Trainable):
     def connect_new(self, points: Points) -> Edges:
         """Each new row's edges to the fitted rows, weighed as if that row alone were added.
 
-        Edges that only a fitted row would choose may be left out.
+        Edges to the row's own nearest are enough, even if farther rows would choose it.
         By default, :meth:`connect` is called on each new row with the fitted rows around it.
         Override this with a vectorised form of the same rule, for speed:
         ``points.neighbors(self.k, self.points_).edges(weights)``.
