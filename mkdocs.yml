@@ -33,6 +33,7 @@ nav:
   - Plugins:
       - plugin-tutorial.md
       - interfaces.md
+      - plugin-reference.md
       - contributing.md
   - Measurements:
       - accuracy.md

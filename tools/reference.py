@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the docstrings: ``python tools/reference.py``.
+"""Write the two reference pages from the docstrings: ``python tools/reference.py``.
 
 Signatures and defaults come from the source text, so every version of Python gives the same page.
 """
@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import fnmatch
 import functools
 import inspect
 import itertools
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,36 +23,61 @@ import attrs
 import fusionkit as fk
 from fusionkit_plugins import COMPONENTS
 
-PAGE = Path(__file__).parents[1] / "docs/reference.md"
+DOCS = Path(__file__).parents[1] / "docs"
 WIDTH = 100
-INTRODUCTION = """\
-# Reference
-
-<!-- Written by tools/reference.py. Edit the docstrings, and run it again. -->
-
-This page lists every public name and built-in component, with its parameters. Names are reached
+NOTICE = "<!-- Written by tools/reference.py. Edit the docstrings, and run it again. -->"
+USER_INTRODUCTION = """\
+This page lists the names for using fusionkit, and then the built-in components. Names are reached
 through `import fusionkit as fk`. A component is built by its kind and name, as in
-`fk.create("graph", "mutual-knn", k=10)`."""
-SECTIONS = {
-    "Estimators": [
-        f"tasks.{task}.estimator" for task in ("classes", "values", "quantiles", "search")
-    ],
-    "Data": ["data"],
-    "Comparing": ["comparing"],
-    "Plots": [],
-    "Files": ["tables", "model.saving", "tasks.search.run_files", "tasks.search.outputs"],
-    "Registry": ["registry"],
-    "Errors": ["errors"],
-    "Interfaces": ["interfaces", "tasks.search.metric"],
-    "Conformance checks": ["testing"],
-    "Tools for plugins": ["model", "tasks", "geometry", "optimize", "runtime"],
+`fk.create("graph", "mutual-knn", k=10)`. To write your own, see the
+[plugin reference](plugin-reference.md)."""
+PLUGIN_INTRODUCTION = """\
+This page lists what a plugin can subclass and call, through `import fusionkit as fk`.
+[The interfaces](interfaces.md) has worked examples, and the [reference](reference.md) has the names
+for using fusionkit."""
+USER_SECTIONS = {
+    "Estimators": "ScoreFusion FusionClassifier RegressionFusion FusionRegressor QuantileFusion "
+    "RankFusion Fusion Estimator",
+    "Inputs and results": "Views JudgeTable SearchFormula",
+    "Comparing": "compare Comparison Difference compare_many ManyComparison",
+    "Composing": "create available read_recipe parse_recipe",
+    "Saving": "save load export",
+    "Files": "read_dataset read_new_rows Dataset write_predictions read_run read_qrels write_run",
+    "Plots": "plots.*",
+    "Errors": "*Error",
 }
-"""Each heading, with the modules whose public names go under it. The closest match decides."""
+"""Each heading, with its names in order, as patterns."""
+PLUGIN_SECTIONS = {
+    "Graph, Weighter, Loss and Solver": "Graph Weighter FixedWeighter Loss PointwiseLoss Solver "
+    "IterativeSolver",
+    "The other kinds": "Strategy Normalizer PerViewNormalizer Learner Distance Metric QueryMetric",
+    "Declaring and checking": "Component component register hookimpl Registrar Record testing.*",
+    "What components receive": "Views Labels Points Neighbors Edges Problem ProximalOperator "
+    "LossTerm Solution",
+    "Writing a task": "Task Categorical Regression Estimator Fitting Stage Files Table read_table",
+}
+"""The same. A name in neither list goes under the last heading, "Tools"."""
+USER_MEMBERS = {
+    "Views": "from_votes names context with_views",
+    "Estimator": "fit partial_fit summary suspect_views ranking_scores fusion_weights *_",
+}
+"""Of the classes on both pages, what users see. Plugin authors see the rest."""
 INTERNAL = {
-    "all": ["fit_training", "update_training", "can_answer", "outputs_from", "used_"],
-    "RankFusion": ["fusion_weights", "ranking_scores"],
+    "Estimator": "fit_training update_training can_answer outputs_from used_ decisions sets "
+    "aligned_target profile_ last_known_ has_dates_ table_columns_",
+    "RankFusion": "fusion_weights ranking_scores",
+    "Views": "scored is_merged reordered is_one_table check_order by_query",
+    "Comparison": "baseline_in_words region_kind measured replayed",
+    "Dataset": "beside_keys",
+    "Display": "is_reported caption is_wide plot",
 }
-"""What estimators offer to the rest of the core, and not to users."""
+"""What a class and its subclasses offer only to the rest of the core."""
+FOREIGN = {
+    "hookimpl": "Marks a plugin's `fusionkit_register(registry)`.",
+    "Array": "The type of a NumPy array or a traced one.",
+}
+"""The public names that are objects of other libraries."""
+FIRST_KINDS = ["strategies", "graphs", "weighters", "losses", "solvers"]
 
 
 @attrs.frozen
@@ -93,42 +119,61 @@ def built_ins() -> dict[str, list[Entry]]:
     }
 
 
-def _heading(entry: Entry) -> str:
-    if entry.title.startswith("plots."):
-        return "Plots"
-    module = entry.target.__module__.removeprefix("fusionkit.")
-    paths = [(path, title) for title, its in SECTIONS.items() for path in its]
-    return max(pair for pair in paths if module.startswith(pair[0]))[1]
+def pages() -> dict[Path, str]:
+    """The text of the users' page and of the plugin authors'."""
+    entries = {entry.title: entry for entry in public_names()}
+    names = sorted([*entries, *FOREIGN], key=str.lower)
+    for_users, for_plugins = (
+        {title: _matching(names, patterns) for title, patterns in sections.items()}
+        for sections in (USER_SECTIONS, PLUGIN_SECTIONS)
+    )
+    placed = set(itertools.chain(*for_users.values(), *for_plugins.values()))
+    for_plugins["Tools"] = [name for name in names if name not in placed]
+
+    def paragraphs(names: list[str], is_for_users: bool) -> Iterator[str]:
+        for name in names:
+            yield f"### {name}"
+            yield from _public_name(entries[name], is_for_users) if name in entries else ()
+            yield FOREIGN.get(name, "")
+
+    users = {title: [*paragraphs(its, True)] for title, its in for_users.items()}
+    users["Plots"].insert(0, "Each has `plot(ax=None)`, which sets `ax_` and `figure_`.")
+    components = built_ins()
+    for folder in dict.fromkeys([*FIRST_KINDS, *components]):
+        users[f"Built-in {folder}"] = [p for one in components[folder] for p in _built_in(one)]
+    authors = {title: [*paragraphs(its, False)] for title, its in for_plugins.items()}
+    return {
+        DOCS / "reference.md": _page("Reference", USER_INTRODUCTION, users),
+        DOCS / "plugin-reference.md": _page("Plugin reference", PLUGIN_INTRODUCTION, authors),
+    }
 
 
-def page() -> str:
-    sections: dict[str, list[str]] = {title: [] for title in SECTIONS}
-    for entry in public_names():
-        sections[_heading(entry)] += _public_name(entry)
-    # The public names that are objects of other libraries.
-    sections["Registry"] += ["### hookimpl", "Marks a plugin's `fusionkit_register(registry)`."]
-    sections["Tools for plugins"] += ["### Array", "The type of a NumPy array or a traced one."]
-    for folder, entries in built_ins().items():
-        sections[f"Built-in {folder}"] = [part for one in entries for part in _built_in(one)]
-    contents = "\n".join(f"- [{title}](#{title.lower().replace(' ', '-')})" for title in sections)
-    parts = [INTRODUCTION, contents]
-    for title, paragraphs in sections.items():
-        parts += [f"## {title}", *paragraphs]
+def _matching(names: Collection[str], patterns: str) -> list[str]:
+    return [name for pattern in patterns.split() for name in fnmatch.filter(names, pattern)]
+
+
+def _page(title: str, introduction: str, sections: dict[str, list[str]]) -> str:
+    links = (f"- [{one}](#{re.sub(',? ', '-', one.lower())})" for one in sections)
+    parts = [f"# {title}", NOTICE, introduction, "\n".join(links)]
+    for heading, paragraphs in sections.items():
+        parts += [f"## {heading}", *paragraphs]
     return "\n\n".join(_markdown(part) for part in parts if part) + "\n"
 
 
-def _public_name(entry: Entry) -> Iterator[str]:
-    yield f"### {entry.title}"
+def _public_name(entry: Entry, is_for_users: bool) -> Iterator[str]:
     node = _definition(entry.target)
     if isinstance(node, ast.FunctionDef):
         yield _code(f"fk.{entry.title}{_signature(node)}")
-    yield from _description(entry)
+    if entry.title in USER_MEMBERS and not is_for_users:
+        yield f"These add to [the members for users](reference.md#{entry.title.lower()})."
+    else:
+        yield from _description(entry)
     if isinstance(node, ast.ClassDef):
         public = {one.target for one in public_names()}
         bases = [base for base in entry.target.__mro__[1:] if base in public]
         if bases:
             yield f"It extends `{bases[0].__name__}`."
-        yield from _members(entry, shown_elsewhere={c for base in bases for c in base.__mro__})
+        yield from _members(entry, {c for base in bases for c in base.__mro__}, is_for_users)
 
 
 def _built_in(entry: Entry) -> Iterator[str]:
@@ -141,7 +186,8 @@ def _built_in(entry: Entry) -> Iterator[str]:
 def _description(entry: Entry) -> Iterator[str]:
     yield entry.prose
     defaults = _defaults(entry.target)
-    if parameters := {f"{name}{defaults[name]}": text for name, text in entry.parameters.items()}:
+    shown = {name: text for name, text in entry.parameters.items() if not _is_internal(entry, name)}
+    if parameters := {f"{name}{defaults[name]}": text for name, text in shown.items()}:
         is_function = not inspect.isclass(entry.target)  # Its signature shows the rest.
         yield _bullets({name: text for name, text in parameters.items() if text or not is_function})
     for title, items in _sections(_definition(entry.target)).items():
@@ -149,7 +195,7 @@ def _description(entry: Entry) -> Iterator[str]:
             yield from (f"{title}:", _bullets(items))
 
 
-def _members(entry: Entry, shown_elsewhere: set[type]) -> Iterator[str]:
+def _members(entry: Entry, shown_elsewhere: set[type], is_for_users: bool) -> Iterator[str]:
     """The documented attributes and methods, with those of bases that have no entry."""
     if entry.target is not fk.Component:
         shown_elsewhere = shown_elsewhere | set(fk.Component.__mro__)
@@ -160,20 +206,35 @@ def _members(entry: Entry, shown_elsewhere: set[type]) -> Iterator[str]:
             for name, text in _attribute_docs(node := _definition(cls)).items():
                 attributes.setdefault(name, text)
             for item in node.body:
-                if isinstance(item, ast.FunctionDef) and ast.get_docstring(item):
+                if isinstance(item, ast.FunctionDef) and _is_documented(item):
                     methods.setdefault(item.name, item)
-    is_estimator = issubclass(entry.target, fk.Estimator)
-    hidden = {*INTERNAL["all"], *INTERNAL.get(entry.title, ())} if is_estimator else set()
-    hidden |= {*entry.parameters, *(name for name in [*attributes, *methods] if name[0] == "_")}
+    members = {*attributes, *methods}
+    hidden = {*entry.parameters, *(name for name in members if _is_internal(entry, name))}
+    if entry.title in USER_MEMBERS:
+        of_users = set(_matching(members, USER_MEMBERS[entry.title]))
+        hidden |= members - of_users if is_for_users else of_users
     if shown := {name: text for name, text in attributes.items() if name not in hidden}:
         yield from ("Attributes:", _bullets(shown))
-    for name, method in sorted(methods.items(), key=lambda item: item[0] != "fit"):
+    required = getattr(entry.target, "__abstractmethods__", ())
+    for name in sorted(methods, key=lambda name: (name not in required, name != "fit")):
+        method = methods[name]
         if name not in hidden and name not in attributes:
             is_property = any("property" in ast.unparse(one) for one in method.decorator_list)
             call = "" if is_property else _signature(method)
-            yield f"**`{entry.target.__name__}.{name}{call}`**"
+            yield f"**`{entry.target.__name__}.{name}{call}`**" + " (required)" * (name in required)
             yield _split(method)[0]
             yield from map(_bullets, _sections(method).values())
+
+
+def _is_internal(entry: Entry, name: str) -> bool:
+    owners = getattr(entry.target, "__mro__", ())
+    return name[0] == "_" or any(name in INTERNAL.get(one.__name__, "").split() for one in owners)
+
+
+def _is_documented(method: ast.FunctionDef) -> bool:
+    """A constructor such as ``from_comparison`` is explained by its class."""
+    is_constructor = "classmethod" in map(ast.unparse, method.decorator_list)
+    return bool(ast.get_docstring(method)) or (is_constructor and method.name.startswith("from_"))
 
 
 def _is_ours(target: Any) -> bool:
@@ -306,4 +367,5 @@ def _markdown(text: str) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    for path, text in pages().items():
+        path.write_text(text, "utf-8")

@@ -125,7 +125,7 @@ def is_missing(column: np.ndarray) -> np.ndarray:
 
 
 def find_levels(column: Array, places: Mapping[str, int]) -> Array:
-    """For each value of a column of categories, the place of its :func:`as_text`, or -1."""
+    """For each category in ``column``, what ``places`` holds for its :func:`as_text`, or -1."""
     if not is_traced(column):
         values = column.tolist()
         by_value = {value: places.get(as_text(value), -1) for value in set(values)}

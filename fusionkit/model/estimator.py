@@ -74,7 +74,10 @@ def if_updatable(method: Method) -> Method:
 
 
 class Estimator(Composite, abc.ABC):
-    """A subclass names its task and its :class:`Fitting`, and gives its outputs their methods."""
+    """What every estimator can do.
+
+    A subclass names its task and its :class:`Fitting`, and gives its outputs their methods.
+    """
 
     fitting: ClassVar[type[Fitting]] = Fitting
     records: ClassVar[tuple[type[Record], ...]] = ()

@@ -1,4 +1,4 @@
-"""The reference page is current, and describes every public name and parameter."""
+"""The reference pages are current, and describe every public name and parameter."""
 
 import inspect
 import re
@@ -9,12 +9,13 @@ import reference
 ENTRIES = [*reference.public_names(), *(e for some in reference.built_ins().values() for e in some)]
 
 
-def test_the_page_is_current():
-    assert reference.PAGE.read_text("utf-8") == reference.page(), "Run python tools/reference.py."
+def test_the_pages_are_current():
+    for path, text in reference.pages().items():
+        assert path.read_text("utf-8") == text, "Run python tools/reference.py."
 
 
 def test_every_public_name_is_there():
-    page = reference.PAGE.read_text("utf-8")
+    page = "".join(path.read_text("utf-8") for path in reference.DOCS.glob("*reference.md"))
     assert not [name for name in fk.__all__ if not re.search(rf"(?m)^### {name}\b", page)]
     assert not [entry.title for entry in ENTRIES if not entry.prose]
 
