@@ -72,7 +72,7 @@ def write_hub(n_rounds=8):
     return truth
 
 
-@pytest.mark.parametrize("freq", ["h", "D", "MS", "QS"])
+@pytest.mark.parametrize("freq", ["h", "D", "B", "MS", "QS"])
 def test_a_backtest_brings_its_times_series_and_horizons(freq):
     table = backtest(freq).sample(frac=1, random_state=0)
     table.to_csv("cv.csv", index=False)

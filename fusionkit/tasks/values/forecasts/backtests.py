@@ -19,6 +19,8 @@ from fusionkit.tasks.values.forecasts.strays import REASON, find_strays
 KEY = ("unique_id", "ds", "cutoff")
 QUANTILE = re.compile(r"(?P<model>.+)-(?:(?P<end>lo|hi)-(?P<percent>\d+(?:\.\d+)?)|median)", re.I)
 _INDEX = re.compile(r"|index|level_0|unnamed: 0|\.\.\.1", re.IGNORECASE)
+_DAY = 86_400e6
+"""In microseconds, the unit of dates."""
 
 
 class Backtest(Format):
@@ -105,6 +107,8 @@ class Backtest(Format):
             if (lead <= 0).any():
                 row = np.argmax(lead <= 0) + 1
                 raise ValueError(f"{sheet.source}, data row {row}: ds is not after the cutoff.")
+            if self.settled.get("dates"):
+                lead = self._without_weekends(rows, lead)
             # One step is the shortest lead. Months differ in length, hence the mean.
             step = self.settled.setdefault("step", float(lead[lead < 1.5 * lead.min()].mean()))
             rows = rows.with_columns(horizon=np.rint(lead / step))
@@ -115,6 +119,13 @@ class Backtest(Format):
         return rows.select(
             "series", "issued", "due", pl.col("horizon").cast(pl.Int64).cast(pl.String)
         )
+
+    def _without_weekends(self, rows: pl.DataFrame, lead: np.ndarray) -> np.ndarray:
+        """In a table of business days, Monday is one step after Friday."""
+        issued, due = ((rows[c].to_numpy() // _DAY).astype("M8[D]") for c in ("issued", "due"))
+        days = np.busday_count(issued + 1, due + 1)
+        skips = np.is_busday(due).all() and days.min() == 1 and (days * _DAY < lead).any()
+        return days * _DAY if self.settled.setdefault("business_days", bool(skips)) else lead
 
     def outcomes(self, sheet: Sheet, keys: pl.DataFrame) -> pl.DataFrame | None:
         columns = sheet.found([*KEY[:2], "y"])
