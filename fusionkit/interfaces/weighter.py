@@ -1,6 +1,9 @@
+"""Weighters, and the base of those with one weight for each view."""
+
 from __future__ import annotations
 
 import abc
+from typing import Annotated
 
 import numpy as np
 
@@ -63,3 +66,21 @@ class Weighter(Trainable):
         weights = xp.asarray(self.weights(X), dtype=xp.float64)
         weights = weights if weights.ndim == 3 else weights[..., None]
         return xp.broadcast_arrays(weights, X.scores)[0]
+
+
+class FixedWeighter(Weighter):
+    """A weighter whose ``learn`` sets ``weights_`` from the labels."""
+
+    needs_labels = True
+
+    weights_: Annotated[np.ndarray, "views"]
+
+    def weights(self, X: Views) -> np.ndarray:
+        return self.weights_
+
+
+def shares(amounts: np.ndarray, axis: int = 0) -> np.ndarray:
+    """Non-negative ``amounts`` scaled to sum to 1 along ``axis``; equal shares if all are zero."""
+    totals = amounts.sum(axis=axis, keepdims=True)
+    equal = np.full(amounts.shape, 1 / amounts.shape[axis])
+    return np.divide(amounts, totals, out=equal, where=totals > 0)

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fusionkit.interfaces.fixed_weighter import shares
+from fusionkit.interfaces.weighter import shares
 
 
 @attrs.frozen(eq=False)
