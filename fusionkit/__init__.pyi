@@ -69,10 +69,10 @@ from .optimize.ranking import ratio as ratio
 from .optimize.robust import median_of_views as median_of_views
 from .optimize.terms import LossTerm as LossTerm
 from .optimize.terms import loss_terms as loss_terms
-from .registry.hooks import hookimpl as hookimpl
 from .registry.names import Registrar as Registrar
 from .registry.names import available as available
 from .registry.names import create as create
+from .registry.names import hookimpl as hookimpl
 from .registry.names import register as register
 from .registry.recipes import parse_recipe as parse_recipe
 from .registry.recipes import read_recipe as read_recipe

@@ -19,7 +19,6 @@ from typing import Any
 import pluggy
 
 from fusionkit.errors import PluginError, unknown
-from fusionkit.registry import hooks
 
 KINDS = (
     "distance",
@@ -36,6 +35,16 @@ KINDS = (
 BUILT_IN = "fusionkit-ml"
 LOCAL = "local"
 DISABLE = "FUSIONKIT_DISABLE_PLUGINS"
+
+hookimpl = pluggy.HookimplMarker("fusionkit")
+
+
+class _Hooks:
+    """The one hook through which plugins, built-in or not, add their components."""
+
+    @pluggy.HookspecMarker("fusionkit")
+    def fusionkit_register(self, registry: Registrar) -> None:
+        """Call ``registry.add(kind, name, component)`` once for each component of the plugin."""
 
 
 def check_kind(kind: str) -> None:
@@ -190,7 +199,7 @@ class Registry:
             return
         registrar = Registrar(provider, version)
         manager = pluggy.PluginManager("fusionkit")
-        manager.add_hookspecs(hooks)
+        manager.add_hookspecs(_Hooks)
         try:
             manager.register(point.load(), point.name)
             manager.check_pending()

@@ -11,7 +11,7 @@ import pytest
 import fusionkit as fk
 from fusionkit.registry.names import Registry
 from fusionkit.runtime import memory
-from fusionkit.runtime.cgroups import memory_limits
+from fusionkit.runtime.memory import memory_limits
 
 
 def write_tree(root, files):
