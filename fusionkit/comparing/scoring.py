@@ -21,7 +21,7 @@ _N_BLOCKS, _FEWER_BLOCKS = 30, 12
 """With 30 blocks, the t-test has nearly the power of a normal test."""
 _LEAST_COSINES = 4
 """As in a test on five blocks. With fewer, the t-test finds next to nothing."""
-_MOST_MEMORY = 0.6
+_MOST_AUTOCORRELATION = 0.6
 """The correlation of neighbouring blocks that leaves that many. More can't be measured."""
 _ROUNDING = 1e-9
 """Added to the standard error, so that rounding alone is never significant."""
@@ -165,16 +165,16 @@ def long_run_variance(series: np.ndarray, most_cosines: int) -> tuple[float, int
     """The spectrum of a series at zero, and the degrees of freedom of that estimate.
 
     It is the mean square of the slowest cosine coefficients (Lazarus, Lewis, Stock and Watson,
-    2018). An AR(1) fit says how many lie where the spectrum is nearly flat, and levels the rest.
+    2018). An AR(1) fit says how many lie where the spectrum is nearly flat, and whitens them.
     """
     n, centred = len(series), series - series.mean()
-    memory = centred[1:] @ centred[:-1] / (centred @ centred)
-    memory = np.clip(memory + (1 + 4 * memory) / n, 0, _MOST_MEMORY)  # Less its bias.
-    n_effective = n * (1 - memory) / (1 + memory)
+    rho = centred[1:] @ centred[:-1] / (centred @ centred)
+    rho = np.clip(rho + (1 + 4 * rho) / n, 0, _MOST_AUTOCORRELATION)  # Less its bias.
+    n_effective = n * (1 - rho) / (1 + rho)
     count = min(max(int(n_effective / 2), _LEAST_COSINES), most_cosines, n - 1)
     frequencies = np.pi * np.arange(1, count + 1) / n
-    levelling = 1 + 2 * memory * (1 - np.cos(frequencies)) / (1 - memory) ** 2
-    return float(np.mean(levelling * fft.dct(centred, norm="ortho")[1 : count + 1] ** 2)), count
+    prewhitening = 1 + 2 * rho * (1 - np.cos(frequencies)) / (1 - rho) ** 2
+    return float(np.mean(prewhitening * fft.dct(centred, norm="ortho")[1 : count + 1] ** 2)), count
 
 
 def _most_cosines(y: Labels) -> int | None:

@@ -116,8 +116,8 @@ def fit_line(
     for _ in range(_MOST_STEPS):
         gradient = np.array([np.einsum("ci,ci->", by_logit, z), by_logit.sum() * has_offset])
         centre, of_slope, of_offset = _curvatures(logits(line), z, y.weight, per_class, has_offset)
-        turn = np.clip((centre * gradient[1] - gradient[0]) / of_slope, *(slopes - line[0]))
-        step = np.array([turn, -gradient[1] / of_offset - centre * turn])
+        slope_step = np.clip((centre * gradient[1] - gradient[0]) / of_slope, *(slopes - line[0]))
+        step = np.array([slope_step, -gradient[1] / of_offset - centre * slope_step])
         if -gradient @ step < _TOLERANCE * total:
             line += step
             break

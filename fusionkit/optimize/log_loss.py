@@ -15,15 +15,15 @@ _LEAST_LOGIT = -60
 def softmax(logits: Array) -> Array:
     """The softmax of ``logits`` over their last axis."""
     xp = namespace(logits)
-    heights = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))
-    return heights / xp.sum(heights, axis=-1, keepdims=True)
+    exps = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))
+    return exps / xp.sum(exps, axis=-1, keepdims=True)
 
 
 def sigmoid(logits: Array) -> Array:
     """``1 / (1 + exp(-logits))``, in a form that can't overflow."""
     xp = namespace(logits)
-    rise = xp.exp(-xp.abs(logits))
-    return xp.where(logits > 0, 1.0, rise) / (1 + rise)
+    odds = xp.exp(-xp.abs(logits))
+    return xp.where(logits > 0, 1.0, odds) / (1 + odds)
 
 
 def softmax_log_loss(logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,9 +38,9 @@ def softmax_log_loss(logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray,
 
 def sigmoid_log_loss(logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each entry's log loss and its gradient, for ``logits`` and ``truth`` of yes or no."""
-    rise = np.exp(-np.abs(logits))
-    losses = np.maximum(logits, 0) + np.log1p(rise) - truth * logits
-    return losses, np.where(logits > 0, 1, rise) / (1 + rise) - truth
+    odds = np.exp(-np.abs(logits))
+    losses = np.maximum(logits, 0) + np.log1p(odds) - truth * logits
+    return losses, np.where(logits > 0, 1, odds) / (1 + odds) - truth
 
 
 def log_loss_of_logits(y: Labels, per_class: bool, smoothing: float = 0.0) -> Objective:

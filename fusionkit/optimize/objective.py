@@ -75,14 +75,14 @@ def _sum_over_rankings(loss: Any, y: Labels) -> Objective:
             values, slopes = logits[:, rows], gradient[:, rows]
             for column, term in terms.items():
                 column %= len(logits)  # All of a query's grades are ranked by its one column.
-                total += add_smooth_term(term, values[column], weight / len(terms), slopes[column])
+                total += _add_smooth_term(term, values[column], weight / len(terms), slopes[column])
             gradient[:, rows] = slopes
         return total, gradient
 
     return evaluate
 
 
-def add_smooth_term(
+def _add_smooth_term(
     term: LossTerm, scores: np.ndarray, share: float, gradient: np.ndarray
 ) -> float:
     """Add ``share`` times the term's gradient to ``gradient``, and return that share of its value.
