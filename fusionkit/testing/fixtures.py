@@ -125,13 +125,6 @@ def _serves(component: Any, task: Task) -> bool:
     return bool({task.name, *task.served_by} & set(component.tasks))
 
 
-def with_task(component: Any) -> Any:
-    """The component with ``task_`` set, as an estimator sets it before a fit without labels."""
-    skip_unless(served := fixtures_for(component), "it serves no task that is checked")
-    component.task_ = served[0].task
-    return component
-
-
 def for_each_task(check: TaskCheck, among: Collection[str] = ()) -> Check:
     """Make a check run for each task that the component serves, or each ``among`` some."""
 

@@ -14,13 +14,21 @@ from fusionkit.testing.fixtures import (
     ROUNDING,
     expect,
     expect_close,
+    fixtures_for,
     samples,
-    with_task,
+    skip_unless,
 )
 
 
+def _fit(graph: Any, X: Views) -> Any:
+    """With ``task_`` set, as an estimator sets it before a fit without labels."""
+    skip_unless(served := fixtures_for(graph), "it serves no task that is checked")
+    graph.task_ = served[0].task
+    return graph.fit(X)
+
+
 def _check_affinity(graph: Any, X: Views) -> None:
-    affinity = with_task(graph).fit(X).affinity_.toarray()
+    affinity = _fit(graph, X).affinity_.toarray()
     expect(affinity.shape == (len(X), len(X)), f"{len(X)} rows gave shape {affinity.shape}")
     expect(
         np.isfinite(affinity).all() and affinity.min() >= 0, "a weight is negative or not finite"
@@ -40,24 +48,21 @@ def copes_with_awkward_rows(graph: Any) -> None:
 
 def joins_similar_rows(graph: Any) -> None:
     X, y = samples()
-    affinity, alike = with_task(graph).fit(X).affinity_.toarray(), y[:, None] == y
+    affinity, alike = _fit(graph, X).affinity_.toarray(), y[:, None] == y
     expect(affinity[alike].mean() > affinity[~alike].mean(), "far rows are joined more than near")
 
 
 def ignores_row_order(graph: Any) -> None:
     X, order = samples()[0], np.random.default_rng(0).permutation(N_ROWS)
-    wanted = with_task(graph).fit(X).affinity_.toarray()[np.ix_(order, order)]
-    expect_close(
-        with_task(graph).fit(X[order]).affinity_.toarray(),
-        wanted,
-        "shuffled rows give another graph",
-    )
+    wanted = _fit(graph, X).affinity_.toarray()[np.ix_(order, order)]
+    found = _fit(graph, X[order]).affinity_.toarray()
+    expect_close(found, wanted, "shuffled rows give another graph")
 
 
 def attaches_every_new_row(graph: Any) -> None:
     new = (X := samples()[0])[N_TRAIN:]
     new.features["a"] = new.features["a"] * np.geomspace(1, 1e6, len(new))[:, None]
-    affinity = with_task(graph).fit(X[:N_TRAIN]).attach(new).toarray()
+    affinity = _fit(graph, X[:N_TRAIN]).attach(new).toarray()
     expect(affinity.shape == (len(new), N_TRAIN), f"attach gave shape {affinity.shape}")
     expect(affinity.min() >= 0 and (affinity.sum(axis=1) > 0).all(), "a new row has no neighbour")
 
@@ -65,7 +70,7 @@ def attaches_every_new_row(graph: Any) -> None:
 def attaches_by_its_own_rule(graph: Any) -> None:
     """A new row's edges weigh as ``connect`` would weigh them. It may leave some out."""
     X = samples()[0]
-    attached = with_task(graph).fit(X[:N_TRAIN]).attach(X[N_TRAIN:]).toarray()
+    attached = _fit(graph, X[:N_TRAIN]).attach(X[N_TRAIN:]).toarray()
     points = graph.points_.locate(X)
     for row, found in enumerate(attached, N_TRAIN):
         affinity = sparse.csr_array(graph.connect(points[np.r_[:N_TRAIN, row]]))
@@ -81,9 +86,7 @@ def attaches_by_its_own_rule(graph: Any) -> None:
 
 def attaches_a_row_to_its_equal(graph: Any) -> None:
     X = samples()[0]
-    expect(
-        with_task(graph).fit(X).attach(X).diagonal().all(), "a fitted row is not attached to itself"
-    )
+    expect(_fit(graph, X).attach(X).diagonal().all(), "a fitted row is not attached to itself")
 
 
 CHECKS = [
