@@ -17,22 +17,15 @@ from fusionkit.comparing.baseline import (
 )
 from fusionkit.comparing.breakdown import categorical_columns
 from fusionkit.comparing.comparison import Comparison
-from fusionkit.comparing.cross_validation import (
-    CrossValidation,
-    given,
-    make_splits,
-    new_estimator,
-    normalizer_for,
-)
+from fusionkit.comparing.cross_validation import CrossValidation, given, make_splits, new_estimator
 from fusionkit.comparing.scoring import REGIONS, Interval
 from fusionkit.comparing.study import Study
 from fusionkit.comparing.task_comparison import comparison_of
 from fusionkit.comparing.usefulness import Usefulness, measure_views
 from fusionkit.data.folds import with_time_of
-from fusionkit.data.labels import Labels
 from fusionkit.errors import PluginError, unknown
 from fusionkit.interfaces.metric import Metric
-from fusionkit.interfaces.read_metric import read_metric, with_metric
+from fusionkit.interfaces.read_metric import metric_of, read_metric, with_metric
 from fusionkit.interfaces.strategy import Strategy
 from fusionkit.interfaces.task import task_of
 from fusionkit.model.conformal import check_coverage
@@ -176,14 +169,17 @@ def compare(
         if option not in of_task.options:
             raise ValueError(f"{option} has no meaning when the task is {posed.name}.")
     named = _by_name(of_task.strategies if strategies is None else strategies)
-    normalizer = normalizer_for(posed, normalizer)
+    if normalizer == "auto":
+        normalizer = posed.defaults.get("normalizer", "identity")
     new_estimator(posed, "average", normalizer, coverage=coverage)  # Refuse before the work.
     training = of_task.read(X, y, is_inferred=task is None, cv=cv, **reading)
     assert training.y is not None
     X, labels = training.X, with_time_of(cv, training.X, training.y)
     if metric is not None:
         labels = with_metric(labels, metric)
-    metrics, tested = _metrics(labels, quick)
+    shown = [] if quick else [read_metric(name, labels) for name in labels.task.metrics(labels)]
+    tested = metric_of(labels)
+    metrics = {one.title: one for one in [*shown, tested]}
     splits = make_splits(cv, X, labels)
     units = labels.units if labels.time is None else labels.time
     if quick and len(np.unique(units[splits[-1][1]])) >= _ENOUGH_UNITS:
@@ -204,13 +200,6 @@ def compare(
         usual = against_usual_rule(study)
         usefulness = measure_views(study, margin) if leave_out else Usefulness()
     return _result(study, metrics, rival, usual, usefulness)
-
-
-def _metrics(y: Labels, only_tested: bool) -> tuple[dict[str, Metric], Metric]:
-    """The metrics to show, by title, and the one to test."""
-    usual = [read_metric(name, y) for name in y.task.metrics(y)]
-    tested = usual[0] if y.metric is None else y.metric
-    return {metric.title: metric for metric in [*([] if only_tested else usual), tested]}, tested
 
 
 def _result(

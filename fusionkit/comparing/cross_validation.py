@@ -58,16 +58,12 @@ class Method:
         return None if self.views is None else tuple(sorted(self.views[split]))
 
 
-def new_estimator(task: Task, strategy: Any, normalizer: Any = "auto", **settings: Any) -> Any:
+def new_estimator(task: Task, strategy: Any, normalizer: Any, **settings: Any) -> Any:
     """The task's estimator of scores. It refuses any setting that it does not take."""
     model = task.extension("estimator", Fusion)(strategy)
-    if (normalizer := normalizer_for(task, normalizer)) != model.normalizer:
+    if normalizer != model.normalizer:
         settings["normalizer"] = normalizer
     return model.set_params(**given(**settings))
-
-
-def normalizer_for(task: Task, choice: Any) -> Any:
-    return task.defaults.get("normalizer", "identity") if choice == "auto" else choice
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -129,7 +125,7 @@ class CrossValidation:
             (estimator("average", **given(learner=learner)), self.X[a], self.y[a], self.X[b])
             for a, b in self.splits
         )
-        self._scores = self._by_split(_train_views, jobs, "Training views")
+        self._scores = self._map(_train_views, jobs, len(self.splits), "Training views")
         self.normalizer = "identity"
 
     def run(self, methods: list[Method], title: str) -> list[Predictions]:
@@ -144,7 +140,7 @@ class CrossValidation:
 
     def _refitted(self, methods: list[Method], title: str) -> list[Predictions]:
         jobs, total = self._jobs(methods), len(methods) * len(self.splits)
-        outcomes = list(with_progress(map_jobs(_refit, jobs), total, title, self.progress))
+        outcomes = self._map(_refit, jobs, total, title)
         return [_joined(outcomes[number :: len(methods)]) for number in range(len(methods))]
 
     def _replayed(self, methods: list[Method], title: str) -> list[Predictions]:
@@ -153,7 +149,7 @@ class CrossValidation:
             (self._estimator(one), one.views_in(0), self.X, self.y, steps, one.keeps_models)
             for one in methods
         )
-        return list(with_progress(map_jobs(_replay, jobs), len(methods), title, self.progress))
+        return self._map(_replay, jobs, len(methods), title)
 
     def masking(self, view: int, models: Sequence[Any]) -> Predictions:
         """What each split's fitted model says when a view's scores go missing."""
@@ -165,7 +161,7 @@ class CrossValidation:
     def rank_views(self, n_views: int) -> list[list[int]]:
         """For each split, the views that its training rows find most useful, the best first."""
         jobs = ((train, y, n_views, self.normalizer) for train, y, _ in self._data())
-        return self._by_split(self._rank_views, jobs, "Ranking views")
+        return self._map(self._rank_views, jobs, len(self.splits), "Ranking views")
 
     def rank_views_overall(self, n_views: int) -> list[int]:
         """The same for all rows; or for the last split's, if the views had to be trained."""
@@ -210,8 +206,8 @@ class CrossValidation:
     def _is_joint(self, method: Method) -> bool:
         return self.joint or resolve("strategy", method.strategy).batch_only
 
-    def _by_split(self, function: Any, jobs: Any, title: str) -> list[Any]:
-        return list(with_progress(map_jobs(function, jobs), len(self.splits), title, self.progress))
+    def _map(self, function: Any, jobs: Any, total: int, title: str) -> list[Any]:
+        return list(with_progress(map_jobs(function, jobs), total, title, self.progress))
 
 
 def _train_views(model: Any, train: Views, y: Labels, test: Views) -> tuple[np.ndarray, np.ndarray]:
@@ -337,9 +333,7 @@ def _concatenated(outputs: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndar
 
 def _with_views(X: Views, views: tuple[int, ...], task: Task) -> tuple[Views, np.ndarray]:
     """Some score views, less the others' features; and which rows have one."""
-    names = [X.names[view] for view in views]
-    features = [name for name in X.feature_views if name in names or name not in X.names]
-    X = X.only(features).replace(scores=X.scores[:, views], view_names=names)
+    X = X.with_views(views)
     return X, np.asarray(comparison_of(task).presence(X).any(axis=1))
 
 

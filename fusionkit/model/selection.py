@@ -100,6 +100,6 @@ def _sort_key(teacher: np.ndarray, y: Labels) -> Callable[[np.ndarray], tuple[fl
 
     def cost(fused: np.ndarray) -> tuple[float, ...]:
         value = measure(metric, y, y.task.from_additive(fused), decision)
-        return -value if metric.greater_is_better else value, loss(fused.T)[0]
+        return -metric.sign * value, loss(fused.T)[0]
 
     return cost
