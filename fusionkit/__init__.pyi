@@ -7,7 +7,6 @@ from .comparing.many import compare_many as compare_many
 from .comparing.scoring import Difference as Difference
 from .data.arrays import has_gaps as has_gaps
 from .data.blocks import map_rows as map_rows
-from .data.frames import as_text as as_text
 from .data.frames import find_levels as find_levels
 from .data.frames import has_categories as has_categories
 from .data.frames import to_columns as to_columns

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="NAME|RECIPE.toml",
-        help="default: auto and average; for auto and rrf",
+        help="default: auto and average; for runs, auto and rrf",
     )
     parser.add_argument("--baseline", metavar="NAME", help="default: the best single view")
     parser.add_argument("--format", choices=_FORMATS, default="text", help="of the printed table")

@@ -53,10 +53,8 @@ def run(args: argparse.Namespace) -> None:
 
     data = reading.read_labeled(files, given, _why_labels(files, given, name, strategy))
     files, has_labels = files_of(data.task), reading.has_labels(data)
-    new, asked = (
-        reading.rows_to_predict(files, given, data),
-        learning.settings(args, files, given, data),
-    )
+    new = reading.rows_to_predict(files, given, data)
+    asked = learning.settings(args, files, given, data)
     model = learning.estimator(data.task, strategy, bool(given["scores"]), asked)
     like = outputs.template(args, new, asked.get("pos_label"), "coverage" in asked)
     if has_labels:

@@ -84,14 +84,12 @@ def read_labeled(files: Files, given: dict[str, Any], refusal: str | None) -> fk
     from fusionkit.tables.files import read_long
 
     if refusal is None or any(name in given for name in files.label_options):
-        data = read(files, given)
-    else:
-        with progress.step("Reading"):
-            found = read_long(given) if "labels" in files.options else None
-        if found is None or not len(found.y):
-            raise ValueError(refusal)
-        data = _with_account(found)
-    return data
+        return read(files, given)
+    with progress.step("Reading"):
+        data = read_long(given) if "labels" in files.options else None
+    if data is None or not len(data.y):
+        raise ValueError(refusal)
+    return _with_account(data)
 
 
 def _with_account(data: fk.Dataset) -> fk.Dataset:

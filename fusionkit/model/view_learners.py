@@ -227,13 +227,11 @@ def _fit_view(
         X, y = X[present], y[present]
         place = np.cumsum(present) - 1
         splits = splits and [(place[a[present[a]]], place[b[present[b]]]) for a, b in splits]
-    scores[present] = learner_held_out(learner, X, y, splits)
+    scores[present] = _fit_held_out(learner, X, y, splits)
     return learner, scores
 
 
-def learner_held_out(
-    learner: Learner, X: Views, y: Labels, splits: list[Split] | None
-) -> np.ndarray:
+def _fit_held_out(learner: Learner, X: Views, y: Labels, splits: list[Split] | None) -> np.ndarray:
     """Fit a learner, and score each row without it: in its own way, or by the given splits.
 
     A row that no split tests gets NaN.

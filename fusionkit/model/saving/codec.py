@@ -16,7 +16,7 @@ from fusionkit.model.saving import foreign, upgrades
 from fusionkit.model.saving.bounds import check_sparse
 from fusionkit.model.saving.declared import check_state, stored_attributes
 from fusionkit.model.saving.rebuild import rebuild
-from fusionkit.model.saving.records import known_records, records_within
+from fusionkit.model.saving.records import known_records
 from fusionkit.registry.names import LOCAL, registry
 from fusionkit.runtime.state import Record
 
@@ -31,8 +31,10 @@ class _Walker:
         self.records = known_records() | upgrades.RETIRED
 
     @contextlib.contextmanager
-    def _inside(self, component: type) -> Iterator[None]:
-        outer, self.records = self.records, records_within(component, self.records)
+    def _inside(self, component: type[Component]) -> Iterator[None]:
+        """A component's own records win, so that a new name in the core can't break it."""
+        outer = self.records
+        self.records = outer | {record.saved_as: record for record in component.records}
         try:
             yield
         finally:

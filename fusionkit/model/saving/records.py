@@ -40,8 +40,3 @@ def known_records() -> dict[str, type]:
         estimators = filter(None, map(task.extension, ("estimator", "learning_estimator")))
         found += [type(task), *(cls for one in estimators for cls in (one, *one.records))]
     return {cls.saved_as: cls for cls in found}
-
-
-def records_within(component: Any, outer: dict[str, type]) -> dict[str, type]:
-    """The records known inside a component. Its own win, so a new core name can't break it."""
-    return outer | {record.saved_as: record for record in component.records}
