@@ -72,15 +72,17 @@ class Strata(Record):
         """The columns of text or whole numbers whose values recur, unlike a date's. No category is
         numbered yet.
         """
-        time = y.keys.astype(float) if y.issued is None else y.issued
-        early, late = time <= np.quantile(time, 1 / 3), time >= np.quantile(time, 2 / 3)
+        # Among the outcomes of one period, each horizon was issued at a time of its own.
+        clocks = [one for one in (y.issued, y.known) if one is not None] or [y.keys.astype(float)]
+        thirds = [(t <= np.quantile(t, 1 / 3), t >= np.quantile(t, 2 / 3)) for t in clocks]
         found, is_complete = [], X.feature_views == X.context
         for view in X.context:
             columns = _columns(X.features.get(view))
             is_complete &= bool(columns)
             for number, values in enumerate(columns):
                 is_category = values.dtype.kind != "f" or not np.any(values % 1 > 0)
-                if is_category and not set(values[early]).isdisjoint(values[late]):
+                recurs = (not set(values[early]).isdisjoint(values[late]) for early, late in thirds)
+                if is_category and any(recurs):
                     found.append((len(set(values)), Factor(view, number, np.array([], str))))
                 else:
                     is_complete = False
@@ -109,6 +111,8 @@ class DiscountedSums(Record):
     """Its first row stays zero, for the groups that it hasn't seen."""
     half_life: float
     """In periods."""
+    latest: np.ndarray = attrs.Factory(lambda: np.zeros((1, 1)))
+    """For each group, in the latest period: whether it had rows, and its totals to be squared."""
 
     @classmethod
     def zeros(cls, n_layers: int, n_sums: int, half_life: float) -> list[DiscountedSums]:
@@ -124,17 +128,28 @@ class DiscountedSums(Record):
         xp, sums = namespace(groups), self(groups)
         return sums[:, 0] / xp.where(sums[:, 1] > 0, sums[:, 1] + prior_count, 1.0)
 
-    def plus(self, groups: np.ndarray, values: np.ndarray, squares: bool = False) -> DiscountedSums:
-        """After a period's (rows, sums) ``values``. ``squares`` appends its totals' squares."""
+    def plus(
+        self, groups: np.ndarray, values: np.ndarray, squares: bool = False, continues: bool = False
+    ) -> DiscountedSums:
+        """After a period's (rows, sums) ``values``, or more of them if it ``continues``.
+
+        ``squares`` appends the squares of the period's totals.
+        """
         order = groups.argsort(kind="stable")
         ordered = groups[order]
         starts = np.concatenate([[True], ordered[1:] != ordered[:-1]]).nonzero()[0]
         present, totals = ordered[starts], np.add.reduceat(values[order], starts)
         table = np.zeros((max(len(self.table), present[-1] + 1), self.table.shape[1]))
         table[: len(self.table)] = self.table
-        totals = np.concatenate([totals, totals**2], axis=1) if squares else totals
-        table[present] = 0.5 ** (1 / self.half_life) * table[present] + totals
-        return DiscountedSums(table, self.half_life)
+        latest = np.zeros((len(table), 1 + squares * values.shape[1]))
+        if continues:
+            latest[: len(self.latest)] = self.latest
+        before, latest[present, 0] = latest[present], 1
+        if squares:
+            latest[present, 1:] += totals
+            totals = np.concatenate([totals, totals * (totals + 2 * before[:, 1:])], axis=1)
+        table[present] = 0.5 ** ((1 - before[:, :1]) / self.half_life) * table[present] + totals
+        return DiscountedSums(table, self.half_life, latest)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -160,10 +175,22 @@ class RecentSize(Record):
             size = size * layer.mean(its_groups)
         return size
 
-    def plus(self, groups: Sequence[np.ndarray], sizes: np.ndarray, weight: np.ndarray) -> Self:
+    def ratio(self, groups: Sequence[Array], sizes: Array) -> Array:
+        """Each row's size over the recent one, or 1 if there is none."""
+        xp, usual = namespace(sizes), self(groups)
+        return xp.where(usual > 0, sizes / xp.where(usual > 0, usual, 1.0), 1.0)
+
+    def plus(
+        self,
+        groups: Sequence[np.ndarray],
+        sizes: np.ndarray,
+        weight: np.ndarray,
+        continues: bool = False,
+    ) -> Self:
         layers = []
         for layer, its_groups in zip(self.layers, groups):
-            layers.append(layer.plus(its_groups, np.array([sizes * weight, weight]).T))
+            sums = np.array([sizes * weight, weight]).T
+            layers.append(layer.plus(its_groups, sums, continues=continues))
             factor = layers[-1].mean(its_groups)
             sizes = np.divide(sizes, factor, out=np.ones(len(sizes)), where=factor > 0)
         return attrs.evolve(self, layers=layers)
@@ -176,25 +203,47 @@ class History(Record):
     saved_as = "history"
 
     states: list[Any]
-    """The first has learned nothing, and the last is the present one."""
+    """The last is the present one."""
     times: Annotated[np.ndarray, "states"]
     """From when each state after the first was in force."""
     delay: float = 0.0
     """The longest that an outcome has taken."""
     most: int = 12
-    """How many states it keeps."""
+    """How many states it keeps, and how many periods an outcome may lag behind the latest."""
+    ends: np.ndarray = attrs.Factory(lambda: np.empty(0))
+    """The times of that many periods."""
+    n_latest: int = 0
+    """How many rows the latest period has had."""
 
     @classmethod
     def starting(cls, state: Any) -> History:
         return cls([state], np.empty(0))
 
     def awaiting(self, y: Labels) -> History:
-        """Ready to keep states for as long as these outcomes took."""
-        delay = 0.0 if y.known is None or y.issued is None else np.max(y.known - y.issued)
-        return attrs.evolve(self, delay=max(self.delay, float(delay)))
+        """Ready to keep states for as long as these outcomes took.
+
+        Those that lag a little count as part of the latest period. Older ones are refused, since
+        what all series share would take their past for the present.
+        """
+        if y.known is None or y.issued is None:
+            return self
+        if len(self.ends) and (n_old := np.sum(y.known < self.ends[0])):
+            raise ValueError(
+                f"{n_old:,} of these outcomes are older than the last periods that the model has "
+                "learned from. Give partial_fit all series together, in order of time. To add a "
+                "series' past, call fit on all the rows. If the outcomes did arrive this late, "
+                "say when with known=."
+            )
+        arrived = np.maximum(y.known, self.ends.max(initial=-np.inf))
+        return attrs.evolve(self, delay=max(self.delay, float(np.max(arrived - y.issued))))
+
+    def rows_before(self, y: Labels) -> int:
+        """How many rows of the period of ``y`` it has already learned from."""
+        is_new = y.known is None or y.known.max() > self.ends.max(initial=-np.inf)
+        return 0 if is_new else self.n_latest
 
     def in_force(self, y: Labels) -> Iterator[tuple[Any, np.ndarray]]:
-        """Each state with its rows: the latest state kept that is no later than their issue."""
+        """Each state with its rows: the one in force at their issue, or else the oldest kept."""
         issued = np.full(len(y), np.inf) if y.issued is None else y.issued
         numbers = self.times.searchsorted(issued, "right")
         for number in sorted(set(numbers.tolist())):
@@ -202,15 +251,18 @@ class History(Record):
 
     def then(self, state: Any, y: Labels) -> History:
         """With the ``state`` that has learned from ``y``."""
+        if n_before := self.rows_before(y):
+            return attrs.evolve(self, states=[*self.states[:-1], state], n_latest=n_before + len(y))
         now = max([*self.times[-1:], -np.finfo(float).max if y.known is None else y.known.max()])
-        states, times = [*self.states[1:], state], np.append(self.times, now)
+        states, times = [*self.states, state], np.append(self.times, now)
         # Twice the delay leaves room for a longer horizon whose first outcome is still to come.
-        first = max(times.searchsorted(now - 2 * self.delay, "right") - 1, 0)
+        first = min(times.searchsorted(now - 2 * self.delay, "right"), len(times) - 1)
         states, times = states[first:], times[first:]
-        if len(states) > self.most:
+        if len(times) > self.most:
             crowded = 1 + int(np.argmin(times[2:] - times[:-2]))
-            states, times = states[:crowded] + states[crowded + 1 :], np.delete(times, crowded)
-        return History([self.states[0], *states], times, self.delay, self.most)
+            states, times = states[: crowded + 1] + states[crowded + 2 :], np.delete(times, crowded)
+        ends = np.append(self.ends, now)[-self.most :]
+        return History(states, times, self.delay, self.most, ends, len(y))
 
 
 def _columns(data: Any) -> list[np.ndarray]:

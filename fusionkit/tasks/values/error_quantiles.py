@@ -80,10 +80,13 @@ class ErrorQuantiles(Stage):
             issued = np.empty(len(rows))
             for state, some in recent.in_force(outcomes):
                 issued[some] = self._factor(state, [one[some] for one in groups])
-            decay = 0.5 ** min(1 / _HALF_LIFE, len(rows) * tail / _TAIL_ROWS)
+            n_before = recent.rows_before(outcomes)
+            n_rows = np.array([n_before, n_before + len(rows)])
+            decay = 0.5 ** np.ptp(np.minimum(1 / _HALF_LIFE, n_rows * tail / _TAIL_ROWS))
             counts = decay * counts + self._histogram(errors[rows] / issued, outcomes.weight)
             sizes = np.minimum(np.abs(errors[rows]), _MOST_TIMES * issued)
-            recent = recent.then(recent.states[-1].plus(groups, sizes, outcomes.weight), outcomes)
+            state = recent.states[-1].plus(groups, sizes, outcomes.weight, n_before > 0)
+            recent = recent.then(state, outcomes)
         return attrs.evolve(self, strata=strata, recent=recent, counts=counts)
 
     def _factor(self, recent: RecentSize, groups: list[Array]) -> Array:

@@ -108,10 +108,12 @@ class Online(fk.Weighter):
         def regrets(n_members: int) -> Regrets:
             return Regrets(fk.DiscountedSums.zeros(n_layers, 2 * n_members, self.half_life), rates)
 
+        unknown = fk.RecentSize.unknown(n_layers, _SIZE_HALF_LIFE)
         blank = Aggregation(
             clip=self.clip,
             slack=self.slack,
-            size=fk.RecentSize.unknown(n_layers, _SIZE_HALF_LIFE),
+            size=unknown,
+            usual=[unknown, unknown],
             of_views=regrets(n_members),
             ridge=DiscountedRidge.zeros(half_lives, n_members + len(biases) + 1),
             biases=biases,
@@ -135,7 +137,8 @@ class Online(fk.Weighter):
                 parts.append(state(values[at], [one[at] for one in groups], base[at]))
             at, issued = np.concatenate(rows), Forecast(*map(np.concatenate, zip(*parts)))
             fused[at], outcomes = self._result(issued, X.scores[at], is_nonnegative), y[at]
-            state = history.states[-1].plus(issued, [one[at] for one in groups], outcomes, loss)
+            its_groups, n_before = [one[at] for one in groups], history.rows_before(outcomes)
+            state = history.states[-1].plus(issued, its_groups, outcomes, loss, n_before)
             history = history.then(state, outcomes)
             is_nonnegative &= bool(outcomes.truth.min() >= 0)
         self.strata_, self.history_, self.is_nonnegative_ = strata, history, is_nonnegative

@@ -48,8 +48,13 @@ class Regrets(fk.Record):
         weights = odds * xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
         return weights / xp.sum(weights, axis=1, keepdims=True)
 
-    def plus(self, groups: list[np.ndarray], regrets: np.ndarray) -> Regrets:
-        layers = [one.plus(its, regrets, squares=True) for one, its in zip(self.layers, groups)]
+    def plus(
+        self, groups: list[np.ndarray], regrets: np.ndarray, continues: bool = False
+    ) -> Regrets:
+        layers = [
+            one.plus(its, regrets, squares=True, continues=continues)
+            for one, its in zip(self.layers, groups)
+        ]
         return Regrets(layers, self.rates, self.shared)
 
 
@@ -69,8 +74,10 @@ class DiscountedRidge(fk.Record):
         zeros = np.zeros((len(half_lives), n_inputs))
         return cls(np.array(half_lives, float), np.zeros((*zeros.shape, n_inputs)), zeros, zeros)
 
-    def plus(self, inputs: np.ndarray, target: np.ndarray, weight: np.ndarray) -> DiscountedRidge:
-        decay, weighted = 0.5 ** (1 / self.half_lives[:, None]), inputs.T * weight
+    def plus(
+        self, inputs: np.ndarray, target: np.ndarray, weight: np.ndarray, continues: bool = False
+    ) -> DiscountedRidge:
+        decay, weighted = 0.5 ** ((not continues) / self.half_lives[:, None]), inputs.T * weight
         gram = decay[:, None] * self.gram + weighted @ inputs
         moments = decay * self.moments + weighted @ target
         solved = np.linalg.solve(gram + _RIDGE * np.eye(inputs.shape[1]), moments[:, :, None])
@@ -84,8 +91,12 @@ class Forecast(NamedTuple):
     """Clipped, and followed by their median. An absent one equals ``mixture``."""
     weights: fk.Array
     mixture: fk.Array
+    size: fk.Array
+    """Of the recent errors in the row's categories."""
+    scale: fk.Array
+    """Of the row, against those that had these errors."""
     inputs: fk.Array
-    """Of the corrections: the views' deviations from the mixture, its biases, and the size."""
+    """Of the corrections: the views' deviations from the mixture, its biases, and size · scale."""
     candidates: fk.Array
     """The mixture, its corrections, and last the base. An absent one equals ``fused``."""
     shares: fk.Array
@@ -101,10 +112,12 @@ class Aggregation(fk.Record):
     clip: float
     size: fk.RecentSize
     """Of the errors of the views' median."""
+    usual: list[fk.RecentSize]
+    """Of the views' level, and of their spread."""
     of_views: Regrets
     ridge: DiscountedRidge
     biases: list[fk.DiscountedSums]
-    """Of the mixture, in units of the size: for each half-life, one for each layer."""
+    """Of the mixture, in units of size · scale: for each half-life, one for each layer."""
     of_candidates: Regrets
     head_start: float = 0.0
     n_rows: float = 0.0
@@ -118,14 +131,15 @@ class Aggregation(fk.Record):
 
     def __call__(self, values: fk.Array, groups: list[fk.Array], base: fk.Array) -> Forecast:
         """From (rows, views, columns) ``values`` and a (rows, columns) ``base``, NaN if absent."""
-        xp, size = fk.namespace(values), self.size(groups)[:, None, None]
-        views = self._clipped(values, size)
+        xp, recent = fk.namespace(values), self.size(groups)
+        views = self._clipped(values, recent[:, None, None])
         has = ~xp.isnan(views)
         weights = self.of_views(groups, xp.astype(xp.any(has, axis=2), views.dtype))
         mixture = weights[:, None, :] @ xp.where(has, views, views[:, -1:, :])
         views = xp.where(has, views, mixture)
 
-        size = size * xp.ones_like(mixture)
+        scale = self._scale(views, groups)
+        size = (recent * scale)[:, None, None] * xp.ones_like(mixture)
         biases = [
             size * one.mean(its, self.bias_rows)[:, None, None]
             for one, its in zip(self.biases, itertools.cycle(groups))
@@ -141,7 +155,16 @@ class Aggregation(fk.Record):
         base, lacks = base[:, None, :], lacks[:, None, :]
         fused = shares[:, None, :] @ xp.concat([own, xp.where(lacks, 0.0, base)], axis=1)
         candidates = xp.concat([own, xp.where(lacks, fused, base)], axis=1)
-        return Forecast(views, weights, mixture, inputs, candidates, shares, fused)
+        return Forecast(views, weights, mixture, recent, scale, inputs, candidates, shares, fused)
+
+    def _scale(self, views: fk.Array, groups: list[fk.Array]) -> fk.Array:
+        """The median of 1 and the ratios of the views' level and spread to their usual values.
+
+        Either alone misleads: a level may cross zero, and views may agree by chance.
+        """
+        xp, signs = fk.namespace(views), zip(self.usual, _level_and_spread(views))
+        level, spread = (xp.minimum(usual.ratio(groups, one), self.wild) for usual, one in signs)
+        return xp.maximum(xp.minimum(level, spread), xp.minimum(xp.maximum(level, spread), 1.0))
 
     def _clipped(self, values: fk.Array, size: fk.Array) -> fk.Array:
         xp, magnitudes = fk.namespace(values), abs(values)
@@ -157,17 +180,21 @@ class Aggregation(fk.Record):
         return xp.concat([xp.where(xp.isnan(values), np.nan, clipped), median], axis=1)
 
     def plus(
-        self, issued: Forecast, groups: list[np.ndarray], y: fk.Labels, loss: object
+        self, issued: Forecast, groups: list[np.ndarray], y: fk.Labels, loss: object, n_before: int
     ) -> Aggregation:
-        """After one period's outcomes, given the forecasts as they were ``issued``."""
+        """After one period's outcomes, given the forecasts as they were ``issued``.
+
+        ``n_before`` rows of the period came earlier.
+        """
         objective, (target, _) = fk.objective_of(loss, y), y.task.loss_targets(y)
         size, ridge, biases, unit = self.size, self.ridge, self.biases, np.ones((len(y), 1))
         mixture, fused = issued.mixture[:, 0], issued.fused[:, 0]
+        usual, continues = self.usual, n_before > 0
         if y.truth.dtype != bool:  # An amount's error has a size, and the loss sees it in that.
             errors = np.abs(issued.views[:, -1] - target).mean(axis=1)
-            usual = issued.inputs[:, -1, 0]
-            most = np.where(usual > 0, _WILD * (usual + np.ptp(issued.views, 1).mean(1)), np.inf)
-            size = size.plus(groups, np.minimum(errors, most), y.weight)
+            most = _WILD * (issued.size + np.ptp(issued.views, 1).mean(1))
+            errors = np.where(issued.size > 0, np.minimum(errors, most), errors)
+            size = size.plus(groups, errors, y.weight, continues)
             unit = np.maximum(size(groups), 1e-9)[:, None]
             left = np.clip((target - mixture) / unit, -_WILD, _WILD)
             left[np.abs(left) < 1e-6] = 1e-6
@@ -176,22 +203,34 @@ class Aggregation(fk.Record):
         if len(ridge.half_lives):
             weight = np.abs(slopes / left)  # As in iteratively reweighted least squares.
             inputs = np.clip(issued.inputs / unit[:, None], -_WILD, _WILD).swapaxes(1, 2)
-            shared = weight.ravel() / np.sqrt(len(y))  # A period's rows share much of their luck.
-            ridge = ridge.plus(inputs.reshape(left.size, -1), left.ravel(), shared)
-            sums = np.array([(weight * left).sum(axis=1), weight.sum(axis=1)]).T
-            biases = [one.plus(its, sums) for one, its in zip(biases, itertools.cycle(groups))]
+            # A period's n rows share much of their luck, so together they count as √n.
+            shared = weight.ravel() / (np.sqrt(n_before + len(y)) + np.sqrt(n_before))
+            ridge = ridge.plus(inputs.reshape(left.size, -1), left.ravel(), shared, continues)
+            scale = issued.scale  # A bias is the slope of what is left on this.
+            sums = np.array([scale * (weight * left).sum(axis=1), scale**2 * weight.sum(axis=1)]).T
+            layers = zip(biases, itertools.cycle(groups))
+            biases = [one.plus(its, sums, continues=continues) for one, its in layers]
+            signs = zip(usual, _level_and_spread(issued.views))
+            usual = [one.plus(groups, sign, y.weight, continues) for one, sign in signs]
         of_views = _regrets(slopes, issued.mixture - issued.views, unit)
         of_candidates = _regrets(objective(fused.T)[1].T, issued.fused - issued.candidates, unit)
         return attrs.evolve(
             self,
             size=size,
-            of_views=self.of_views.plus(groups, of_views),
+            usual=usual,
+            of_views=self.of_views.plus(groups, of_views, continues),
             ridge=ridge,
             biases=biases,
-            of_candidates=self.of_candidates.plus(groups, of_candidates),
+            of_candidates=self.of_candidates.plus(groups, of_candidates, continues),
             n_rows=self.n_rows + len(y),
             largest=max(self.largest, float(np.abs(target).max())),
         )
+
+
+def _level_and_spread(views: fk.Array) -> tuple[fk.Array, fk.Array]:
+    """Of each row: the mean distance of its views from zero, and from their median."""
+    xp = fk.namespace(views)
+    return xp.mean(abs(views), axis=(1, 2)), xp.mean(abs(views - views[:, -1:, :]), axis=(1, 2))
 
 
 def _regrets(slopes: np.ndarray, gaps: np.ndarray, unit: np.ndarray) -> np.ndarray:
