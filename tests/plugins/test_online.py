@@ -164,3 +164,77 @@ def test_prediction_uses_only_the_array_api():
     np.testing.assert_allclose(fused.unwrap_numpy()[:, 0], model.predict(scores), rtol=1e-6)
     intervals = model.stages_[-1](X, fused).unwrap_numpy()[:, 0]
     np.testing.assert_allclose(intervals, model.predict_interval(scores), rtol=1e-6)
+
+
+def test_a_correction_from_a_peak_is_not_added_in_the_trough():
+    rng = np.random.default_rng(0)
+    week = np.repeat(np.arange(110), 4)
+    demand = 5 + 3000 * np.exp(-(((week % 40 - 15) / 3) ** 2))
+    y, scores = rng.poisson(demand), 0.8 * demand[:, None] * rng.lognormal(0, 0.1, (440, 3))
+    past, trough = week < 100, week > 104
+    model = fk.RegressionFusion().fit(scores[past], y[past], time=week[past])
+    assert np.abs(model.predict(scores[trough]) - demand[trough]).max() < 2
+
+
+def test_a_product_that_every_view_gives_up_gets_no_correction():
+    scores, context, y, time, known = stream()
+    model = fk.RegressionFusion().fit(views(scores, context), y + 10, time=time, known=known)
+    assert model.predict(views(0 * scores, context)).max() < 0.1
+
+
+def test_a_steady_bias_is_corrected_where_the_level_crosses_zero():
+    rng, time = np.random.default_rng(0), np.arange(600) // 3
+    y = 10 * np.sin(time / 5)
+    scores = y[:, None] + rng.normal(3, 1, (600, 4))
+    model = fk.RegressionFusion().fit(scores[:500], y[:500], time=time[:500])
+    assert rmse(model.predict(scores[500:]), y[500:]) < 1.2
+
+
+def opposed(n_periods):
+    """A :func:`stream` whose series b has its good view last, and the others first."""
+    scores, context, y, time, known = stream(n_periods, (0.5, 10))
+    is_b = (context["series"] == "b").to_numpy()
+    scores[is_b] = scores[is_b, ::-1]
+    return views(scores, context), y, time, known, context["series"].to_numpy()
+
+
+def test_a_period_may_arrive_one_series_at_a_time():
+    X, y, time, known, series = opposed(70)
+    whole, parts = (fk.RegressionFusion(coverage=0.9) for _ in range(2))
+    for model, rows in ((whole, known <= 50), (parts, known <= 5)):
+        model.fit(X[rows], y[rows], time=time[rows], known=known[rows])
+    for rows in ((known == now) & (series == one) for now in range(6, 51) for one in "abc"):
+        parts.partial_fit(X[rows], y[rows], time=time[rows], known=known[rows])
+    new = time >= 50
+    expected = whole.predict(X[new])
+    assert rmse(parts.predict(X[new]), expected) < 0.2 * rmse(expected, y[new])
+    widths = [np.ptp(model.predict_interval(X[new]), axis=1).mean() for model in (whole, parts)]
+    assert widths[1] == pytest.approx(widths[0], rel=0.1)
+
+
+def test_the_past_of_another_series_is_refused_and_changes_nothing():
+    X, y, time, _, series = opposed(40)
+    a, b = series == "a", series == "b"
+    model = fk.RegressionFusion().fit(X[a], y[a], time=time[a])
+    before = model.predict(X)
+    with pytest.raises(ValueError, match="call fit on all the rows"):
+        model.partial_fit(X[b], y[b], time=time[b])
+    np.testing.assert_array_equal(model.predict(X), before)
+
+
+def test_outcomes_that_lag_a_little_count_as_the_latest():
+    X, y, time, known, _ = opposed(70)
+    model, new = fk.RegressionFusion(), time >= 50
+    for rows in (known <= 5, *(known == now for now in range(6, 51))):
+        model.partial_fit(X[rows], y[rows], time=time[rows])
+    assert rmse(model.predict(X[new]), y[new]) < 1
+
+
+@pytest.mark.parametrize("first", [1, 3])
+def test_one_period_is_enough_to_find_the_series_and_the_horizon(first):
+    X, y, time, known, _ = opposed(70)
+    model, new = fk.RegressionFusion(), time >= 50
+    for rows in (known == now for now in range(first, 51)):
+        model.partial_fit(X[rows], y[rows], time=time[rows], known=known[rows])
+    assert len(model.strategy_.strata_.columns) == 2
+    assert rmse(model.predict(X[new]), y[new]) < 1

@@ -41,3 +41,17 @@ def test_too_few_rows_for_the_coverage_are_refused():
     scores = np.random.default_rng(0).normal(size=(5, 2))
     with pytest.raises(ValueError, match="needs at least 9"):
         fk.RegressionFusion(coverage=0.9).fit(scores, scores[:, 0], time=np.arange(5))
+
+
+def test_peaks_and_troughs_are_each_covered():
+    rng, week = np.random.default_rng(0), np.repeat(np.arange(160), 10)
+    demand = 10 + 3000 * np.exp(-(((week % 40 - 15) / 4) ** 2))
+    y = demand * rng.lognormal(0, 0.2, 1600)
+    scores = demand[:, None] * rng.lognormal(0, 0.1, (1600, 3))
+    model, held = fk.RegressionFusion(coverage=0.9), np.zeros(1600, bool)
+    model.fit(scores[:600], y[:600], time=week[:600])
+    for rows in np.arange(600, 1600).reshape(-1, 10):
+        held[rows] = holds(model, scores[rows], y[rows])
+        model.partial_fit(scores[rows], y[rows], time=week[rows])
+    for rows in (demand < 20, demand > 500):
+        assert 0.83 < held[rows & (week >= 60)].mean() < 0.96

@@ -108,11 +108,14 @@ class Online(fk.Weighter):
         def regrets(n_members: int) -> Regrets:
             return Regrets(fk.DiscountedSums.zeros(n_layers, 2 * n_members, self.half_life), rates)
 
+        with np.errstate(divide="ignore", invalid="ignore"):  # A task's link may not reach zero.
+            origin = y.task.to_additive(np.zeros((1, y.truth.shape[1])))[0]
         unknown = fk.RecentSize.unknown(n_layers, _SIZE_HALF_LIFE)
         blank = Aggregation(
             clip=self.clip,
             slack=self.slack,
             size=unknown,
+            origin=np.nan_to_num(origin, posinf=0.0, neginf=0.0),
             usual=[unknown, unknown],
             of_views=regrets(n_members),
             ridge=DiscountedRidge.zeros(half_lives, n_members + len(biases) + 1),

@@ -112,6 +112,8 @@ class Aggregation(fk.Record):
     clip: float
     size: fk.RecentSize
     """Of the errors of the views' median."""
+    origin: Annotated[np.ndarray, "columns"]
+    """Where zero lies on the additive scale."""
     usual: list[fk.RecentSize]
     """Of the views' level, and of their spread."""
     of_views: Regrets
@@ -162,9 +164,15 @@ class Aggregation(fk.Record):
 
         Either alone misleads: a level may cross zero, and views may agree by chance.
         """
-        xp, signs = fk.namespace(views), zip(self.usual, _level_and_spread(views))
+        xp, signs = fk.namespace(views), zip(self.usual, self._level_and_spread(views))
         level, spread = (xp.minimum(usual.ratio(groups, one), self.wild) for usual, one in signs)
         return xp.maximum(xp.minimum(level, spread), xp.minimum(xp.maximum(level, spread), 1.0))
+
+    def _level_and_spread(self, views: fk.Array) -> list[fk.Array]:
+        """Of each row: the mean distance of its views from zero, and from their median."""
+        xp = fk.namespace(views)
+        centres = xp.asarray(self.origin), views[:, -1:, :]
+        return [xp.mean(abs(views - centre), axis=(1, 2)) for centre in centres]
 
     def _clipped(self, values: fk.Array, size: fk.Array) -> fk.Array:
         xp, magnitudes = fk.namespace(values), abs(values)
@@ -210,7 +218,7 @@ class Aggregation(fk.Record):
             sums = np.array([scale * (weight * left).sum(axis=1), scale**2 * weight.sum(axis=1)]).T
             layers = zip(biases, itertools.cycle(groups))
             biases = [one.plus(its, sums, continues=continues) for one, its in layers]
-            signs = zip(usual, _level_and_spread(issued.views))
+            signs = zip(usual, self._level_and_spread(issued.views))
             usual = [one.plus(groups, sign, y.weight, continues) for one, sign in signs]
         of_views = _regrets(slopes, issued.mixture - issued.views, unit)
         of_candidates = _regrets(objective(fused.T)[1].T, issued.fused - issued.candidates, unit)
@@ -225,12 +233,6 @@ class Aggregation(fk.Record):
             n_rows=self.n_rows + len(y),
             largest=max(self.largest, float(np.abs(target).max())),
         )
-
-
-def _level_and_spread(views: fk.Array) -> tuple[fk.Array, fk.Array]:
-    """Of each row: the mean distance of its views from zero, and from their median."""
-    xp = fk.namespace(views)
-    return xp.mean(abs(views), axis=(1, 2)), xp.mean(abs(views - views[:, -1:, :]), axis=(1, 2))
 
 
 def _regrets(slopes: np.ndarray, gaps: np.ndarray, unit: np.ndarray) -> np.ndarray:
