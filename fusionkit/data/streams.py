@@ -18,6 +18,8 @@ from fusionkit.runtime.state import Record
 
 _MOST_PERIODS = 3_000
 """The latest are replayed one by one, and all earlier ones in as many steps again."""
+_LAG_PERIODS = 7
+"""An outcome may be as old as the last this many periods: so a week can come series by series."""
 _MOST_NUMBERS = 32
 """More columns of numbers are an embedding, in which no single one means anything."""
 
@@ -209,9 +211,9 @@ class History(Record):
     delay: float = 0.0
     """The longest that an outcome has taken."""
     most: int = 12
-    """How many states it keeps, and how many periods an outcome may lag behind the latest."""
+    """How many states it keeps."""
     ends: np.ndarray = attrs.Factory(lambda: np.empty(0))
-    """The times of that many periods."""
+    """The times of the last few periods."""
     n_latest: int = 0
     """How many rows the latest period has had."""
 
@@ -232,7 +234,7 @@ class History(Record):
                 f"{n_old:,} of these outcomes are older than the last periods that the model has "
                 "learned from. Give partial_fit all series together, in order of time. To add a "
                 "series' past, call fit on all the rows. If the outcomes did arrive this late, "
-                "say when with known=."
+                "say when with known=, which needs Views in place of a long table."
             )
         arrived = np.maximum(y.known, self.ends.max(initial=-np.inf))
         return attrs.evolve(self, delay=max(self.delay, float(np.max(arrived - y.issued))))
@@ -261,7 +263,7 @@ class History(Record):
         if len(times) > self.most:
             crowded = 1 + int(np.argmin(times[2:] - times[:-2]))
             states, times = states[: crowded + 1] + states[crowded + 2 :], np.delete(times, crowded)
-        ends = np.append(self.ends, now)[-self.most :]
+        ends = np.append(self.ends, now)[-_LAG_PERIODS:]
         return History(states, times, self.delay, self.most, ends, len(y))
 
 
