@@ -186,7 +186,7 @@ def test_a_steady_bias_is_corrected_where_the_level_crosses_zero():
     rng, time = np.random.default_rng(0), np.arange(600) // 3
     y = 10 * np.sin(time / 5)
     scores = y[:, None] + rng.normal(3, 1, (600, 4))
-    model = fk.RegressionFusion().fit(scores[:500], y[:500], time=time[:500])
+    model = fk.RegressionFusion().fit(scores[:500], y[:500], time=time[:500], known=time[:500] + 1)
     assert rmse(model.predict(scores[500:]), y[500:]) < 1.2
 
 
