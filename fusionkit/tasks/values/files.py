@@ -14,6 +14,7 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.optimize.robust import median_of_views
+from fusionkit.registry.names import available, create, plain_spelling
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 from fusionkit.tables.checks import (
     AT_CHANCE,
@@ -154,9 +155,12 @@ def find_format(inputs: Inputs, options: Options, given: Given) -> Format | None
 
 
 def asks_for_quantiles(found: Format, given: Given) -> bool:
-    """A coverage or a metric is for points."""
+    """A coverage is for points, and so is any metric but those of quantiles."""
     if given.keys() & {"coverage", "metric"}:
-        return False
+        metric = given.get("metric")
+        if isinstance(metric, str) and plain_spelling(metric) in available("metric"):
+            metric = create("metric", metric)
+        return getattr(metric, "tasks", None) == ("quantiles",)
     return "levels" in given or found.prefers_quantiles()
 
 

@@ -99,6 +99,13 @@ def test_ends_of_intervals_are_quantiles_and_never_views():
     assert plain.X.names == ["arima", "ets"]
 
 
+@pytest.mark.parametrize("metric", ["WIS", "MAE"])
+def test_the_metric_chooses_between_quantiles_and_points(metric, capsys):
+    backtest(intervals=True).to_csv("cv.csv", index=False)
+    run(f"compare cv.csv -s average --metric {metric} --no-contributions")
+    assert metric in capsys.readouterr().out
+
+
 def test_a_frame_comes_back_with_its_keys_as_they_came():
     table = backtest().astype({"unique_id": "category"})
     table[["ds", "cutoff"]] = table[["ds", "cutoff"]].apply(lambda c: c.dt.tz_localize("Etc/GMT-3"))
