@@ -10,22 +10,6 @@ from fusionkit.runtime.state import Record
 
 
 @attrs.frozen(eq=False, slots=False)
-class ScoreRange(Record):
-    """Where a view's values lay."""
-
-    saved_as = "file-scale"
-
-    low: float
-    high: float
-    share_in_unit: float
-    """The share of them within [0, 1]."""
-
-    @property
-    def is_probability(self) -> bool:
-        return self.share_in_unit == 1
-
-
-@attrs.frozen(eq=False, slots=False)
 class ScoreColumns(Record):
     """Where one view's scores stand in its file, and what they mean."""
 
@@ -42,7 +26,8 @@ class ScoreColumns(Record):
     """The name that the file went by."""
     part: int | None = None
     """In an array of several views, which one this is."""
-    scale: ScoreRange | None = None
+    is_probability: bool | None = None
+    """Whether its values all lay within [0, 1]. None if none were seen."""
 
 
 @attrs.frozen(eq=False, slots=False)

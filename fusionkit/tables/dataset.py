@@ -341,7 +341,7 @@ def _as_fitted(name: Any, fitted: ScoreColumns, shown: ScoreColumns) -> ScoreCol
             f"{examples(shown.columns)}. Rename the columns, or say which class a single column "
             "is for with --positive."
         )
-    return attrs.evolve(shown, scale=fitted.scale)
+    return attrs.evolve(shown, is_probability=fitted.is_probability)
 
 
 def _match(

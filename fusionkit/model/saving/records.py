@@ -22,12 +22,12 @@ from fusionkit.model.view_learners import ScoreViews
 from fusionkit.optimize.calibration import Link
 from fusionkit.optimize.decision import Decision
 from fusionkit.optimize.problem import Solution
-from fusionkit.tables.blueprint import Blueprint, ScoreColumns, ScoreRange
+from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 
 _CORE: list[Any] = [
     *(Fusion, ScoreViews, Select, Normalize, FillGaps, Fuse, ViewProfile),
     *(Views, Square, Labels, Layout, Columns, Decision, Summary, ViewSummary, Link, Solution),
-    *(Blueprint, ScoreColumns, ScoreRange),
+    *(Blueprint, ScoreColumns),
     *(Factor, Strata, DiscountedSums, RecentSize, History),
     *(Points, Neighbors, FeatureSpace, TableSpace, Categories, Measurements),
 ]

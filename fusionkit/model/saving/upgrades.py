@@ -130,11 +130,22 @@ class SpreadIntervals(Stage):
         return xp.stack([predictions - radius, predictions + radius], axis=2)
 
 
+@attrs.frozen(eq=False, slots=False)
+class ScoreRange(Record):
+    """Where the values of a view's file lay, in 0.2."""
+
+    saved_as = "file-scale"
+
+    low: float
+    high: float
+    share_in_unit: float
+
+
 RETIRED = {
     cls.saved_as: cls
     for cls in (
         *(OneColumnNormalizer, NearestEdges, PerOutput),
-        *(ConstantShift, GapCost, SpreadIntervals),
+        *(ConstantShift, GapCost, SpreadIntervals, ScoreRange),
     )
 }
 
@@ -173,6 +184,8 @@ def upgrade_record(
     if cls is Blueprint:
         state.pop("is_exclusive", None)  # It stood for the task.
         state.pop("usual", None)  # It served a check that suspect_views has replaced.
+    if cls is ScoreColumns and (scale := state.pop("scale", None)):
+        state["is_probability"] = scale.share_in_unit == 1
     if file_format > 2 or not issubclass(cls, Estimator):
         return state, version
     if "layout_" in state:

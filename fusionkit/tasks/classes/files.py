@@ -28,7 +28,7 @@ from fusionkit.tasks.classes.columns import classes_without_labels, find_views
 from fusionkit.tasks.classes.judges import JudgeTable
 from fusionkit.tasks.classes.leaks import in_sample_views
 from fusionkit.tasks.classes.panel_columns import ENOUGH_LABELS
-from fusionkit.tasks.classes.scores import range_of, read_votes, spread, stack, stack_votes
+from fusionkit.tasks.classes.scores import are_probabilities, read_votes, spread, stack, stack_votes
 from fusionkit.tasks.classes.target import holds_classes, is_no_and_yes, read_classes
 
 _PREDICTED_LABELS = ("votes", "confidence")
@@ -87,7 +87,10 @@ class ClassFiles(Files):
         if values and len(_judges(blueprint, values)) == len(values):
             return attrs.evolve(blueprint, is_panel=True)
         values = _as_scores(blueprint, values)
-        views = {n: attrs.evolve(v, scale=range_of(values[n])) for n, v in blueprint.scores.items()}
+        views = {
+            name: attrs.evolve(view, is_probability=are_probabilities(values[name]))
+            for name, view in blueprint.scores.items()
+        }
         is_single = bool(views) and all(one.ndim == 1 or not classes[1:] for one in values.values())
         if is_single and all(view.classes == classes[:1] for view in views.values()):
             classes = classes[::-1]  # The scores stay as they are, however tiny.

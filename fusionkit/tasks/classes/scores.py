@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusionkit.errors import examples
-from fusionkit.tables.blueprint import Blueprint, ScoreRange
+from fusionkit.tables.blueprint import Blueprint
 from fusionkit.tables.names import encode_predicted
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import as_text
@@ -51,11 +51,9 @@ def stack_votes(blueprint: Blueprint, values: dict[Any, np.ndarray]) -> np.ndarr
     return votes
 
 
-def range_of(values: np.ndarray) -> ScoreRange | None:
-    if not (finite := values[np.isfinite(values)]).size:
-        return None
-    in_unit = np.mean((finite >= 0) & (finite <= 1))
-    return ScoreRange(float(finite.min()), float(finite.max()), float(in_unit))
+def are_probabilities(values: np.ndarray) -> bool | None:
+    finite = values[np.isfinite(values)]
+    return bool(finite.min() >= 0 and finite.max() <= 1) if finite.size else None
 
 
 def stack(blueprint: Blueprint, values: dict[Any, np.ndarray], model: Any) -> np.ndarray:
@@ -75,7 +73,7 @@ def _in_order(name: Any, values: np.ndarray, blueprint: Blueprint, model: Any) -
         is_for_last = view.classes is None or view.classes[0] == classes[-1]
         if blueprint.is_single and is_for_last:
             return values
-        is_probability = view.scale.is_probability if view.scale else None
+        is_probability = view.is_probability
         if is_probability is None and model is not None and view.form == "single":
             is_probability = _gave_probabilities(model, name)
         if is_probability is None and not np.isnan(values).all():
