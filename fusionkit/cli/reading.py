@@ -100,7 +100,7 @@ def _with_account(data: fk.Dataset) -> fk.Dataset:
 
 def rows_to_predict(files: Files, given: dict[str, Any], data: fk.Dataset) -> fk.Dataset:
     if not given.keys() & {"test", "test_features"}:
-        return files.rows_to_predict(data)
+        return data if files.learns_from_unlabeled(data) else data.unlabeled()
     sources = given | {"scores": given.get("test", {})}
     shared = given.keys() & set(MATRICES)
     if "test_features" in given:

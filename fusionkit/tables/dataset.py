@@ -204,8 +204,12 @@ def refuse_unclear_order(blueprint: Blueprint, targets: list[str]) -> None:
             )
 
 
-def blueprint_of(model: Any) -> Blueprint:
-    """The blueprint of a model that was fitted on arrays."""
+def blueprint_of(like: Any) -> Blueprint:
+    """That of a dataset, or of a fitted model."""
+    return like.origin if isinstance(like, Dataset) else like.origin_ or _as_fitted_on_arrays(like)
+
+
+def _as_fitted_on_arrays(model: Any) -> Blueprint:
     layout, shape = model.layout_, model.layout_.score_shape or ()
     views = {name: ScoreColumns("unsettled", []) for name in model.view_names_ if shape}
     features = {v: list(map(str, names)) if names else None for v, names in layout.columns.items()}

@@ -109,12 +109,8 @@ class Files:
         """The parameters of the estimator and of ``compare`` that only this task can read."""
         return {}
 
-    def rows_to_predict(self, data: Dataset) -> Dataset:
-        """Those of the rows to learn from that get an answer."""
-        return data.unlabeled()
-
     def learns_from_unlabeled(self, data: Dataset) -> bool:
-        """Whether a fit with labels also gets the other rows, unasked."""
+        """Whether a fit with labels also gets the other rows, unasked. Then all get an answer."""
         return False
 
     def judges(self, model: Any, data: Dataset) -> tuple[str, pl.DataFrame] | None:
@@ -122,9 +118,8 @@ class Files:
         return None
 
     def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
-        """The table to write. With ``joint``, the model was fitted with these rows unlabelled."""
-        answers = model.unlabeled_scores_ if "joint" in given else model.predict(rows.X)
-        return rows.beside_keys(self.output_columns(model, answers))
+        """The table to write."""
+        return rows.beside_keys(self.output_columns(model, predicted(model, rows, given)))
 
     def write(self, predictions: pl.DataFrame, destination: Source | TextIO) -> None:
         write_table(destination, predictions)
@@ -225,7 +220,7 @@ class Files:
     def output_columns(
         self, model: Any, answers: np.ndarray, intervals: np.ndarray | None = None
     ) -> list[pl.Series]:
-        outputs = (model.origin_ or blueprint_of(model)).classes
+        outputs = blueprint_of(model).classes
         parts = [answers, *([] if intervals is None else np.moveaxis(intervals, -1, 0))]
         cells = np.hstack([np.reshape(part, (len(answers), len(outputs))) for part in parts])
         return list(map(pl.Series, self.output_names(outputs, intervals is not None), cells.T))
@@ -254,6 +249,11 @@ class Files:
                 f"{rest[0]} {offered[0]}, or --fill {rest[0]} keep to leave it as it is."
             )
         return found
+
+
+def predicted(model: Any, rows: Dataset, given: Given) -> np.ndarray:
+    """With ``joint``, the model was fitted with these rows unlabelled, and has their answers."""
+    return model.unlabeled_scores_ if "joint" in given else model.predict(rows.X)
 
 
 def files_of(task: Task | str) -> Files:
@@ -334,7 +334,7 @@ def read_long(given: Given, like: Any = None) -> Dataset | None:
 def _open(given: Given, like: Any = None) -> tuple[Inputs, Options]:
     settled = Options(**{name: given[name] for name in attrs.fields_dict(Options) if name in given})
     if like is not None:
-        settled = settled.after(_origin(like).options)
+        settled = settled.after(blueprint_of(like).options)
     scores, *matrices = (given.get(noun, ()) for noun in _SOURCES)
     inputs = Inputs.open(settled, _without_folders(scores), *matrices)
     if is_table(labels := given.get("labels")):
@@ -355,17 +355,13 @@ def _without_folders(sources: Sources) -> dict[str, Any]:
     return found
 
 
-def _origin(like: Any) -> Blueprint:
-    return like.origin if isinstance(like, Dataset) else like.origin_ or blueprint_of(like)
-
-
 def _targets(given: Given) -> list[str]:
     target = given.get("target", ())
     return [target] if isinstance(target, str) else list(target)
 
 
 def _long(inputs: Inputs, settled: Options, given: Given, like: Any = None) -> Dataset | None:
-    task = given.get("task") if like is None else _origin(like).task
+    task = given.get("task") if like is None else blueprint_of(like).task
     task = task or only_task(one.task_of_long(inputs, settled, given) for one in all_files())
     return None if task is None else files_of(task).read_long(inputs, settled, given, like)
 
@@ -445,7 +441,7 @@ def read_new_rows(
     Only the model's ``used_views_`` are required. ``scores``, ``features``, ``distances``,
     ``kernels`` and the other ``options`` are those of :func:`read_dataset`.
     """
-    if (blueprint := _origin(like)).long:
+    if (blueprint := blueprint_of(like)).long:
         Options(**options)  # Refuses an unknown one.
         given = dict(zip(_SOURCES, (scores, features, distances, kernels)))
         rows = read_long(given | options, like)

@@ -163,9 +163,6 @@ class ClassFiles(Files):
             weights[label] = weight
         return weights
 
-    def rows_to_predict(self, data: Dataset) -> Dataset:
-        return data if self.learns_from_unlabeled(data) else data.unlabeled()
-
     def learns_from_unlabeled(self, data: Dataset) -> bool:
         return data.origin.is_panel and not data.is_labeled.all()
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.tables.dataset import Dataset
-from fusionkit.tables.files import Given
+from fusionkit.tables.files import Given, predicted
 from fusionkit.tables.inputs import Inputs
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
@@ -51,7 +51,7 @@ class QuantileFiles(ValueFiles):
         return False
 
     def predict(self, model: Any, rows: Dataset, given: Given) -> pl.DataFrame:
-        answers = model.unlabeled_scores_ if "joint" in given else model.predict(rows.X)
+        answers = predicted(model, rows, given)
         if rows.keys is None or not rows.origin.long:
             return rows.beside_keys(self.output_columns(model, answers))
         quantiles = dict(zip(model.levels_.tolist(), answers.T))

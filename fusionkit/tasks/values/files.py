@@ -23,8 +23,8 @@ from fusionkit.tables.checks import (
     is_correlated,
     scored_in_sample,
 )
-from fusionkit.tables.dataset import Dataset
-from fusionkit.tables.files import Files, Given
+from fusionkit.tables.dataset import Dataset, blueprint_of
+from fusionkit.tables.files import Files, Given, predicted
 from fusionkit.tables.inputs import Inputs
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
@@ -65,7 +65,7 @@ class ValueFiles(Files):
         found = find_format(inputs, options, given)
         if like is None:
             return None if found is None else found.read(self.task, self.levels(found, given))
-        settled = dict((like.origin if isinstance(like, Dataset) else like.origin_).long)
+        settled = dict(blueprint_of(like).long)
         if found is None or found.name != settled["format"]:
             raise ValueError(
                 f"The model was fitted on a {settled['format']} table, and takes only those, with "
@@ -133,8 +133,7 @@ class ValueFiles(Files):
         assert rows.keys is not None
         write = FORMATS[rows.origin.long["format"]].table
         if model.coverage is None:
-            points = model.unlabeled_scores_ if "joint" in given else model.predict(rows.X)
-            return write(rows.keys, np.ravel(points), {})
+            return write(rows.keys, np.ravel(predicted(model, rows, given)), {})
         points, ends = _intervals(model, rows, given)
         levels = [round(0.5 + side * model.coverage / 2, LEVEL_DIGITS) for side in (-1, 1)]
         return write(rows.keys, np.ravel(points), dict(zip(levels, ends[:, 0].T)))
@@ -175,12 +174,10 @@ def _is_no_view(column: str) -> bool:
 
 def _intervals(model: Any, rows: Dataset, given: Given) -> tuple[np.ndarray, np.ndarray]:
     """The predictions, and the (rows, outputs, 2) ends of their intervals."""
-    X, alone = rows.X, model.predict(rows.X)
-    answers = model.unlabeled_scores_ if "joint" in given else alone
-    shape = len(X), len(model.classes_)
-    ends = model.predict_interval(X).reshape(*shape, 2)
+    answers, shape = predicted(model, rows, given), (len(rows.X), len(model.classes_))
+    ends = model.predict_interval(rows.X).reshape(*shape, 2)
     if "joint" in given:  # An interval moves with its prediction.
-        ends = ends + (answers.reshape(shape) - alone.reshape(shape))[..., None]
+        ends = ends + (answers.reshape(shape) - model.predict(rows.X).reshape(shape))[..., None]
     return answers, ends
 
 
