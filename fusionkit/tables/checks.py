@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -43,23 +42,6 @@ def data_columns(inputs: Inputs, blueprint: Blueprint) -> Iterator[tuple[Sheet, 
         yield sheet, [column for view in views for column in view.columns]
     for name, sheet in inputs.features.items():
         yield sheet, blueprint.features[name] or []
-
-
-def functions_of_the_label(sheet: Sheet, columns: list[str], target: Target) -> Iterator[str]:
-    """Columns that vary, but never within a class."""
-    rows = np.flatnonzero(target.is_known & (sheet.places >= 0))[:MOST_ROWS]
-    _, first, of_class = np.unique(target.codes[rows], return_index=True, return_inverse=True)
-    if len(rows) - len(first) < FEWEST_ROWS or sheet.id_of_row is not None:
-        return
-    columns, places = sheet.found(columns), sheet.places[rows]
-    cells = np.array([sheet.table.codes(column)[places] for column in columns])
-    cells = np.nan_to_num(cells.reshape(len(columns), len(rows)), nan=np.inf)
-    follows = (cells == cells[:, first[of_class]]).all(axis=1) & (cells != cells[:, :1]).any(axis=1)
-    if found := list(itertools.compress(columns, follows)):
-        yield (
-            f"{sheet.source}: {examples(found)} is a function of the label, which new rows won't "
-            "have. Leave it out with --ignore."
-        )
 
 
 def functions_of_the_target(sheet: Sheet, columns: list[str], target: Target) -> Iterator[str]:

@@ -65,9 +65,9 @@ def blank_sentinels(sheets: Collection[Sheet], options: Options, classes: Sequen
     for sheet in sheets if words else ():
         sheet.table = sheet.table.without_words(sheet.free, words)
     for sheet in sheets if marks else ():
-        table = sheet.table.emptied(sheet.free, no_classes)
+        table = sheet.table.without_numbers(sheet.free, no_classes)
         scores = [column for column in sheet.free if not _holds_classes(table, column, classes)]
-        sheet.table = table.emptied(scores, marks)
+        sheet.table = table.without_numbers(scores, marks)
 
 
 def _holds_classes(table: Table, column: str, classes: Sequence[Any]) -> bool:

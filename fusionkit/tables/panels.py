@@ -14,7 +14,6 @@ from fusionkit.data.arrays import spelling
 from fusionkit.data.long_votes import pivot_votes
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.blueprint import ScoreColumns
-from fusionkit.tables.long import without_blank_rows
 from fusionkit.tables.names import NO_VALUE, loose, match_views
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
@@ -81,7 +80,7 @@ def _heading(column: str) -> str:
 
 def _votes(table: Table, columns: list[str], kept: Sequence[str]) -> pl.DataFrame:
     """The item, judge and vote under the names 0, 1 and 2, and the ``kept`` columns."""
-    table = without_blank_rows(table)
+    table = table.without_blank_rows()
     more = {name: column for name in kept if (column := table.find(name))}
     if columns[2] in more.values() and columns[2] not in columns[:2]:
         raise ValueError(

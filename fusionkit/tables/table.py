@@ -79,14 +79,23 @@ class Table:
         marks = {name: self.text(name).str.to_lowercase().is_in(gaps) for name in columns}
         return self._without({name: its.fill_null(False).to_numpy() for name, its in marks.items()})
 
+    def without_numbers(self, columns: Sequence[str], marks: Sequence[float]) -> Table:
+        """The same for cells that hold one of the numbers in ``marks``."""
+        return self._without({name: is_marked(self._parsed(name)[0], marks) for name in columns})
+
+    def without_blank_rows(self) -> Table:
+        """For a long table, where each row has its key and so a blank one holds no place."""
+        is_filled = pl.repeat(False, len(self), eager=True)
+        for column in self.columns:
+            if (is_filled := is_filled | self.text(column).is_not_null()).all():
+                return self
+        columns = {name: cells.filter(is_filled) for name, cells in self.columns.items()}
+        return attrs.evolve(self, columns=columns) if columns else self
+
     def as_one_row(self) -> Table:
         """The other reading of a table that ``may_be_one_row``."""
         arrays = {name: cells.to_numpy()[np.newaxis] for name, cells in self.columns.items()}
         return attrs.evolve(self, columns={}, arrays=arrays, may_be_one_row=False)
-
-    def emptied(self, columns: Sequence[str], marks: Sequence[float]) -> Table:
-        """The table with an empty cell wherever one of these columns holds one of the ``marks``."""
-        return self._without({name: is_marked(self._parsed(name)[0], marks) for name in columns})
 
     def _without(self, gaps: dict[str, np.ndarray]) -> Table:
         changed = {

@@ -14,7 +14,7 @@ from fusionkit.data.labels import Labels
 from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
-from fusionkit.tables.checks import data_columns, functions_of_the_label, scored_in_sample
+from fusionkit.tables.checks import data_columns, scored_in_sample
 from fusionkit.tables.columns import read_numbers
 from fusionkit.tables.dataset import Dataset
 from fusionkit.tables.files import Files, Given
@@ -23,7 +23,7 @@ from fusionkit.tables.names import class_called, class_groups, class_named_by, e
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target
-from fusionkit.tasks.classes.checks import all_at_chance, unnamed_labels
+from fusionkit.tasks.classes.checks import all_at_chance, functions_of_the_label, unnamed_labels
 from fusionkit.tasks.classes.columns import classes_without_labels, find_views
 from fusionkit.tasks.classes.judges import JudgeTable
 from fusionkit.tasks.classes.leaks import in_sample_views

@@ -62,9 +62,8 @@ class RunFiles(Files):
         for name in distances:
             if name not in paths:
                 raise ValueError(f"--lower-is-better: {unknown('run', name, paths)}")
-        with ThreadPoolExecutor(
-            1
-        ) as background:  # Reading large runs takes as long as the imports.
+        # Reading large runs takes as long as the imports.
+        with ThreadPoolExecutor(1) as background:
             pending = background.submit(_read, paths, distances, "trust" in given, "Run this")
             importlib.import_module("fusionkit.tasks.search.estimator")
             runs = pending.result()

@@ -14,7 +14,7 @@ import polars as pl
 from fusionkit.runtime.atomic import replacing
 from fusionkit.tables.delimited import is_gzipped
 from fusionkit.tables.options import Source
-from fusionkit.tasks.search.run_tables import repeated_rows, stretches
+from fusionkit.tasks.search.run_files import repeated_rows
 from fusionkit.tasks.search.runs import as_run
 
 TAG = "fusionkit"
@@ -68,7 +68,7 @@ def as_text(batches: Iterable[pl.DataFrame]) -> Iterator[str]:
 def _in_order(run: Any, tag: str) -> pl.DataFrame:
     """A table of query, doc and score, with each query's rows together and best first."""
     table = as_run(run, "The run").to_polars().cast({"query": pl.String, "doc": pl.String})
-    queries = stretches(table["query"])["query"]
+    queries = _stretches(table["query"])["query"]
     for words in (pl.Series("tag", [tag]), queries, table["doc"]):
         for word in words.filter(words.str.contains(r"[ \t\r\n]") | (words == ""))[:1]:
             raise ValueError(f"In a TREC run, a {words.name} must be one word; got {word!r}.")
@@ -81,7 +81,7 @@ def _in_order(run: Any, tag: str) -> pl.DataFrame:
 
 
 def _lines(table: pl.DataFrame, tag: str) -> Iterator[pl.DataFrame]:
-    all_sizes, start = stretches(table["query"])["size"].to_numpy(), 0
+    all_sizes, start = _stretches(table["query"])["size"].to_numpy(), 0
     for sizes in np.array_split(all_sizes, len(table) // _CHUNK_ROWS + 1):
         chunk = table.slice(start, n_rows := int(sizes.sum()))
         start += n_rows
@@ -118,3 +118,8 @@ def _apart_in_single_precision(scores: np.ndarray, sizes: np.ndarray) -> np.ndar
     magnitudes = np.abs(lowered[moved]).astype(np.int32).view(np.float32)
     scores[moved] = np.sign(lowered[moved]) * magnitudes
     return scores
+
+
+def _stretches(queries: pl.Series) -> pl.DataFrame:
+    """The query and size of each stretch of rows that have the same query."""
+    return queries.rle().struct.unnest().select(query="value", size=pl.col("len").cast(pl.Int64))

@@ -16,7 +16,6 @@ import polars as pl
 from fusionkit.tables.delimited import is_gzipped, plain_lines, read_bytes, reading
 from fusionkit.tables.options import Source
 from fusionkit.tasks.search.fields import fields_by_header, fields_by_place
-from fusionkit.tasks.search.run_tables import repeated_rows
 from fusionkit.tasks.search.runs import Run, as_qrels, as_run, names_hits
 
 _TREC_RUN = ("query", "Q0", "doc", "rank", "score", "tag")
@@ -165,3 +164,12 @@ def _where(path: str, given: Any, query: str, doc: str) -> str:
     if isinstance(given, dict):
         return path
     return f"{path}, line {given.filter(query=query, doc=doc)['line'][-1]}"
+
+
+def repeated_rows(table: pl.DataFrame) -> pl.DataFrame:
+    """The rows that list a document again for the same query."""
+    hashes = table["query"].hash(1).to_numpy() ^ table["doc"].hash(2).to_numpy()
+    hashes.sort()
+    if (hashes[1:] != hashes[:-1]).all():  # Far quicker than comparing the text.
+        return table.clear()
+    return table.filter(~pl.struct("query", "doc").is_first_distinct())

@@ -17,11 +17,11 @@ from fusionkit.data.views import CONTEXT, Views
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 from fusionkit.tables.dataset import Dataset
-from fusionkit.tables.long import number_rows, pivot, stacked, without_blank_rows
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import refuse_unnamed_truth
 from fusionkit.tables.times import holds_dates, read_times
+from fusionkit.tasks.values.forecasts.pivoting import number_rows, pivot, stacked
 
 LEVEL_DIGITS = 6
 """Levels are rounded, so that (1 - 0.9) / 2 is 0.05."""
@@ -50,7 +50,7 @@ class Format(abc.ABC):
 
     def __attrs_post_init__(self) -> None:
         for sheet in (*self.sheets, *self.others):
-            sheet.table = without_blank_rows(sheet.table)
+            sheet.table = sheet.table.without_blank_rows()
 
     @staticmethod
     @abc.abstractmethod

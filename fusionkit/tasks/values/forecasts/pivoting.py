@@ -5,22 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples
-from fusionkit.tables.table import Table, as_text
-
-
-def without_blank_rows(table: Table) -> Table:
-    """Where each row has its key, a blank one holds no place."""
-    is_filled = pl.repeat(False, len(table), eager=True)
-    for column in table.columns:
-        if (is_filled := is_filled | table.text(column).is_not_null()).all():
-            return table
-    columns = {name: cells.filter(is_filled) for name, cells in table.columns.items()}
-    return attrs.evolve(table, columns=columns) if columns else table
+from fusionkit.tables.table import as_text
 
 
 def stacked(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
