@@ -10,6 +10,9 @@ import numpy as np
 from fusionkit.data import arrays, frames
 from fusionkit.errors import examples, unknown
 
+ITEM_NAMES, JUDGE_NAMES = ("item", "task"), ("judge", "worker", "annotator", "rater")
+"""What a table of votes usually calls those two columns, with or without ``_id``."""
+
 
 class Pivot(NamedTuple):
     """Items and judges stand in the order of their first appearance."""

@@ -32,6 +32,10 @@ def numbers_among(table: Table, columns: list[str]) -> list[str]:
     return [column for column in columns if has_numbers(table, column)]
 
 
+def fractions_among(table: Table, columns: list[str]) -> list[str]:
+    return [column for column in columns if not table.is_discrete(column)]
+
+
 def has_numbers(table: Table, column: str) -> bool:
     return table.is_numeric(column) and not np.isnan(table.codes(column)).all()
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import polars as pl
 
+from fusionkit.data.long_votes import ITEM_NAMES
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.columns import LONG
 from fusionkit.tables.options import Options
@@ -108,7 +109,7 @@ def _named_key(
     distinct = (column for column in named if _is_distinct(sheet, column))
     if len(named) > 1 or options.by_position:
         named = list(distinct) or ([] if options.by_position else named)
-    items = (c for c in sheet.found(["item", "task"]) if c in sheet.free and c not in data)
+    items = (c for c in sheet.found(ITEM_NAMES) if c in sheet.free and c not in data)
     return (named or [c for c in items if table.is_discrete(c) and _is_distinct(sheet, c)])[:1]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.data.arrays import spelling
-from fusionkit.data.long_votes import pivot_votes
+from fusionkit.data.long_votes import ITEM_NAMES, JUDGE_NAMES, pivot_votes
 from fusionkit.errors import examples, unknown
 from fusionkit.tables.blueprint import ScoreColumns
 from fusionkit.tables.names import NO_VALUE, loose, match_views
@@ -19,11 +19,7 @@ from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
 
-_HEADERS = (
-    ("item", "task", "id"),
-    ("judge", "worker", "annotator", "rater"),
-    ("label", "vote", "answer"),
-)
+_HEADERS = ((*ITEM_NAMES, "id"), JUDGE_NAMES, ("label", "vote", "answer"))
 """What a long table calls its item, its judge and its vote, with or without ``_id``."""
 
 

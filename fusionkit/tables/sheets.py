@@ -52,6 +52,10 @@ class Sheet:
     def assign(self, columns: Iterable[str], role: str) -> None:
         self.roles |= dict.fromkeys(columns, role)
 
+    def set_key(self, columns: list[str]) -> None:
+        self.key = columns
+        self.assign(columns, "key")
+
     def set_aside(self, columns: Iterable[str], reason: str) -> None:
         self.assign(columns, f"set aside ({reason})")
 

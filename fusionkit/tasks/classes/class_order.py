@@ -69,9 +69,7 @@ def _numbered(X: Views, y: np.ndarray, n_columns: int) -> np.ndarray:
 
 
 def refuse_misplaced_columns(X: Views, y: Labels) -> None:
-    """Two swapped columns of two are a reversed view, which the normalizer turns round."""
-    if y.n_classes < 3:
-        return
+    """For three or more classes. Two swapped columns of two are only a reversed view."""
     for name, scores in zip(X.names, X.scores.swapaxes(0, 1)):
         has = ~np.isnan(scores).any(axis=1)
         if (order := _better_order(scores[has], y.codes[has])) is not None:

@@ -12,7 +12,15 @@ import polars as pl
 from fusionkit.errors import examples
 from fusionkit.tables.blueprint import ScoreColumns
 from fusionkit.tables.checks import is_correlated
-from fusionkit.tables.columns import LONG, WHICH, candidates, has_numbers, in_arrays, numbers_among
+from fusionkit.tables.columns import (
+    LONG,
+    WHICH,
+    candidates,
+    fractions_among,
+    has_numbers,
+    in_arrays,
+    numbers_among,
+)
 from fusionkit.tables.names import (
     NO_VALUE,
     class_groups,
@@ -51,7 +59,10 @@ def find_views(
         copies = [] if chosen else [c for c in judges if _is_no_judge(sheet, c, target)]
         sheet.set_aside(copies, "a copy of the labels")
         if judges := [column for column in judges if column not in copies]:
-            _refuse_two_judges(sheet, judges, is_lone or bool(chosen))
+            if judges[1:] and not (is_lone or chosen):
+                raise ValueError(
+                    f"{sheet.source}: which of {examples(judges)} holds the votes? {WHICH}"
+                )
             return {column: ScoreColumns("votes", [column]) for column in judges}
     columns = chosen or candidates(sheet)
     numeric = numbers_among(table, columns)
@@ -96,14 +107,9 @@ def _is_no_judge(sheet: Sheet, column: str, target: Target) -> bool:
     if not n_labels or n_cells < n_labels:
         return False
     is_filled = sheet.text(column).is_not_null().to_numpy()
-    is_telling = n_labels >= ENOUGH_LABELS or not is_filled[~target.is_known].any()
+    is_conclusive = n_labels >= ENOUGH_LABELS or not is_filled[~target.is_known].any()
     has_all = is_filled[target.is_known].all()
-    return bool(is_telling and has_all) and _is_copy_of_labels(sheet, column, target)
-
-
-def _refuse_two_judges(sheet: Sheet, judges: list[str], may_be_many: bool) -> None:
-    if judges[1:] and not may_be_many:
-        raise ValueError(f"{sheet.source}: which of {examples(judges)} holds the votes? {WHICH}")
+    return bool(is_conclusive and has_all) and _is_copy_of_labels(sheet, column, target)
 
 
 def classes_without_labels(sheets: list[Sheet], options: Options) -> list[Any]:
@@ -119,7 +125,7 @@ def classes_without_labels(sheets: list[Sheet], options: Options) -> list[Any]:
     if table.arrays:
         return list(range(next(iter(table.arrays.values())).shape[-1]))
     columns = sheet.found(options.score_columns) or candidates(sheet)
-    scores = [column for column in columns if not table.is_discrete(column)]
+    scores = fractions_among(table, columns)
     if len(scores) > 1 and _sum_to_one(table, scores):
         if not table.has_header:
             return list(range(len(scores)))
@@ -184,7 +190,7 @@ def _plausible(
 ) -> list[str]:
     """Of the columns that stand alone, those that can be scores or votes."""
     table, classes = sheet.table, target.classes
-    fractional = [column for column in columns if not table.is_discrete(column)]
+    fractional = fractions_among(table, columns)
     discrete = [column for column in columns if column not in fractional]
     copies = [column for column in discrete if _is_copy_of_labels(sheet, column, target)]
     sheet.set_aside(copies, "a copy of the labels")

@@ -10,7 +10,7 @@ import numpy as np
 from fusionkit.data.frames import is_free_text
 from fusionkit.errors import examples
 from fusionkit.interfaces.task import MANY_VALUES
-from fusionkit.tables.columns import LONG, candidates
+from fusionkit.tables.columns import LONG, candidates, fractions_among
 from fusionkit.tables.names import NO_VALUE, class_named_by, loose, plain, typed
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
@@ -138,7 +138,7 @@ def _refuse_na_among_codes(cells: dict[tuple[Sheet, str], list[str]]) -> None:
 def refuse_votes_beside_a_score(sheet: Sheet, options: Options) -> None:
     """Without labels, nothing shows whether the one column of fractions is the view."""
     table, columns = sheet.table, _columns(sheet, options)
-    fractional = [column for column in columns if not table.is_discrete(column)]
+    fractional = fractions_among(table, columns)
     if len(fractional) != 1 or options.score_columns or options.confidence:
         return
     order = np.argsort(table.numbers(fractional[0]))
@@ -146,7 +146,8 @@ def refuse_votes_beside_a_score(sheet: Sheet, options: Options) -> None:
     def says_more(column: str) -> bool:
         """A constant doesn't, and neither does a 0 or 1 that only cuts the score in two."""
         codes = table.codes(column)[order]
-        return int(np.count_nonzero(np.diff(codes[~np.isnan(codes)]))) > table.is_numeric(column)
+        n_changes = np.count_nonzero(np.diff(codes[~np.isnan(codes)]))
+        return bool(n_changes > (1 if table.is_numeric(column) else 0))
 
     if others := [c for c in columns if c not in fractional and says_more(c)]:
         raise ValueError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from fusionkit.errors import examples
 from fusionkit.interfaces.task import MANY_VALUES
-from fusionkit.tables.columns import candidates
+from fusionkit.tables.columns import candidates, fractions_among
 from fusionkit.tables.names import (
     NO_VALUE,
     class_groups,
@@ -51,7 +51,7 @@ def holds_classes(holders: dict[str, Holders], sheets: list[Sheet], options: Opt
 def _refuse_bare_numbers(sheet: Sheet, options: Options) -> None:
     """Without labels, a single column that is no probability may be a margin or an amount."""
     columns = sheet.found(options.score_columns) or candidates(sheet)
-    fractional = [column for column in columns if not sheet.table.is_discrete(column)]
+    fractional = fractions_among(sheet.table, columns)
     if len(fractional) == 1:
         numbers = sheet.table.numbers(fractional[0])
         if ((numbers < 0) | (numbers > 1)).any():

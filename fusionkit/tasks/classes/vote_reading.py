@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fusionkit.data import arrays
+from fusionkit.data.long_votes import ITEM_NAMES, JUDGE_NAMES
 from fusionkit.data.views import Views
 from fusionkit.data.words import as_numbers, in_words
 from fusionkit.errors import examples
@@ -18,7 +19,6 @@ _SURE = 3.0
 """In standard errors: how clearly values that equal a class must side with it, to be votes."""
 _FEW_VALUES, _VOTERS_AGREE = 20, 0.1
 """Measured scores take more values than this, and coincide in a smaller share of the pairs."""
-_ITEMS, _JUDGES = {"item", "task"}, {"judge", "worker", "annotator", "rater"}
 _LONG = "For a row per vote, use Views.from_votes(table, item=, judge=, label=)."
 _AS_SCORES = "If they are scores, give one for each class, as (samples, views, 2)."
 _ARGUMENTS = Remedies(
@@ -67,7 +67,7 @@ def read_votes(X: Views, labels: np.ndarray | None, unlabeled: Views | None) -> 
 
 def _refuse_long_table(X: Views) -> None:
     names = {str(name).lower().removesuffix("_id") for name in X.view_names or ()}
-    if names & _ITEMS and names & _JUDGES:
+    if names.intersection(ITEM_NAMES) and names.intersection(JUDGE_NAMES):
         raise ValueError(f"The columns {examples(X.names)} are no judges. {_LONG}")
 
 
@@ -102,7 +102,7 @@ def _are_votes_for_two(X: Views, labels: np.ndarray | None, values: set[int], tw
         if set(map(str, values)) <= set(two):
             return True
         labels, two = None if labels is None else (labels == two[1]).astype(int), [0, 1]
-    if values <= set(two) or not values > set(two):
+    if not values > set(two):
         return values <= set(two)
     others = sorted(values - set(two))
     if _rules_out_votes(X.scores, labels, sorted(two), others):

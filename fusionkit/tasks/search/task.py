@@ -25,8 +25,6 @@ from fusionkit.tasks.search.runs import names_hits
 
 _SURE, _MOST_QUERIES = 4.0, 0.6
 """A run is backwards if it seems so by this many standard errors, and in this share of queries."""
-
-
 _LEAST_QUERIES = 200
 """Queries differ so much that a sample of fewer says little, however many rows it has."""
 

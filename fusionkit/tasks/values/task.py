@@ -17,7 +17,7 @@ from fusionkit.runtime.arrays import Array, namespace
 
 _UNIT_ROWS = 2_000
 """Enough to measure a typical error."""
-_WILD = 6.0
+_CLIP_RADIUS = 6.0
 """In deviations: a residual counts towards a mean as no more than this."""
 _LEAST_SIZE = 0.01
 """For relative errors, a target counts as at least this share of the mean size."""
@@ -89,12 +89,12 @@ class Regression(Task):
             return y
         task = attrs.evolve(self, **({} if y.metric is None else y.metric.task_settings))
         rows, sample = y.sample(_UNIT_ROWS)
-        truth = task._straight(sample.truth)
-        errors = median_of_views(task._straight(X.scores[rows]))[:, 0] - truth
+        truth = task._on_error_scale(sample.truth)
+        errors = median_of_views(task._on_error_scale(X.scores[rows]))[:, 0] - truth
         errors = errors[~np.isnan(errors).any(axis=1)]
         errors -= np.median(errors, axis=0)
         # The median of two views is as wild as either.
-        span = _WILD * np.ptp(truth, axis=0)
+        span = _CLIP_RADIUS * np.ptp(truth, axis=0)
         errors = np.where(span > 0, errors.clip(-span, span), errors)
         typical = np.sqrt(np.square(np.clip(errors, *np.quantile(errors, [0.01, 0.99], 0))).mean(0))
         # Views that are nearly always exact leave no error to count in.
@@ -104,12 +104,12 @@ class Regression(Task):
 
     def to_additive(self, scores: Array) -> Array:
         xp = namespace(scores)
-        return (self._straight(scores) - xp.asarray(self.centre)) / xp.asarray(self._unit)
+        return (self._on_error_scale(scores) - xp.asarray(self.centre)) / xp.asarray(self._unit)
 
     def from_additive(self, values: Array) -> Array:
         xp = namespace(values)
-        straight = values * xp.asarray(self._unit) + xp.asarray(self.centre)
-        return xp.expm1(xp.maximum(straight, 0.0)) if self.is_logarithmic else straight
+        unscaled = values * xp.asarray(self._unit) + xp.asarray(self.centre)
+        return xp.expm1(xp.maximum(unscaled, 0.0)) if self.is_logarithmic else unscaled
 
     def loss_targets(self, y: Labels) -> tuple[np.ndarray, np.ndarray]:
         return self.to_additive(y.truth), self.error_weights(y)
@@ -127,13 +127,13 @@ class Regression(Task):
         """The constant that best corrects one output's residuals: their mean, or their median."""
         if self.quantile is not None:
             return weighted_quantile(residuals, weights, 0.5)
-        middle, radius = np.median(residuals), _WILD * residuals.std()
+        middle, radius = np.median(residuals), _CLIP_RADIUS * residuals.std()
         return float(np.average(residuals.clip(middle - radius, middle + radius), weights=weights))
 
     @property
     def _unit(self) -> Any:
         return 1.0 if self.unit is None else self.unit
 
-    def _straight(self, values: np.ndarray) -> np.ndarray:
+    def _on_error_scale(self, values: np.ndarray) -> np.ndarray:
         xp = namespace(values)
         return xp.log1p(xp.maximum(values, 0.0)) if self.is_logarithmic else values

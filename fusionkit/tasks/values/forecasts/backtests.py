@@ -77,8 +77,7 @@ class Backtest(Format):
         return models
 
     def forecasts(self, sheet: Sheet, of_quantiles: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-        sheet.key = sheet.found(KEY)
-        sheet.assign(sheet.key, "key")
+        sheet.set_key(sheet.found(KEY))
         rows, parts = self._rows(sheet), []
         for model, columns in self._models(sheet).items():
             sheet.set_aside(columns.values(), "quantiles, which --task quantiles fuses")
@@ -134,8 +133,7 @@ class Backtest(Format):
                 raise ValueError(f"{sheet.source} needs the columns unique_id, ds and y.")
             return None
         series, due, y = columns
-        sheet.key = sheet.key or [series, due]
-        sheet.assign(sheet.key, "key")
+        sheet.set_key(sheet.key or [series, due])
         sheet.assign([y], "target")
         values = sheet.table.numbers(y)
         return pl.DataFrame(

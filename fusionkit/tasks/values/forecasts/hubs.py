@@ -54,8 +54,7 @@ class Hub(Format):
     def forecasts(self, sheet: Sheet, of_quantiles: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
         table, series = sheet.table, self._series_columns()
         issued, due = _one_of(sheet, _ISSUED), _one_of(sheet, _DUE)
-        sheet.key = sheet.found([issued, due, "horizon", *series])
-        sheet.assign(sheet.key, "key")
+        sheet.set_key(sheet.found([issued, due, "horizon", *series]))
         sheet.assign(sheet.found([*_OUTPUT, "model_id"]), "forecasts")
         times = self.times(sheet, issued)
         refuse_gaps(sheet, {issued: times})
@@ -121,8 +120,7 @@ class Hub(Format):
                     f"{sheet.source} has no column {name!r}, so it doesn't say which of "
                     f"{examples(values)} it is for. Add the column, or give the oracle output."
                 )
-        sheet.key = sheet.found([due, *shared])
-        sheet.assign(sheet.key, "key")
+        sheet.set_key(sheet.found([due, *shared]))
         sheet.assign([outcome], "target")
         # For the other output types, the oracle's value is a probability.
         is_amount = ~_kinds(table).is_in(["pmf", "cdf"]).fill_null(False)
