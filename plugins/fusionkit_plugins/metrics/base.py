@@ -39,6 +39,11 @@ def row_means(values: np.ndarray, y: fk.Labels, blocks: np.ndarray, n_blocks: in
     return fk.ratio(total, weight)
 
 
+def column_means(values: np.ndarray, y: fk.Labels, blocks: np.ndarray, n_blocks: int) -> np.ndarray:
+    """The same for each column of (rows, columns) values, as (replicates, columns)."""
+    return np.column_stack([row_means(column, y, blocks, n_blocks) for column in values.T])
+
+
 @fk.component
 class OfPositiveClass(fk.Metric):
     """Measures the positive class of two, or else each of many labels, and takes the mean.

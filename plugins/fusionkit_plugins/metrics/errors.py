@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.metrics.base import MeanOverRows, row_means
+from fusionkit_plugins.metrics.base import MeanOverRows, column_means
 
 
 class OfErrors(MeanOverRows):
@@ -25,15 +25,8 @@ class OfErrors(MeanOverRows):
     def replicates(
         self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
     ) -> np.ndarray:
-        means = _output_means(self.by_row(y, predictions), y, blocks, n_blocks)
+        means = column_means(self.by_row(y, predictions), y, blocks, n_blocks)
         return self.of_means(means).mean(axis=1)
-
-
-def _output_means(
-    values: np.ndarray, y: fk.Labels, blocks: np.ndarray, n_blocks: int
-) -> np.ndarray:
-    """(replicates, outputs) weighted means of (rows, outputs) values."""
-    return np.column_stack([row_means(column, y, blocks, n_blocks) for column in values.T])
 
 
 @fk.component
@@ -153,7 +146,7 @@ class RSquared(OfErrors):
         # Counted from one of its own values, a target keeps its digits and a constant one is 0.
         shifted = y.truth - y.truth[y.weight.argmax()]
         errors, mean, square = (
-            _output_means(values, y, blocks, n_blocks)
+            column_means(values, y, blocks, n_blocks)
             for values in (self.by_row(y, predictions), shifted, np.square(shifted))
         )
         return fk.defined_mean(1 - fk.ratio(errors, square - np.square(mean)), axis=1)

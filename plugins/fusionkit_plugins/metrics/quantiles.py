@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import fusionkit as fk
-from fusionkit_plugins.metrics.base import FromReplicates, MeanOverRows, row_means
+from fusionkit_plugins.metrics.base import FromReplicates, MeanOverRows, column_means
 
 
 @fk.component
@@ -62,7 +62,7 @@ class CalibrationError(FromReplicates):
         self, y: fk.Labels, predictions: np.ndarray, blocks: np.ndarray, n_blocks: int
     ) -> np.ndarray:
         below, up_to = (
-            np.column_stack([row_means(column, y, blocks, n_blocks) for column in side.T])
+            column_means(side, y, blocks, n_blocks)
             for side in (y.truth < predictions, y.truth <= predictions)
         )
         return np.abs(y.classes - y.classes.clip(below, up_to)).mean(axis=1)

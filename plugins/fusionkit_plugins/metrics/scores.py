@@ -95,13 +95,10 @@ class MeanAveragePrecision(OfRanking):
 
 
 @fk.component
-class AveragePrecision(OfPositiveClass, OfRanking):
+class AveragePrecision(OfPositiveClass, MeanAveragePrecision):
     """The mean precision at the scores of the positives."""
 
     title = "AP"
-
-    def measure(self, ranking: fk.Ranking) -> np.ndarray:
-        return ranking.average_precision()
 
 
 @fk.component
