@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples
-from fusionkit.tables.table import end_to_end
+from fusionkit.tables.cells import end_to_end
 
 SAMPLE_ROWS = 100  # The rows that show a file's shape. Every row is then checked against it.
 _SEPARATORS = "\t;|,"  # On a tie the comma loses, since it may be the decimal mark.

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples
+from fusionkit.tables.cells import MISSING, kinds_of, parse
 from fusionkit.tables.delimited import SAMPLE_ROWS, Grid, filled_cells, has_fractions
-from fusionkit.tables.table import MISSING, Table, kinds_of, parse
+from fusionkit.tables.table import Table
 
 _WHOLE = re.compile(r"[+-]?\d+([.,]0+)?")
 _NUMBER = re.compile(r"[+\-−]?[$€£¥]?(\d[\d.,\s]*|[.,]\d+)(e[+-]?\d+)?[%€]?|-inf", re.IGNORECASE)

@@ -27,22 +27,22 @@ from fusionkit.tables.columns import (
     read_numbers,
     stack_predictions,
 )
-from fusionkit.tables.dataset import (
-    Dataset,
-    blueprint_of,
-    decide,
-    find_target,
-    locate,
-    open_new,
-    refuse_unclear_order,
-    reserve,
-    with_matrices,
-)
+from fusionkit.tables.dataset import Dataset, blueprint_of
 from fusionkit.tables.formats import write_table
-from fusionkit.tables.inputs import Inputs, Sources, named, open_sheet
+from fusionkit.tables.inputs import (
+    Inputs,
+    Sources,
+    categorical,
+    named,
+    open_sheet,
+    read_features,
+    read_pairs,
+)
 from fusionkit.tables.names import loose
+from fusionkit.tables.new_files import locate, open_new
 from fusionkit.tables.options import Options, Source
 from fusionkit.tables.panels import refuse_unknown_columns, widen
+from fusionkit.tables.roles import decide, find_target, refuse_unclear_order, reserve
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import (
     Holders,
@@ -406,7 +406,7 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
         refuse_unnamed_truth(blueprint.scores, settled)
     blueprint = files.remember(blueprint, _read_views(files, blueprint, inputs, settled), truth)
     refuse_unclear_order(blueprint, targets)
-    X = _follow(files, blueprint, inputs, settled)
+    X = _views(files, blueprint, inputs, settled)
     if not settled.trust:
         stop_on(
             [*misjoined(inputs, copies, truth), *files.check_columns(inputs, blueprint, X, truth)]
@@ -460,7 +460,7 @@ def read_new_rows(
     reserve(inputs, reserved, files.can_be_target, settled)
     blank_sentinels(inputs.scores.values(), settled, blueprint.classes)
     blueprint = locate(blueprint, inputs, files.find_views, settled, spare)
-    X = _follow(files, blueprint, inputs, settled, model)
+    X = _views(files, blueprint, inputs, settled, model)
     account = [sheet.account() for sheet in inputs.sheets]
     account += [f"{path}: all rows set aside (not needed)" for path in unread]
     return Dataset(
@@ -487,12 +487,30 @@ def _read_views(
     }
 
 
-def _follow(
+def _views(
     files: Files, blueprint: Blueprint, inputs: Inputs, options: Options, model: Any = None
 ) -> Views:
-    """The estimator's input."""
+    """The estimator's input: the scores, and the files' features, distances and kernels."""
     values = _read_views(files, blueprint, inputs, options)
     scores = files.stack(blueprint, values, model) if values else None
     if values and options.missing_numbers and not blueprint.is_panel:
         scores = avoid_sentinels(scores, options.missing_numbers)
-    return with_matrices(blueprint, inputs, scores, files.column_names(blueprint, scores))
+    features = {}
+    for name, sheet in inputs.features.items():
+        columns = blueprint.features.get(name)
+        words = blueprint.categorical.get(name)
+        if words is None:
+            words = categorical(sheet, columns)
+        features[name] = read_features(sheet, columns, words)
+    X = Views(
+        scores,
+        features,
+        {name: read_pairs(sheet, "distance") for name, sheet in inputs.distances.items()},
+        {name: read_pairs(sheet, "kernel") for name, sheet in inputs.kernels.items()},
+        list(blueprint.scores) or None,
+        files.column_names(blueprint, scores),
+    )
+    if not blueprint.is_panel:
+        return X
+    are_words = isinstance(blueprint.classes[0], str)
+    return X.replace(are_votes=True, words=blueprint.classes if are_words else None)

@@ -19,9 +19,10 @@ from scipy.io import loadmat
 
 from fusionkit.errors import examples, unknown
 from fusionkit.runtime.atomic import replacing
+from fusionkit.tables.cells import as_text, without_midnight
 from fusionkit.tables.delimited import Grid, plain_lines, read_bytes, read_delimited, reading
 from fusionkit.tables.extract import find_table
-from fusionkit.tables.table import Table, as_text, without_midnight
+from fusionkit.tables.table import Table
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _UNREAD = (".zip", ".pkl", ".pickle", ".bz2", ".xz", ".json")

@@ -17,7 +17,8 @@ from fusionkit.errors import examples, unknown
 from fusionkit.interfaces.task import MANY_VALUES
 from fusionkit.tables.formats import read_table
 from fusionkit.tables.frames import table_of
-from fusionkit.tables.keys import find_keys, ids_of, join, series_and_time
+from fusionkit.tables.joins import join
+from fusionkit.tables.keys import find_keys, ids_of, series_and_time
 from fusionkit.tables.names import view_names
 from fusionkit.tables.options import Options, Source
 from fusionkit.tables.sheets import Sheet

@@ -15,7 +15,8 @@ from fusionkit.tables.dataset import Dataset
 from fusionkit.tables.files import files_of
 from fusionkit.tables.formats import write_table
 from fusionkit.tables.inputs import open_sheet
-from fusionkit.tables.keys import find_keys, ids_of, is_row_numbers, keys_like, places_in
+from fusionkit.tables.joins import keys_like
+from fusionkit.tables.keys import find_keys, ids_of, is_row_numbers, places_in
 from fusionkit.tables.options import Options, Source
 from fusionkit.tables.sheets import Sheet
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from fusionkit.tables.table import MISSING, Table, kinds_of
+from fusionkit.tables.cells import MISSING, kinds_of
+from fusionkit.tables.table import Table
 
 _DAYS = [
     *("%Y-%m-%d", "%Y-%b-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%b-%d-%Y"),

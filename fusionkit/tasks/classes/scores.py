@@ -9,9 +9,9 @@ import numpy as np
 
 from fusionkit.errors import examples
 from fusionkit.tables.blueprint import Blueprint
+from fusionkit.tables.cells import as_text
 from fusionkit.tables.names import encode_predicted
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tables.table import as_text
 
 _PROBABILITIES = [[0.9, 0.1], [0.25, 0.75]]
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from fusionkit.errors import examples
-from fusionkit.tables.table import as_text
+from fusionkit.tables.cells import as_text
 
 
 def stacked(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
