@@ -122,10 +122,9 @@ class Classifier(ClassifierMixin, Estimator):
         decision, sets = self._stage(Decide).decision, self._stage(ConformalSets)
         notes = {"Decision": "whatever is most probable" if decision is None else decision.rule}
         if sets is not None:
-            others = f", and any other with probability {sets.least:.3g} or more" * (
-                sets.least <= 1
-            )
-            notes["Sets"] = f"for coverage {self.coverage:g}, the predicted class{others}"
+            notes["Sets"] = f"for coverage {self.coverage:g}, the predicted class"
+            if sets.least <= 1:
+                notes["Sets"] += f", and any other with probability {sets.least:.3g} or more"
         return notes
 
     def _task_for(self, y: Any) -> Task:

@@ -52,7 +52,7 @@ class ClassFiles(Files):
         if len(holders) > 1:
             raise ValueError("--task classification takes one --target column.")
         ((name, its),) = holders.items()
-        classes, column = read_classes(its, sheets, options, may_be_votes=bool(sheets))
+        classes, column = read_classes(its, sheets, options, may_be_votes=True)
         codes = np.nan_to_num(column.values, nan=-1).astype(int)
         return Target(classes, codes, np.array(classes)[codes[codes >= 0]], {name: column})
 

@@ -15,10 +15,8 @@ from fusionkit.data.views import Views
 from fusionkit.errors import examples
 from fusionkit.interfaces.task import Task
 from fusionkit.runtime.arrays import Array
+from fusionkit.tasks.values.forecasts import LEVEL_DIGITS
 from fusionkit.tasks.values.task import Regression
-
-_DIGITS = 6
-"""Levels that agree in this many decimals are the same, however they were computed or stored."""
 
 
 @attrs.frozen(eq=False, slots=False, kw_only=True)
@@ -113,7 +111,7 @@ def read_levels(levels: Any) -> np.ndarray:
 
 def _as_levels(values: Any) -> np.ndarray | None:
     try:
-        found = np.array(values, float, ndmin=1).round(_DIGITS)
+        found = np.array(values, float, ndmin=1).round(LEVEL_DIGITS)
     except (TypeError, ValueError):
         return None
     return found if found.ndim == 1 and len(found) and ((found > 0) & (found < 1)).all() else None

@@ -56,7 +56,7 @@ class Regressor(RegressorMixin, Estimator):
         The true value lies within them for that share of the rows.
         """
         self._check_fitted()
-        if not any(stage.output == "intervals" for stage in self.stages_):
+        if not self._has_intervals():
             raise ValueError("Intervals need a model that was fitted with coverage=, such as 0.9.")
         return self._output("intervals", X, row_shape=(len(self.classes_), 2), finish=self._shaped)
 
@@ -90,6 +90,9 @@ class Regressor(RegressorMixin, Estimator):
         y = self.aligned_target(X, y)
         return super()._read_outcomes(X.replace(reordered=None), y, **options)
 
+    def _has_intervals(self) -> bool:
+        return any(stage.output == "intervals" for stage in self.stages_)
+
     def _shaped(self, result: np.ndarray) -> np.ndarray:
         return self.task_.to_target(result)
 
@@ -98,7 +101,7 @@ class Regressor(RegressorMixin, Estimator):
         if (shift := self._stage(Shift)) is not None:
             amounts = ", ".join(f"{one.quantiles[0]:+.3g}" for one in shift.by_output)
             notes["Shift"] = f"{amounts} times the row's usual error, to the metric's quantile"
-        if any(stage.output == "intervals" for stage in self.stages_):
+        if self._has_intervals():
             notes["Intervals"] = f"for coverage {self.coverage:g}, wider where errors are larger"
         return notes
 

@@ -29,8 +29,9 @@ from fusionkit.tables.inputs import Inputs
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target
+from fusionkit.tasks.values.forecasts import LEVEL_DIGITS
 from fusionkit.tasks.values.forecasts.backtests import QUANTILE, Backtest
-from fusionkit.tasks.values.forecasts.base import LEVEL_DIGITS, Format
+from fusionkit.tasks.values.forecasts.base import Format
 from fusionkit.tasks.values.forecasts.hubs import Hub, hub_files
 from fusionkit.tasks.values.leaks import in_sample_views
 

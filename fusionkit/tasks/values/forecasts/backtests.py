@@ -13,7 +13,8 @@ import polars as pl
 from fusionkit.errors import examples
 from fusionkit.tables.dataset import Dataset
 from fusionkit.tables.sheets import Sheet
-from fusionkit.tasks.values.forecasts.base import LEVEL_DIGITS, Format, is_chosen, refuse_gaps
+from fusionkit.tasks.values.forecasts import LEVEL_DIGITS
+from fusionkit.tasks.values.forecasts.base import Format, is_chosen, refuse_gaps
 from fusionkit.tasks.values.forecasts.strays import REASON, find_strays
 
 KEY = ("unique_id", "ds", "cutoff")

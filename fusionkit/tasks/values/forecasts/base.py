@@ -23,8 +23,6 @@ from fusionkit.tables.target import refuse_unnamed_truth
 from fusionkit.tables.times import holds_dates, read_times
 from fusionkit.tasks.values.forecasts.pivoting import number_rows, pivot, stacked
 
-LEVEL_DIGITS = 6
-"""Levels are rounded, so that (1 - 0.9) / 2 is 0.05."""
 _ROW = ("series", "issued", "due", "horizon")
 _MOST_LISTED = 10
 

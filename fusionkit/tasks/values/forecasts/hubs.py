@@ -12,7 +12,8 @@ import polars as pl
 from fusionkit.errors import examples
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.table import Table
-from fusionkit.tasks.values.forecasts.base import LEVEL_DIGITS, Format, is_chosen, refuse_gaps
+from fusionkit.tasks.values.forecasts import LEVEL_DIGITS
+from fusionkit.tasks.values.forecasts.base import Format, is_chosen, refuse_gaps
 
 _OUTPUT = ("output_type", "output_type_id", "value")
 _ISSUED = ("reference_date", "origin_date", "forecast_date")
