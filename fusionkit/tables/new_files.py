@@ -12,11 +12,7 @@ from fusionkit.data.layout import Layout
 from fusionkit.data.views import MATRICES
 from fusionkit.errors import examples
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
-from fusionkit.tables.inputs import (
-    Inputs,
-    Sources,
-    named,
-)
+from fusionkit.tables.inputs import Inputs, Sources, named
 from fusionkit.tables.names import match_views
 from fusionkit.tables.options import Options
 from fusionkit.tables.panels import locate_judges, widen

@@ -11,11 +11,7 @@ from fusionkit.errors import examples
 from fusionkit.interfaces.task import MANY_VALUES
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 from fusionkit.tables.columns import candidates, numbers_among
-from fusionkit.tables.inputs import (
-    Inputs,
-    categorical,
-    find_features,
-)
+from fusionkit.tables.inputs import Inputs, categorical, find_features
 from fusionkit.tables.names import loose, match_views
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
