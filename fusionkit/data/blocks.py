@@ -12,11 +12,19 @@ import numpy as np
 from fusionkit.data.groups import query_starts
 from fusionkit.data.views import Views
 from fusionkit.runtime.memory import require_memory
-from fusionkit.runtime.threads import block_rows, map_blocks, map_items, single_threaded_blas
+from fusionkit.runtime.threads import map_blocks, single_threaded_blas
 from fusionkit.runtime.workers import map_jobs
 
+_MOST_BLOCK_ROWS = 2048  # Enough to hide the cost of a call, and still leave blocks for all cores.
+_MOST_BLOCK_SCORES = 2_000_000  # 16 MB, so that a block's temporary arrays stay small.
 _QUERY_BLOCK_SCORES = 100_000
 """A row of a search is so little work that the usual blocks would be mostly overhead."""
+
+
+def block_rows(scores_in_a_row: int, has_features: bool) -> int:
+    """How many rows to predict at a time. With features, each may need thousands of distances."""
+    most_rows = _MOST_BLOCK_ROWS // 2 if has_features else _MOST_BLOCK_ROWS
+    return max(1, min(most_rows, _MOST_BLOCK_SCORES // scores_in_a_row))
 
 
 def map_rows(function: Callable[[Views], np.ndarray], X: Views, width: int = 0) -> np.ndarray:
@@ -61,5 +69,5 @@ def _map_queries(function: Callable[[Views], np.ndarray], X: Views, size: int) -
     ends = np.unique(starts[np.searchsorted(starts, [*range(0, len(X), size), len(X)])])
     blocks = [X[start:end] for start, end in itertools.pairwise(ends)]
     if joblib.effective_n_jobs(None) == 1:
-        return np.concatenate(map_items(function, blocks))
+        return np.concatenate(map_blocks(lambda one: function(blocks[one.start]), len(blocks), 1))
     return np.concatenate(list(map_jobs(function, ((block,) for block in blocks))))

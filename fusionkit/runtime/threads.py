@@ -6,9 +6,9 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import joblib
 import threadpoolctl
@@ -16,9 +16,6 @@ import threadpoolctl
 from fusionkit.runtime.sharing import sharing
 
 T = TypeVar("T")
-
-_MOST_BLOCK_ROWS = 2048  # Enough to hide the cost of a call, and still leave blocks for all cores.
-_MOST_BLOCK_SCORES = 2_000_000  # 16 MB, so that a block's temporary arrays stay small.
 
 _thread = threading.local()
 _cpu_count = functools.cache(joblib.cpu_count)
@@ -45,12 +42,6 @@ def as_worker() -> Iterator[None]:
         _thread.is_worker = before
 
 
-def block_rows(scores_in_a_row: int, has_features: bool) -> int:
-    """How many rows to predict at a time. With features, each may need thousands of distances."""
-    most_rows = _MOST_BLOCK_ROWS // 2 if has_features else _MOST_BLOCK_ROWS
-    return max(1, min(most_rows, _MOST_BLOCK_SCORES // scores_in_a_row))
-
-
 def map_blocks(function: Callable[[slice], T], n_rows: int, block_rows: int) -> list[T]:
     """Call ``function`` on consecutive slices of the rows, on all cores if it releases the GIL.
 
@@ -65,11 +56,6 @@ def map_blocks(function: Callable[[slice], T], n_rows: int, block_rows: int) -> 
             return [function(block) for block in blocks]
     with single_threaded_blas():
         return list(_pool(n_threads(), os.getpid()).map(function, blocks))
-
-
-def map_items(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """:func:`map_blocks` for work that is already cut up. There must be at least one item."""
-    return map_blocks(lambda one: function(items[one.start]), len(items), 1)
 
 
 @functools.cache

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import fusionkit as fk
-from fusionkit.runtime.threads import block_rows, n_threads
+from fusionkit.data.blocks import block_rows
+from fusionkit.runtime.threads import n_threads
 from helpers import make_scores, make_views
 
 X, Y = make_views(1300)
