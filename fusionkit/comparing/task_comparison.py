@@ -112,6 +112,5 @@ def read_views(X: Any, views: Mapping[str, Any] | None, learner: Any) -> Views:
 
 def _has_unlike_columns(X: Any) -> bool:
     """Under two levels of names, scores have the same lower names in every view."""
-    if not (frames.is_pandas(X) and X.ndim == 2 and X.columns.nlevels == 2):
-        return False
-    return len({frozenset(X[view].columns) for view in X.columns.unique(0)}) > 1
+    views = frames.by_top_level(X) or {}
+    return len({frozenset(view.columns) for view in views.values()}) > 1

@@ -216,8 +216,7 @@ def read_scores(
 ) -> tuple[np.ndarray, list[Any] | None, list[Any] | None, list[str] | None]:
     """The score array, with its views' names, its classes and its words, where it has them."""
     if type(scores) is not np.ndarray:
-        if is_pandas(scores) and scores.ndim == 2 and scores.columns.nlevels == 2:
-            scores = {view: scores[view] for view in scores.columns.unique(0)}
+        scores = frames.by_top_level(scores) or scores
         if isinstance(scores, Mapping) and not sparse.issparse(scores):
             view_names = list(scores) if view_names is None else view_names
             positions(list(scores), view_names, "view_names and the keys of scores")

@@ -62,6 +62,13 @@ def column_names(data: Any) -> list[Any] | None:
     return list(data.columns if is_pandas(data) else nw.from_native(data).columns)
 
 
+def by_top_level(data: Any) -> dict[Any, Any] | None:
+    """A pandas frame with two levels of column names, as a frame for each upper name."""
+    if not (is_pandas(data) and data.ndim == 2 and data.columns.nlevels == 2):
+        return None
+    return {name: data[name] for name in data.columns.unique(0)}
+
+
 def take_rows(data: Any, rows: Any) -> Any:
     """Some rows, by slice, numbers or mask, in the type that they came in."""
     are_arrays = type(data) is type(rows) is np.ndarray

@@ -19,9 +19,7 @@ def split_columns(table: Any, views: Mapping[str, Any] | None) -> Views:
     if isinstance(table, Mapping) and not sparse.issparse(table):  # A DOK matrix is a dict.
         return Views(features=table)
     if views is None:
-        if frames.is_pandas(table) and table.ndim == 2 and table.columns.nlevels == 2:
-            return Views(features={name: table[name] for name in table.columns.unique(0)})
-        return Views(features={"features": table})
+        return Views(features=frames.by_top_level(table) or {"features": table})
     names = frames.column_names(table)
     if names is None:
         table = arrays.read_features("table", table)
