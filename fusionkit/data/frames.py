@@ -132,7 +132,7 @@ def is_missing(column: np.ndarray) -> np.ndarray:
 
 
 def find_levels(column: Array, places: Mapping[str, int]) -> Array:
-    """For each category in ``column``, what ``places`` holds for its :func:`as_text`, or -1."""
+    """For each category in ``column``, what ``places`` holds for its text (3.0 is "3"), or -1."""
     if not is_traced(column):
         values = column.tolist()
         by_value = {value: places.get(as_text(value), -1) for value in set(values)}

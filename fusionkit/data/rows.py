@@ -54,14 +54,14 @@ def read_labels(
     for option, value in unknown.items():
         if value is not None:
             raise ValueError(f"The task {task.name} takes no {option}.")
-    weight = read_sample_weight(X, sample_weight) * (1 if by_class is None else by_class)
+    weight = _read_sample_weight(X, sample_weight) * (1 if by_class is None else by_class)
     # Weights count rows. Fractions of a total would make the data look smaller than it is.
     weight = weight / min(1.0, weight[weight > 0].mean())
     matrices = X.matrices()
     y = Labels(truth, weight, row_keys(*matrices), names, task, class_weight=by_class)
     y = attrs.evolve(
         y,
-        groups=read_groups(X, groups),
+        groups=_read_groups(X, groups),
         copies=find_copies(y.keys, matrices, truth, y.codes),
     )
     if time is not None:
@@ -96,7 +96,7 @@ def has_fractions(y: Any) -> bool:
     return values.dtype.kind == "f" and bool((np.abs(values - np.rint(values)) > 0).any())
 
 
-def read_sample_weight(X: Views, sample_weight: Any) -> np.ndarray:
+def _read_sample_weight(X: Views, sample_weight: Any) -> np.ndarray:
     if sample_weight is None:
         return np.ones(len(X))
     given = per_row(X, sample_weight, "sample_weight")
@@ -106,7 +106,7 @@ def read_sample_weight(X: Views, sample_weight: Any) -> np.ndarray:
     return given
 
 
-def read_groups(X: Views, groups: Any) -> np.ndarray | None:
+def _read_groups(X: Views, groups: Any) -> np.ndarray | None:
     """Each row's group as a number."""
     if groups is None:
         return None
@@ -123,11 +123,11 @@ def read_groups(X: Views, groups: Any) -> np.ndarray | None:
 
 
 def _with_times(y: Labels, X: Views, time: Any, known: Any) -> Labels:
-    issued, is_date = read_time(X, time, "time")
+    issued, is_date = _read_time(X, time, "time")
     y = attrs.evolve(y, has_dates=is_date)
     if known is None:
         return y.at_times(issued)
-    arrived, is_date_too = read_time(X, known, "known")
+    arrived, is_date_too = _read_time(X, known, "known")
     if is_date != is_date_too:
         raise ValueError("time and known must be both dates, or both numbers.")
     if (is_early := arrived < issued).any():
@@ -138,7 +138,7 @@ def _with_times(y: Labels, X: Views, time: Any, known: Any) -> Labels:
     return y.at_times(issued, arrived)
 
 
-def read_time(X: Views, time: Any, what: str) -> tuple[np.ndarray, bool]:
+def _read_time(X: Views, time: Any, what: str) -> tuple[np.ndarray, bool]:
     """Each row's time as a float, and whether they were dates, which count in seconds."""
     given = per_row(X, time, what)
     if given.size != len(given):

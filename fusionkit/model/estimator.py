@@ -168,8 +168,8 @@ class Estimator(Composite, abc.ABC):
             y = with_metric(y, self.metric)
         with using_jobs(self.n_jobs):
             self._learn(training.X, y, unlabeled)
-        self._settle_clock(training.y)
-        self._advance_clock(y)
+        self._check_time_type(training.y)
+        self._note_last_known(y)
         self.layout_ = training.layout.needing(self.view_names_, self.used_)
         return self
 
@@ -200,7 +200,7 @@ class Estimator(Composite, abc.ABC):
             return self
         X = self.layout_.conform(X, type(self).__name__)
         labels = self._read_outcomes(X, y, sample_weight=sample_weight, time=time, known=known)
-        self._settle_clock(labels)
+        self._check_time_type(labels)
         return self.update_training(X, labels)
 
     def update_training(self, X: Views, y: Labels) -> Self:
@@ -209,7 +209,7 @@ class Estimator(Composite, abc.ABC):
             y = y.at_times(np.full(len(y), self.last_known_ or 0.0))
         with using_jobs(self.n_jobs):
             self._update(X, y)
-        self._advance_clock(y)
+        self._note_last_known(y)
         return self
 
     @property
@@ -232,7 +232,7 @@ class Estimator(Composite, abc.ABC):
                 self._stage(Select), self._stage(Fuse), latest
             )
 
-    def _settle_clock(self, y: Labels | None) -> None:
+    def _check_time_type(self, y: Labels | None) -> None:
         """The first times decide between dates and numbers, which don't compare."""
         if y is None or y.known is None:
             return
@@ -241,7 +241,7 @@ class Estimator(Composite, abc.ABC):
             raise ValueError(f"The model's times so far were {kind}, so time must be {kind} too.")
         self.has_dates_ = y.has_dates
 
-    def _advance_clock(self, y: Labels | None) -> None:
+    def _note_last_known(self, y: Labels | None) -> None:
         if y is not None and y.known is not None:
             before = -np.inf if self.last_known_ is None else self.last_known_
             self.last_known_ = float(y.known.max(initial=before))
