@@ -411,19 +411,14 @@ def _wide(inputs: Inputs, settled: Options, given: Given) -> Dataset:
         stop_on(
             [*misjoined(inputs, copies, truth), *files.check_columns(inputs, blueprint, X, truth)]
         )
-    account = [sheet.account() for sheet in inputs.sheets]
-    return Dataset(
-        X,
-        inputs.ids,
-        truth.y,
-        truth.is_known,
-        group_numbers,
-        blueprint,
-        account,
-        inputs.has_ids,
+    rows = _dataset(X, blueprint, inputs)
+    return attrs.evolve(
+        rows,
+        y=truth.y,
+        is_labeled=truth.is_known,
+        groups=group_numbers,
         time=times[0],
         known=times[1],
-        keys=inputs.keys,
     )
 
 
@@ -461,18 +456,16 @@ def read_new_rows(
     blank_sentinels(inputs.scores.values(), settled, blueprint.classes)
     blueprint = locate(blueprint, inputs, files.find_views, settled, spare)
     X = _views(files, blueprint, inputs, settled, model)
+    return _dataset(X, blueprint, inputs, unread)
+
+
+def _dataset(X: Views, origin: Blueprint, inputs: Inputs, unread: Sequence[str] = ()) -> Dataset:
+    """The rows, with no labels yet."""
     account = [sheet.account() for sheet in inputs.sheets]
     account += [f"{path}: all rows set aside (not needed)" for path in unread]
+    y, is_labeled = np.empty(0), np.zeros(len(X), bool)
     return Dataset(
-        X,
-        inputs.ids,
-        np.empty(0),
-        np.zeros(len(X), bool),
-        None,
-        blueprint,
-        account,
-        inputs.has_ids,
-        keys=inputs.keys,
+        X, inputs.ids, y, is_labeled, None, origin, account, inputs.has_ids, keys=inputs.keys
     )
 
 
