@@ -79,7 +79,9 @@ class Table:
 
     def _without(self, gaps: dict[str, np.ndarray]) -> Table:
         changed = {
-            n: self.columns[n].set(pl.Series(its), None) for n, its in gaps.items() if its.any()
+            n: pl.select(pl.when(pl.Series(~its)).then(self.columns[n])).to_series()
+            for n, its in gaps.items()
+            if its.any()
         }
         return attrs.evolve(self, columns=self.columns | changed) if changed else self
 
