@@ -167,7 +167,8 @@ class _Search:
                 candidates = smallest(keys, self.k + _SPARE_CANDIDATES, by_partition)
                 last_keys = keys[np.arange(len(A)), candidates[:, -1]]
                 candidates = np.sort(candidates)  # Ties go to the earlier row.
-                gaps = np.subtract(theirs.rows[candidates], mine.rows[rows, None], dtype=float)
+                gaps = theirs.rows.take(candidates, axis=0).astype(float, copy=False)
+                gaps -= mine.rows[rows, None]
                 squares = np.einsum("ikd,ikd->ik", gaps, gaps)
                 self._merge(found, rows, squares ** (power / 2) / theirs.scale, candidates)
                 # A rival b has |b| ≤ |a| + radius, which bounds the rounding of its key.

@@ -11,6 +11,8 @@ from fusionkit.runtime.arrays import Array, namespace
 
 _TIE_MARGIN = 1e-10  # Ties stay ties, whichever way the batch's arithmetic rounded them.
 _LEAST_GROUP = 3  # With smaller groups, two short sorts are no quicker than one long one.
+_ADDED_BITS = 2**29 - 1  # The mantissa has 52 bits in float64, and 23 in float32.
+_LARGEST = np.finfo(np.float32).max
 
 
 def by_sorting(values: Array, k: int) -> Array:
@@ -18,8 +20,15 @@ def by_sorting(values: Array, k: int) -> Array:
 
 
 def by_partition(values: np.ndarray, k: int) -> np.ndarray:
-    """Quicker, but outside the array API, and only the last column is in its place."""
-    return np.argpartition(values, min(k, values.shape[1]) - 1, axis=1)[:, :k]
+    """Quicker, but only for NumPy's float32, and only the last column is in its place.
+
+    Each value carries its column in the bits that float64 adds: ``argpartition`` is far slower.
+    """
+    tagged = np.fmax(np.fmin(values, _LARGEST), -_LARGEST).astype(np.float64)  # Only finite ones.
+    bits = tagged.view(np.int64)
+    bits |= np.arange(values.shape[1])
+    tagged.partition(min(k, values.shape[1]) - 1, axis=1)
+    return bits[:, :k] & _ADDED_BITS
 
 
 def smallest(values: Array, k: int, select: Callable[[Array, int], Array] = by_sorting) -> Array:

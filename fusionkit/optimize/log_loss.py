@@ -29,11 +29,12 @@ def sigmoid(logits: Array) -> Array:
 def softmax_log_loss(logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's log loss and its gradient, for (classes, rows) ``logits`` and ``truth``."""
     logits = logits - logits.max(axis=0)
-    slopes = np.exp(np.maximum(logits, _LEAST_LOGIT))
+    of_truth = np.einsum("ci,ci->i", truth, logits)
+    slopes = np.exp(logits.clip(_LEAST_LOGIT, 0, out=logits), out=logits)
     totals = slopes.sum(axis=0)
     slopes /= totals
     slopes -= truth
-    return np.log(totals) - np.einsum("ci,ci->i", truth, logits), slopes
+    return np.log(totals) - of_truth, slopes
 
 
 def sigmoid_log_loss(logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -102,10 +102,10 @@ class Categorical(Task):
         """log p, and below the floor f, ``log f - tail · log(1 + log f - log p)``."""
         xp, log_floor = namespace(probabilities), math.log(self.floor)
         logs = xp.log(xp.maximum(probabilities, xp.finfo(probabilities.dtype).smallest_normal))
-        if not may_hold(is_low := logs < log_floor):
+        if not may_hold(logs < log_floor):
             return logs
-        depth = xp.maximum(log_floor - logs, 0.0)
-        return xp.where(is_low, log_floor - self.tail * xp.log(1 + depth), logs)
+        floored = xp.clip(logs, log_floor, math.inf)
+        return xp.log(floored - logs + 1) * -self.tail + floored
 
     def likelihoods(self, scores: np.ndarray, y: Labels) -> np.ndarray:
         """(rows · questions, views): the probability that each view gave to the right outcome."""
@@ -208,8 +208,11 @@ class Classification(Categorical):
         return truth.argmax(axis=1)
 
     def to_additive(self, scores: Array) -> Array:
-        logs = self.floored_log(scores)
-        return logs - namespace(logs).sum(logs, axis=-1, keepdims=True) / scores.shape[-1]
+        xp, n_classes = namespace(scores), scores.shape[-1]
+        logs = xp.reshape(self.floored_log(scores), (-1, n_classes))
+        # A product, since NumPy is slow to take a mean along a short last axis.
+        logs -= logs @ xp.full((n_classes, 1), 1 / n_classes, dtype=logs.dtype)
+        return xp.reshape(logs, (-1, *scores.shape[1:]))
 
     def as_predictions(self, scores: Array) -> Array:
         scores = scores + _TINY  # A row of zeros becomes uniform.

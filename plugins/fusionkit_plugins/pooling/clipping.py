@@ -38,10 +38,15 @@ class Clipping(fk.Record):
             xp.asarray(np.broadcast_to(array, self.mean.shape).copy())
             for array in (self.mean, self.deviation, self.radius)
         )
-        standard = (values - mean) / deviation
+        standard = values - mean
+        standard /= deviation  # In place, since new arrays cost more than this arithmetic.
         middle = fk.median_of_views(standard)
-        clipped = middle + xp.minimum(xp.maximum(standard - middle, -radius), radius)
-        return clipped * deviation + mean
+        standard -= middle
+        clipped = xp.minimum(xp.maximum(standard, -radius), radius)
+        clipped += middle
+        clipped *= deviation
+        clipped += mean
+        return clipped
 
 
 def distances_from_middle(standard: np.ndarray) -> np.ndarray:

@@ -163,24 +163,25 @@ def _cost(
 ) -> Cost:
     objective, n_members = fk.objective_of(None, y), members.shape[1]
     values = np.ascontiguousarray(members.transpose(1, 2, 0))  # Sums are quickest along rows.
+    offset = np.ascontiguousarray(offset.T)
 
     def cost(effects: np.ndarray) -> tuple[float, np.ndarray]:
-        heights = np.maximum(layers.start + effects[:, :n_members], layers.least).T.copy()
+        heights, trust, shifts = np.split(effects.T, [n_members, 2 * n_members])
+        heights = np.maximum(layers.start[:, None] + heights, layers.least)
         plain = softplus(heights)
-        trust = np.maximum(effects[:, n_members : 2 * n_members], layers.least).T.copy()
-        trust = 1 / (1 + np.exp(-trust))
+        trust = 1 / (1 + np.exp(-np.maximum(trust, layers.least)))
         scale = 2 * layers.scale * trust
         weights, rates = scale * plain, scale * np.exp(heights - plain)
         fused = np.einsum("mi,mci->ci", weights, values)
         factor = 1.0 if layers.total is None else layers.total / weights.sum(axis=0)
-        loss, slopes = objective(factor * fused + (offset + effects[:, 2 * n_members :]).T)
+        loss, slopes = objective(factor * fused + offset + shifts)
         by_weight = np.einsum("mci,ci->mi", values, slopes)
         if layers.total is not None:  # In a mean, more weight on one member is less on the rest.
             by_weight -= np.einsum("ci,ci->i", fused, slopes) / weights.sum(axis=0)
         by_weight *= factor
         by_effect = np.vstack([rates * by_weight, weights * (1 - trust) * by_weight, slopes])
         by_effect /= dispersion
-        return loss / dispersion, by_effect.T.copy()
+        return loss / dispersion, by_effect.T
 
     return cost
 

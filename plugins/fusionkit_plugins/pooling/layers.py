@@ -107,17 +107,17 @@ class CueLayer(Layer):
     ) -> None:
         self.part, self.by_unit = part, summing(units, units.max() + 1)
         self.directions = principal_axes(np.einsum("ie,ieq->iq", slopes[:, part], cues))
-        self.cues = np.tensordot(self.directions, cues, (1, 2))
+        self.cues = np.tensordot(self.directions, cues.T, 1)
         self.coefficients = np.zeros(len(self.directions))
 
     def effects(self, coefficients: np.ndarray) -> np.ndarray:
-        return np.tensordot(coefficients, self.cues, 1)
+        return np.tensordot(coefficients, self.cues, 1).T
 
     def gradient(self, slopes: np.ndarray) -> np.ndarray:
-        return self.cues.reshape(len(self.cues), -1) @ slopes.ravel()
+        return self.cues.reshape(len(self.cues), -1) @ slopes.T.ravel()
 
     def information(self, slopes: np.ndarray) -> np.ndarray:
-        return np.square(self.by_unit @ np.einsum("ie,qie->iq", slopes, self.cues)).sum(axis=0)
+        return np.square(self.by_unit @ np.einsum("ie,qei->iq", slopes, self.cues)).sum(axis=0)
 
 
 class _Sum:
@@ -137,7 +137,7 @@ class _Sum:
         for one in self.layers:
             if isinstance(one, TableLayer):
                 table[self.spans[one.design], one.part] += one.coefficients @ one.directions
-        effects = self.matrix @ table
+        effects = np.asfortranarray(self.matrix @ table)  # A layer's part is then contiguous.
         for one in self.layers:
             if not isinstance(one, TableLayer):
                 effects[:, one.part] += one.effects(one.coefficients)
