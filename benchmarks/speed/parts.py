@@ -97,8 +97,10 @@ def every_component(data: Path) -> None:
     tables.header("component", "400 rows", "4,000 rows", "peak memory")
     for kind, within in _PLACES.items():
         for name in fk.available(kind):
-            is_pointwise = kind == "loss" and fk.create(kind, name).is_pointwise
-            if name != "admm-pairwise" and not is_pointwise:
+            component = fk.create(kind, name)
+            is_pointwise = kind == "loss" and component.is_pointwise
+            is_for_classes = "classification" in component.tasks
+            if is_for_classes and name != "admm-pairwise" and not is_pointwise:
                 sizes = [datasets.generated(n_rows, 3, 5, 16) for n_rows in (400, 4_000)]
                 small, large = race(*(partial(_fit, within(name), *s) for s in sizes), rounds=1)
                 tables.row(f"{kind} `{name}`", small.cells[0], *large.cells)
