@@ -216,7 +216,7 @@ def _from_series(series: Any) -> np.ndarray:
 
 
 def _from_objects(values: np.ndarray) -> np.ndarray:
-    if any(isinstance(value, str | bytes) for value in values):
+    if values.dtype.kind not in "biuf" and any(isinstance(one, str | bytes) for one in values):
         return _texts(values)
     try:
         return values.astype(float)
