@@ -52,3 +52,12 @@ def refusals(cases):
     rows = [(call, *(error or [ValueError]), message) for call, *error, message in cases]
     ids = [re.sub(r"\W+", "-", message).strip("-") for *_, message in rows]
     return pytest.mark.parametrize(("call", "error", "message"), rows, ids=ids)
+
+
+def onnx_session(model):
+    """On one thread, since idle ones spin while the other tests need the cores."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options)

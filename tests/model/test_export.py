@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
@@ -11,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fusionkit as fk
 from fusionkit.cli import main
+from helpers import onnx_session
 
 N_ROWS = 400
 WORDS = np.array(["bird", "cat", "dog"], object)
@@ -30,7 +30,7 @@ def classes(seed=0):
 
 
 def results(path, **feed):
-    session = onnxruntime.InferenceSession(path)
+    session = onnx_session(path)
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, feed)))
 
 
@@ -54,7 +54,7 @@ def test_probabilities_classes_sets_and_names(path):
     model = fk.ScoreFusion(coverage=0.9).fit(X, np.array(X.classes)[y])
     found = assert_exports(model, path, new, scores=new)
     np.testing.assert_array_equal(found["predict_set"], model.predict_set(new))
-    facts = onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map
+    facts = onnx_session(path).get_modelmeta().custom_metadata_map
     facts = {name: "".join(json.loads(text)) for name, text in facts.items()}
     assert facts == {"views": "abcd", "classes": "xyz", "score_classes": "zxy"}
 

@@ -4,13 +4,13 @@ import types
 
 import ndonnx as ndx
 import numpy as np
-import onnxruntime
 import pytest
 
 import fusionkit as fk
 from fusionkit.geometry.selection import smallest
 from fusionkit_plugins.distances.euclidean import SQUARED_EUCLIDEAN, squared_distances
 from fusionkit_plugins.strategies.auto.experts import Blend, Expert
+from helpers import onnx_session
 
 ROWS = np.random.default_rng(0).normal(size=(440, 3))
 CLASSES = np.abs(ROWS).argmax(axis=1)
@@ -44,7 +44,7 @@ def test_onnx_gives_the_learners_predictions(traced):
     learner = fk.create("learner", traced.__name__.replace("_", "-")).fit(X[:403], CLASSES[:403])
     rows = ndx.argument(shape=("rows", 3), dtype=ndx.float64)
     model = ndx.build({"rows": rows}, {"scores": traced(learner, rows)})
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = onnx_session(model.SerializeToString())
     for new in (slice(403, 404), slice(403, None)):
         (found,) = session.run(None, {"rows": ROWS[new]})
         np.testing.assert_allclose(found, learner.predict(X[new]), atol=1e-6)
@@ -58,7 +58,7 @@ def test_onnx_gives_the_trend():
     assert learner.term_ is not None
     values = learner._predictions(points, ndx.exp(-distances(learner, rows)))
     model = ndx.build({"rows": rows}, {"values": values})
-    (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"rows": ROWS})
+    (found,) = onnx_session(model.SerializeToString()).run(None, {"rows": ROWS})
     np.testing.assert_allclose(found, learner.predict(X), atol=1e-6)
 
 
@@ -79,6 +79,6 @@ def test_onnx_gives_the_blend_of_experts_with_gaps():
         "scores": ndx.argument(shape=("rows", 2, 3), dtype=ndx.float64),
     }
     traced = blend(inputs["prior"], given.replace(scores=inputs["scores"]))
-    session = onnxruntime.InferenceSession(ndx.build(inputs, {"out": traced}).SerializeToString())
+    session = onnx_session(ndx.build(inputs, {"out": traced}).SerializeToString())
     (found,) = session.run(None, {"prior": prior, "scores": given.scores})
     np.testing.assert_allclose(found, blend(prior, given), atol=1e-6)

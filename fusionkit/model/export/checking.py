@@ -21,7 +21,9 @@ _NUDGE, _N_NUDGES = 1e-9, 30
 
 def check(model: Any, graph: onnx.ModelProto) -> None:
     """Raise an error unless the graph gives the model's results, and refuses the same rows."""
-    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # Idle threads spin, which is slow on a busy machine.
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
     random, names = np.random.default_rng(0), [output.name for output in graph.graph.output]
     feed = {"scores": _scores(model, random), **_context(graph, random)}
     batches = np.split(np.arange(sum(_BATCHES)), np.cumsum(_BATCHES)[:-1])

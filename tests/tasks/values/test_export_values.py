@@ -1,11 +1,11 @@
 """Exported models of numbers and quantiles give the model's own numbers in onnxruntime."""
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 
 import fusionkit as fk
+from helpers import onnx_session
 
 N_ROWS, LEVELS = 360, [0.1, 0.5, 0.9]
 TIME = np.arange(N_ROWS) // 6
@@ -44,7 +44,7 @@ def views(scores, context):
 def check(tmp_path):
     def assert_same(model, scores, context=None, methods=("predict",)):
         fk.export(model, tmp_path / "model.onnx")
-        session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+        session = onnx_session(tmp_path / "model.onnx")
         assert [output.name for output in session.get_outputs()] == list(methods)
         X, given = scores, {"scores": scores}
         if context is not None:
