@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 import fusionkit as fk
+from fusionkit_plugins.weighters.online.quantiles import Width
 
 _ROWS = 2_000
 """Plenty for one weight a view."""
@@ -24,7 +25,8 @@ class ClippedMean(fk.Weighter):
 
     One weight serves all levels, and the radius counts in the row's own spread. Both minimise the
     loss in units of that spread, so that small series count as much as large ones, under a normal
-    prior on their logarithms. Without evidence, the median has half the weight.
+    prior on their logarithms. Without evidence, the median has half the weight. Quantiles are then
+    stretched around their own median, by one factor that stays near 1 without evidence.
 
     Parameters
     ----------
@@ -44,6 +46,10 @@ class ClippedMean(fk.Weighter):
     """In spreads."""
     spread_factors_: tuple[float, float]
     """Of the views' median absolute deviation, and of the median forecast's width."""
+    width_: Width | None
+    """None for numbers, and without labels."""
+
+    records = (Width,)
 
     def learn(self, X: fk.Views, y: fk.Labels | None) -> None:
         n_views = len(X.names)
@@ -53,13 +59,17 @@ class ClippedMean(fk.Weighter):
             rows, y = y.sample(_ROWS)
             logs = self._most_probable(y.task.to_additive(X.scores[rows]), y)
         self.weights_, self.radius_ = np.exp(logs[1:]) / n_views, float(np.exp(logs[0]))
+        self.width_ = None
+        if y is not None and getattr(y.task, "levels", None) is not None:
+            self.width_ = self._width(X[rows], y)
 
     def prior(self, X: fk.Views) -> fk.Array:
         xp = fk.namespace(X.scores)
         median, deviations, spread = self._around_median(X.scores)
         clipped = xp.clip(deviations, -self.radius_ * spread, self.radius_ * spread)
         shares = _shares(xp.asarray(self.weights_), X.scores)
-        return median[:, 0, :] + xp.sum(shares * clipped, axis=1)
+        fused = median[:, 0, :] + xp.sum(shares * clipped, axis=1)
+        return fused if self.width_ is None else self.width_(fused)
 
     def weights(self, X: fk.Views) -> np.ndarray:
         """The median's share goes to the views in equal parts."""
@@ -67,7 +77,16 @@ class ClippedMean(fk.Weighter):
         return shares + (1 - shares.sum(axis=1, keepdims=True)) * fk.shares(1.0 * is_present, 1)
 
     def describe(self) -> dict[str, str]:
-        return {"Clipping": f"to within {self.radius_:.2g} spreads of the views' median"}
+        lines = {"Clipping": f"to within {self.radius_:.2g} spreads of the views' median"}
+        if self.width_ is not None:
+            lines["Width"] = f"{self.width_.factor:.2g} times that of the views' weighted mean"
+        return lines
+
+    def _width(self, X: fk.Views, y: fk.Labels) -> Width:
+        """In units of the spread alone: a unit that grew with the miss would favour narrowness."""
+        unit = self._around_median(y.task.to_additive(X.scores))[2].mean(axis=(1, 2))
+        fused, has = y.task.to_additive(self.prior(X)), (unit > 0) & (y.weight > 0)
+        return Width(np.sort(y.classes)).plus(fused[has], y[has], unit[has, None], int(has.sum()))
 
     def _around_median(self, scores: fk.Array) -> tuple[fk.Array, fk.Array, fk.Array]:
         """The median, each view's deviation from it or 0 for a gap, and the row's spread."""

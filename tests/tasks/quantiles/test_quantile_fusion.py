@@ -242,3 +242,47 @@ def test_a_row_without_any_forecast_is_skipped_in_fit_and_refused_in_predict():
 def test_quantiles_from_points_need_outcomes():
     with pytest.raises(ValueError, match="from point forecasts requires y"):
         fusion("average").fit(forecasts(20)[0][:, :, 2])
+
+
+def one_far_better_view():
+    random, deviations = np.random.default_rng(0), np.array([0.3, 5, 5, 5, 5])
+    y = random.normal(100, 10, 600)
+    points = y[:, None] + random.normal(0, deviations, (600, 5))
+    return points[:, :, None] + deviations[:, None] * PROBITS, y, np.arange(600) // 8
+
+
+def test_in_time_a_far_better_view_takes_over_but_its_wild_forecasts_do_not():
+    X, y, time = one_far_better_view()
+    model = fusion().fit(X[:400], y[:400], time=time[:400])
+    X, y = X[400:], y[400:]
+    assert relative_loss(model.predict(X), y) < 1.05 * relative_loss(X[:, 0], y)
+    assert model.fusion_weights(X)[:, 0].min() > 0.95
+    for glitch in (10, 1e6, np.nan):
+        wild = X * np.array([glitch, 1, 1, 1, 1])[:, None]
+        assert np.abs(model.predict(wild)[:, 2] / y - 1).mean() < 0.4
+
+
+def test_a_view_that_took_over_is_dropped_soon_after_it_breaks():
+    X, y, time = one_far_better_view()
+    X[400:, 0] += 30
+    model = fusion().fit(X[:440], y[:440], time=time[:440])
+    assert np.abs(model.predict(X[440:])[:, 2] - y[440:]).mean() < 5
+
+
+@pytest.mark.parametrize("timing", [{}, {"time": np.arange(800) // 4}], ids=["static", "online"])
+@pytest.mark.parametrize("claimed", [1, 5, 8])
+def test_the_width_is_learned_from_the_outcomes(claimed, timing):
+    random = np.random.default_rng(0)
+    centres = random.normal(100, 10, 2000)
+    y = centres + random.normal(0, 5, 2000)
+    X = (centres[:, None] + random.normal(0, 1, (2000, 4)))[:, :, None] + claimed * PROBITS
+    lower, *_, upper = fusion().fit(X[:800], y[:800], **timing).predict(X[800:]).T
+    assert np.mean((lower < y[800:]) & (y[800:] < upper)) == pytest.approx(0.8, abs=0.06)
+
+
+def test_the_outputs_of_a_regression_are_not_stretched_as_quantiles_are():
+    X = np.random.default_rng(0).normal(size=(200, 1, 2)).repeat(3, axis=1)
+    strategy = fk.create("strategy", "weighted", weighter="clipped-mean")
+    model = fk.RegressionFusion(strategy).fit(X, 3 * X[:, 0])
+    assert "Width" not in str(model.summary())
+    assert "Clipping" in str(model.summary())

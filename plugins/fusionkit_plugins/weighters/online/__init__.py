@@ -14,6 +14,7 @@ from fusionkit_plugins.weighters.online.aggregation import (
     Forecast,
     Regrets,
 )
+from fusionkit_plugins.weighters.online.quantiles import Refinement, Width
 
 _SIZE_HALF_LIFE = 20.0
 """In periods. Some sixty errors give their size within a tenth."""
@@ -73,7 +74,7 @@ class Online(fk.Weighter):
     history_: fk.History
     is_nonnegative_: bool
 
-    records = (Aggregation, DiscountedRidge, Regrets)
+    records = (Aggregation, DiscountedRidge, Refinement, Regrets, Width)
     state_version = 1
 
     def learn(self, X: fk.Views, y: fk.Labels) -> None:
@@ -121,6 +122,7 @@ class Online(fk.Weighter):
             ridge=DiscountedRidge.zeros(half_lives, n_members + len(biases) + 1),
             biases=biases,
             of_candidates=regrets(2 + len(half_lives) + len(biases[-n_layers:])),
+            refinement=self._refinement(X, y),
             head_start=float(head_start),
         )
         self.history_ = fk.History.starting(blank)
@@ -168,6 +170,9 @@ class Online(fk.Weighter):
     def describe(self) -> dict[str, str]:
         layers = ", overall and in each category" if self.strata_.columns else ""
         return {"Weights": f"follow the views' recent errors{layers}"}
+
+    def _refinement(self, X: fk.Views, y: fk.Labels) -> Refinement | None:
+        return None
 
     def _additive(self, X: fk.Views, base: fk.Array | None) -> tuple[fk.Array, fk.Array]:
         values = self.task_.to_additive(X.scores)

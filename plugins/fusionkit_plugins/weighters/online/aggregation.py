@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 import fusionkit as fk
+from fusionkit_plugins.weighters.online.quantiles import Refinement
 
 _SHARED_VARIANCE = 0.1
 """Of the members' mean squared regret. It keeps a member that is close to the mixture near zero."""
@@ -101,6 +102,8 @@ class Forecast(NamedTuple):
     """The mixture, its corrections, and last the base. An absent one equals ``fused``."""
     shares: fk.Array
     fused: fk.Array
+    trials: fk.Array
+    """What a refinement learns from."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -121,6 +124,7 @@ class Aggregation(fk.Record):
     biases: list[fk.DiscountedSums]
     """Of the mixture, in units of size · scale: for each half-life, one for each layer."""
     of_candidates: Regrets
+    refinement: Refinement | None = None
     head_start: float = 0.0
     n_rows: float = 0.0
     """The base's prior odds against all else are 1 + head_start / n_rows: the ratio of the rows
@@ -134,11 +138,21 @@ class Aggregation(fk.Record):
     def __call__(self, values: fk.Array, groups: list[fk.Array], base: fk.Array) -> Forecast:
         """From (rows, views, columns) ``values`` and a (rows, columns) ``base``, NaN if absent."""
         xp, recent = fk.namespace(values), self.size(groups)
-        views = self._clipped(values, recent[:, None, None])
+        values, median, radius = self._around_median(values, recent[:, None, None])
+        views = xp.concat([_clipped(values, median, radius), median], axis=1)
         has = ~xp.isnan(views)
         weights = self.of_views(groups, xp.astype(xp.any(has, axis=2), views.dtype))
         mixture = weights[:, None, :] @ xp.where(has, views, views[:, -1:, :])
         views = xp.where(has, views, mixture)
+
+        refined = trials = mixture
+        if self.refinement is not None:
+            loose = _clipped(values, median, self.refinement.reach * radius)
+            earned, followed = self.refinement(loose, mixture)
+            refined = self.refinement.width(followed)
+            trials = xp.concat([loose, mixture, followed], axis=1)
+            earned = xp.concat([earned, xp.zeros_like(earned[:, :1])], axis=1)
+            weights = earned + (1 - xp.sum(earned, axis=1, keepdims=True)) * weights
 
         scale = self._scale(views, groups)
         size = (recent * scale)[:, None, None] * xp.ones_like(mixture)
@@ -148,7 +162,7 @@ class Aggregation(fk.Record):
         ]
         inputs = xp.concat([views - mixture, *biases, size], axis=1)
         fitted, steady = xp.asarray(self.ridge.coefficients) @ inputs, biases[-len(groups) :]
-        own = mixture + xp.concat([xp.zeros_like(size), fitted, *steady], axis=1)
+        own = refined + xp.concat([xp.zeros_like(size), fitted, *steady], axis=1)
 
         lacks = xp.any(xp.isnan(base), axis=1, keepdims=True)
         odds = (self.of_candidates.n_members - 1) * (1 + self.head_start / max(self.n_rows, 1e-9))
@@ -157,7 +171,9 @@ class Aggregation(fk.Record):
         base, lacks = base[:, None, :], lacks[:, None, :]
         fused = shares[:, None, :] @ xp.concat([own, xp.where(lacks, 0.0, base)], axis=1)
         candidates = xp.concat([own, xp.where(lacks, fused, base)], axis=1)
-        return Forecast(views, weights, mixture, recent, scale, inputs, candidates, shares, fused)
+        return Forecast(
+            views, weights, mixture, recent, scale, inputs, candidates, shares, fused, trials
+        )
 
     def _scale(self, views: fk.Array, groups: list[fk.Array]) -> fk.Array:
         """The median of 1 and the ratios of the views' level and spread to their usual values.
@@ -174,7 +190,8 @@ class Aggregation(fk.Record):
         centres = xp.asarray(self.origin), views[:, -1:, :]
         return [xp.mean(abs(views - centre), axis=(1, 2)) for centre in centres]
 
-    def _clipped(self, values: fk.Array, size: fk.Array) -> fk.Array:
+    def _around_median(self, values: fk.Array, size: fk.Array) -> tuple[fk.Array, ...]:
+        """The views without their glitches, their median, and the radius to clip them to."""
         xp, magnitudes = fk.namespace(values), abs(values)
         least = xp.min(xp.where(xp.isnan(values), np.inf, magnitudes), axis=1, keepdims=True)
         least = xp.reshape(least, (-1, 1, values.shape[2]))  # Tracing loses a minimum's shape.
@@ -183,9 +200,7 @@ class Aggregation(fk.Record):
         width = xp.max(median, axis=2, keepdims=True) - xp.min(median, axis=2, keepdims=True)
         deviation = 1.5 * fk.median_of_views(abs(values - median))
         excess = xp.maximum(size - width / 2, 0.0)
-        radius = self.clip * (deviation + width / 4 + self.slack * excess)
-        clipped = xp.minimum(xp.maximum(values, median - radius), median + radius)
-        return xp.concat([xp.where(xp.isnan(values), np.nan, clipped), median], axis=1)
+        return values, median, self.clip * (deviation + width / 4 + self.slack * excess)
 
     def plus(
         self, issued: Forecast, groups: list[np.ndarray], y: fk.Labels, loss: object, n_before: int
@@ -230,9 +245,16 @@ class Aggregation(fk.Record):
             ridge=ridge,
             biases=biases,
             of_candidates=self.of_candidates.plus(groups, of_candidates, continues),
+            refinement=self.refinement and self.refinement.plus(issued.trials, y, unit, continues),
             n_rows=self.n_rows + len(y),
             largest=max(self.largest, float(np.abs(target).max())),
         )
+
+
+def _clipped(values: fk.Array, median: fk.Array, radius: fk.Array) -> fk.Array:
+    xp = fk.namespace(values)
+    clipped = xp.minimum(xp.maximum(values, median - radius), median + radius)
+    return xp.where(xp.isnan(values), np.nan, clipped)
 
 
 def _regrets(slopes: np.ndarray, gaps: np.ndarray, unit: np.ndarray) -> np.ndarray:
