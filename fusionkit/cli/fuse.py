@@ -104,7 +104,8 @@ def _held_out_figures(
         result = learning.compare(args, task, rows, chosen, **asked)
     except Exception as error:  # Rows that are enough to fit on may be too few to test on.
         return f"No held-out figures, which take refits on part of the rows: {error}"
-    return f"{result.table([result.metric], tested=False).text()}\n{result.verdict}"
+    table = result.table([result.metric], tested=False).text()
+    return "\n".join(filter(None, [table, result.footnote, result.verdict]))
 
 
 def _why_labels(files: Files, given: dict[str, Any], name: str, strategy: Any) -> str | None:

@@ -167,7 +167,7 @@ def compare(
     )
     for option in reading | given(coverage=coverage, joint=joint or None):
         if option not in of_task.options:
-            raise ValueError(f"{option} has no meaning when the task is {posed.name}.")
+            raise ValueError(f"compare does not take {option}= when the task is {posed.name}.")
     named = _by_name(of_task.strategies if strategies is None else strategies)
     if normalizer == "auto":
         normalizer = posed.defaults.get("normalizer", "identity")

@@ -126,7 +126,7 @@ class Comparison:
         if self.is_gain:
             finding = "is significantly better than"
         elif self.is_coverage_gain:
-            finding = f"covers gaps in the {self._noun}s, and so scores above"
+            finding = f"does better, perhaps only because some {self._noun}s have gaps, than"
         elif change.is_significant:
             finding = "is significantly worse than"
         else:
@@ -186,6 +186,16 @@ class Comparison:
                 f"and any {self._noun} that it alone seemed to need."
             ]
         return printable(" ".join(sentences))
+
+    @property
+    def footnote(self) -> str:
+        """How the table scores a view with gaps. Empty if there is none."""
+        if min(self.coverage.values()) == 1:
+            return ""
+        return (
+            "A view with gaps is scored on all rows here, with a constant guess where it is "
+            "missing. A model's summary scores it only where it is present."
+        )
 
     def table(
         self, metrics: Sequence[str] | None = None, tested: bool = True, intervals: bool = False
@@ -268,14 +278,15 @@ class Comparison:
         write_report(self, path, command)
 
     def __repr__(self) -> str:
-        tables = [self.table()]
+        tables = [f"{self.table().text()}\n{self.footnote}".rstrip()]
         if self.contributions:
-            tables += [self.contribution_table(), self.shortlist_table()]
+            tables += [self.contribution_table().text(), self.shortlist_table().text()]
         findings = "\n".join(filter(None, [self.method, self.advice, self.verdict]))
-        return "\n\n".join([*(table.text() for table in tables), findings])
+        return "\n\n".join([*tables, findings])
 
     def _repr_html_(self) -> str:
-        return f"{self.table().html()}<p>{html.escape(f'{self.verdict} {self.advice}')}</p>"
+        findings = " ".join(filter(None, [self.footnote, self.verdict, self.advice]))
+        return f"{self.table().html()}<p>{html.escape(findings)}</p>"
 
     def _is_better(self, change: Difference | None) -> bool:
         return change is not None and least_gain(change, self.definitions[self.metric]) > 0

@@ -43,6 +43,8 @@ class Reportable(ComparisonLike, Protocol):
     @property
     def method(self) -> str: ...
     @property
+    def footnote(self) -> str: ...
+    @property
     def advice(self) -> str: ...
     @property
     def context(self) -> Mapping[str, Any]: ...
@@ -72,7 +74,7 @@ def write_report(result: Reportable, path: str | os.PathLike[str], command: str)
         view=noun,
         tone="gain" if result.is_gain else "no-gain",
         verdict=html.escape(result.verdict),
-        method=html.escape(result.method),
+        method=html.escape(f"{result.method} {result.footnote}".rstrip()),
         table=result.table().html(),
         differences=_image(DifferenceDisplay, result, "Differences from the baseline"),
         intervals=result.table(tested=False, intervals=True).html(),

@@ -24,7 +24,9 @@ _SYMMETRY_ROWS, _ROUNDING = 64, 1e-3
 """A matrix's symmetry is checked on a few rows, and allows for values rounded in a file."""
 
 
-def positions(given: Sequence[Any], wanted: Sequence[Any], what: str) -> list[int]:
+def positions(
+    given: Sequence[Any], wanted: Sequence[Any], what: str, advice: str = ""
+) -> list[int]:
     """Where each wanted name stands among the given ones, which must be the same names."""
     place = {name: number for number, name in enumerate(given)}
     if len(place) < len(given):
@@ -36,7 +38,7 @@ def positions(given: Sequence[Any], wanted: Sequence[Any], what: str) -> list[in
     if missing or extra or len(given) != len(wanted):
         found = {"missing": missing, "unexpected": extra}
         detail = "; ".join(f"{how} {examples(names)}" for how, names in found.items() if names)
-        raise ValueError(f"{what} don't match: {detail or 'some are repeated'}.")
+        raise ValueError(f"{what} don't match: {detail or 'some are repeated'}.{advice}")
     return [place[name] for name in wanted]
 
 
@@ -57,7 +59,9 @@ def align(data: Any, index: Any, what: str) -> Any:
             "one of them is just 0, 1, 2, ... To match the rows by position, pass arrays or "
             "call reset_index(drop=True). To match them by index, name it with rename_axis."
         )
-    return data.iloc[positions(list(data.index), list(index), f"The row labels of {what}")]
+    is_partly_labeled = what == "y" and len(data) < len(index)
+    advice = " In fit, rows without a label go in unlabeled=, not in X." * is_partly_labeled
+    return data.iloc[positions(list(data.index), list(index), f"The row labels of {what}", advice)]
 
 
 def has_index(data: Any) -> bool:

@@ -24,9 +24,9 @@ def read_one_row(X: Any, layout: Layout, names: list[Any]) -> Views | None:
     if layout.score_shape is None:
         features = _features(X, layout)
         return None if features is None else Views(features=features)
-    scores = {
-        name: value for name, value in X.items() if name in names or name not in layout.widths
-    }
+    columns = (column for its in layout.columns.values() for column in its or ())
+    of_features = {*layout.widths, *columns} - {*names}
+    scores = {name: value for name, value in X.items() if name not in of_features}
     if not all(_depth(value) < len(layout.score_shape) for value in scores.values()):
         return None
     features = _features({k: v for k, v in X.items() if k not in scores}, layout)

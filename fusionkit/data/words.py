@@ -33,7 +33,7 @@ def in_words(X: Views, words: list[str], missing: Collection[str] = ()) -> Views
     return X.replace(scores=scores, words=words)
 
 
-def refuse_words(X: Views, allowed: Collection[str], because: str) -> None:
+def refuse_words(X: Views, allowed: Collection[str], because: str, advice: str = "") -> None:
     """Only words that occur count: a slice of the rows keeps the list of the whole."""
     unknown = [place for place, word in enumerate(X.words or ()) if word not in allowed]
     if unknown and len(found := np.argwhere(np.isin(X.scores, unknown))):
@@ -41,7 +41,7 @@ def refuse_words(X: Views, allowed: Collection[str], because: str) -> None:
         word = (X.words or [])[int(X.scores[row, view])]
         raise ValueError(
             f"View {X.names[view]!r} gives {word!r} in row {examples(X.row_labels([row]))}, and "
-            f"{because}. If it means no answer, fit with missing_values={word!r}."
+            f"{because}. If it means no answer, fit with missing_values={word!r}.{advice}"
         )
 
 
@@ -50,7 +50,8 @@ def as_numbers(X: Views) -> Views:
     if X.words is None:
         return X
     numerals = [word if arrays.is_numeral(word) else "" for word in X.words]
-    refuse_words(X, numerals, "scores must be an array of numbers here")
+    advice = " If the column is context, pass Views(scores, features={'context': columns})."
+    refuse_words(X, numerals, "scores must be an array of numbers here", advice)
     return X.replace(scores=arrays.settle_words(X.scores, numerals)[0], words=None)
 
 

@@ -13,7 +13,7 @@ from fusionkit.data.views import Views
 from fusionkit.tables.blueprint import Blueprint, ScoreColumns
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Dataset:
     """The rows of some files, joined."""
 
@@ -39,6 +39,9 @@ class Dataset:
     """When their outcomes were known, on the same clock."""
     keys: pl.DataFrame | None = None
     """Each row's key, in the columns that it came in."""
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.task}, X={self.X!r}, {len(self.y)} labelled)"
 
     @property
     def task(self) -> str:

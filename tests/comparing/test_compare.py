@@ -113,7 +113,8 @@ def test_copies_with_gaps_gain_only_coverage(tmp_path):
     for baseline in (None, "view 1"):
         result = fk.compare(scores, y, "average", baseline=baseline, leave_out=False)
         assert (result.is_gain, result.is_coverage_gain) == (False, True)
-        assert "covers gaps" in result.verdict
+        assert "does better, perhaps only because some views have gaps, than" in result.verdict
+        assert f"{result.table().text()}\nA view with gaps is scored on all rows" in repr(result)
         assert "On the 400 rows with several views, it shows no significant gain" in result.verdict
     assert result.coverage == {"view 0": 0.75, "view 1": 0.75}
     result.write_report(tmp_path / "report.html")

@@ -18,6 +18,7 @@ P = RANDOM.normal(Y, 3, (2, 90)).T
     ("arguments", "cause"),
     [
         ({"alpha": 5}, "alpha between 0 and 1"),
+        ({"unlabeled": P}, "compare does not take unlabeled="),
         ({"strategies": []}, "at least one strategy"),
         ({"X": {"a": P}, "views": {"a": [0]}}, "already divided into views"),
         ({"X": fk.Views(features={"a": P}), "task": "quantiles", "levels": [0.5]}, "scores"),

@@ -73,7 +73,9 @@ def joined(first, second):
         (lambda: learned({"a": F}).predict({"b": F}), "features of view 'a'; X lacks them"),
         (lambda: learned({"a": F}).predict({"a": F[:, :2]}), "2 columns; fitted were 6"),
         (lambda: learned(TABLE).predict({"u": 1.0}), "row lacks columns"),
+        (lambda: fk.RegressionFusion().fit(TABLE.assign(z="city"), F[:, 0]), "column is context"),
         # What comes with each row.
+        (lambda: average(pd.DataFrame(P), pd.Series(Y % 2)[::5]), "go in unlabeled="),
         (lambda: fk.RegressionFusion().fit(S, F[:, :2]), "2 output.s., and each view predicts 3"),
         (lambda: fk.ScoreFusion().fit(S, Y, groups=[None, *ROWS[1:]]), "groups has missing values"),
         (lambda: fk.ScoreFusion().fit(S, Y, time=F), "time must be one column"),

@@ -169,6 +169,15 @@ def test_an_outer_join_keeps_huge_ids_apart(order):
     np.testing.assert_equal(dict(zip(X.index.tolist(), X.scores.tolist())), wanted)
 
 
+def test_one_row_with_context():
+    scores, y = rare(300)
+    context = pd.DataFrame({"site": ["north", "south"] * 150})
+    X = fk.Views(scores, {"context": context}, view_names=list("abc"))
+    model, row = fk.ScoreFusion().fit(X, y), dict(zip("abc", scores[1]))
+    for given in ({"site": "south"}, {"context": {"site": "south"}}):
+        np.testing.assert_allclose(model.predict_proba(row | given), model.predict_proba(X[1:2]))
+
+
 def test_one_row_from_a_dict():
     model = fk.ScoreFusion().fit(
         fk.Views(SCORES, view_names=list("abc")), np.array(list("wxyz"))[Y]

@@ -385,3 +385,27 @@ def test_columns_that_are_no_forecasts_are_set_aside_and_poor_models_kept():
 def test_a_stray_column_does_not_turn_quantiles_into_points():
     with pytest.warns(UserWarning, match="no forecast of y"):
         assert fk.read_dataset(backtest(intervals=True).assign(price=2)).task == "quantiles"
+
+
+@pytest.mark.parametrize("freq", ["D", "B", "MS"])
+def test_part_of_a_forecast_gets_its_own_horizon_or_is_refused(freq):
+    table = backtest(freq)
+    days = table.ds.drop_duplicates().sort_values().tolist()
+    model = fk.RegressionFusion().fit(table[table.ds <= days[20]])
+    for today in (21, 22):
+        model.partial_fit(table[table.ds == days[today]])
+        rows = table[table.cutoff == days[today]].drop(columns="y")
+        whole, bare = model.predict(rows).fused.to_numpy(), rows.drop(columns="cutoff")
+        first = (rows.ds == days[today + 1]).to_numpy()
+        np.testing.assert_allclose(model.predict(bare[first]).fused, whole[first])
+        np.testing.assert_allclose(model.predict(rows[~first]).fused, whole[~first])
+        for part in (bare[~first], bare[bare.ds != days[today + 2]]):
+            with pytest.raises(ValueError, match="Add the column cutoff, or pass all 3 steps"):
+                model.predict(part)
+
+
+def test_a_dataset_prints_as_one_line():
+    assert repr(fk.read_dataset(backtest())) == (
+        "Dataset(regression, X=Views(180 rows, scores=(180, 2), features=['context']), "
+        "180 labelled)"
+    )

@@ -46,6 +46,8 @@ class Backtest(Format):
     def read(self, task: str, levels: Sequence[float], like: Any = None) -> Dataset:
         if like is None and (strays := self._strays()):
             warnings.warn(f"{examples(strays)} set aside ({REASON}).", stacklevel=2)
+        if (last := getattr(like, "last_known_", None)) is not None:  # partial_fit moves it on.
+            self.settled["last"] = last * (1e6 if self.settled["dates"] else 1)
         return super().read(task, levels, like)
 
     def _strays(self) -> list[str]:
@@ -112,13 +114,33 @@ class Backtest(Format):
             # One step is the shortest lead. Months differ in length, hence the mean.
             step = self.settled.setdefault("step", float(lead[lead < 1.5 * lead.min()].mean()))
             rows = rows.with_columns(horizon=np.rint(lead / step))
+            self.settled.setdefault("longest", rows["horizon"].max())
+            self.settled.setdefault("last", rows["due"].max())
         else:  # Each series' forecasts start one step ahead.
+            if "longest" in self.settled:
+                self._refuse_partial_forecasts(sheet, rows)
             horizon = pl.col("due").rank("dense").over("series")
             issued = pl.col("due").min().over("series") - self.settled.get("step", np.nan)
             rows = rows.with_columns(issued=issued.fill_nan(None), horizon=horizon)
         return rows.select(
             "series", "issued", "due", pl.col("horizon").cast(pl.Int64).cast(pl.String)
         )
+
+    def _refuse_partial_forecasts(self, sheet: Sheet, rows: pl.DataFrame) -> None:
+        """Dates tell their horizons if they are a whole forecast, or follow the last outcome."""
+        ends = rows.group_by("series", maintain_order=True).agg(
+            pl.col("due").max(), n=pl.col("due").n_unique(), issued=pl.lit(self.settled["last"])
+        )
+        lead = (ends["due"] - ends["issued"]).to_numpy()
+        if self.settled.get("business_days"):
+            lead = self._without_weekends(ends, lead)
+        n, longest = ends["n"].to_numpy(), self.settled["longest"]
+        if len(unclear := ends.filter((n < longest) & (np.rint(lead / self.settled["step"]) > n))):
+            raise ValueError(
+                f"{sheet.source} doesn't tell how far ahead the forecasts of "
+                f"{examples(unclear['series'].to_list())} are. Add the column cutoff, or pass all "
+                f"{longest:g} steps of each series."
+            )
 
     def _without_weekends(self, rows: pl.DataFrame, lead: np.ndarray) -> np.ndarray:
         """In a table of business days, Monday is one step after Friday."""
