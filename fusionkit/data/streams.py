@@ -216,6 +216,8 @@ class History(Record):
     """The times of the last few periods."""
     n_latest: int = 0
     """How many rows the latest period has had."""
+    last_issued: float = -np.inf
+    """When the newest forecast that it has learned from was issued."""
 
     @classmethod
     def starting(cls, state: Any) -> History:
@@ -225,11 +227,13 @@ class History(Record):
         """Ready to keep states for as long as these outcomes took.
 
         Those that lag a little count as part of the latest period. Older ones are refused, since
-        what all series share would take their past for the present.
+        what all series share would take their past for the present. The newest forecasts are
+        never too old, though longer horizons of earlier ones may have ended later.
         """
         if y.known is None or y.issued is None:
             return self
-        if len(self.ends) and (n_old := np.sum(y.known < self.ends[0])):
+        is_old = (y.known < self.ends.min(initial=np.inf)) & (y.issued < self.last_issued)
+        if len(self.ends) and (n_old := is_old.sum()):
             raise ValueError(
                 f"{n_old:,} of these outcomes are older than the last periods that the model has "
                 "learned from. Give partial_fit all series together, in order of time. To add a "
@@ -237,7 +241,10 @@ class History(Record):
                 "say when with known=, which needs Views in place of a long table."
             )
         arrived = np.maximum(y.known, self.ends.max(initial=-np.inf))
-        return attrs.evolve(self, delay=max(self.delay, float(np.max(arrived - y.issued))))
+        delay = max(self.delay, float(np.max(arrived - y.issued)))
+        return attrs.evolve(
+            self, delay=delay, last_issued=float(y.issued.max(initial=self.last_issued))
+        )
 
     def rows_before(self, y: Labels) -> int:
         """How many rows of the period of ``y`` it has already learned from."""
@@ -264,7 +271,7 @@ class History(Record):
             crowded = 1 + int(np.argmin(times[2:] - times[:-2]))
             states, times = states[: crowded + 1] + states[crowded + 2 :], np.delete(times, crowded)
         ends = np.append(self.ends, now)[-_LAG_PERIODS:]
-        return History(states, times, self.delay, self.most, ends, len(y))
+        return attrs.evolve(self, states=states, times=times, ends=ends, n_latest=len(y))
 
 
 def _columns(data: Any) -> list[np.ndarray]:

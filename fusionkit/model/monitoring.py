@@ -49,7 +49,9 @@ class ViewProfile(Record):
     quantiles: Annotated[np.ndarray, "views", "levels"]
     """Of its scores, in all columns together."""
     repeats: Annotated[np.ndarray, "views"]
-    """The share of its rows that have its commonest answer, or else that of the row before."""
+    """The share of its rows that have its commonest answer."""
+    longest_run: Annotated[np.ndarray, "views"]
+    """Of one answer in neighbouring rows, as in a flat forecast."""
     correlation: Annotated[np.ndarray, "views"]
     """With the mean of the other views, each standardised."""
     variance: Annotated[np.ndarray, "views"]
@@ -68,8 +70,8 @@ class ViewProfile(Record):
         ordered = np.sort(scores.reshape(len(has), -1), axis=1)  # NaN goes last.
         places = np.outer(counts * scores.shape[1] - 1, _LEVELS).astype(int)
         quantiles = np.take_along_axis(ordered, places, axis=1)
-        as_before = np.all(scores[..., 1:] == scores[..., :-1], axis=1).sum(axis=1)
-        repeats = ratio(np.maximum(_commonest_count(scores), as_before), counts, 1.0)
+        answers = np.sum(scores * np.sqrt(2 + np.arange(scores.shape[1]))[:, None], axis=1)
+        repeats = ratio(_longest_run(np.sort(answers, axis=1)), counts, 1.0)
         scores = _winsorised(scores, has)
         centre, deviation = _moments(scores, has)
         deviation[repeats == 1] = 0  # Or rounding would pass for a signal.
@@ -91,6 +93,7 @@ class ViewProfile(Record):
             deviation=deviation,
             quantiles=quantiles,
             repeats=repeats,
+            longest_run=_longest_run(answers),
             correlation=mean(parts),
             variance=mean(parts**2) - mean(parts) ** 2,
         )
@@ -111,7 +114,11 @@ class ViewProfile(Record):
         # In rows that are much alike, such as one series, a sound view may be flat or contrary.
         is_varied = usual_growth > np.fmin(_KEPT, np.sqrt(1 - before**2) / _KEPT)
 
-        is_stuck = is_varied & (batch.repeats == 1) & (self.repeats ** (batch.counts - 1) < chance)
+        # As many equal answers are rare by chance, and the fit saw no run of even half the length.
+        is_rare = self.repeats ** (batch.counts - 1) < chance
+        is_stuck = (
+            is_varied & (batch.repeats == 1) & is_rare & (batch.counts > 2 * self.longest_run)
+        )
 
         variance = np.maximum(self.variance, batch.variance)
         noise = sure * np.sqrt(variance * (1 / batch.n_effective + 1 / self.counts))
@@ -130,7 +137,12 @@ class ViewProfile(Record):
         offset = np.linalg.norm(shift - usual_shift, axis=1)
         least = max(1, may_trend * growth.min(where=is_live, initial=np.inf))
         is_far = (growth > factor * least) | (offset > (_FACTOR + margin) * room)
-        is_far |= (usual_growth > _KEPT) & (factor * growth < np.minimum(usual_growth, 1))
+        # A flat forecast has little spread. Only smaller units also take it towards zero.
+        sizes = [
+            np.hypot(one.deviation, np.linalg.norm(one.centre, axis=1)) for one in (batch, self)
+        ]
+        is_smaller = factor * np.maximum(growth, may_trend * sizes[0] / sizes[1]) < 1
+        is_far |= is_smaller & (usual_growth > _KEPT) & (now > noise)
         # Other units move most values, and keep their order. A tail or a lone trend does not.
         has_moved = _distance(self.quantiles, batch.quantiles) > _MOVED + margin / 2
         has_moved |= np.ptp(batch.quantiles, axis=1) > factor * np.ptp(self.quantiles, axis=1)
@@ -183,11 +195,10 @@ def _winsorised(scores: np.ndarray, has: np.ndarray) -> np.ndarray:
     return (middle + offsets) * has[:, None, :]
 
 
-def _commonest_count(scores: np.ndarray) -> np.ndarray:
-    """For each view of (views, columns, rows) ``scores``, how many rows share one answer."""
-    mixed = np.sum(scores * np.sqrt(2 + np.arange(scores.shape[1]))[:, None], axis=1)
-    ordered, places = np.sort(mixed, axis=1), np.arange(scores.shape[2])
-    starts = np.where(np.diff(ordered, axis=1, prepend=np.nan) == 0, 0, places)
+def _longest_run(values: np.ndarray) -> np.ndarray:
+    """Of equal neighbours, for each view of (views, rows) ``values``."""
+    places = np.arange(values.shape[1])
+    starts = np.where(np.diff(values, axis=1, prepend=np.nan) == 0, 0, places)
     return 1 + np.max(places - np.maximum.accumulate(starts, axis=1), axis=1)
 
 

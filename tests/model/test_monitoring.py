@@ -109,3 +109,10 @@ def test_a_forecast_that_was_flat_in_every_window_is_not_stuck():
     X, y = amounts(280)
     X[:, 0] = np.repeat(y[::14], 14)
     assert not fk.RegressionFusion("average").fit(X[:-14], y[:-14]).suspect_views(X[-14:])
+
+
+def test_a_forecast_that_is_nearly_flat_has_not_changed_its_units():
+    model = fk.RegressionFusion("average").fit(*amounts(500))
+    batch, _ = amounts(100, seed=1)
+    batch[:, 0] = 45 + batch[:, 0] / 1000
+    assert "scale" not in model.suspect_views(batch).get("view 0", "")

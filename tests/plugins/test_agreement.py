@@ -139,3 +139,9 @@ def test_a_sparse_panel_is_never_expanded_whole():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * votes.nbytes / 2
+
+
+def test_votes_that_are_all_symbols():
+    votes, y = panel([0.9] * 3, 200)
+    symbols = np.array(["+", "-", "="])
+    assert fk.ScoreFusion().fit(words := symbols[votes.astype(int)]).score(words, symbols[y]) > 0.9

@@ -42,6 +42,8 @@ def refuse_gaps(judges: Mapping[str, set[str]], listed: set[str], how: Remedies)
     ``judges`` has each one's words, under the name that a message gives it. ``listed`` are the
     words that are known to be classes.
     """
+    if not any(re.search(r"\w", word) for its in judges.values() for word in its):
+        return  # All votes are symbols, such as + and -.
     for where, words in judges.items():
         others = {word for word in words if not is_whole([word])}
         strays = others if len(others) <= len(words) / 2 else ()

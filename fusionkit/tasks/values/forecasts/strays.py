@@ -15,6 +15,8 @@ REASON = (
 )
 _FAR = 2.0
 """The factor by which a value must miss the whole range of its series' outcomes."""
+_NEAR_ZERO = 0.01
+"""As a share of that range."""
 _FOLLOWS = 0.5
 """The rank correlation with the outcomes above which a column is a forecast, however biased."""
 
@@ -42,7 +44,7 @@ def _is_counter(rows: pl.DataFrame) -> bool:
 def _is_far(rows: pl.DataFrame) -> bool:
     """Whether most values lie far outside their series' range, and don't rise with the outcomes.
 
-    Zero is a forecast on any scale, and a series that never varies has no range.
+    About zero is a forecast on any scale, and a series that never varies has no range.
     """
     value, y = pl.col("value"), pl.col("y")
     low, high = y.min().over("series"), y.max().over("series")
@@ -50,6 +52,7 @@ def _is_far(rows: pl.DataFrame) -> bool:
         return False
     is_below = value < pl.min_horizontal(low / _FAR, low * _FAR)
     is_above = value > pl.max_horizontal(high / _FAR, high * _FAR)
-    is_far = ((is_below | is_above) & (value != 0)).mean() > 0.5
+    is_zero = value.abs() < _NEAR_ZERO * (high - low)
+    is_far = ((is_below | is_above) & ~is_zero).mean() > 0.5
     follows = pl.corr(value, y, method="spearman").fill_nan(0) > _FOLLOWS
     return bool(rows.select(is_far & ~follows).item())
