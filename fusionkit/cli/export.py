@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
+from collections.abc import Iterator
 
 import fusionkit as fk
 from fusionkit.cli import options, reading
+from fusionkit.model.export import write_onnx
+from fusionkit.runtime.text_table import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,3 +28,21 @@ def run(args: argparse.Namespace) -> None:
     if os.path.exists(args.output) and os.path.samefile(args.model, args.output):
         raise ValueError(f"{args.output} is the model itself. Give --output another name.")
     fk.export(model, args.output, **({} if args.to is None else {"to": args.to}))
+    if model.task_.extension("export", write_onnx) is write_onnx:
+        print(*map(printable, _describe_inputs(args.output)), sep="\n")
+
+
+def _describe_inputs(path: str) -> Iterator[str]:
+    """Read from the file itself. Its order need not be that of the columns in the user's CSV."""
+    import onnx
+
+    written = onnx.load(path, format="protobuf")
+    facts = {one.key: json.loads(one.value) for one in written.metadata_props}
+    yield f"The inputs of {path} are:"
+    for one in written.graph.input:
+        tensor = one.type.tensor_type
+        kind = "text" if tensor.elem_type == onnx.TensorProto.STRING else "float64"
+        sizes = [str(size.dim_param or size.dim_value) for size in tensor.shape.dim]
+        yield f"  {one.name}: {kind}, ({', '.join(sizes)})"
+        for axis, key, _ in zip(("views", "columns"), ("views", "score_classes"), sizes[1:]):
+            yield f"    {axis}, in this order: {', '.join(map(str, facts[key]))}"
