@@ -19,7 +19,7 @@ from fusionkit.tables.columns import read_numbers
 from fusionkit.tables.dataset import Dataset
 from fusionkit.tables.files import Files, Given
 from fusionkit.tables.inputs import Inputs
-from fusionkit.tables.names import class_called, class_groups, class_named_by, encode
+from fusionkit.tables.names import class_called, class_groups, class_named_by, encode, loose
 from fusionkit.tables.options import Options
 from fusionkit.tables.sheets import Sheet
 from fusionkit.tables.target import Holders, Target
@@ -137,8 +137,11 @@ class ClassFiles(Files):
         )
 
     def settings(self, data: Dataset, given: Given) -> dict[str, Any]:
-        # A panel's marks are gone, and what is left of them are votes.
-        settings: dict[str, Any] = {"missing_values": None} if data.origin.is_panel else {}
+        settings: dict[str, Any] = {}
+        if data.origin.is_panel:  # A mark that is also a class is a vote.
+            voted = {loose(label) for label in data.origin.classes}
+            marks = [mark for mark in given.get("missing_values") or () if loose(mark) not in voted]
+            settings["missing_values"] = marks or None
         if "positive" in given and len(classes := sorted(set(data.y.tolist()))) == 2:
             settings["pos_label"] = class_called(given["positive"], classes)
         if words := given.get("class_weight"):
