@@ -139,7 +139,9 @@ def find_levels(column: Array, places: Mapping[str, int]) -> Array:
         return np.array([by_value[value] for value in values], np.int64)
     xp = namespace(column)
     if not xp.isdtype(column.dtype, "real floating"):
-        return xp.extensions.static_map(column, places, -1)
+        # pandas makes floats of whole numbers with a gap, and a caller then spells 3 as "3.0".
+        floats = {f"{text}.0": n for text, n in places.items() if text.lstrip("-").isdecimal()}
+        return xp.extensions.static_map(column, {**floats, **places}, -1)
     by_number = {}
     for text, place in places.items():
         with contextlib.suppress(ValueError):  # Text that is no number matches none.

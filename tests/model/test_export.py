@@ -175,5 +175,30 @@ def test_the_command(path, tmp_path, capsys):
     assert main(["export", saved, "-o", saved]) == 1
     assert "the model itself" in capsys.readouterr().err
     assert main(["export", saved, "-o", str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert "scores: float64, (rows, 4, 3)" in printed
+    assert "columns, in this order: 0, 1, 2" in printed
     found = results(path, scores=scores)["predict_proba"]
     np.testing.assert_allclose(found, model.predict_proba(scores))
+
+
+def test_a_whole_category_may_be_spelled_as_a_float(path):
+    scores, y = classes()
+    site = pd.Series(np.arange(N_ROWS) % 2).mask(np.arange(N_ROWS) == 0).astype("category")
+    scores[site == 1, 0] = scores[site == 1, 0, ::-1]
+    X = fk.Views(scores, {"context": pd.DataFrame({"site": site})})
+    spelled = np.array(["", *map(str, site[1:])], object)
+    assert spelled[1] == "1.0"
+    assert_exports(fk.ScoreFusion().fit(X, y), path, X, scores=scores, site=spelled)
+
+
+def test_a_panel_from_the_command_line_keeps_its_marks(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    votes = WORDS[classes()[0].argmax(axis=2)]
+    votes[::6, 0], votes[::7, 1] = "abstain", "1"
+    pd.DataFrame(votes, columns=list("qrst")).rename_axis("id").to_csv("votes.csv")
+    line = "fuse votes.csv --missing-values abstain 1 --save model.fusion -o fused.csv"
+    assert main(line.split()) == 0
+    fk.export(fk.load("model.fusion"), path)
+    expected = pd.read_csv("fused.csv").filter(like="p_")
+    np.testing.assert_allclose(results(path, scores=votes)["predict_proba"], expected, atol=1e-4)

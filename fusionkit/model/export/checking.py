@@ -110,6 +110,8 @@ def _context(graph: onnx.ModelProto, random: np.random.Generator) -> dict[str, n
     tables = (one for node in graph.graph.node for one in node.attribute)
     keys = [onnx.numpy_helper.to_array(one.t) for one in tables if one.name == "keys_tensor"]
     known = [key for one in keys if one.dtype == object for key in one]
+    # The file takes "3.0" for the number 3.0. The model tells that text from the number.
+    known = sorted(set(known) - {f"{key}.0" for key in known})
     numbers = [key for one in keys if one.dtype == float for key in one]
     found, n_rows = {}, sum(_BATCHES)
     for column in graph.graph.input[1:]:
