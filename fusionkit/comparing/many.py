@@ -46,6 +46,8 @@ class ManyComparison:
     """The significance level."""
     in_sample: Sequence[str] = ()
     """The data sets with a view that looks scored on its own training rows."""
+    baseline_gaps: Sequence[str] = ()
+    """The data sets in which the baseline is a view with gaps."""
 
     def __attrs_post_init__(self) -> None:
         if not self.scores or len(self.strategies) < 2:
@@ -101,7 +103,13 @@ class ManyComparison:
             f"{'share' if leaders[1:] else 'has'} the best mean rank in {self.metric}, "
             f"{ranks[leaders[0]]:.2f}."
         )
-        return printable(" ".join([opening, *self._findings()]))
+        sentences = [opening, *self._findings()]
+        if self.baseline_gaps:
+            sentences.append(
+                f"But {self.baseline} has gaps in {', '.join(self.baseline_gaps)}, where it is "
+                "scored with a constant guess. It may be the best on the rows that it has."
+            )
+        return printable(" ".join(sentences))
 
     def table(self) -> TextTable:
         """A row of scores for each data set, and then the mean ranks."""
@@ -204,7 +212,7 @@ def compare_many(
     if options.get("metric") is None:
         options["metric"] = _common_metric(sets, options.get("task"))
     options["leave_out"] = False
-    scores, in_sample = {}, []
+    scores, in_sample, baseline_gaps = {}, [], []
     in_turn = with_progress(sets.items(), len(sets), "Data sets", options.get("progress"))
     for name, (X, y, own) in in_turn:
         try:
@@ -216,6 +224,8 @@ def compare_many(
         scores[name] = {one: result.metrics[one][result.metric] for one in ranked}
         if result.in_sample:
             in_sample.append(name)
+        if baseline is not None and result.coverage.get(result.baseline, 1) < 1:
+            baseline_gaps.append(name)
     return ManyComparison(
         scores=scores,
         metric=result.metric,
@@ -224,6 +234,7 @@ def compare_many(
         baseline=baseline,
         alpha=result.alpha,
         in_sample=in_sample,
+        baseline_gaps=baseline_gaps,
     )
 
 

@@ -114,3 +114,15 @@ def test_tables_and_plot():
     display = fk.plots.CriticalDifferenceDisplay.from_comparison(result, Figure().subplots())
     assert display.groups == [["a_1", "<b>"]]
     display.figure_.draw_without_rendering()
+
+
+def test_the_verdict_tells_of_gaps_in_the_baseline():
+    random = np.random.default_rng(0)
+    y = random.normal(size=60)
+    full = y[:, None] + random.normal(size=(60, 3))
+    gappy = full.copy()
+    gappy[::2, 0] = np.nan
+    named = {"full": full, "gappy": gappy}
+    sets = {name: (fk.Views(one, view_names=list("abc")), y) for name, one in named.items()}
+    result = fk.compare_many(sets, ["average", "median"], baseline="a")
+    assert "a has gaps in gappy, where it is scored with a constant guess" in result.verdict
