@@ -107,3 +107,10 @@ def test_the_default_weighters_serve_it(shares, name):
     found = fk.Fusion(chosen, task="shares").fit(X[:200], y[:200]).predict(X[200:])
     errors = special.logit(found) - special.logit(y[200:])
     assert errors.std() < 0.6  # The mean of four views has 0.5, and one view 1.
+
+
+def test_an_outcome_off_the_additive_scale_is_named(shares):
+    scores, y = shares
+    y[2] = 0
+    with pytest.raises(ValueError, match="y holds 0, which has no finite value"):
+        fk.Fusion("auto", task="shares").fit(scores, y)

@@ -63,7 +63,17 @@ class Task(Record, abc.ABC):
 
         The ``options`` are those that the user gave, such as ``sample_weight`` and ``groups``.
         """
-        return read_labels(self, X, *read_numbers(X, y), **options)
+        labels = read_labels(self, X, *read_numbers(X, y), **options)
+        if type(self).prepare is not Task.prepare:  # The additive scale may not be set yet.
+            return labels
+        with np.errstate(all="ignore"):
+            outside = labels.truth[~np.isfinite(self.to_additive(labels.truth))]
+        if len(outside):
+            raise ValueError(
+                f"y holds {outside[0]:g}, which has no finite value on the additive scale of the "
+                f"task {self.name!r}. Leave out such rows, or clip the values in to_additive."
+            )
+        return labels
 
     def columns(self, X: Views, y: Labels | None) -> tuple[np.ndarray, Columns]:
         """The name of each column of the result, and how to arrange the scores of ``X``."""
