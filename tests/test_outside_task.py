@@ -6,6 +6,7 @@ import pytest
 from scipy import special
 
 import fusionkit as fk
+from helpers import onnx_session
 
 
 class Shares(fk.Task):
@@ -114,3 +115,12 @@ def test_an_outcome_off_the_additive_scale_is_named(shares):
     y[2] = 0
     with pytest.raises(ValueError, match="y holds 0, which has no finite value"):
         fk.Fusion("auto", task="shares").fit(scores, y)
+
+
+def test_it_exports_if_written_in_the_array_api(shares, monkeypatch, tmp_path):
+    monkeypatch.setattr(Shares, "to_additive", lambda _, s: fk.namespace(s).log(s / (1 - s)))
+    monkeypatch.setattr(Shares, "from_additive", lambda _, values: fk.sigmoid(values))
+    model = fk.Fusion("auto", task="shares").fit(*shares)
+    fk.export(model, path := tmp_path / "model.onnx")
+    (found,) = onnx_session(path).run(None, {"scores": shares[0]})
+    np.testing.assert_allclose(found, model.predict(shares[0]), atol=1e-6)

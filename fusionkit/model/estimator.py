@@ -40,7 +40,7 @@ from fusionkit.model.stages import (
 from fusionkit.model.summary import Summary, size_in_words, weighed_rows
 from fusionkit.model.training import Training, read_training
 from fusionkit.registry.local import pack_local, unpack_local
-from fusionkit.runtime.arrays import Array
+from fusionkit.runtime.arrays import Array, namespace
 from fusionkit.runtime.footprint import footprint
 from fusionkit.runtime.sharing import sharing
 from fusionkit.runtime.state import Record, fitted_state
@@ -345,7 +345,9 @@ class Estimator(Composite, abc.ABC):
 
     def exported(self, values: Mapping[str, Array]) -> dict[str, Array]:
         """An exported file's outputs, from the stages' ``values``. Each is named after a method."""
-        return {"predict": self.task_.to_target(values["scores"])}
+        # Tracing can lose the number of columns, which to_target reads.
+        scores = namespace(values["scores"]).reshape(values["scores"], (-1, len(self.classes_)))
+        return {"predict": self.task_.to_target(scores)}
 
     @abc.abstractmethod
     def _task_for(self, y: Any) -> Task: ...

@@ -19,6 +19,7 @@ _NUDGE, _N_NUDGES = 1e-9, 30
 """A result is a tie if it changes when the fused scores move by this share of themselves."""
 
 
+@np.errstate(all="ignore")  # Some made-up scores lie outside what a task expects.
 def check(model: Any, graph: onnx.ModelProto) -> None:
     """Raise an error unless the graph gives the model's results, and refuses the same rows."""
     options = onnxruntime.SessionOptions()
