@@ -11,7 +11,7 @@ import numpy as np
 from fusionkit.data.views import Views
 from fusionkit.data.votes import Votes
 from fusionkit.errors import examples
-from fusionkit.runtime.arrays import Array, is_found, may_hold, namespace
+from fusionkit.runtime.arrays import Array, is_found, is_traced, may_hold, namespace
 from fusionkit.runtime.state import Record
 
 _FLOAT32_LEAST, _FLOAT32_END = 2.0**-149, 2.0**128 - 2.0**103
@@ -67,7 +67,8 @@ class Columns(Record):
             scores = scores[:, :, None]
         else:
             scores = with_other_class(scores, self.scored, self.pivots)
-        scores = xp.asarray(scores, dtype=xp.float64)
+        # In one order in memory, which decides how sums are rounded.
+        scores = scores if is_traced(scores) else np.ascontiguousarray(scores, float)
         return X.replace(scores=scores, classes=None, scored=self.scored)
 
     def _finite(self, scores: Array, X: Views) -> Array:

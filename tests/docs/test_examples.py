@@ -14,7 +14,11 @@ from fixtures.examples import PAGES, ROOT, SELF_CONTAINED, blocks, quick_start, 
 
 
 def words(output):
-    """Numbers and their order are left out, as they change with the libraries' versions."""
+    """Numbers and their order are left out, as they change with the libraries' versions.
+
+    So is the note on which form of the best view came first.
+    """
+    output = re.sub(r"\((tuned by \w+|recalibrated)\)", "", output)
     return set(re.findall(r"[A-Za-z]{2,}", output))
 
 

@@ -70,14 +70,14 @@ class Gating(fk.Record):
         return factors, lost.mean(axis=1, keepdims=True)
 
 
-@attrs.frozen(eq=False, slots=False, kw_only=True)
+@attrs.frozen(eq=False, slots=False)
 class GatedPooling(Pooling):
     """The gate of release 0.2."""
 
     saved_as = "gated-pooling"
 
-    gating: Gating
-    view_weights: Annotated[np.ndarray, "views"]
+    gating: Gating = attrs.field(kw_only=True)
+    view_weights: Annotated[np.ndarray, "views"] = attrs.field(kw_only=True)
 
     def __call__(self, X: fk.Views, columns: list[fk.Array]) -> np.ndarray:
         scores, members = self.members(X.scores)
