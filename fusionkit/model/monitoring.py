@@ -104,52 +104,8 @@ class ViewProfile(Record):
 
         Unless the target ``may_trend``, not even all views together may change their scale.
         """
-        is_seen = (batch.counts > 1) & (self.counts > 1) & (self.deviation > 0)
-        chance = _FALSE_ALARMS / max(1, is_seen.sum())
-        sure = -special.stdtrit(np.minimum(batch.counts, self.counts) - 2, chance)
-        growth = batch.deviation / self.deviation
-        is_live = is_seen & (batch.repeats < 1)
-        usual_growth = _median_of_others(growth, is_live, float(not may_trend))
-        before, now = np.abs(self.correlation), batch.correlation * np.sign(self.correlation)
-        # In rows that are much alike, such as one series, a sound view may be flat or contrary.
-        is_varied = usual_growth > np.fmin(_KEPT, np.sqrt(1 - before**2) / _KEPT)
-
-        # As many equal answers are rare by chance, and the fit saw no run of even half the length.
-        is_rare = self.repeats ** (batch.counts - 1) < chance
-        is_stuck = (
-            is_varied & (batch.repeats == 1) & is_rare & (batch.counts > 2 * self.longest_run)
-        )
-
-        variance = np.maximum(self.variance, batch.variance)
-        noise = sure * np.sqrt(variance * (1 / batch.n_effective + 1 / self.counts))
-        # The same noise on less signal, as in rows that are mostly of one class, correlates less.
-        signal = np.minimum(np.maximum(growth, _KEPT) * usual_growth, 1)
-        expected = np.sqrt(np.maximum(1 - (1 - before**2) / signal, 0))
-        has_left = is_varied & (now < np.minimum(_KEPT * expected, expected - noise))
-
-        margin = sure * np.sqrt(1 / batch.counts + 1 / self.counts)
-        factor = _FACTOR * np.exp(margin)
-        shift = (batch.centre - self.centre) / self.deviation[:, None]
-        usual_shift = may_trend * _median_of_others(shift, is_live, 0.0)
-        room = np.maximum(
-            np.linalg.norm(usual_shift, axis=1), np.maximum(may_trend * usual_growth, 1)
-        )
-        offset = np.linalg.norm(shift - usual_shift, axis=1)
-        least = max(1, may_trend * growth.min(where=is_live, initial=np.inf))
-        is_far = (growth > factor * least) | (offset > (_FACTOR + margin) * room)
-        # A flat forecast has little spread. Only smaller units also take it towards zero.
-        sizes = [
-            np.hypot(one.deviation, np.linalg.norm(one.centre, axis=1)) for one in (batch, self)
-        ]
-        is_smaller = factor * np.maximum(growth, may_trend * sizes[0] / sizes[1]) < 1
-        is_far |= is_smaller & (usual_growth > _KEPT) & (now > noise)
-        # Other units move most values, and keep their order. A tail or a lone trend does not.
-        has_moved = _distance(self.quantiles, batch.quantiles) > _MOVED + margin / 2
-        has_moved |= np.ptp(batch.quantiles, axis=1) > factor * np.ptp(self.quantiles, axis=1)
-        is_rescaled = is_far & has_moved & (now > _KEPT * before)
-        if not may_trend:  # Raw scores that have become probabilities.
-            was, are = (np.mean(abs(one.quantiles - 0.5) <= 0.5, axis=1) for one in (self, batch))
-            is_rescaled |= (are == 1) & (was < _KEPT) & (batch.counts >= len(_LEVELS))
+        change = _Change(self, batch, may_trend)
+        is_stuck, is_rescaled = change.is_stuck(), change.is_rescaled()
 
         def reason(view: int) -> str:
             if is_stuck[view]:
@@ -161,13 +117,77 @@ class ViewProfile(Record):
                 f"{batch.correlation[view]:.2f}, and was {self.correlation[view]:.2f}"
             )
 
-        found = np.flatnonzero(is_seen & (is_stuck | has_left | is_rescaled))
+        found = np.flatnonzero(change.is_seen & (is_stuck | is_rescaled | change.disagrees()))
         return {view: reason(view) for view in found.tolist()}
 
     def _scale(self, view: int) -> str:
         """The range of its middle 90%."""
         low, high = np.interp([0.05, 0.95], _LEVELS, self.quantiles[view])
         return f"[{low:.3g}, {high:.3g}]"
+
+
+class _Change:
+    """How each view of a batch differs from the fit, and the three tests of that."""
+
+    def __init__(self, fit: ViewProfile, batch: ViewProfile, may_trend: bool) -> None:
+        self.fit, self.batch, self.may_trend = fit, batch, may_trend
+        self.is_seen = (batch.counts > 1) & (fit.counts > 1) & (fit.deviation > 0)
+        self.is_live = self.is_seen & (batch.repeats < 1)
+        self.chance = _FALSE_ALARMS / max(1, self.is_seen.sum())
+        self.critical = -special.stdtrit(np.minimum(batch.counts, fit.counts) - 2, self.chance)
+        self.growth = batch.deviation / fit.deviation
+        self.usual_growth = _median_of_others(self.growth, self.is_live, float(not may_trend))
+        self.before = np.abs(fit.correlation)
+        self.now = batch.correlation * np.sign(fit.correlation)
+        variance = np.maximum(fit.variance, batch.variance)
+        self.noise = self.critical * np.sqrt(variance * (1 / batch.n_effective + 1 / fit.counts))
+        # In rows that are much alike, such as one series, a sound view may be flat or contrary.
+        self.is_varied = self.usual_growth > np.fmin(_KEPT, np.sqrt(1 - self.before**2) / _KEPT)
+
+    def is_stuck(self) -> np.ndarray:
+        """As many equal answers are rare by chance, and the fit saw no run of half the length."""
+        fit, batch = self.fit, self.batch
+        is_rare = fit.repeats ** (batch.counts - 1) < self.chance
+        is_long = batch.counts > 2 * fit.longest_run
+        return self.is_varied & (batch.repeats == 1) & is_rare & is_long
+
+    def disagrees(self) -> np.ndarray:
+        # The same noise on less signal, as in rows that are mostly of one class, correlates less.
+        signal = np.minimum(np.maximum(self.growth, _KEPT) * self.usual_growth, 1)
+        expected = np.sqrt(np.maximum(1 - (1 - self.before**2) / signal, 0))
+        return self.is_varied & (self.now < np.minimum(_KEPT * expected, expected - self.noise))
+
+    def is_rescaled(self) -> np.ndarray:
+        """Other units move most values far, and keep their order, unlike a tail or a lone trend."""
+        fit, batch = self.fit, self.batch
+        margin = self.critical * np.sqrt(1 / batch.counts + 1 / fit.counts)
+        factor = _FACTOR * np.exp(margin)
+        has_moved = _distance(fit.quantiles, batch.quantiles) > _MOVED + margin / 2
+        has_moved |= np.ptp(batch.quantiles, axis=1) > factor * np.ptp(fit.quantiles, axis=1)
+        is_far = self._is_stretched(factor) | (self._offset() > _FACTOR + margin)
+        found = is_far & has_moved & (self.now > _KEPT * self.before)
+        if not self.may_trend:  # Raw scores that have become probabilities.
+            was, are = (np.mean(abs(one.quantiles - 0.5) <= 0.5, axis=1) for one in (fit, batch))
+            found |= (are == 1) & (was < _KEPT) & (batch.counts >= len(_LEVELS))
+        return found
+
+    def _is_stretched(self, factor: np.ndarray) -> np.ndarray:
+        least = max(1, self.may_trend * self.growth.min(where=self.is_live, initial=np.inf))
+        # A flat forecast has little spread. Only smaller units also take it towards zero.
+        before, now = (
+            np.hypot(one.deviation, np.linalg.norm(one.centre, axis=1))
+            for one in (self.fit, self.batch)
+        )
+        is_smaller = factor * np.maximum(self.growth, self.may_trend * now / before) < 1
+        is_smaller &= (self.usual_growth > _KEPT) & (self.now > self.noise)
+        return is_smaller | (self.growth > factor * least)
+
+    def _offset(self) -> np.ndarray:
+        """How far its centre has moved beyond the others', in deviations or else in their moves."""
+        shift = (self.batch.centre - self.fit.centre) / self.fit.deviation[:, None]
+        usual = self.may_trend * _median_of_others(shift, self.is_live, 0.0)
+        unit = np.maximum(np.linalg.norm(usual, axis=1), self.may_trend * self.usual_growth)
+        return np.linalg.norm(shift - usual, axis=1) / np.maximum(unit, 1)
 
 
 def _moments(scores: np.ndarray, has: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
