@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import fusionkit as fk
 from fusionkit.cli import options, reading
-from fusionkit.model.export import write_onnx
 from fusionkit.runtime.text_table import printable
 
 
@@ -24,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fusionkit.model.export import write_onnx
+
     model = reading.load_model(args.model)
     if os.path.exists(args.output) and os.path.samefile(args.model, args.output):
         raise ValueError(f"{args.output} is the model itself. Give --output another name.")
