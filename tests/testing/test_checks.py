@@ -71,13 +71,6 @@ def scale_problem(factor):
     return lambda solve, self, p: solve(p.varied(p.anchor * factor, p.loss_weight, p.initial))
 
 
-class MeanOfValues(fk.Strategy):
-    tasks = ("regression",)
-
-    def fuse(self, X):
-        return X.scores.mean(axis=1)
-
-
 def for_values(change):
     """A fault that shows only in a regression."""
     return lambda f, s, X: change(f(X)) if s.task_.name == "regression" else f(X)
@@ -264,6 +257,12 @@ def test_a_check_that_does_not_apply_is_skipped(capsys):
 
 
 def test_a_plugin_for_regression_alone_skips_the_checks_of_classes():
+    class MeanOfValues(fk.Strategy):
+        tasks = ("regression",)
+
+        def fuse(self, X):
+            return X.scores.mean(axis=1)
+
     outcomes = dict(run_checks("strategy", MeanOfValues()))
     assert not any(outcomes.values())
     assert outcomes["beats_the_mean"] is outcomes["survives_saving"] is None
