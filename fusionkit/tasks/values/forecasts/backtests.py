@@ -145,7 +145,8 @@ class Backtest(Format):
     def _without_weekends(self, rows: pl.DataFrame, lead: np.ndarray) -> np.ndarray:
         """In a table of business days, Monday is one step after Friday."""
         issued, due = ((rows[c].to_numpy() // _DAY).astype("M8[D]") for c in ("issued", "due"))
-        days = np.busday_count(issued + 1, due + 1)
+        day = np.timedelta64(1, "D")
+        days = np.busday_count(issued + day, due + day)
         skips = np.is_busday(due).all() and days.min() == 1 and (days * _DAY < lead).any()
         return days * _DAY if self.settled.setdefault("business_days", bool(skips)) else lead
 
